@@ -5,12 +5,9 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from modelavg.average import average
 from modelavg.candidates.options import AllSubsets, Nested
 from modelavg.candidates.path import PenalizedPath
-from modelavg.combine.comparison import compare
-from modelavg.combine.evaluation import evaluate
-from modelavg.combine.fitted import average
-from modelavg.combine.forecasts import ForecastCombination
 from modelavg.exceptions import (
     CandidateWarning,
     ConvergenceWarning,
@@ -19,6 +16,7 @@ from modelavg.exceptions import (
     ModelAverageWarning,
 )
 from modelavg.fits.settings import MCMC
+from modelavg.forecasts.combination import ForecastCombination
 from modelavg.methods.bayes import BMA
 from modelavg.methods.cross_validation import CrossValidation
 from modelavg.methods.fixed import Fixed
@@ -29,10 +27,12 @@ from modelavg.methods.mallows import Mallows
 from modelavg.methods.priors import Bernoulli, BetaBinomial, Dilution, Uniform
 from modelavg.methods.select import Select
 from modelavg.model import ModelAverage
+from modelavg.postestimation.comparison import compare
+from modelavg.postestimation.evaluation import evaluate
 from modelavg.results.results import ModelAverageResults
 
 if TYPE_CHECKING:
-    from modelavg.combine.learners import AveragingClassifier, AveragingRegressor
+    from modelavg.learners.averaging import AveragingClassifier, AveragingRegressor
 
 __version__ = "0.1.0"
 
@@ -72,9 +72,9 @@ if find_spec("sklearn"):  # so that `from modelavg import *` works without the e
 
 def __getattr__(name: str) -> Any:
     if name in ("AveragingClassifier", "AveragingRegressor"):
-        from modelavg.combine import learners  # imports scikit-learn, which is slow and optional
+        from modelavg.learners import averaging  # imports scikit-learn, which is slow and optional
 
-        return getattr(learners, name)
+        return getattr(averaging, name)
     raise AttributeError(f"module 'modelavg' has no attribute {name!r}")
 
 

@@ -14,7 +14,7 @@ from modelavg.candidates import terms
 from modelavg.candidates.counting import Constraints
 from modelavg.candidates.space import Listed, Models, Units
 from modelavg.candidates.subsets import Subsets
-from modelavg.design.record import Design
+from modelavg.design import Design
 from modelavg.design.reduction import Reduction
 from modelavg.exceptions import check_choice, check_count, listing
 from modelavg.kernels.qr import explained_per_column, forward_order

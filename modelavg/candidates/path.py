@@ -11,7 +11,7 @@ import numpy as np
 from modelavg._options import Option
 from modelavg.candidates import terms
 from modelavg.candidates.space import Listed
-from modelavg.design.record import Design
+from modelavg.design import Design
 from modelavg.design.reduction import Reduction
 from modelavg.exceptions import check_choice, check_count
 from modelavg.kernels.penalized import penalized_path

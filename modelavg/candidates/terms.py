@@ -10,7 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.space import Units
-from modelavg.design.record import Design
+from modelavg.design import Design
 from modelavg.design.reduction import Reduction
 from modelavg.exceptions import listing
 

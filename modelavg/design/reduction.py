@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.design.record import Design
+from modelavg.design import Design
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.kernels.listed import Block
 from modelavg.kernels.qr import independent, r_factor, reduce_onto, row_chunks, span, stacked_factor

@@ -190,7 +190,7 @@ def test_the_members_of_a_summary():
 
 def test_importing_loads_nothing_heavy():
     code = (
-        "import sys, modelavg.report.plots, modelavg.combine.forecasts; "
+        "import sys, modelavg.report.plots, modelavg.forecasts.combination; "
         "print({'matplotlib', 'tabulate', 'sklearn', 'scipy.stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -7,9 +7,6 @@ from typing import Any, Literal
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.combine.forecast_data import aligned, check_time_order
-from modelavg.combine.forecast_results import ForecastCombinationResults, RollingCombinationResults
-from modelavg.combine.forecast_rules import Combination, Rule, make_rule
 from modelavg.exceptions import (
     DataWarning,
     InferenceWarning,
@@ -18,6 +15,9 @@ from modelavg.exceptions import (
     listing,
     warn,
 )
+from modelavg.forecasts.inputs import aligned, check_time_order
+from modelavg.forecasts.methods import Combination, Rule, make_rule
+from modelavg.forecasts.results import ForecastCombinationResults, RollingCombinationResults
 
 Method = Literal[
     "equal",

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.combine.learner_options import given_weights, named_learners, row_weights
 from modelavg.exceptions import check_choice, listing
 from modelavg.kernels.simplex import solve_simplex
+from modelavg.learners.options import given_weights, named_learners, row_weights
 
 try:
     from sklearn.base import (

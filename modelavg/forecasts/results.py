@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from modelavg.combine.forecast_data import aligned, read_new_forecasts
-from modelavg.combine.forecast_rules import Combination, Rule
+from modelavg.forecasts.inputs import aligned, read_new_forecasts
+from modelavg.forecasts.methods import Combination, Rule
 from modelavg.report import Summary, Table, plots
 
 if TYPE_CHECKING:

@@ -25,7 +25,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
-from modelavg.combine.learners import AveragingClassifier, AveragingRegressor
+from modelavg.learners.averaging import AveragingClassifier, AveragingRegressor
 
 X, Y = load_diabetes(return_X_y=True, as_frame=True)
 FLOWERS, CODES = load_iris(return_X_y=True)
@@ -192,6 +192,6 @@ def test_bad_options_are_named(estimator, message):
 
 
 def test_without_scikit_learn_the_message_has_the_command():
-    code = "import sys; sys.modules['sklearn'] = None; import modelavg.combine.learners"
+    code = "import sys; sys.modules['sklearn'] = None; import modelavg.learners.averaging"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[learners]"' in run.stderr

@@ -12,8 +12,8 @@ from agreement import shared_file
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from modelavg.combine.forecasts import ForecastCombination
 from modelavg.exceptions import DataWarning, InferenceWarning
+from modelavg.forecasts.combination import ForecastCombination
 
 ESTIMATED = ["inverse-mse", "min-variance", "granger-ramanathan", "simplex"]
 METHODS = ["equal", "median", "trimmed", *ESTIMATED]

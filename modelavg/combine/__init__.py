@@ -1,1 +1,0 @@
-"""Beyond one design: fitted models, forecasts, learners and comparisons."""

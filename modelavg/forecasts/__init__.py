@@ -1,0 +1,1 @@
+"""Combinations of forecasts that were made elsewhere."""

@@ -1,0 +1,1 @@
+"""scikit-learn estimators. Importing their modules imports scikit-learn, which is optional."""

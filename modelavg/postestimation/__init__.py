@@ -1,0 +1,1 @@
+"""What is done with finished fits: comparison, and evaluation out of sample."""
