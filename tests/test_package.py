@@ -41,7 +41,10 @@ def test_importing_loads_no_heavy_library():
     assert not loaded & {"statsmodels", "scipy.stats", "matplotlib", "sklearn", "joblib", "dask"}
 
 
-LAYERS = "kernels design candidates fits methods report recipe results model average postestimation forecasts learners"
+LAYERS = """
+    kernels design candidates fits methods report recipe results model
+    average postestimation forecasts learners
+"""
 
 
 def test_imports_flow_one_way():
