@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from modelavg._typing import Array
 from modelavg.design.coding import Coder
 from modelavg.design.encoder import FrameEncoder
 from modelavg.design.expression import Expression
-from modelavg.design.extras import Extra, in_order
+from modelavg.design.extras import Extra, in_order, named_columns
 from modelavg.design.factors import fix_factor
 from modelavg.design.formula import Formula
 from modelavg.design.frames import Table
@@ -42,6 +44,7 @@ def assemble(
     encoder = FrameEncoder(factors, layout.columns, coder.contrasts, tuple(extras), speller)
     complete = len(endog) == len(table)
     exog = encoder.fill(values, table, None if complete else used)
+    names = {name for expression in expressions.values() for name in expression.columns.values()}
     return Design(
         response,
         endog,
@@ -51,6 +54,8 @@ def assemble(
         layout.intercept,
         encoder,
         used,
+        table.select(names | named_columns(extras)),
+        np.flatnonzero(used),
         tuple(notes + layout.notes),
         None if labels is None else Listing(labels, layout.term_masks, layout.column_masks),
     )

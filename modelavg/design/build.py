@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from modelavg.design.assemble import assemble
@@ -28,7 +29,7 @@ def from_formula(
 ) -> Design:
     """The design of one formula. `environment` comes from `capture`."""
     given = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
-    return _build([formula], None, data, given, missing, environment)
+    return replace(_build([formula], None, data, given, missing, environment), formula=formula)
 
 
 def from_formulas(
@@ -54,7 +55,8 @@ def from_formulas(
     if isinstance(formulas, Mapping) and len(set(labels)) < len(labels):
         raise ValueError(f"The names of the formulas must differ as text, unlike {list(formulas)}.")
     given = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
-    return _build(texts, labels, data, given, missing, environment)
+    typed = dict(formulas) if isinstance(formulas, Mapping) else tuple(texts)
+    return replace(_build(texts, labels, data, given, missing, environment), formula=typed)
 
 
 def _build(

@@ -191,6 +191,14 @@ class Table:
             values = as_column(values, self.index, repr(name))
         self._columns[name] = values
 
+    def select(self, names: set[Hashable]) -> pd.DataFrame:
+        """The named columns as they were given. pandas 3 copies them only if either side writes."""
+        frame = self.frame.drop(columns=[name for name in self.frame if name not in names])
+        for name, values in self._columns.items():
+            if name in names and name not in self and values.ndim == 1:
+                frame[name] = values.array
+        return frame
+
     def gaps(self, name: Hashable) -> Array | None:
         """Mask of a column's missing values; None if it has none."""
         if name not in self._gaps:

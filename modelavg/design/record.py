@@ -78,10 +78,25 @@ class Design:
     encoder: Encoder
     #: Mask over the rows that the user gave: those in the sample.
     used: Array
+    #: The raw columns in use, on all the rows given, and the sample's positions among those rows.
+    source: pd.DataFrame
+    positions: Array
     #: Whatever changed the sample or the columns, in sentences for the summary.
     notes: tuple[str, ...] = ()
     listing: Listing | None = None
+    #: The formula as typed; a tuple or dict of them if they were listed; None for arrays.
+    formula: str | tuple[str, ...] | dict[Any, str] | None = None
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The raw columns in use, on the sample's rows."""
+        return self.source.take(self.positions)
 
     def take(self, positions: Array) -> Design:
         """The same columns on some of the sample's rows, for folds and resampling."""
-        return replace(self, endog=self.endog[positions], sample=self.sample.take(positions))
+        return replace(
+            self,
+            endog=self.endog[positions],
+            sample=self.sample.take(positions),
+            positions=self.positions[positions],
+        )

@@ -294,3 +294,15 @@ def test_group_codes(data):
     ]:
         with pytest.raises(ValueError, match=message):
             group_codes(value, "groups", used, frame)
+
+
+def test_the_design_keeps_its_formula_and_the_raw_columns_in_use(data):
+    gappy, used = with_gap(data, "x"), ["y", "x", "k", "a"]
+    design = from_formula("y ~ center(x) + a", gappy, sample_weight="k")
+    assert design.formula == "y ~ center(x) + a"
+    expected = gappy[used].dropna()
+    gappy.loc[:, "y"] = 0.0
+    pd.testing.assert_frame_equal(design.data, expected)
+    pd.testing.assert_frame_equal(design.take([5, 5, 3]).take([2, 0]).data, expected.iloc[[3, 5]])
+    assert from_formulas(["y ~ x", "y ~ z"], data).formula == ("y ~ x", "y ~ z")
+    assert from_formulas({"one": "y ~ x"}, data).formula == {"one": "y ~ x"}
