@@ -16,7 +16,7 @@ from modelavg.exceptions import (
     warn,
 )
 from modelavg.forecasts.inputs import aligned, check_time_order
-from modelavg.forecasts.methods import Combination, Rule, make_rule
+from modelavg.forecasts.methods import Combination, CombinationRule, make_rule
 from modelavg.forecasts.results import ForecastCombinationResults, RollingCombinationResults
 
 Method = Literal[
@@ -32,7 +32,7 @@ Method = Literal[
 
 
 class ForecastCombination:
-    """Several forecasts of one series, to be combined.
+    r"""Several forecasts of one series, to be combined.
 
     Parameters
     ----------
@@ -44,6 +44,40 @@ class ForecastCombination:
     missing : {"drop", "raise"}
         What to do about a period that has an outcome but lacks a forecast: leave it out of the
         weights and the accuracy, with a warning, or refuse it.
+
+    Notes
+    -----
+    The combined forecast is :math:`c + \sum_j w_j f_{tj}`. With errors
+    :math:`E_{tj} = y_t - f_{tj}` of :math:`k` forecasts, the methods are:
+
+    ``"equal"``, ``"median"``, ``"trimmed"``
+        Each period's mean, median or trimmed mean. With the forecasts in rising order and
+        :math:`m = \lfloor k \cdot \text{trim} \rfloor`, the last is
+
+        .. math:: \frac{1}{k - 2m} \sum_{j=m+1}^{k-m} f_{t(j)}.
+
+    ``"inverse-mse"`` or ``"bates-granger"`` (Bates and Granger 1969)
+        .. math:: w_j \propto 1 \Big/ \sum_t E_{tj}^2.
+
+    ``"min-variance"`` (Newbold and Granger 1974), whose weights may be negative
+        .. math:: w = \frac{(E'E)^{-1} \mathbf 1}{\mathbf 1' (E'E)^{-1} \mathbf 1}.
+
+    ``"granger-ramanathan"`` (Granger and Ramanathan 1984), the only one with :math:`c \ne 0`
+        .. math:: \min_{c,\,w} \sum_t \Big(y_t - c - \sum_j w_j f_{tj}\Big)^2.
+
+    ``"simplex"``
+        .. math:: \min_w \|Ew\|^2 \quad\text{subject to}\quad w \ge 0,\ \sum_j w_j = 1.
+
+    References
+    ----------
+    Bates, J. M. and Granger, C. W. J. (1969). The combination of forecasts. *Operational Research
+    Quarterly* 20, 451-468.
+
+    Newbold, P. and Granger, C. W. J. (1974). Experience with forecasting univariate time series
+    and the combination of forecasts. *Journal of the Royal Statistical Society A* 137, 131-165.
+
+    Granger, C. W. J. and Ramanathan, R. (1984). Improved methods of combining forecasts. *Journal
+    of Forecasting* 3, 197-204.
 
     Examples
     --------
@@ -74,13 +108,9 @@ class ForecastCombination:
         Parameters
         ----------
         method : str
-            With E the errors, a column a forecast:
-
-            - ``"equal"``, ``"median"``, ``"trimmed"``: each period's mean, median, trimmed mean.
-            - ``"inverse-mse"`` or ``"bates-granger"``: w ∝ 1 / diag(E'E).
-            - ``"min-variance"``: w ∝ (E'E)⁻¹1. Weights may be negative.
-            - ``"granger-ramanathan"``: OLS of the outcome on the forecasts, with an intercept.
-            - ``"simplex"``: minimise ‖Ew‖² over weights that are not negative and sum to 1.
+            ``"equal"``, ``"median"``, ``"trimmed"``, ``"inverse-mse"`` (or ``"bates-granger"``),
+            ``"min-variance"``, ``"granger-ramanathan"`` or ``"simplex"``. The notes of
+            `ForecastCombination` give their formulas.
         trim : float, optional
             For ``"trimmed"``, the share of the forecasts cut from each end, rounded down to whole
             forecasts. The default is 0.2.
@@ -126,14 +156,14 @@ class ForecastCombination:
         rule = make_rule(method, trim, self._x.shape[1])
         check_count("horizon", horizon)
         check_time_order(self._forecasts.index)
-        least = self._least_history(rule, window, min_periods)
+        least = self._required_history(rule, window, min_periods)
         known = np.searchsorted(self._complete, np.arange(len(self._x)) - horizon, side="right")
         if known[-1] < least:
             raise ValueError(
                 f"rolling({method!r}) would start after {least} complete periods, but even the "
                 f"last has only {known[-1]} before it. Lower window or min_periods."
             )
-        span = (window or len(self._x)) if rule.periods else 0  # some rules need no history
+        span = (window or len(self._x)) if rule.min_periods else 0  # some rules need no history
         combinations = {
             t: self._weigh(rule, self._complete[max(stop - span, 0) : stop])
             for t, stop in enumerate(known)
@@ -145,24 +175,26 @@ class ForecastCombination:
             rule, self._actual, self._forecasts, combinations, facts, notes
         )
 
-    def _weigh(self, rule: Rule, rows: Array) -> Combination:
+    def _weigh(self, rule: CombinationRule, rows: Array) -> Combination:
         return rule.weigh(self._y[rows], self._x[rows])
 
-    def _least_history(self, rule: Rule, window: int | None, min_periods: int | None) -> int:
+    def _required_history(
+        self, rule: CombinationRule, window: int | None, min_periods: int | None
+    ) -> int:
         for name, value, least in (("window", window, 1), ("min_periods", min_periods, 0)):
             if value is not None:
                 check_count(name, value, least)
                 self._check_enough(rule, value, f"{name}={value}")
         if min_periods is None:
-            return window or 2 * rule.periods
+            return window or 2 * rule.min_periods
         if window is not None and min_periods > window:
             raise ValueError(f"min_periods={min_periods} exceeds window={window}. Lower it.")
         return min_periods
 
-    def _check_enough(self, rule: Rule, periods: int, seen: str) -> None:
-        if periods < rule.periods:
+    def _check_enough(self, rule: CombinationRule, periods: int, seen: str) -> None:
+        if periods < rule.min_periods:
             raise ValueError(
-                f"{rule.name!r} needs at least {rule.periods} periods for {self._x.shape[1]} "
+                f"{rule.name!r} needs at least {rule.min_periods} periods for {self._x.shape[1]} "
                 f"forecasts, but {seen}. Use more periods or fewer forecasts; 'simplex' and "
                 "'inverse-mse' need only one period, and 'equal' none."
             )

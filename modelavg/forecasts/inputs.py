@@ -1,4 +1,4 @@
-"""Outcomes and forecasts in whatever form, as aligned and checked floats."""
+"""Read outcomes and forecasts as checked floats on the same periods."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from modelavg.exceptions import listing
 def aligned(
     actual: Any, forecasts: Any, names: pd.Index | None = None
 ) -> tuple[pd.Series, pd.DataFrame]:
-    """Both on the forecasts' periods: by label if both have labels, else by position."""
+    """Match outcomes to the forecasts' periods, by label if both have labels, else by position."""
     outcome = _read_actual(actual)
     frame = read_forecasts(forecasts) if names is None else read_new_forecasts(forecasts, names)
     if _has_index(actual) and _has_index(forecasts):

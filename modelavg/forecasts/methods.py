@@ -1,9 +1,8 @@
-"""The rules that weigh forecasts. Arrays in, arrays out: a row a period, a column a forecast."""
+"""The rules that weigh forecasts. Arrays have a row for each period and a column a forecast."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -18,33 +17,35 @@ _DEFAULT_TRIM = 0.2
 
 
 class Combination(NamedTuple):
-    """Fixed weights, or with `cut` the mean of what is left after cutting both ends."""
+    """The weights that a rule found.
+
+    Where `n_trimmed` is set they go by rank, anew in each period, and `weights` holds their means.
+    """
 
     weights: Array
     intercept: float = 0.0
     unique: bool = True
-    cut: int | None = None
+    n_trimmed: int | None = None
 
     def weights_at(self, forecasts: Array) -> Array:
         """The weights in each period."""
-        if self.cut is None:
+        if self.n_trimmed is None:
             return np.broadcast_to(self.weights, forecasts.shape)
-        return _middle_weights(forecasts, self.cut)
+        return _middle_weights(forecasts, self.n_trimmed)
 
     def combine(self, forecasts: Array) -> Array:
-        """The combined forecast: NaN where a forecast that counts is missing."""
+        """The combined forecast. It is NaN where a forecast that has weight is missing."""
         weights = self.weights_at(forecasts)
         return self.intercept + np.where(weights == 0, 0, weights * forecasts).sum(axis=1)
 
 
-def _middle_weights(forecasts: Array, cut: int) -> Array:
-    """Equal weights on the middle ranks. Tied forecasts share those of their ranks."""
+def _middle_weights(forecasts: Array, n_trimmed: int) -> Array:
+    """Equal weights on the middle ranks. Tied forecasts share the weights of their ranks."""
     from scipy.stats import rankdata
 
-    kept = forecasts.shape[1] - 2 * cut
+    ends = n_trimmed, forecasts.shape[1] - n_trimmed
     below, upto = rankdata(forecasts, "min", axis=1) - 1, rankdata(forecasts, "max", axis=1)
-    inside = np.clip(upto, cut, cut + kept) - np.clip(below, cut, cut + kept)
-    return inside / (upto - below) / kept
+    return (np.clip(upto, *ends) - np.clip(below, *ends)) / (upto - below) / (ends[1] - ends[0])
 
 
 def equal(actual: Array, forecasts: Array) -> Combination:
@@ -52,10 +53,10 @@ def equal(actual: Array, forecasts: Array) -> Combination:
     return Combination(np.full(forecasts.shape[1], 1 / forecasts.shape[1]))
 
 
-def trimmed(actual: Array, forecasts: Array, cut: int) -> Combination:
-    """The weights go by rank and so change each period; those recorded are their means."""
-    weights = _middle_weights(forecasts, cut).sum(axis=0) / max(len(forecasts), 1)
-    return Combination(weights, cut=cut)
+def trimmed_mean(actual: Array, forecasts: Array, n_trimmed: int) -> Combination:
+    """Each period's mean without its `n_trimmed` lowest and highest forecasts."""
+    weights = _middle_weights(forecasts, n_trimmed).sum(axis=0) / max(len(forecasts), 1)
+    return Combination(weights, n_trimmed=n_trimmed)
 
 
 def inverse_mse(actual: Array, forecasts: Array) -> Combination:
@@ -79,77 +80,49 @@ def granger_ramanathan(actual: Array, forecasts: Array) -> Combination:
     return Combination(weights, actual.mean() - means @ weights, unique=rank == len(weights))
 
 
-def _least_squares(x: Array, y: Array, source: Array) -> tuple[Array, int]:
-    """The shortest solution. Rank is judged by the rounding in `source`, of which x is a part."""
+def _least_squares(x: Array, y: Array, uncentred: Array) -> tuple[Array, int]:
+    """The minimum-norm solution and the rank, judged by the rounding error in `uncentred`."""
     u, s, vt = np.linalg.svd(x, full_matrices=False)
-    real = s > _ROUNDING * np.linalg.norm(source)
-    return vt[real].T @ (y @ u[:, real] / s[real]), int(real.sum())
+    nonzero = s > _ROUNDING * np.linalg.norm(uncentred)
+    return vt[nonzero].T @ (y @ u[:, nonzero] / s[nonzero]), int(nonzero.sum())
 
 
 def simplex(actual: Array, forecasts: Array) -> Combination:
     """Minimise ||Ew||² over w ≥ 0 that sum to 1. Copies of a forecast share its weight."""
-    first: dict[bytes, int] = {}
-    twin = np.array([first.setdefault(f.tobytes(), j) for j, f in enumerate(forecasts.T)])
-    weights = solve_simplex(actual[:, None] - forecasts).weights
-    return Combination(np.bincount(twin, weights)[twin] / np.bincount(twin)[twin])
+    _, group = np.unique(forecasts.T, axis=0, return_inverse=True)
+    weights, group = solve_simplex(actual[:, None] - forecasts).weights, group.ravel()
+    return Combination(np.bincount(group, weights)[group] / np.bincount(group)[group])
 
 
-@dataclass(frozen=True)
-class Rule:
+class CombinationRule(NamedTuple):
     """A way to weigh a given number of forecasts."""
 
     name: str
     weigh: Callable[[Array, Array], Combination]
-    periods: int  # the fewest outcomes that determine the weights
+    min_periods: int  # the fewest outcomes that determine the weights
     note: str
 
 
-def make_rule(method: str, trim: float | None, count: int) -> Rule:
-    """The rule called `method`, for `count` forecasts."""
-    cut = _cut(_DEFAULT_TRIM if trim is None else trim, count)
-    rules = [
-        Rule("equal", equal, 0, "Every forecast has the same weight."),
-        Rule(
-            "median",
-            partial(trimmed, cut=(count - 1) // 2),
-            0,
-            "Each period's median forecast.",
-        ),
-        Rule(
-            "trimmed",
-            partial(trimmed, cut=cut),
-            0,
-            f"Each period's mean, without its {cut} lowest and {cut} highest forecasts.",
-        ),
-        Rule("inverse-mse", inverse_mse, 1, "Weights are proportional to 1 / mean squared error."),
-        Rule(
-            "min-variance",
-            min_variance,
-            count,
-            "Weights minimise the squared error. They sum to 1 and may be negative.",
-        ),
-        Rule(
-            "granger-ramanathan",
-            granger_ramanathan,
-            count + 2,
-            "Weights are OLS coefficients, with an intercept. They need not sum to 1.",
-        ),
-        Rule(
-            "simplex",
-            simplex,
-            1,
-            "Weights minimise the squared error. They sum to 1 and are not negative.",
-        ),
-    ]
-    by_name = {rule.name: rule for rule in rules}
-    by_name["bates-granger"] = by_name["inverse-mse"]
-    check_choice("method", method, by_name)
+def make_rule(method: str, trim: float | None, k: int) -> CombinationRule:
+    """The rule called `method`, for `k` forecasts."""
+    share, half = _DEFAULT_TRIM if trim is None else trim, (k - 1) // 2
+    if share != 0:
+        check_between("trim", share, 0, 0.5)
+    cut = min(int(share * k + 1e-9), half)  # 0.29 * 100 is just under 29
+    trimmed = f"Each period's mean, without its {cut} lowest and {cut} highest forecasts."
+    least = "Weights minimise the squared error. They sum to 1 and "
+    ols = "Weights are OLS coefficients, with an intercept. They need not sum to 1."
+    rules: dict[str, tuple[Callable[[Array, Array], Combination], int, str]] = {
+        "equal": (equal, 0, "Every forecast has the same weight."),
+        "median": (partial(trimmed_mean, n_trimmed=half), 0, "Each period's median forecast."),
+        "trimmed": (partial(trimmed_mean, n_trimmed=cut), 0, trimmed),
+        "inverse-mse": (inverse_mse, 1, "Weights are proportional to 1 / mean squared error."),
+        "min-variance": (min_variance, k, least + "may be negative."),
+        "granger-ramanathan": (granger_ramanathan, k + 2, ols),
+        "simplex": (simplex, 1, least + "are not negative."),
+    }
+    check_choice("method", method, [*rules, "bates-granger"])
     if trim is not None and method != "trimmed":
         raise ValueError(f"trim={trim!r} has no use with method={method!r}. Use 'trimmed'.")
-    return by_name[method]
-
-
-def _cut(trim: float, count: int) -> int:
-    if trim != 0:
-        check_between("trim", trim, 0, 0.5)
-    return min(int(trim * count + 1e-9), (count - 1) // 2)  # 0.29 * 100 is just under 29
+    name = "inverse-mse" if method == "bates-granger" else method
+    return CombinationRule(name, *rules[name])

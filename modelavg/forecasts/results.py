@@ -1,4 +1,4 @@
-"""What combining forecasts gives: once for the whole sample, or afresh in each period."""
+"""The results of combining forecasts, once for the whole sample or anew in each period."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg.forecasts.inputs import aligned, read_new_forecasts
-from modelavg.forecasts.methods import Combination, Rule
+from modelavg.forecasts.methods import Combination, CombinationRule
 from modelavg.report import Summary, Table, plots
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def _accuracy(actual: pd.Series, forecasts: pd.DataFrame, combined: pd.Series) -> pd.DataFrame:
-    """Every row on the same periods, so that the rows can be compared."""
+    """The errors of each forecast and of the combination, on the periods that all of them have."""
     errors = actual.to_numpy()[:, None] - np.column_stack([forecasts, combined])
     known = ~np.isnan(errors).any(axis=1)
     if not known.any():
@@ -42,12 +42,12 @@ def _accuracy(actual: pd.Series, forecasts: pd.DataFrame, combined: pd.Series) -
     return pd.DataFrame(columns, pd.Index([*forecasts.columns, label], tupleize_cols=False))
 
 
-class _Combined:
+class _CombinationResults:
     """What both kinds of result share."""
 
     def __init__(
         self,
-        rule: Rule,
+        rule: CombinationRule,
         actual: pd.Series,
         forecasts: pd.DataFrame,
         combined: Any,
@@ -107,12 +107,12 @@ class _Combined:
         )
 
 
-class ForecastCombinationResults(_Combined):
+class ForecastCombinationResults(_CombinationResults):
     """One rule fitted to the whole sample. Returned by :meth:`ForecastCombination.fit`."""
 
     def __init__(
         self,
-        rule: Rule,
+        rule: CombinationRule,
         actual: pd.Series,
         forecasts: pd.DataFrame,
         combination: Combination,
@@ -179,11 +179,21 @@ class ForecastCombinationResults(_Combined):
         return _accuracy(outcome, new, self.predict(new))
 
     def summary(self, digits: int = 4) -> Summary:
-        """Report the weights and the accuracy in sample, with `digits` decimals."""
+        """Report the weights and the accuracy in sample.
+
+        Parameters
+        ----------
+        digits : int
+            Decimals.
+
+        Returns
+        -------
+        Summary
+        """
         notes = []
-        if self._combination.cut is not None:
+        if self._combination.n_trimmed is not None:
             notes.append("Weights change with each period's ranks; those shown are their means.")
-        if self._rule.periods:
+        if self._rule.min_periods:
             notes.append(
                 "Errors are in sample, which flatters the combination. For a fair test use "
                 "rolling(), or accuracy() on held-out periods."
@@ -192,16 +202,26 @@ class ForecastCombinationResults(_Combined):
         return self._summary("Forecast Combination Results", facts, self.weights, notes, digits)
 
     def plot_weights(self, ax: Axes | None = None) -> Figure:
-        """Draw a bar for each forecast's weight, on `ax` if given, and return the figure."""
+        """Draw a bar for each forecast's weight.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.plot_weights(self.weights, True, ax)
 
 
-class RollingCombinationResults(_Combined):
+class RollingCombinationResults(_CombinationResults):
     """One rule refitted before each period. Returned by :meth:`ForecastCombination.rolling`."""
 
     def __init__(
         self,
-        rule: Rule,
+        rule: CombinationRule,
         actual: pd.Series,
         forecasts: pd.DataFrame,
         combinations: dict[int, Combination],
@@ -229,18 +249,37 @@ class RollingCombinationResults(_Combined):
         return pd.Series(self._intercept.copy(), self._forecasts.index, name="intercept")
 
     def predict(self) -> pd.Series:
-        """Return each period's combined forecast, periods without an outcome yet included."""
+        """Combine the forecasts of every period, also of those that have no outcome yet.
+
+        Returns
+        -------
+        Series
+            NaN until there is a history.
+        """
         return self.fittedvalues
 
     def accuracy(self) -> pd.DataFrame:
         """Measure the errors out of sample, all on the periods that have a combination.
 
-        The table is that of :meth:`ForecastCombinationResults.accuracy`.
+        Returns
+        -------
+        DataFrame
+            The table of :meth:`ForecastCombinationResults.accuracy`.
         """
         return _accuracy(self._actual, self._forecasts, self._combined)
 
     def summary(self, digits: int = 4) -> Summary:
-        """Report the mean weights and the accuracy out of sample, with `digits` decimals."""
+        """Report the mean weights and the accuracy out of sample.
+
+        Parameters
+        ----------
+        digits : int
+            Decimals.
+
+        Returns
+        -------
+        Summary
+        """
         note = "Errors are out of sample: each period's weights use earlier outcomes only."
         weights = self.weights.mean().rename("mean weight")
         title = "Rolling Forecast Combination Results"
@@ -249,5 +288,15 @@ class RollingCombinationResults(_Combined):
         return self._summary(title, facts, weights, [note], digits)
 
     def plot_weights(self, ax: Axes | None = None) -> Figure:
-        """Draw each forecast's weight over time, on `ax` if given, and return the figure."""
+        """Draw each forecast's weight over time.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.plot_weight_paths(self.weights, ax)

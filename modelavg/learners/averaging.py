@@ -66,8 +66,8 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         """What is averaged: a prediction, or a row of probabilities or votes."""
         raise NotImplementedError
 
-    def _ideal(self, y: Array) -> Array:
-        """The output that has no error."""
+    def _encode(self, y: Array) -> Array:
+        """Outcomes in the form of `_output`: as they are, or as an indicator for each class."""
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
@@ -95,8 +95,7 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         X, y = indexable(X, column_or_1d(y, warn=True))
         assert_all_finite(y, input_name="y")
         y, weight = self._read_target(y), row_weights(sample_weight, len(y))
-        if hasattr(self, "cv_loss_"):  # from an earlier fit
-            del self.cv_loss_
+        self.__dict__.pop("cv_loss_", None)  # from an earlier fit
         if weights is None:
             weights = self._cross_validate(learners, X, y, weight, groups)
         elif groups is not None:
@@ -120,7 +119,7 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         """One fold's errors, scaled so that their squares sum to its weighted loss."""
         train, test = fold
         output = self._output(_fit_one(learner, X, y, weight, train), _safe_indexing(X, test))
-        errors = self._ideal(y[test]) - output
+        errors = self._encode(y[test]) - output
         return (errors.T * (1 if weight is None else np.sqrt(weight[test]))).ravel()
 
     def _cross_validate(
@@ -163,6 +162,10 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         It measures their disagreement. It is no standard error: it leaves out each learner's own
         uncertainty and the noise in y, and is 0 if one learner has all the weight.
 
+        Parameters
+        ----------
+        X : array, DataFrame, or whatever the learners take
+
         Returns
         -------
         ndarray
@@ -172,37 +175,67 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         return np.sqrt((outputs - (outputs @ weights)[..., None]) ** 2 @ weights)
 
     def predict_by_learner(self, X: Any) -> pd.DataFrame:
-        """Return each learner's own prediction, in a column under its name."""
+        """Return each learner's own prediction.
+
+        Parameters
+        ----------
+        X : array, DataFrame, or whatever the learners take
+
+        Returns
+        -------
+        DataFrame
+            A column for each learner, under its name.
+        """
         check_is_fitted(self, "weights_")
         columns = {name: np.ravel(fit.predict(X)) for name, fit in self.named_estimators_.items()}
         return pd.DataFrame(columns, X.index if isinstance(X, pd.DataFrame | pd.Series) else None)
 
-    def _learners_so_far(self) -> dict[str, Any]:
-        """scikit-learn's rule is that nothing complains of a parameter before ``fit``."""
+    def _valid_learners(self) -> dict[str, Any]:
+        """The learners, or none if they are invalid, which only ``fit`` may complain of."""
         try:
             return named_learners(self.estimators, self.get_params(deep=False))
         except (TypeError, ValueError):
             return {}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters; with `deep`, each learner and its own as ``name__parameter``."""
+        """Return the parameters.
+
+        Parameters
+        ----------
+        deep : bool
+            Whether to add each learner, and its own parameters as ``name__parameter``.
+
+        Returns
+        -------
+        dict
+        """
         params = super().get_params(deep=deep)
-        for name, learner in self._learners_so_far().items() if deep else ():
+        for name, learner in self._valid_learners().items() if deep else ():
             params[name] = learner
             params.update({f"{name}__{key}": v for key, v in learner.get_params().items()})
         return params
 
     def set_params(self, **params: Any) -> Any:
-        """Set what `get_params` lists, as a grid search does. Any other name is an error."""
+        """Set parameters, as a grid search does.
+
+        Parameters
+        ----------
+        **params
+            Any that `get_params` lists. Another name is an error.
+
+        Returns
+        -------
+        self
+        """
         self.estimators = params.pop("estimators", self.estimators)
-        learners = self._learners_so_far()
+        learners = self._valid_learners()
         if learners.keys() & params.keys():
             self.estimators = [(name, params.pop(name, old)) for name, old in learners.items()]
         return super().set_params(**params)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        learners = self._learners_so_far().values()
+        learners = self._valid_learners().values()
         if all(hasattr(learner, "__sklearn_tags__") for learner in learners):
             inputs = [get_tags(learner).input_tags for learner in learners]
             tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
@@ -211,7 +244,7 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
 
 
 class AveragingRegressor(RegressorMixin, _Averaging):
-    """A weighted mean of any scikit-learn regressors.
+    r"""A weighted mean of any scikit-learn regressors.
 
     Parameters
     ----------
@@ -234,6 +267,18 @@ class AveragingRegressor(RegressorMixin, _Averaging):
     estimators_, named_estimators_ : list, Bunch
         The fitted learners.
 
+    Notes
+    -----
+    With :math:`\tilde f_k(x_i)` learner k's prediction from the folds without row i,
+    ``weights="cv"`` solves
+
+    .. math:: \min_w \sum_i \Big(y_i - \sum_k w_k \tilde f_k(x_i)\Big)^2
+        \quad\text{subject to}\quad w \ge 0,\ \sum_k w_k = 1.
+
+    References
+    ----------
+    Breiman, L. (1996). Stacked regressions. *Machine Learning* 24, 49-64.
+
     Examples
     --------
     >>> import modelavg as ma
@@ -253,7 +298,16 @@ class AveragingRegressor(RegressorMixin, _Averaging):
         self.n_jobs = n_jobs
 
     def predict(self, X: Any) -> Array:
-        """Return the weighted mean of the learners' predictions."""
+        """Return the weighted mean of the learners' predictions.
+
+        Parameters
+        ----------
+        X : array, DataFrame, or whatever the learners take
+
+        Returns
+        -------
+        ndarray
+        """
         return self._mean(X)
 
     def _read_target(self, y: Array) -> Array:
@@ -266,12 +320,12 @@ class AveragingRegressor(RegressorMixin, _Averaging):
     def _output(self, learner: Any, X: Any) -> Array:
         return np.ravel(learner.predict(X))
 
-    def _ideal(self, y: Array) -> Array:
+    def _encode(self, y: Array) -> Array:
         return y
 
 
 class AveragingClassifier(ClassifierMixin, _Averaging):
-    """A weighted vote among any scikit-learn classifiers.
+    r"""A weighted vote among any scikit-learn classifiers.
 
     Parameters
     ----------
@@ -299,6 +353,28 @@ class AveragingClassifier(ClassifierMixin, _Averaging):
         With ``weights="cv"``, each learner's own Brier score out of fold, summed over classes.
     estimators_, named_estimators_ : list, Bunch
         The fitted learners.
+
+    Notes
+    -----
+    With :math:`\tilde p_{kc}(x_i)` learner k's probability of class c (or its vote) from the folds
+    without row i, ``weights="cv"`` minimises the Brier score
+
+    .. math:: \sum_i \sum_c \Big([y_i = c] - \sum_k w_k \tilde p_{kc}(x_i)\Big)^2
+        \quad\text{subject to}\quad w \ge 0,\ \sum_k w_k = 1.
+
+    References
+    ----------
+    van der Laan, M. J., Polley, E. C. and Hubbard, A. E. (2007). Super learner. *Statistical
+    Applications in Genetics and Molecular Biology* 6, article 25.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> vote = ma.AveragingClassifier([LogisticRegression(), GaussianNB()])
+    >>> vote.fit([[0], [1], [4], [5]], ["low", "low", "high", "high"]).predict([[6]]).tolist()
+    ['high']
     """
 
     def __init__(
@@ -317,7 +393,16 @@ class AveragingClassifier(ClassifierMixin, _Averaging):
         self.n_jobs = n_jobs
 
     def predict(self, X: Any) -> Array:
-        """Return the class with the highest mean probability, or the most votes."""
+        """Return the class with the highest mean probability, or the most votes.
+
+        Parameters
+        ----------
+        X : array, DataFrame, or whatever the learners take
+
+        Returns
+        -------
+        ndarray
+        """
         # Rounded, so that a tie is not settled by the order in which the weights were added.
         winners = self._mean(X).round(14).argmax(axis=1)
         return self.classes_[winners]
@@ -329,7 +414,17 @@ class AveragingClassifier(ClassifierMixin, _Averaging):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Array:
-        """Return the weighted mean of the learners' probabilities, a column for each class."""
+        """Return the weighted mean of the learners' probabilities.
+
+        Parameters
+        ----------
+        X : array, DataFrame, or whatever the learners take
+
+        Returns
+        -------
+        ndarray
+            A column for each of `classes_`.
+        """
         return self._mean(X)
 
     def _read_target(self, y: Array) -> Array:
@@ -349,11 +444,11 @@ class AveragingClassifier(ClassifierMixin, _Averaging):
 
     def _output(self, learner: Any, X: Any) -> Array:
         if self.voting == "hard":
-            return self._ideal(np.ravel(learner.predict(X)))
+            return self._encode(np.ravel(learner.predict(X)))
         # A fold may lack a rare class, and its learner then has no column for it.
-        return np.asarray(learner.predict_proba(X)) @ self._ideal(np.asarray(learner.classes_))
+        return np.asarray(learner.predict_proba(X)) @ self._encode(np.asarray(learner.classes_))
 
-    def _ideal(self, y: Array) -> Array:
+    def _encode(self, y: Array) -> Array:
         return (y[:, None] == self.classes_).astype(float)
 
 
