@@ -11,7 +11,7 @@ import re
 
 from modelavg.report.cells import Number
 from modelavg.report.layout import pair_facts
-from modelavg.report.table import Grid, Page, Row
+from modelavg.report.table import FormattedSummary, FormattedTable, Row
 
 _TABLE = (
     "border-collapse:collapse;table-layout:auto;width:100%;margin:0 0 1em;color:inherit;"
@@ -22,25 +22,25 @@ _LABEL = "text-align:left;font-weight:normal"
 
 
 def escape(text: str) -> str:
-    """Keep text as text. MathJax finds no formula whose delimiters lie in separate elements."""
+    """Escape HTML, and hide `$` and backslashes from MathJax in elements of their own."""
     return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(text))
 
 
-def write_html(page: Page) -> str:
-    """One element that holds the whole page."""
+def write_html(summary: FormattedSummary) -> str:
+    """One element that holds the whole summary."""
     parts = [
         '<div class="modelavg tex2jax_ignore mathjax_ignore" '
         'style="display:inline-block;max-width:100%;overflow-x:auto">'
     ]
-    if page.title:
+    if summary.title:
         style = "font-weight:bold;font-size:1.1em;text-align:center;margin:.4em 0"
-        parts.append(f'<div style="{style}">{escape(page.title)}</div>')
-    if page.facts:
-        parts.append(_facts(page.facts))
-    parts += map(_table, page.grids)
+        parts.append(f'<div style="{style}">{escape(summary.title)}</div>')
+    if summary.facts:
+        parts.append(_facts(summary.facts))
+    parts += map(_table, summary.tables)
     # No width of their own: the notes follow the tables' and do not stretch them.
     style = "width:0;min-width:max(100%,24em);font-size:.9em;margin:.3em 0;text-align:left"
-    parts += [f'<div style="{style}">{escape(note)}</div>' for note in page.notes]
+    parts += [f'<div style="{style}">{escape(note)}</div>' for note in summary.notes]
     return "\n".join([*parts, "</div>"])
 
 
@@ -77,20 +77,20 @@ def _facts(facts: list[tuple[str, str]]) -> str:
     return "\n".join([f'<table style="{_TABLE}">', *(f"<tr>{r}</tr>" for r in rows), "</table>"])
 
 
-def _table(grid: Grid) -> str:
-    aligns = ["text-align:left" if left else "text-align:right" for left in grid.left]
+def _table(table: FormattedTable) -> str:
+    aligns = ["text-align:left" if left else "text-align:right" for left in table.left]
     headings = "".join(
         _cell("th", text, f"{align};vertical-align:bottom", ' scope="col"')
-        for text, align in zip(grid.header, aligns)
+        for text, align in zip(table.header, aligns)
     )
     parts = [f'<table style="{_TABLE}">']
-    if grid.title:
+    if table.title:
         style = "caption-side:top;text-align:left;font-weight:bold;color:inherit;padding:.2em .6em"
-        parts.append(f'<caption style="{style}">{escape(grid.title)}</caption>')
+        parts.append(f'<caption style="{style}">{escape(table.title)}</caption>')
     parts.append(f'<thead style="border-bottom:1px solid"><tr>{headings}</tr></thead>')
-    parts += ["<tbody>", *(_row(row, aligns) for row in grid.rows), "</tbody>"]
-    if grid.footer:
-        rows = (_row(row, aligns) for row in grid.footer)
+    parts += ["<tbody>", *(_row(row, aligns) for row in table.rows), "</tbody>"]
+    if table.footer:
+        rows = (_row(row, aligns) for row in table.footer)
         parts += ['<tbody style="border-top:1px solid">', *rows, "</tbody>"]
     return "\n".join([*parts, "</table>"])
 

@@ -1,43 +1,53 @@
-"""A summary as LaTeX that needs only booktabs.
-
-A long table is cut into several, each of which fits a page. Unlike a longtable, which is the
-other choice, those also work in a float, a minipage or two columns.
-"""
+"""A summary as LaTeX. adjustbox fits a table to the line, and longtable breaks one over pages."""
 
 from __future__ import annotations
 
-from modelavg.report.layout import Block, blocks, pair_facts, width, wrap
-from modelavg.report.table import Grid, Page, Row
-from modelavg.report.tex import breakable, escape, typeset_width
+import re
+import unicodedata
 
-_DIGITS = {9: 72, 8: 79, 7: 84}  # on a line of the article class, by the font's size in points
-_WIDTH = _DIGITS[9]
-_HALF = 34
-_PAGE = 44  # lines of 11 points
-_NARROW = 36  # a table narrower than this is not stretched to the margins
+from modelavg.report.cells import Number
+from modelavg.report.layout import Panel, pair_facts, panels, width, wrap
+from modelavg.report.table import FormattedSummary, FormattedTable, Row
+
+_LINE = 76  # characters that fit a line of the article class
+_SCALED_LINES = (90, 130)  # characters that may be scaled down to it: by choice, and at most
+_PAGE = 48  # lines that fit a page
+
+_GREEK = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi o pi rho "
+    "varsigma sigma tau upsilon varphi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi "
+    "Omega times pm leq geq neq approx infty surd rightarrow cdot propto"
+)
+_SYMBOLS = dict(zip("αβγδεζηθικλμνξοπρςστυφχψωΓΔΘΛΞΠΣΦΨΩ×±≤≥≠≈∞√→·∝", _GREEK.split()))
+_COMMANDS = ["backslash", "asciitilde", "asciicircum", "less", "greater", "bar", "asciigrave"]
+_ESCAPES = {
+    **{c: "\\" + c for c in "&%$#_{}"},
+    **{c: rf"\text{name}{{}}" for c, name in zip("\\~^<>|`", _COMMANDS)},
+    **{c: f"$\\{name}$" for c, name in _SYMBOLS.items()},
+    **{c: f"$^{digit}$" for digit, c in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")},
+    **{c: f"$_{digit}$" for digit, c in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    "ο": "$o$",
+    "−": "$-$",
+    '"': r"\texttt{\char34}",  # the default text font has no straight quotation mark
+}
 
 
-def write_latex(page: Page, longtable: bool) -> str:
-    """A fragment to paste or ``\\input``; its first line is a comment on what it needs."""
-    parts = [
-        r"\begingroup\linespread{1}\fontsize{9}{11}\selectfont",
-        r"\setlength{\tabcolsep}{4pt}\setlength{\parindent}{0pt}",
-    ]
-    if longtable:
-        parts.append(r"\setlength{\LTleft}{0pt}\setlength{\LTpre}{0pt}\setlength{\LTpost}{6pt}")
-    if page.title:
-        parts.append(rf"{{\centering\textbf{{{breakable(page.title)}}}\par}}\nopagebreak\smallskip")
-    if page.facts:
-        parts.append(_facts(page.facts))
-    for grid in page.grids:
-        parts += _tables(grid, longtable)
-    parts += [rf"{{\raggedright {breakable(note)}\par}}\smallskip" for note in page.notes]
+def write_latex(summary: FormattedSummary, longtable: bool | None) -> str:
+    """A fragment to paste or ``\\input``. Its first line is a comment on the packages it needs."""
+    parts = [r"\par\medskip\begingroup\linespread{1}\footnotesize\tabcolsep=4pt\centering"]
+    if summary.title:
+        parts.append(rf"\textbf{{{_paragraph(summary.title)}}}\par\nopagebreak\smallskip")
+    if summary.facts:
+        parts.append(_facts(summary.facts))
+    for table in summary.tables:
+        parts += _tables(table, longtable)
+    parts += [r"\raggedright", *(rf"{_paragraph(note)}\par\smallskip" for note in summary.notes)]
     source = "\n".join([*parts, r"\endgroup", ""])
-    return f"% {_needs(source, longtable)}\n\\par\\addvspace{{\\medskipamount}}\n{source}"
+    return f"% {_packages(source)}\n{source}"
 
 
-def _needs(source: str, longtable: bool) -> str:
-    needs = r"Needs \usepackage{booktabs" + ",longtable" * longtable + "}"
+def _packages(source: str) -> str:
+    needs = r"Needs \usepackage{booktabs,adjustbox" + ",longtable" * ("{longtable}" in source) + "}"
     if any(width(c) == 2 for c in source):
         return needs + r", and xelatex with \usepackage{xeCJK} for the East Asian text."
     if any(c > "\u017f" and c.isalpha() for c in source):
@@ -45,126 +55,82 @@ def _needs(source: str, longtable: bool) -> str:
     return needs + ("." if source.isascii() else r" and \usepackage[T1]{fontenc}.")
 
 
-def _tabular(columns: str, lines: list[str], stretch: bool = True) -> str:
-    name, size, fill = ("tabular", "", "")
-    if stretch:
-        name, size, fill = ("tabular*", r"{\linewidth}", r"\extracolsep{\fill}")
-    begin = rf"\begin{{{name}}}{size}{{@{{{fill}}}{columns}@{{}}}}"
-    return "\n".join([begin, r"\toprule", *lines, r"\bottomrule", rf"\end{{{name}}}\par\medskip"])
-
-
-def _box(text: str, room: int, line: int, options: str = "t", ragged: str = "raggedright") -> str:
-    """Text in a cell, as a paragraph if it is wider than `room` of the `line` digits."""
-    if typeset_width(text) <= room:
-        return escape(text)
-    size = rf"{room / line:.3f}\linewidth"
-    hang = r"\hangindent1em" * (options == "t" and ragged == "raggedright")
-    return rf"\parbox[{options}]{{{size}}}{{\{ragged}{hang}\strut {breakable(text)}\strut}}"
-
-
 def _facts(facts: list[tuple[str, str]]) -> str:
-    pairs, long = pair_facts(facts, _HALF, typeset_width)
-    # A fact is one box, so that a long name in one row and a long value in another do not add up.
-    lines = [
-        " & ".join(
-            rf"\makebox[0.47\linewidth]{{{escape(name)}\hfill {escape(value)}}}"
-            for name, value in pair
-        )
-        for pair in pairs
+    pairs, long = pair_facts(facts, _LINE // 2)
+    lines = [" & ".join(escape(text) for fact in pair for text in fact) for pair in pairs]
+    lines += [rf"\multicolumn{{4}}{{@{{}}l@{{}}}}{{{_cell(' '.join(f), _LINE)}}}" for f in long]
+    return _tabular(r"lr@{\qquad}lr", [r"\toprule", *(line + r" \\" for line in lines)])
+
+
+def _tables(table: FormattedTable, longtable: bool | None) -> list[str]:
+    """One environment, or one for each panel of a table that is too wide."""
+    parts = panels(table, _SCALED_LINES[0])
+    if longtable is None:
+        longtable = sum(parts[0].height(row) for row in [*table.rows, *table.footer]) > _PAGE
+    if longtable or len(parts) > 1:  # a longtable cannot be scaled
+        parts = panels(table, _LINE if longtable else _SCALED_LINES[1])
+    return [_table(panel, longtable) for panel in parts]
+
+
+def _table(panel: Panel, longtable: bool) -> str:
+    table = panel.table
+    columns = "".join("l" if left else "r" for left in table.left)
+    head = [r"\toprule", _row(table.header, panel, "b"), r"\midrule"]
+    if table.title:
+        title = rf"\textit{{{_cell(table.title, _LINE)}}}"
+        head.insert(0, rf"\multicolumn{{{len(columns)}}}{{@{{}}l@{{}}}}{{{title}}} \\")
+    # In a longtable, a star keeps a row on one page with its errors.
+    body = [
+        _row(row, panel) + "*" * (longtable and row is not group[-1])
+        for group in table.body
+        for row in group
     ]
-    lines += [
-        rf"\multicolumn{{2}}{{@{{}}l@{{}}}}{{{_box(' '.join(f), _WIDTH, _WIDTH)}}}" for f in long
-    ]
-    return _tabular("lr", [line + r" \\" for line in lines])
+    if table.footer:
+        body += [r"\midrule", *(_row(row, panel) for row in table.footer)]
+    if not longtable:
+        return _tabular(columns, head + body)
+    begin = rf"\begin{{longtable}}{{@{{}}{columns}@{{}}}}"
+    end = r"\end{longtable}\addtocounter{table}{-1}"  # it takes a number even without a caption
+    return "\n".join([begin, *head, r"\endhead\bottomrule\endfoot", *body, end])
 
 
-def _font_size(grid: Grid) -> int:
-    """A smaller font only if it keeps the table in one piece, or every label on one line."""
-    layouts = {size: blocks(grid, line, typeset_width) for size, line in _DIGITS.items()}
-    whole = [size for size, found in layouts.items() if len(found) == 1]
-    longest = max((typeset_width(row[0]) for row in grid.rows), default=0)
-    unwrapped = [size for size in whole if size >= 8 and layouts[size][0].widths[0] >= longest]
-    return [*unwrapped, *whole, 9][0]
+def _tabular(columns: str, lines: list[str]) -> str:
+    begin = rf"\begin{{adjustbox}}{{max width=\linewidth}}\begin{{tabular}}{{@{{}}{columns}@{{}}}}"
+    return "\n".join([begin, *lines, r"\bottomrule", r"\end{tabular}\end{adjustbox}\par\medskip"])
 
 
-def _tables(grid: Grid, longtable: bool) -> list[str]:
-    size = _font_size(grid)
-    parts: list[str] = []
-    for block in blocks(grid, _DIGITS[size], typeset_width):
-        pages = [block.grid.body] if longtable else _pages(block)
-        for groups in pages:
-            title = grid.title + " (continued)" * bool(parts and grid.title)
-            if longtable:
-                heading, table = "", _longtable(block, title, _DIGITS[size])
-            else:
-                heading = _heading(title)
-                table = _table(block, groups, groups is pages[-1], _DIGITS[size])
-            if size != 9:
-                table = rf"{{\fontsize{{{size}}}{{{size + 2}}}\selectfont" + f"\n{table}}}"
-            parts.append(heading + table)
-    return parts
+def _row(row: Row, panel: Panel, baseline: str = "t") -> str:
+    cells = zip(row, panel.widths, panel.table.left)
+    return " & ".join(_cell(text, room, left, baseline) for text, room, left in cells) + r" \\"
 
 
-def _heading(title: str) -> str:
-    if not title:
-        return ""
-    return rf"{{\raggedright\textit{{{breakable(title)}}}\strut\par}}\nopagebreak" + "\n"
+def _cell(text: str, room: int, left: bool = True, baseline: str = "t") -> str:
+    """Text in a cell, on several lines if it has more than `room` characters."""
+    if isinstance(text, Number):
+        return _number(text) + (rf"\hphantom{{{'0' * int(text.slack())}}}" if text.slack() else "")
+    lines = [escape(line) for line in wrap(text, room)]
+    if len(lines) == 1:
+        return lines[0]
+    column, stacked = "l" if left else "r", (r"\\" + r"\quad " * left).join(lines)
+    return rf"\begin{{tabular}}[{baseline}]{{@{{}}{column}@{{}}}}{stacked}\end{{tabular}}"
 
 
-def _pages(block: Block) -> list[list[list[Row]]]:
-    """Share the rows evenly among as few tables as will each fit a page."""
-    heights = [sum(_height(row, block) for row in group) for group in block.grid.body]
-    total = sum(heights) + sum(_height(row, block) for row in block.grid.footer)
-    most = total / max(-(-total // _PAGE), 1)
-    pages: list[list[list[Row]]] = [[]]
-    used = 0
-    for group, height in zip(block.grid.body, heights):
-        if pages[-1] and (used >= most or used + height > _PAGE):
-            pages, used = [*pages, []], 0
-        pages[-1].append(group)
-        used += height
-    return pages
+def _number(text: str) -> str:
+    """A number with a true minus sign and a power of ten."""
+    if text.endswith(")"):  # a standard error, whose digits line up with the coefficient's above
+        return "(" + _number(text[1:-1]) + r"\rlap{)}"
+    source = re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", text).replace("inf", r"\infty")
+    return text if source == text and "-" not in text else f"${source}$"
 
 
-def _height(row: Row, block: Block) -> int:
-    return max(len(wrap(text, room, typeset_width)) for text, room in zip(row, block.widths))
+def escape(text: str) -> str:
+    """Make LaTeX print text as it is."""
+    source = "".join(_ESCAPES.get(c, c) for c in unicodedata.normalize("NFC", text))
+    source = re.sub(r"([-',])(?=\1)", r"\1{}", source)  # two in a row would make a ligature
+    # After the end of a row or a rule, these would be read as its argument.
+    return "{}" + source if source.lstrip().startswith(("[", "*")) else source
 
 
-def _table(block: Block, groups: list[list[Row]], last: bool, line: int) -> str:
-    grid = block.grid
-    lines = [_row(grid.header, block, line, "b"), r"\midrule"]
-    lines += [_row(row, block, line) for group in groups for row in group]
-    if last and grid.footer:
-        lines += [r"\midrule", *(_row(row, block, line) for row in grid.footer)]
-    return _tabular(_columns(grid), lines, stretch=block.width >= _NARROW)
-
-
-def _longtable(block: Block, title: str, line: int) -> str:
-    grid = block.grid
-    right, fill = ("0pt", r"\extracolsep{\fill}") if block.width >= _NARROW else (r"\fill", "")
-    lines = [rf"\setlength{{\LTright}}{{{right}}}"]
-    lines.append(rf"\begin{{longtable}}{{@{{{fill}}}{_columns(grid)}@{{}}}}")
-    for text, end in ((title, r"\endfirsthead"), (f"{grid.title} (continued)", r"\endhead")):
-        if text:
-            name = rf"\rlap{{\textit{{{_box(text.strip(), line, line)}}}}}"
-            lines.append(name + r" \\*")
-        lines += [r"\toprule", _row(grid.header, block, line, "b"), r"\midrule", end]
-    lines += [r"\bottomrule", r"\endfoot"]
-    for group in grid.body:  # a star keeps a row with its errors
-        lines += [_row(row, block, line) + "*" * (row is not group[-1]) for row in group]
-    if grid.footer:
-        lines += [r"\midrule", *(_row(row, block, line) for row in grid.footer)]
-    # A longtable counts as a numbered table even with no caption.
-    return "\n".join([*lines, r"\end{longtable}\addtocounter{table}{-1}"])
-
-
-def _columns(grid: Grid) -> str:
-    return "".join("l" if left else "r" for left in grid.left)
-
-
-def _row(row: Row, block: Block, line: int, options: str = "t") -> str:
-    cells = [
-        _box(text, room, line, options, "raggedright" if left else "raggedleft")
-        for text, room, left in zip(row, block.widths, block.grid.left)
-    ]
-    return " & ".join(cells) + r" \\"
+def _paragraph(text: str) -> str:
+    """Running text, in which a line may end inside a very long name."""
+    return " ".join(r"\allowbreak{}".join(map(escape, wrap(word, 30))) for word in text.split(" "))

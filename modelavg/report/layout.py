@@ -1,20 +1,22 @@
-"""Fit text and tables into a width, for the formats that have one."""
+"""Fit text and tables into a given number of characters."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from modelavg.report.cells import Number
-from modelavg.report.table import Grid
+from modelavg.report.table import FormattedTable, Row
 
-Measure = Callable[[str], int]
+GAP = 2  # spaces between columns
+_MIN_TEXT_WIDTHS = (24, 20, 16)  # text is wrapped to the later widths only if that saves a panel
+_MIN_HEADING_WIDTH = 16
 
-GAP = 2
-_LEAST_TEXT = (24, 20, 16)  # text is squeezed to the later widths only if that saves a block
-_LEAST_HEADING = 16
+# From the best place to break a line to the worst: between terms, between words, at the
+# punctuation in a name, anywhere.
+_BREAKS = (r"(?<= \+ )", r"(?<= )(?! )", r"(?<=[:_,])|(?=\[)", r"(?<=.)")
 
 
 def width(text: str) -> int:
@@ -28,99 +30,97 @@ def width(text: str) -> int:
     )
 
 
-def wrap(text: str, room: int, measure: Measure = width, indent: str = "") -> list[str]:
+def wrap(text: str, room: int, indent: str = "") -> list[str]:
     """Break text into lines, between words where possible. Only spaces at a break are lost."""
-    if measure(text) <= room:
+    if width(text) <= room:
         return [text]
     lines = [""]
-    for piece in _pieces(text, room - measure(indent), measure):
-        if lines[-1].strip() and measure((lines[-1] + piece).rstrip()) > room:
+    for piece in _pieces(text, room - width(indent)):
+        if lines[-1].strip() and width((lines[-1] + piece).rstrip()) > room:
             lines.append(indent)
         lines[-1] += piece
     return [line.rstrip() for line in lines]
 
 
-# From the best place to break to the worst: between terms, between words, at a joint of a name.
-_BREAKS = (r"(?<= \+ )", r"(?<= )(?! )", r"(?<=[:_,])|(?=\[)", r"(?<=.)")
-
-
-def _pieces(text: str, room: int, measure: Measure, level: int = 0) -> Iterator[str]:
+def _pieces(text: str, room: int, level: int = 0) -> Iterator[str]:
     for piece in re.split(_BREAKS[level], text):
         is_prose = level == 0 and piece.count(" ") > 4
-        if level + 1 < len(_BREAKS) and (is_prose or measure(piece.rstrip()) > room):
-            yield from _pieces(piece, room, measure, level + 1)
+        if level + 1 < len(_BREAKS) and (is_prose or width(piece.rstrip()) > room):
+            yield from _pieces(piece, room, level + 1)
         else:
             yield piece
 
 
 @dataclass(frozen=True)
-class Block:
-    """The labels, as many columns as fit beside them, and the width of each."""
+class Panel:
+    """A table's row labels, as many of its columns as fit beside them, and the width of each."""
 
-    grid: Grid
+    table: FormattedTable
     widths: list[int]
 
-    @property
-    def width(self) -> int:
-        return _span(self.widths)
+    def height(self, row: Row) -> int:
+        """The number of lines that a row takes."""
+        return max(len(wrap(text, room)) for text, room in zip(row, self.widths))
 
 
-def blocks(grid: Grid, room: int, measure: Measure = width) -> list[Block]:
-    """Split a table by columns into blocks no wider than `room`."""
-    columns = list(zip(grid.header, *grid.rows, *grid.footer))
-    wanted = [max(map(measure, column)) for column in columns]
-    options = [[_least(column, text, measure) for column in columns] for text in _LEAST_TEXT]
-    least = min(options, key=lambda option: len(_even_runs(option, room)))
+def panels(table: FormattedTable, room: int) -> list[Panel]:
+    """Split a table by columns into the fewest panels that are no wider than `room`."""
+    columns = list(zip(table.header, *table.rows, *table.footer))
+    full = [max(map(width, column)) for column in columns]
+    options = [[_min_width(column, text) for column in columns] for text in _MIN_TEXT_WIDTHS]
+    least = min(options, key=lambda option: len(_split_evenly(option, room)))
     return [
-        Block(grid.take(run), _grow([least[j] for j in run], [wanted[j] for j in run], room))
-        for run in _even_runs(least, room)
+        Panel(table.take(part), _widen([least[j] for j in part], [full[j] for j in part], room))
+        for part in _split_evenly(least, room)
     ]
 
 
-def _span(widths: list[int]) -> int:
+def total_width(widths: list[int]) -> int:
+    """The width of columns side by side, with the gaps between them."""
     return sum(widths) + GAP * (len(widths) - 1)
 
 
-def _least(column: tuple[str, ...], text: int, measure: Measure) -> int:
-    """The narrowest that a column can be with its numbers whole and its text legible."""
+def _min_width(column: tuple[str, ...], text_width: int) -> int:
+    """The narrowest that a column can be, with numbers whole and text wrapped at `text_width`."""
     heading, *cells = column
-    longest_word = max(map(measure, heading.split()), default=0)
+    longest_word = max(map(width, heading.split()), default=0)
     if any(isinstance(c, Number) for c in cells):  # words among numbers wrap to their width
-        cells = [c if isinstance(c, Number) else max(c.split(" "), key=measure) for c in cells]
-    needs = [measure(c) if isinstance(c, Number) else min(measure(c), text) for c in cells]
-    return max([min(max(longest_word, measure(heading) // 3), _LEAST_HEADING), *needs])
+        cells = [c if isinstance(c, Number) else max(c.split(" "), key=width) for c in cells]
+    needs = [width(c) if isinstance(c, Number) else min(width(c), text_width) for c in cells]
+    return max([min(max(longest_word, width(heading) // 3), _MIN_HEADING_WIDTH), *needs])
 
 
-def _runs(least: list[int], room: int, most: int) -> list[list[int]]:
-    runs = [[0]]
-    for j in range(1, len(least)):
-        if len(runs[-1]) > most or _span([least[i] for i in (*runs[-1], j)]) > room:
-            runs.append([0])
-        runs[-1].append(j)
-    return runs
+def _split(widths: list[int], room: int, max_columns: int) -> list[list[int]]:
+    """The columns of each panel, filled from the left. Column 0, the labels, is in all."""
+    parts = [[0]]
+    for j in range(1, len(widths)):
+        if len(parts[-1]) > max_columns or total_width([widths[i] for i in (*parts[-1], j)]) > room:
+            parts.append([0])
+        parts[-1].append(j)
+    return parts
 
 
-def _even_runs(least: list[int], room: int) -> list[list[int]]:
-    """The fewest blocks, and of about one size, so that no column is left alone."""
-    greedy = _runs(least, room, len(least))
-    even = _runs(least, room, -(-(len(least) - 1) // len(greedy)))
+def _split_evenly(widths: list[int], room: int) -> list[list[int]]:
+    """The same with panels of about one size, so that no column is left alone."""
+    greedy = _split(widths, room, len(widths))
+    even = _split(widths, room, -(-(len(widths) - 1) // len(greedy)))
     return even if len(even) == len(greedy) else greedy
 
 
-def _grow(least: list[int], wanted: list[int], room: int) -> list[int]:
+def _widen(least: list[int], full: list[int], room: int) -> list[int]:
     """Hand out the spare room, first to the columns that need little to avoid wrapping."""
     widths = list(least)
-    order = sorted(range(len(least)), key=lambda j: wanted[j] - least[j])
+    order = sorted(range(len(least)), key=lambda j: full[j] - least[j])
     for position, j in enumerate(order):
-        fair = (room - _span(widths)) // (len(order) - position)
-        widths[j] += min(wanted[j] - least[j], fair)
+        share = (room - total_width(widths)) // (len(order) - position)
+        widths[j] += min(full[j] - least[j], share)
     return widths
 
 
 def pair_facts(
-    facts: list[tuple[str, str]], room: int, measure: Measure = width
+    facts: list[tuple[str, str]], room: int
 ) -> tuple[list[list[tuple[str, str]]], list[tuple[str, str]]]:
-    """Rows of two facts, read down the left side first; and the facts too long for half a row."""
-    short = [fact for fact in facts if sum(map(measure, fact)) + GAP <= room]
+    """Rows of two facts, read down the left side first, and the facts wider than `room`."""
+    short = [fact for fact in facts if sum(map(width, fact)) + GAP <= room]
     half = (len(short) + 1) // 2
     return [short[i::half] for i in range(half)], [fact for fact in facts if fact not in short]

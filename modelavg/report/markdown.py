@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from modelavg.report.table import Grid, Page, Row
+from modelavg.report.table import FormattedSummary, FormattedTable, Row
 
 # Entities where some dialects know no backslash escape. Brackets are harmless until "](" or "]:".
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "~": "&#126;", "^": "&#94;"}
@@ -12,25 +12,25 @@ _MARKUP = re.compile(r"[\\`*|$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def escape(text: str) -> str:
-    """Keep text as text inside a line."""
+    """Make Markdown show text as it is, inside a line."""
     text = _MARKUP.sub(r"\\\g<0>", "".join(_ENTITIES.get(c, c) for c in text))
     return text.replace("](", "]&#40;")
 
 
 def _paragraph(text: str) -> str:
-    """Also disarm what starts a heading, a list or a link's definition."""
+    """Also escape what starts a heading, a list or a link's definition."""
     text = re.sub(r"^[-+#\[]", r"\\\g<0>", escape(text.strip()))
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", text)
 
 
-def write_markdown(page: Page) -> str:
-    """The page's parts, a blank line between them."""
-    parts = [_bold(page.title)]
-    if page.facts:
-        parts.append(_pipe(["", ""], [list(fact) for fact in page.facts], [True, True]))
-    for grid in page.grids:
-        parts += [_bold(grid.title), _table(grid)]
-    parts += map(_paragraph, page.notes)
+def write_markdown(summary: FormattedSummary) -> str:
+    """The summary's parts, with a blank line between them."""
+    parts = [_bold(summary.title)]
+    if summary.facts:
+        parts.append(_pipe(["", ""], [list(fact) for fact in summary.facts], [True, True]))
+    for table in summary.tables:
+        parts += [_bold(table.title), _table(table)]
+    parts += map(_paragraph, summary.notes)
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
@@ -38,9 +38,9 @@ def _bold(text: str) -> str:
     return f"**{escape(text.strip())}**" if text.strip() else ""
 
 
-def _table(grid: Grid) -> str:
-    rule = [[""] * len(grid.header)] if grid.footer else []
-    return _pipe(grid.header, grid.rows + rule + grid.footer, grid.left)
+def _table(table: FormattedTable) -> str:
+    rule = [[""] * len(table.header)] if table.footer else []
+    return _pipe(table.header, table.rows + rule + table.footer, table.left)
 
 
 def _pipe(header: Row, rows: list[Row], left: list[bool]) -> str:

@@ -11,7 +11,7 @@ from modelavg.report.cells import cell, plain
 from modelavg.report.html import write_html
 from modelavg.report.latex import write_latex
 from modelavg.report.markdown import write_markdown
-from modelavg.report.table import Page, Table, to_grid
+from modelavg.report.table import FormattedSummary, Table, format_table
 from modelavg.report.text import write_text
 
 
@@ -19,6 +19,19 @@ class Summary:
     """A report that prints as text, shows as HTML in a notebook, and exports to a paper.
 
     Every ``summary()`` returns one.
+
+    Parameters
+    ----------
+    title : str
+        The heading.
+    facts : list of (str, value)
+        Printed under the title in two columns, the first half on the left.
+    tables : list of Table
+        The body.
+    notes : list of str
+        Printed under the tables.
+    digits : int
+        Decimals. A number that they would hide gets an exponent, and a large one gets fewer.
 
     Attributes
     ----------
@@ -34,39 +47,60 @@ class Summary:
         notes: Sequence[str] = (),
         digits: int = 4,
     ) -> None:
-        """`facts` go under the title in two columns, the first half on the left.
-
-        `digits` are decimals. A number that they would hide gets an exponent, and a large one
-        gets fewer.
-        """
         check_count("digits", digits, least=0)
         self.tables: list[pd.DataFrame] = [table.frame.copy() for table in tables]
-        self._page = Page(
+        self._formatted = FormattedSummary(
             plain(title),
             [(plain(name).rstrip(":") + ":", cell(value, digits)) for name, value in facts],
-            [to_grid(table, digits) for table in tables],
+            [format_table(table, digits) for table in tables],
             [plain(note) for note in notes],
         )
 
     def as_text(self) -> str:
-        """Return plain text, at most 78 columns wide."""
-        return write_text(self._page)
+        """Export as plain text.
+
+        Returns
+        -------
+        str
+            Lines of at most 78 columns.
+        """
+        return write_text(self._formatted)
 
     def as_html(self) -> str:
-        """Return an HTML fragment that takes its colours from the page around it."""
-        return write_html(self._page)
+        """Export as HTML.
 
-    def as_latex(self, *, longtable: bool = False) -> str:
-        r"""Return a LaTeX fragment, for a document with ``\usepackage{booktabs}``.
-
-        By default a table longer than a page is cut into several. With `longtable` the tables
-        break where the pages do, which needs that package, one column of text, and no float.
+        Returns
+        -------
+        str
+            A fragment that takes its colours from the page around it.
         """
-        return write_latex(self._page, longtable)
+        return write_html(self._formatted)
+
+    def as_latex(self, *, longtable: bool | None = None) -> str:
+        r"""Export as LaTeX, for a document with ``\usepackage{booktabs,adjustbox}``.
+
+        Parameters
+        ----------
+        longtable : bool, optional
+            Whether tables break over pages. That needs ``\usepackage{longtable}`` too, and does
+            not work in a float or in two columns. By default only a table longer than a page does.
+
+        Returns
+        -------
+        str
+            A fragment for ``\input``, whose first line names the packages that it needs.
+        """
+        return write_latex(self._formatted, longtable)
 
     def as_markdown(self) -> str:
-        """Return Markdown with pipe tables."""
-        return write_markdown(self._page)
+        """Export as Markdown.
+
+        Returns
+        -------
+        str
+            Paragraphs and pipe tables.
+        """
+        return write_markdown(self._formatted)
 
     def __str__(self) -> str:
         return self.as_text()

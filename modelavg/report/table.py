@@ -56,7 +56,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Grid:
+class FormattedTable:
     """A table's strings. Each row starts with its label."""
 
     title: str
@@ -73,7 +73,7 @@ class Grid:
     def has_errors(self) -> bool:
         return any(len(group) > 1 for group in self.body)
 
-    def take(self, columns: Sequence[int]) -> Grid:
+    def take(self, columns: Sequence[int]) -> FormattedTable:
         """The same table with only these columns."""
 
         def cut(row: Row) -> Row:
@@ -89,16 +89,16 @@ class Grid:
 
 
 @dataclass(frozen=True)
-class Page:
-    """A whole summary's strings: all that a writer sees."""
+class FormattedSummary:
+    """A whole summary as strings, ready for any output format."""
 
     title: str
     facts: list[tuple[str, str]]
-    grids: list[Grid]
+    tables: list[FormattedTable]
     notes: list[str]
 
 
-def to_grid(table: Table, digits: int) -> Grid:
+def format_table(table: Table, digits: int) -> FormattedTable:
     """Format every cell of a table."""
     frame = table.frame
     rows = _rows(frame, digits, table.shares)
@@ -114,10 +114,10 @@ def to_grid(table: Table, digits: int) -> Grid:
     header = [plain(name) for name in (frame.index.name, *frame.columns)]
     left = [_is_text([row[j] for row in rows]) for j in range(1, len(header))]
     footer = [] if table.footer is None else _rows(table.footer, digits, table.shares)
-    grid = Grid(plain(table.title), header, body, footer, [True, *left])
-    for column in zip(*grid.rows, *footer):
+    formatted = FormattedTable(plain(table.title), header, body, footer, [True, *left])
+    for column in zip(*formatted.rows, *footer):
         line_up(column, digits)
-    return grid
+    return formatted
 
 
 def _rows(frame: pd.DataFrame, digits: int, shares: Sequence[str]) -> list[Row]:

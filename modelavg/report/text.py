@@ -5,38 +5,38 @@ from __future__ import annotations
 from dataclasses import replace
 
 from modelavg.report.cells import Number
-from modelavg.report.layout import GAP, Block, blocks, pair_facts, width, wrap
-from modelavg.report.table import Grid, Page, Row
+from modelavg.report.layout import GAP, Panel, pair_facts, panels, total_width, width, wrap
+from modelavg.report.table import FormattedSummary, FormattedTable, Row
 
 WIDTH = 78
 _HALF = 37
-_ROOMY = 18  # numbers any further apart are hard to follow along a row
+_MAX_COLUMN = 18  # numbers any further apart are hard to follow along a row
 
 
-def write_text(page: Page) -> str:
-    """Lay out a page in 78 columns."""
-    lines = [_centred(line) for line in wrap(page.title, WIDTH) if line]
+def write_text(summary: FormattedSummary) -> str:
+    """Lay out a summary in 78 columns."""
+    lines = [_centred(line) for line in wrap(summary.title, WIDTH) if line]
     lines.append("=" * WIDTH)
-    if page.facts:
-        lines += [*_facts(page.facts), "=" * WIDTH]
-    for number, grid in enumerate(page.grids):
-        if grid.title:
-            lines += [""] * (number > 0) + wrap(grid.title, WIDTH) + ["-" * WIDTH]
-        for block in blocks(_lined_up(grid), WIDTH - grid.has_errors):
-            lines += [*_block(_spread(block)), "=" * WIDTH]
-    if page.notes:
+    if summary.facts:
+        lines += [*_facts(summary.facts), "=" * WIDTH]
+    for number, table in enumerate(summary.tables):
+        if table.title:
+            lines += [""] * (number > 0) + wrap(table.title, WIDTH) + ["-" * WIDTH]
+        for panel in panels(_lined_up(table), WIDTH - table.has_errors):
+            lines += [*_panel(_fill_line(panel)), "=" * WIDTH]
+    if summary.notes:
         lines += ["", "Notes:"]
-    for number, note in enumerate(page.notes, 1):
+    for number, note in enumerate(summary.notes, 1):
         lines += _hanging(f"[{number}] ", note)
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _lined_up(grid: Grid) -> Grid:
+def _lined_up(table: FormattedTable) -> FormattedTable:
     def padded(row: Row) -> Row:
         return [Number(c + " " * int(c.slack())) if isinstance(c, Number) else c for c in row]
 
-    body = [list(map(padded, group)) for group in grid.body]
-    return replace(grid, body=body, footer=list(map(padded, grid.footer)))
+    body = [list(map(padded, group)) for group in table.body]
+    return replace(table, body=body, footer=list(map(padded, table.footer)))
 
 
 def _centred(line: str) -> str:
@@ -64,26 +64,26 @@ def _facts(facts: list[tuple[str, str]]) -> list[str]:
     return lines
 
 
-def _spread(block: Block) -> Block:
+def _fill_line(panel: Panel) -> Panel:
     """Widen the columns to fill the line."""
-    label, *widths = block.widths
-    spare = WIDTH - block.grid.has_errors - block.width
+    label, *widths = panel.widths
+    spare = WIDTH - panel.table.has_errors - total_width(panel.widths)
     each, over = divmod(spare, max(len(widths), 1))
-    if each > _ROOMY - min(widths, default=0):
-        widths = [max(room, min(room + each, _ROOMY)) for room in widths]
-        return replace(block, widths=[label, *widths])
-    return replace(block, widths=[label + over, *(room + each for room in widths)])
+    if each > _MAX_COLUMN - min(widths, default=0):
+        widths = [max(room, min(room + each, _MAX_COLUMN)) for room in widths]
+        return replace(panel, widths=[label, *widths])
+    return replace(panel, widths=[label + over, *(room + each for room in widths)])
 
 
-def _block(block: Block) -> list[str]:
-    grid = block.grid
-    lines = [*_row(grid.header, block, heading=True), "-" * WIDTH]
-    for first, *errors in grid.body:
-        top, *rest = _row(first, block)
-        under = [line for row in errors for line in _row(row, block, hang=True)]
-        lines += [top, *_overlay(rest, under, block.widths[0])]
-    if grid.footer:
-        lines += ["-" * WIDTH, *(line for row in grid.footer for line in _row(row, block))]
+def _panel(panel: Panel) -> list[str]:
+    table = panel.table
+    lines = [*_row(table.header, panel, heading=True), "-" * WIDTH]
+    for first, *errors in table.body:
+        top, *rest = _row(first, panel)
+        under = [line for row in errors for line in _row(row, panel, hang=True)]
+        lines += [top, *_overlay(rest, under, panel.widths[0])]
+    if table.footer:
+        lines += ["-" * WIDTH, *(line for row in table.footer for line in _row(row, panel))]
     return lines
 
 
@@ -94,15 +94,15 @@ def _overlay(wrapped: list[str], errors: list[str], label: int) -> list[str]:
     return [_pad(wrapped[0].rstrip(), label, True) + errors[0][label:], *errors[1:], *wrapped[1:]]
 
 
-def _row(row: Row, block: Block, heading: bool = False, hang: bool = False) -> list[str]:
+def _row(row: Row, panel: Panel, heading: bool = False, hang: bool = False) -> list[str]:
     """One row's lines. With `hang` a closing parenthesis sticks out, so that digits line up."""
     cells = [
         wrap(text, room, indent="  " if left and not heading else "")
-        for text, room, left in zip(row, block.widths, block.grid.left)
+        for text, room, left in zip(row, panel.widths, panel.table.left)
     ]
     height = max(map(len, cells))
     columns = []
-    for lines, room, left in zip(cells, block.widths, block.grid.left):
+    for lines, room, left in zip(cells, panel.widths, panel.table.left):
         blank = [""] * (height - len(lines))
         columns.append([_pad(t, room, left) for t in (blank + lines if heading else lines + blank)])
     return [" " * hang + (" " * GAP).join(line) for line in zip(*columns)]

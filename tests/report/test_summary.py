@@ -156,14 +156,15 @@ def test_latex_keeps_names_as_text(name, source):
     assert source + r" & $-1.500{\times}10^{-7}$ \\" in latex.splitlines()
 
 
-def test_latex_cuts_a_long_table_into_pages_and_wraps_long_labels():
-    frame = pd.DataFrame({"v": np.arange(200) + 0.5}, ["word " * 40, *range(199)])
-    latex = Summary("", [], [Table(frame, "Title")]).as_latex()
-    pages = latex.split(r"\toprule")[1:]
-    assert max(page.count(r"\\") for page in pages) <= 45
-    assert re.findall(r"(\d+)\.5000", latex) == [str(i) for i in range(200)]
-    assert latex.count(r"\parbox") == 1
-    assert latex.count("{") == latex.count("}")
+def test_only_a_table_longer_than_a_page_is_a_longtable_unless_told_otherwise():
+    frame = pd.DataFrame({"v": np.arange(200) + 0.5})
+    summary = Summary("", [], [Table(frame), Table(frame[:5])])
+    for longtable, count in ((None, 1), (True, 2), (False, 0)):
+        latex = summary.as_latex(longtable=longtable)
+        assert latex.count(r"\begin{longtable}") == count
+        assert latex.count(r"\begin{adjustbox}") == 2 - count
+        assert ("longtable" in latex.splitlines()[0]) == bool(count)
+        assert re.findall(r"(\d+)\.5000", latex) == [str(i) for i in (*range(200), *range(5))]
 
 
 @pytest.mark.parametrize("method", FORMATS)

@@ -118,7 +118,7 @@ def test_the_latex_compiles_within_the_margins_and_reads_back(summary, tmp_path)
     assert all(name in text for name in MARKUP if "_" not in name)
 
 
-@pytest.mark.parametrize("longtable", [False, True])
+@pytest.mark.parametrize("longtable", [None, True])
 def test_a_long_latex_table_keeps_every_row_and_repeats_its_heading(data, longtable, tmp_path):
     res = model_of(data, "y ~ x0 + C(firm)", keep=["C(firm)"]).fit()
     text = typeset(res.summary(order=["C(firm)"]).as_latex(longtable=longtable), tmp_path)

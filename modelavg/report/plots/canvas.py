@@ -1,4 +1,4 @@
-"""What every plot shares: colours, axes, legends, notes, and text that stays text."""
+"""What every plot shares: colours, axes, legends, notes, and literal text."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.0)) -> Axes:
     return ax
 
 
-def literal(*texts: str) -> dict[str, Any]:
+def literal_text(*texts: str) -> dict[str, Any]:
     """Text properties under which `texts` are drawn as they are, Chinese included."""
     from matplotlib import font_manager, rcParams
 
@@ -57,7 +57,7 @@ def literal(*texts: str) -> dict[str, Any]:
 
 
 def shorten(name: object, room: int, lines: int = 1) -> str:
-    """A name on at most `lines` lines. What does not fit goes from the middle: ends tell most."""
+    """A name on at most `lines` lines. What does not fit is cut from its middle."""
     text = plain(name)
     wrapped, kept = wrap(text, room), room * lines // 2
     while len(wrapped) > lines:
@@ -91,7 +91,7 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
         handlelength=1.5,
     )
     for text, label in zip(box.get_texts(), labels):
-        text.set(text=label, **literal(label))
+        text.set(text=label, **literal_text(label))
     # A title that the user adds rises above a top axis, though not above a legend.
     spacer = ax.secondary_xaxis("top", functions=(np.positive, np.positive))
     spacer.set_ticks([])
@@ -109,7 +109,7 @@ def plain_ticks(ax: Axes) -> None:
 
 def finish(ax: Axes, xlabel: str, *notes: str) -> Figure:
     """Label the x axis, put the notes under it, and return the whole figure."""
-    ax.set_xlabel(xlabel, **literal(xlabel))
+    ax.set_xlabel(xlabel, **literal_text(xlabel))
     lines = [line for note in notes if note for line in wrap(plain(note), 72)]
     if lines:
         ax.annotate(
@@ -121,7 +121,7 @@ def finish(ax: Axes, xlabel: str, *notes: str) -> Figure:
             ha="center",
             va="top",
             fontsize=FONT - 1,
-            **literal(*lines),
+            **literal_text(*lines),
         )
     figure = ax.figure
     while figure.figure is not figure:  # out of any subfigures

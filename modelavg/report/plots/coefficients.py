@@ -21,7 +21,7 @@ from modelavg.report.plots.canvas import (
     series_style,
     shorten,
 )
-from modelavg.report.plots.rows import capacity, labelled_rows, top
+from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 
 def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = None) -> Figure:
     """A point for each coefficient and a line for its interval, which need not hold the point."""
-    scores, what = _standing_out(table["coef"], table["upper"] - table["lower"], "intervals")
-    kept, cut = top(scores, capacity(ax), what)
+    scores, what = _prominence(table["coef"], table["upper"] - table["lower"], "intervals")
+    kept, cut = highest_rows(scores, max_rows(ax), what)
     coef, lower, upper = table[["coef", "lower", "upper"]].to_numpy(float)[kept].T
     rows = labelled_rows(ax, table.index[kept])
     rows.ax.hlines(rows.y, lower, upper, color=SKY, linewidth=2)
@@ -43,7 +43,7 @@ def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = Non
     return finish(rows.ax, "Coefficient", note, cut)
 
 
-def _standing_out(coefs: pd.Series, spreads: pd.Series, spread: str) -> tuple[pd.Series, str]:
+def _prominence(coefs: pd.Series, spreads: pd.Series, spread: str) -> tuple[pd.Series, str]:
     """Scores by which to choose among too many coefficients, and what to call the chosen."""
     if (spreads > 0).any():
         return abs(coefs) / spreads, f"coefficients that are largest beside their {spread}"
@@ -53,7 +53,7 @@ def _standing_out(coefs: pd.Series, spreads: pd.Series, spread: str) -> tuple[pd
 def plot_variance(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     """Each coefficient's variance as the shares that lie between and within the models."""
     what = "coefficients with the largest share between models"
-    kept, note = top(table["between_share"], capacity(ax), what)
+    kept, note = highest_rows(table["between_share"], max_rows(ax), what)
     share, total = table[["between_share", "total"]].to_numpy(float)[kept].T
     share = np.where(total > 0, share, np.nan)
     rows = labelled_rows(ax, table.index[kept])
@@ -98,8 +98,8 @@ def plot_comparison(coefs: pd.DataFrame, errors: pd.DataFrame, ax: Axes | None =
     """Each fit's coefficients, one standard error either way, grouped by coefficient."""
     fits = coefs.shape[1]
     errors = errors.reindex_like(coefs)
-    scores, what = _standing_out(abs(coefs).max(axis=1), errors.max(axis=1), "errors")
-    kept, note = top(scores, capacity(ax), what)
+    scores, what = _prominence(abs(coefs).max(axis=1), errors.max(axis=1), "errors")
+    kept, note = highest_rows(scores, max_rows(ax), what)
     pitch = min(0.09 * (fits + 1), 24 / max(len(kept), 1))
     rows = labelled_rows(ax, coefs.index[kept], pitch=max(pitch, 0.2), above=0.13 * fits)
     handles = []

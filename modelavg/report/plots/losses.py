@@ -8,7 +8,7 @@ import pandas as pd
 
 from modelavg.report.cells import cell
 from modelavg.report.plots.canvas import DARK, SKY, finish
-from modelavg.report.plots.rows import capacity, labelled_rows, top
+from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def plot_losses(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
-    """Each method's loss less the best one's: paired, that is far more precise than the loss."""
+    """Each method's loss less the best method's, with two standard errors of that difference."""
     table = table.sort_values("loss", kind="stable")
-    kept, note = top(-table["loss"], capacity(ax), "methods with the lowest loss")
+    kept, note = highest_rows(-table["loss"], max_rows(ax), "methods with the lowest loss")
     loss, excess, error = table[["loss", "difference", "difference_se"]].to_numpy(float)[kept].T
     rows = labelled_rows(ax, table.index[kept], pitch=0.3, empty="methods")
     rows.ax.hlines(rows.y, excess - 2 * error, excess + 2 * error, color=SKY, linewidth=2)

@@ -9,7 +9,7 @@ _PLUS = " + "
 
 
 def abbreviate(labels: list[str], ordered: bool) -> tuple[list[str], str]:
-    """Leave out the terms that say least, and return a note on what was left out."""
+    """Shorten labels by the terms that models share, and return a note that explains how."""
     if all(width(label) <= LABEL for label in labels):
         return labels, ""
     models = [_terms(label) for label in labels]
@@ -24,7 +24,7 @@ def abbreviate(labels: list[str], ordered: bool) -> tuple[list[str], str]:
 
 
 def _changes(best: list[str], terms: list[str]) -> list[str]:
-    """A model as what it drops from and adds to the heaviest: the heavy ones are much alike."""
+    """A model written as the terms that it drops from, and adds to, the heaviest one."""
     dropped = " − ".join(["best", *(term for term in best if term not in terms)])
     added = [term for term in terms if term not in best]
     return [dropped, *added] if dropped.count(" − ") + len(added) < len(terms) else terms

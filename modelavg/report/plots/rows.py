@@ -10,7 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.report.layout import width
-from modelavg.report.plots.canvas import FONT, GREY, axes, literal, plain_ticks, shorten
+from modelavg.report.plots.canvas import FONT, GREY, axes, literal_text, plain_ticks, shorten
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,14 +21,14 @@ _SMALLEST_FONT = 5.0
 _LEADING = 1.3
 
 
-def capacity(ax: Axes | None) -> int:
-    """How many rows can be read: a new figure grows to fit them, the caller's does not."""
+def max_rows(ax: Axes | None) -> int:
+    """The most rows that stay legible. A new figure grows to fit them; the caller's cannot."""
     if ax is None:
         return _MOST
     return max(1, int(_points(axes(ax)) / (_SMALLEST_FONT * _LEADING)))
 
 
-def top(scores: Any, most: int, what: str) -> tuple[Array, str]:
+def highest_rows(scores: Any, most: int, what: str) -> tuple[Array, str]:
     """The positions of the `most` highest scores, in order, and a note if some are cut."""
     values = np.nan_to_num(np.asarray(scores, dtype=float), nan=-np.inf)
     kept = np.sort(np.argsort(-values, kind="stable")[:most])
@@ -36,7 +36,7 @@ def top(scores: Any, most: int, what: str) -> tuple[Array, str]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowAxes:
     """Axes whose rows are labelled, from the top down."""
 
     ax: Axes
@@ -44,7 +44,7 @@ class Rows:
     font: float
 
     def margin(self, heading: str, values: Sequence[str]) -> None:
-        """A column of figures to the right of the axes."""
+        """A column of numbers to the right of the axes."""
         style: dict[str, Any] = {"xytext": (6, 0), "textcoords": "offset points"}
         if any(value.startswith("-") for value in values):  # keep the digits in line
             values = [value if value.startswith("-") else f" {value}" for value in values]
@@ -64,7 +64,7 @@ class Rows:
 
 def labelled_rows(
     ax: Axes | None, names: Any, *, pitch: float = 0.2, above: float = 0, empty: str = "terms"
-) -> Rows:
+) -> RowAxes:
     """Axes with a row for each name, at least `pitch` inches apart on a new figure."""
     labels = [shorten(name, LABEL, lines=2) for name in names]
     count, lines = max(len(labels), 1), 1 + any("\n" in label for label in labels)
@@ -76,13 +76,13 @@ def labelled_rows(
         labels, lines = [shorten(name, LABEL) for name in names], 1
     font = min(FONT, room / lines)
     y = np.arange(len(labels))
-    ax.set_yticks(y, labels, fontsize=font, linespacing=1.1, **literal(*labels))
+    ax.set_yticks(y, labels, fontsize=font, linespacing=1.1, **literal_text(*labels))
     ax.set_ylim(count - 0.5, -0.5)
     plain_ticks(ax)
     ax.tick_params(axis="y", which="both", length=0)
     if not labels:
         ax.text(0.5, 0.5, f"No {empty} to show", ha="center", va="center", transform=ax.transAxes)
-    return Rows(ax, y, font)
+    return RowAxes(ax, y, font)
 
 
 def _points(ax: Axes) -> float:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.report.plots.canvas import DARK, GREY, LIGHT, RED, finish, legend
-from modelavg.report.plots.rows import capacity, labelled_rows, top
+from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +21,9 @@ def plot_inclusion(
 ) -> Figure:
     """A bar for each term's inclusion, highest first, with a mark at its prior. Rows correspond."""
     order = np.argsort(-inclusion.to_numpy(float), kind="stable")
-    kept, note = top(inclusion.iloc[order], capacity(ax), "terms with the highest inclusion")
+    kept, note = highest_rows(
+        inclusion.iloc[order], max_rows(ax), "terms with the highest inclusion"
+    )
     shown = inclusion.iloc[order[kept]]
     rows = labelled_rows(ax, shown.index)
     bars = rows.ax.barh(rows.y, shown.to_numpy(float), height=0.7, color=DARK)
@@ -51,7 +53,9 @@ def plot_models(signs: pd.DataFrame, weights: pd.Series, ax: Axes | None = None)
     from matplotlib.patches import Patch
 
     widths, values = weights.to_numpy(float), signs.to_numpy(float)
-    kept, note = top(abs(values) @ widths, capacity(ax), "coefficients most often included")
+    kept, note = highest_rows(
+        abs(values) @ widths, max_rows(ax), "coefficients most often included"
+    )
     rows = labelled_rows(ax, signs.index[kept])
     edges = np.append(0, np.cumsum(widths))
     if len(kept):
@@ -86,7 +90,7 @@ def plot_convergence(inclusion: pd.Series, chains: pd.DataFrame, ax: Axes | None
     pooled = inclusion.reindex(chains.index).sort_values(ascending=False, kind="stable")
     groups = chains.loc[pooled.index].to_numpy(float)
     spread = np.ptp(groups, axis=1)
-    kept, note = top(spread, capacity(ax), "terms on which the chains differ most")
+    kept, note = highest_rows(spread, max_rows(ax), "terms on which the chains differ most")
     rows = labelled_rows(ax, pooled.index[kept])
     y = np.repeat(rows.y, groups.shape[1])
     (dots,) = rows.ax.plot(

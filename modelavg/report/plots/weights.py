@@ -15,12 +15,12 @@ from modelavg.report.plots.canvas import (
     axes,
     finish,
     legend,
-    literal,
+    literal_text,
     series_style,
     shorten,
 )
 from modelavg.report.plots.model_labels import abbreviate
-from modelavg.report.plots.rows import capacity, labelled_rows, top
+from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,12 +32,12 @@ _PATHS = 7
 
 def plot_weights(weights: pd.Series, ordered: bool, ax: Axes | None = None) -> Figure:
     """A bar for each model: all of them in order if `ordered`, else the heaviest."""
-    if ordered and len(weights) > capacity(ax):
+    if ordered and len(weights) > max_rows(ax):
         return _plot_by_position(weights, axes(ax))
     shown, note = weights, ""
     if not ordered:
         order = np.argsort(-abs(weights.to_numpy(float)), kind="stable")
-        shown = weights.iloc[order[: min(_HEAVIEST, capacity(ax))]]
+        shown = weights.iloc[order[: min(_HEAVIEST, max_rows(ax))]]
     if len(shown) < len(weights) or (not ordered and weights.sum() < 0.9995):
         note = (
             f"Shown: the {len(shown)} heaviest of {len(weights):,} listed, "
@@ -46,13 +46,13 @@ def plot_weights(weights: pd.Series, ordered: bool, ax: Axes | None = None) -> F
     labels, key = abbreviate([plain(label) for label in shown.index], ordered)
     rows = labelled_rows(ax, labels, empty="models")
     rows.ax.barh(rows.y, shown.to_numpy(float), height=0.7, color=DARK)
-    rows.margin("", _figures(shown))
+    rows.margin("", _weight_labels(shown))
     rows.guides()
     rows.reference(0)
     return finish(rows.ax, "Weight", note, key)
 
 
-def _figures(weights: pd.Series) -> list[str]:
+def _weight_labels(weights: pd.Series) -> list[str]:
     """One notation for all, with at least two figures of the largest."""
     largest = abs(weights).max()
     if 0 < largest < 0.001:
@@ -66,9 +66,9 @@ def _percent(share: float) -> str:
 
 def _plot_by_position(weights: pd.Series, ax: Axes) -> Figure:
     values = weights.to_numpy(float)
-    held = np.flatnonzero(values)
-    ax.vlines(held + 1, 0, values[held], color=DARK)
-    ax.plot(held + 1, values[held], "o", color=DARK, markersize=3)
+    positive = np.flatnonzero(values)
+    ax.vlines(positive + 1, 0, values[positive], color=DARK)
+    ax.plot(positive + 1, values[positive], "o", color=DARK, markersize=3)
     ax.hlines(0, 1, len(values), color=GREY, linewidth=0.8)
     ax.locator_params(axis="x", integer=True)
     ax.set_ylabel("Weight")
@@ -80,10 +80,10 @@ def _plot_by_position(weights: pd.Series, ax: Axes) -> Figure:
 def plot_size(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     """The weight on each model size, with the prior if the table has one."""
     ax = axes(ax)
-    held = np.flatnonzero((table > 1e-4 * table.max()).any(axis=1))
+    positive = np.flatnonzero((table > 1e-4 * table.max()).any(axis=1))
     note = ""
-    if len(table) > 70 and held[-1] - held[0] + 1 < len(table):
-        table = table.iloc[held[0] : held[-1] + 1]
+    if len(table) > 70 and positive[-1] - positive[0] + 1 < len(table):
+        table = table.iloc[positive[0] : positive[-1] + 1]
         note = "Sizes with next to no weight are left out."
     sizes = table.index.to_numpy(float)
     bars = ax.bar(
@@ -103,7 +103,7 @@ def plot_size(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
 def plot_weight_paths(weights: pd.DataFrame, ax: Axes | None = None) -> Figure:
     """A line for each column's weight over the periods in the index."""
     ax = axes(ax, (7.0, 4.2))
-    kept, note = top(abs(weights).mean(), _PATHS, "forecasts with the most weight")
+    kept, note = highest_rows(abs(weights).mean(), _PATHS, "forecasts with the most weight")
     lines = [
         ax.plot(
             weights.iloc[:, j].to_numpy(float),
@@ -119,7 +119,7 @@ def plot_weight_paths(weights: pd.DataFrame, ax: Axes | None = None) -> Figure:
     labels = [
         shorten(label, 12, lines=2) for label in weights.index[ticks].to_flat_index().astype(str)
     ]
-    ax.set_xticks(ticks, labels, **literal(*labels))
+    ax.set_xticks(ticks, labels, **literal_text(*labels))
     ax.axhline(0, color=GREY, linewidth=0.8, zorder=0)
     ax.set_ylabel("Weight")
     legend(ax, lines, list(weights.columns[kept]))
