@@ -17,7 +17,6 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,9 @@ from modelavg.kernels.likelihoods import (
     is_a,
     likelihood_of,
 )
+from modelavg.kernels.products import BLOCK, ColumnProducts
 from modelavg.kernels.separation import escape_signs, is_separated, separates
 
-_BLOCK = 2**16  # models times rows worked at once
-_MAX_PRODUCTS = 2**23  # numbers in the table of pairwise products: 64 MB
 _TOLERANCE = 1e-9  # distance from the optimum, in standard errors
 _WARM_STEPS, _COLD_STEPS, _HALVINGS = 20, 100, 40
 
@@ -64,55 +62,6 @@ class Fitted:
             getattr(self, field.name)[rows] = getattr(part, field.name)
 
 
-class _Design:
-    """Products with column subsets, the weights included. Rows of weight 0 are left out."""
-
-    def __init__(self, exog: Array, weight: Array, offset: Array) -> None:
-        self.columns, self.weight = np.ascontiguousarray(exog.T), weight
-        self.offset = offset if offset.any() else None
-        self.weighted = self.columns if np.all(weight == 1) else self.columns * weight
-        self.extent = np.abs(self.columns).max(axis=1)
-
-    @cached_property
-    def _products(self) -> tuple[Array, Array]:
-        """Each pair of columns multiplied, and the (P, P) positions of the pairs."""
-        left, right = np.triu_indices(len(self.columns))
-        position = np.empty((len(self.columns),) * 2, dtype=np.intp)
-        position[left, right] = position[right, left] = np.arange(len(left))
-        products = self.columns[left]
-        products *= self.weighted[right]
-        return products, position
-
-    def times(self, index: Array, params: Array) -> Array:
-        padded = np.zeros((len(index), len(self.columns)))
-        padded[np.arange(len(index))[:, None], index] = params
-        return padded @ self.columns
-
-    def predictor(self, index: Array, params: Array) -> Array:
-        eta = self.times(index, params)
-        return eta if self.offset is None else np.add(eta, self.offset, out=eta)
-
-    def cross(self, index: Array, values: Array) -> Array:
-        """X' diag(weight) values for each model."""
-        return (values @ self.weighted.T)[np.arange(len(index))[:, None], index]
-
-    def gram(self, index: Array, values: Array) -> Array:
-        """X' diag(weight * values) X for each model."""
-        (width, n), (models, p) = self.columns.shape, index.shape
-        pairs = width * (width + 1) // 2
-        # All pairs cost less than gathering a model's own columns, unless it has few of them.
-        if pairs * n <= _MAX_PRODUCTS and pairs <= 2 * p * (p + 20) + 60:
-            products, position = self._products
-            where = position[index[:, :, None], index[:, None, :]]
-            return (values @ products.T).take(where + pairs * np.arange(models)[:, None, None])
-        gram, size = np.empty((models, p, p)), max(1, _BLOCK // max(1, p * n))
-        for first in range(0, models, size):
-            part = slice(first, first + size)
-            x = self.columns[index[part]]
-            gram[part] = (x * (values[part] * self.weight)[:, None]) @ x.transpose(0, 2, 1)
-        return gram
-
-
 class SubsetFitter:
     """Fits one family to any subsets of the columns of ``exog``, (n, P), centred and scaled.
 
@@ -136,7 +85,7 @@ class SubsetFitter:
         if not self._used.all():
             exog, y, weight, offset = (a[self._used] for a in (exog, y, weight, offset))
         self._design, self._likelihood = (
-            _Design(exog, weight, offset),
+            ColumnProducts(exog, weight, offset),
             likelihood_of(family, y, weight),
         )
         self._unit_scale = is_a(family, "Binomial", "Poisson", "NegativeBinomial")
@@ -158,7 +107,7 @@ class SubsetFitter:
         numbers = (np.empty((models, *shape)) for shape in [(p,), (p, p), (n,), (), ()])
         flags = (np.empty(models, dtype=bool) for _ in range(2))
         fitted = Fitted(*numbers, *flags)
-        size = max(1, _BLOCK // n)
+        size = max(1, BLOCK // n)
         # A trial step may overflow or leave the range; its deviance then rejects it.
         with np.errstate(all="ignore"):
             afresh = np.ones(models, dtype=bool)

@@ -1,0 +1,79 @@
+"""Linear predictors, gradients and Hessians for a batch of column subsets of one design.
+
+The pairwise products of the columns are formed once, so that a batch's Hessians are one matrix
+product. A model is a row of ``index``, (B, p), which holds its columns' positions.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from modelavg._typing import Array
+
+BLOCK = 2**16  # models times rows worked at once
+_MAX_PRODUCTS = 2**23  # numbers in the tables of pairwise products: 64 MB
+
+
+class ColumnProducts:
+    """Products with column subsets of ``exog``, (n, P), the rows' weights included."""
+
+    def __init__(self, exog: Array, weight: Array, offset: Array) -> None:
+        self.columns, self.weight = np.ascontiguousarray(exog.T), weight
+        self.offset = offset if offset.any() else None
+        self.weighted = self.columns if np.all(weight == 1) else self.columns * weight
+        self.extent = np.abs(self.columns).max(axis=1)
+        self._tables: dict[ColumnProducts | None, tuple[Array, Array]] = {}
+
+    def times(self, index: Array, params: Array) -> Array:
+        """X params for each model."""
+        padded = np.zeros((len(index), len(self.columns)))
+        padded[np.arange(len(index))[:, None], index] = params
+        return padded @ self.columns
+
+    def predictor(self, index: Array, params: Array) -> Array:
+        """X params + offset for each model."""
+        eta = self.times(index, params)
+        return eta if self.offset is None else np.add(eta, self.offset, out=eta)
+
+    def cross(self, index: Array, values: Array) -> Array:
+        """X' diag(weight) values for each model."""
+        return (values @ self.weighted.T)[np.arange(len(index))[:, None], index]
+
+    def gram(self, index: Array, values: Array) -> Array:
+        """X' diag(weight * values) X for each model."""
+        return self.cross_gram(index, values, self, index)
+
+    def cross_gram(
+        self, index: Array, values: Array, other: ColumnProducts, other_index: Array
+    ) -> Array:
+        """X' diag(weight * values) Z for each model, where Z is its columns of ``other``."""
+        (width, n), (models, p), q = self.columns.shape, index.shape, other_index.shape[1]
+        pairs = width * (width + 1) // 2 if other is self else width * len(other.columns)
+        # All pairs cost less than gathering a model's own columns, unless it has few of them.
+        if pairs * n <= _MAX_PRODUCTS and pairs <= 2 * p * q + 20 * (p + q) + 60:
+            products, position = self._products(other)
+            where = position[index[:, :, None], other_index[:, None, :]]
+            return (values @ products.T).take(where + pairs * np.arange(models)[:, None, None])
+        gram, size = np.empty((models, p, q)), max(1, BLOCK // max(1, p * n, q * n))
+        for first in range(0, models, size):
+            part = slice(first, first + size)
+            x = self.columns[index[part]]
+            z = x if other is self and other_index is index else other.columns[other_index[part]]
+            gram[part] = (x * (values[part] * self.weight)[:, None]) @ z.transpose(0, 2, 1)
+        return gram
+
+    def _products(self, other: ColumnProducts) -> tuple[Array, Array]:
+        """Each distinct pair of columns multiplied, and the (P, Q) positions of the pairs."""
+        key = None if other is self else other  # a reference to itself would delay its release
+        if key not in self._tables:
+            position = np.empty((len(self.columns), len(other.columns)), dtype=np.intp)
+            if other is self:
+                left, right = np.triu_indices(len(position))
+                position[right, left] = np.arange(len(left))
+            else:
+                left, right = np.indices(position.shape).reshape(2, -1)
+            position[left, right] = np.arange(len(left))
+            products = other.columns[right]
+            products *= self.weighted[left]
+            self._tables[key] = products, position
+        return self._tables[key]
