@@ -9,8 +9,8 @@ A model that is not shown to be free of separation (see `separation`) is always 
 default start, so a start inherited from a separated parent does no harm.
 
 Some links reach the edge of the mean's range at a finite predictor, as a binomial's log does. Step
-halving can jam there, short of the optimum. Such a model is fitted again along a path of responses
-drawn ever less towards their mean, which acts as a logarithmic barrier.
+halving can stall there, short of the optimum. Such a model is fitted again with the responses
+shrunk towards their mean, less at each stage, which acts as a logarithmic barrier.
 """
 
 from __future__ import annotations
@@ -22,23 +22,16 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.likelihoods import (
-    EPS,
-    TINY,
-    Likelihood,
-    Point,
-    is_a,
-    likelihood_of,
-)
+from modelavg.kernels.likelihoods import EPS, TINY, DevianceTerms, Likelihood, is_a, likelihood_of
 from modelavg.kernels.products import BLOCK, ColumnProducts
-from modelavg.kernels.separation import escape_signs, is_separated, separates
+from modelavg.kernels.separation import is_separated, limit_signs, separates
 
 _TOLERANCE = 1e-9  # distance from the optimum, in standard errors
 _WARM_STEPS, _COLD_STEPS, _HALVINGS = 20, 100, 40
 
 
 @dataclass(frozen=True)
-class Fitted:
+class GLMFits:
     """B models of p columns on n rows.
 
     ``inverse_information`` is that of the expected information at ``params``, with unit scale.
@@ -57,7 +50,7 @@ class Fitted:
     converged: Array
     separated: Array
 
-    def _put(self, rows: Array | slice, part: Fitted) -> None:
+    def _put(self, rows: Array | slice, part: GLMFits) -> None:
         for field in fields(self):
             getattr(self, field.name)[rows] = getattr(part, field.name)
 
@@ -90,14 +83,14 @@ class SubsetFitter:
         )
         self._unit_scale = is_a(family, "Binomial", "Poisson", "NegativeBinomial")
         with np.errstate(all="ignore"):
-            self._escape = escape_signs(family, y)
+            self._limit_signs = limit_signs(family, y)
             # A response that is all zero would start at the edge of the range.
             mu = family.starting_mu(y) if y.any() else np.full(len(y), 0.25)
             # The size of the terms that cancel in a deviance, and so of its rounding error.
             self._magnitude = np.nansum(weight * mu**2 / self._likelihood.variance(mu))
             self._starts = _starting_regressions(self._likelihood, mu, offset)
 
-    def fit(self, index: Array, start: Array | None = None) -> Fitted:
+    def fit(self, index: Array, start: Array | None = None) -> GLMFits:
         """Fit the models whose column positions are the rows of ``index``, (B, p).
 
         ``start``, (B, p), only saves time: a model that it fails is fitted afresh.
@@ -106,25 +99,25 @@ class SubsetFitter:
         (models, p), n = index.shape, len(self._design.weight)
         numbers = (np.empty((models, *shape)) for shape in [(p,), (p, p), (n,), (), ()])
         flags = (np.empty(models, dtype=bool) for _ in range(2))
-        fitted = Fitted(*numbers, *flags)
+        fitted = GLMFits(*numbers, *flags)
         size = max(1, BLOCK // n)
         # A trial step may overflow or leave the range; its deviance then rejects it.
         with np.errstate(all="ignore"):
-            afresh = np.ones(models, dtype=bool)
+            refit = np.ones(models, dtype=bool)
             if start is not None:
                 start = np.asarray(start, dtype=float)
                 for first in range(0, models, size):
                     part = slice(first, first + size)
                     result, regular = self._fit_from(index[part], start[part], _WARM_STEPS)
                     fitted._put(part, result)
-                    afresh[part] = ~regular
-            rest = np.flatnonzero(afresh)
+                    refit[part] = ~regular
+            rest = np.flatnonzero(refit)
             for first in range(0, len(rest), size):
                 rows = rest[first : first + size]
-                fitted._put(rows, self._fit_afresh(index[rows]))
+                fitted._put(rows, self._fit_from_default(index[rows]))
             return fitted if self._used.all() else self._with_unused_rows(index, fitted)
 
-    def _with_unused_rows(self, index: Array, fitted: Fitted) -> Fitted:
+    def _with_unused_rows(self, index: Array, fitted: GLMFits) -> GLMFits:
         exog, offset = self._unused
         padded = np.zeros((len(index), exog.shape[1]))
         np.put_along_axis(padded, index, fitted.params, axis=1)
@@ -133,11 +126,11 @@ class SubsetFitter:
         mu[:, ~self._used] = self._family.link.inverse(padded @ exog.T + offset)
         return replace(fitted, mu=mu)
 
-    def _at(self, index: Array, params: Array) -> Point:
+    def _at(self, index: Array, params: Array) -> DevianceTerms:
         return self._likelihood.at(self._design.predictor(index, params))
 
     def _dispersion(self, deviance: Array) -> Array:
-        """A rough scale, by which tolerances are in standard errors whatever the units."""
+        """A rough estimate of the scale, which puts the tolerances in standard errors."""
         if self._unit_scale:
             return np.full(len(deviance), min(1.0, self._design.weight.mean()))
         return np.maximum(deviance, EPS * self._magnitude) / len(self._design.weight)
@@ -152,51 +145,57 @@ class SubsetFitter:
             best[better], least[better] = params[better], deviance[better]
         return best
 
-    def _fit_afresh(self, index: Array) -> Fitted:
+    def _fit_from_default(self, index: Array) -> GLMFits:
         fitted, regular = self._fit_from(index, self._default_start(index), _COLD_STEPS)
-        if self._escape.any():
+        if self._limit_signs.any():
             for i in np.flatnonzero(~regular & ~fitted.separated & np.isfinite(fitted.deviance)):
-                fitted.separated[i] = is_separated(self._design.columns[index[i]].T, self._escape)
+                fitted.separated[i] = is_separated(
+                    self._design.columns[index[i]].T, self._limit_signs
+                )
         fitted.converged[fitted.separated] = False
-        jammed = np.flatnonzero(~regular & np.isfinite(fitted.deviance))
-        if len(jammed) and self._has_edge():
-            start = self._barrier_path(index[jammed])
-            again, regular = self._fit_from(index[jammed], start, _WARM_STEPS)
-            separated = fitted.separated[jammed]
-            fitted._put(jammed, replace(again, converged=regular & ~separated, separated=separated))
+        stalled = np.flatnonzero(~regular & np.isfinite(fitted.deviance))
+        if len(stalled) and self._can_reach_boundary():
+            start = self._barrier_path(index[stalled])
+            again, regular = self._fit_from(index[stalled], start, _WARM_STEPS)
+            separated = fitted.separated[stalled]
+            fitted._put(
+                stalled, replace(again, converged=regular & ~separated, separated=separated)
+            )
         return fitted
 
-    def _has_edge(self) -> bool:
+    def _can_reach_boundary(self) -> bool:
         """Whether some response is at an end of the mean's range that a finite eta reaches."""
         y = self._likelihood.y
         at_end = (y == 0) | (y == 1) & is_a(self._family, "Binomial")
-        return not is_a(self._family, "Gaussian") and bool(np.any(at_end & (self._escape == 0)))
+        return not is_a(self._family, "Gaussian") and bool(
+            np.any(at_end & (self._limit_signs == 0))
+        )
 
     def _barrier_path(self, index: Array) -> Array:
         y, params, inner = self._likelihood.y, self._default_start(index), copy(self)
         centre = self._family.starting_mu(y).mean()
-        for pull in np.logspace(-1, -9, 9):
-            drawn = y + pull * (centre - y)
-            inner._likelihood = likelihood_of(self._family, drawn, self._design.weight)
+        for shrinkage in np.logspace(-1, -9, 9):
+            shrunk = y + shrinkage * (centre - y)
+            inner._likelihood = likelihood_of(self._family, shrunk, self._design.weight)
             params = inner._iterate(index, params, _WARM_STEPS)[0]
         return params
 
-    def _fit_from(self, index: Array, start: Array, steps: int) -> tuple[Fitted, Array]:
+    def _fit_from(self, index: Array, start: Array, steps: int) -> tuple[GLMFits, Array]:
         """The fits, and which of them are sure to be at a maximum inside the range."""
         params, converged, separated = self._iterate(index, start, steps)
-        point = self._at(index, params)
-        valid = np.isfinite(point.deviance)
-        inverse, inflation = _invert(self._design.gram(index, point.information))
-        pearson = ((self._likelihood.y - point.mu) ** 2 / point.variance) @ self._design.weight
-        deviance = np.where(valid, np.maximum(point.deviance, 0), np.inf)
+        terms = self._at(index, params)
+        valid = np.isfinite(terms.deviance)
+        inverse, inflation = _invert(self._design.gram(index, terms.information))
+        pearson = ((self._likelihood.y - terms.mu) ** 2 / terms.variance) @ self._design.weight
+        deviance = np.where(valid, np.maximum(terms.deviance, 0), np.inf)
         # A direction whose information is lost to rounding only looks converged.
         converged &= valid & (inflation < 1e13)
         regular = converged & (inflation < 1e8)
-        if self._escape.any():
+        if self._limit_signs.any():
             variances = np.einsum("bii->bi", inverse) * self._dispersion(deviance)[:, None]
             regular &= np.sum(np.sqrt(variances) * self._design.extent[index], axis=1) < 1e4
         pearson[~valid] = np.inf
-        return Fitted(params, inverse, point.mu, deviance, pearson, converged, separated), regular
+        return GLMFits(params, inverse, terms.mu, deviance, pearson, converged, separated), regular
 
     def _iterate(self, index: Array, params: Array, steps: int) -> tuple[Array, Array, Array]:
         """The final parameters, and which models converged or were seen to be separated."""
@@ -204,41 +203,41 @@ class SubsetFitter:
         converged, separated = np.zeros((2, len(index)), dtype=bool)
         rows: Array = np.arange(len(index))
         previous: Array = np.full(len(index), np.inf)
-        point, moved = self._at(index, params), np.ones(len(index), dtype=bool)
+        terms, moved = self._at(index, params), np.ones(len(index), dtype=bool)
         for _ in range(steps):
-            dispersion = self._dispersion(point.deviance)
-            step, decrement = self._step(index, params, point, dispersion)
-            sound = np.isfinite(point.deviance) & np.isfinite(decrement)
-            done = sound & self._has_converged(index, step, decrement / dispersion, previous)
-            flat = sound & (decrement < 1e-9 * dispersion + 1e-12 * self._magnitude)
-            escaped = self._escapes(index, params, step, flat & ~done)
-            converged[rows], separated[rows] = done, escaped
+            dispersion = self._dispersion(terms.deviance)
+            step, decrement = self._step(index, params, terms, dispersion)
+            finite = np.isfinite(terms.deviance) & np.isfinite(decrement)
+            done = finite & self._has_converged(index, step, decrement / dispersion, previous)
+            flat = finite & (decrement < 1e-9 * dispersion + 1e-12 * self._magnitude)
+            separating = self._is_separating(index, params, step, flat & ~done)
+            converged[rows], separated[rows] = done, separating
             if self._likelihood.canonical:
                 final[rows[done]] += step[done]
-            live = sound & moved & ~done & ~escaped
-            if not live.any():
+            running = finite & moved & ~done & ~separating
+            if not running.any():
                 break
             # The allowance is for the deviance's rounding, which the last steps fall below.
-            ceiling = point.deviance * (1 + 1e-13) + 1e-13 * self._magnitude + 1e-8 * dispersion
-            rows, index, previous = rows[live], index[live], (decrement / dispersion)[live]
-            params, step, ceiling = params[live], step[live], ceiling[live]
-            params, point, moved = self._halve(index, params, step, ceiling)
+            ceiling = terms.deviance * (1 + 1e-13) + 1e-13 * self._magnitude + 1e-8 * dispersion
+            rows, index, previous = rows[running], index[running], (decrement / dispersion)[running]
+            params, step, ceiling = params[running], step[running], ceiling[running]
+            params, terms, moved = self._halve(index, params, step, ceiling)
             final[rows] = params
         return final, converged, separated
 
     def _step(
-        self, index: Array, params: Array, point: Point, dispersion: Array
+        self, index: Array, params: Array, terms: DevianceTerms, dispersion: Array
     ) -> tuple[Array, Array]:
         """The step, and the fall in deviance that scoring predicts."""
-        score = self._design.cross(index, point.score)
-        step = _solve(self._design.gram(index, point.information), score)
+        score = self._design.cross(index, terms.score)
+        step = _solve(self._design.gram(index, terms.information), score)
         decrement = np.abs(np.sum(step * score, axis=1))
         if self._likelihood.canonical:
             return step, decrement
         near = np.flatnonzero((decrement < dispersion) & (decrement > 0))
         if len(near):
             eta = self._design.predictor(index[near], params[near])
-            observed = self._likelihood.observed_information(eta, point.score[near])
+            observed = self._likelihood.observed_information(eta, terms.score[near])
             hessian = self._design.gram(index[near], observed)
             hessian[~np.isfinite(hessian).all(axis=(1, 2))] = 0
             concave = np.linalg.eigvalsh(hessian)[:, 0] > 0
@@ -255,33 +254,33 @@ class SubsetFitter:
             return (at_rounding | (decrement <= _TOLERANCE**2)) & (shift < 0.1)
         return at_rounding | (decrement <= _TOLERANCE**2)
 
-    def _escapes(self, index: Array, params: Array, step: Array, flat: Array) -> Array:
+    def _is_separating(self, index: Array, params: Array, step: Array, flat: Array) -> Array:
         """Which of the ``flat`` models have a step or parameters that separate the data."""
-        escaped = np.zeros(len(index), dtype=bool)
-        if flat.any() and self._escape.any():
+        separating = np.zeros(len(index), dtype=bool)
+        if flat.any() and self._limit_signs.any():
             for direction in (step, params):
                 change = self._design.times(index[flat], direction[flat])
-                escaped[flat] |= separates(change, self._escape)
-        return escaped
+                separating[flat] |= separates(change, self._limit_signs)
+        return separating
 
     def _halve(
         self, index: Array, params: Array, step: Array, ceiling: Array
-    ) -> tuple[Array, Point, Array]:
+    ) -> tuple[Array, DevianceTerms, Array]:
         """Step halving: where it ends, and which models moved."""
         trial = params + step
-        point = self._at(index, trial)
+        terms = self._at(index, trial)
         moved = np.ones(len(index), dtype=bool)
-        rows = np.flatnonzero(~(point.deviance <= ceiling))
+        rows = np.flatnonzero(~(terms.deviance <= ceiling))
         for halvings in range(1, _HALVINGS + 1):
             if not len(rows):
                 break
             moved[rows] = halvings < _HALVINGS
             trial[rows] = params[rows] + step[rows] * (moved[rows, None] * 0.5**halvings)
             shorter = self._at(index[rows], trial[rows])
-            for whole, part in zip(point, shorter):
+            for whole, part in zip(terms, shorter):
                 whole[rows] = part
             rows = rows[~(shorter.deviance <= ceiling[rows])]
-        return trial, point, moved
+        return trial, terms, moved
 
 
 def _starting_regressions(

@@ -12,7 +12,7 @@ EPS = float(np.finfo(float).eps)
 TINY = 1e-300
 
 
-class Point(NamedTuple):
+class DevianceTerms(NamedTuple):
     """The deviance of each model, and each row's score and information in eta per unit weight."""
 
     deviance: Array
@@ -23,6 +23,7 @@ class Point(NamedTuple):
 
 
 def is_a(instance: Any, *names: str) -> bool:
+    """`isinstance` by class name, which spares the slow import of statsmodels."""
     return any(base.__name__ in names for base in type(instance).__mro__)
 
 
@@ -42,7 +43,7 @@ class Likelihood:
     def variance(self, mu: Array) -> Array:
         return self.family.variance(mu)
 
-    def at(self, eta: Array) -> Point:
+    def at(self, eta: Array) -> DevianceTerms:
         mu, slope = self.family.link.inverse(eta), self.family.link.inverse_deriv(eta)
         deviance = self.family.resid_dev(self.y, mu) ** 2 @ self.weight
         if not is_a(self.family, "Gaussian"):
@@ -52,10 +53,10 @@ class Likelihood:
             deviance[(eta <= 0) @ (self.y > 0)] = np.inf
         variance = np.maximum(self.variance(mu), TINY)
         ratio = slope / variance
-        return Point(deviance, (self.y - mu) * ratio, slope * ratio, mu, variance)
+        return DevianceTerms(deviance, (self.y - mu) * ratio, slope * ratio, mu, variance)
 
     def observed_information(self, eta: Array, score: Array) -> Array:
-        """By a difference, whose error touches the rate of convergence but not the answer."""
+        """By a finite difference. Its error affects the rate of convergence, not the estimates."""
         h = 1e-7 * (np.abs(eta) + 1e-3 * np.abs(eta).mean(axis=1, keepdims=True))
         return (score - self.at(eta + h).score) / h
 
@@ -73,18 +74,18 @@ class _Binomial(Likelihood):
     def variance(self, mu: Array) -> Array:
         return mu * (1 - mu)
 
-    def at(self, eta: Array) -> Point:
-        mu, rest, slope = self._inverse_link(eta)
-        valid = np.minimum(mu, rest).min(axis=1) >= 0
-        mu, rest = np.maximum(mu, TINY), np.maximum(rest, TINY)
-        llf = np.log(mu) @ self.successes + np.log(rest) @ self.failures
+    def at(self, eta: Array) -> DevianceTerms:
+        mu, complement, slope = self._inverse_link(eta)
+        valid = np.minimum(mu, complement).min(axis=1) >= 0
+        mu, complement = np.maximum(mu, TINY), np.maximum(complement, TINY)
+        llf = np.log(mu) @ self.successes + np.log(complement) @ self.failures
         # Where the floor hides a row's misfit, the deviance would be too good.
-        valid &= (mu == TINY) @ self.successes + (rest == TINY) @ self.failures == 0
+        valid &= (mu == TINY) @ self.successes + (complement == TINY) @ self.failures == 0
         deviance = np.where(valid, 2 * (self.saturated - llf), np.inf)
-        variance = mu * rest
+        variance = mu * complement
         ratio = slope / variance
-        score = (self.y * rest - (1 - self.y) * mu) * ratio
-        return Point(deviance, score, slope * ratio, mu, variance)
+        score = (self.y * complement - (1 - self.y) * mu) * ratio
+        return DevianceTerms(deviance, score, slope * ratio, mu, variance)
 
     def _inverse_link(self, eta: Array) -> tuple[Array, Array, Array]:
         """mu, 1 - mu and d mu / d eta."""
@@ -96,8 +97,8 @@ class _Binomial(Likelihood):
         if name in ("cloglog", "loglog"):
             hazard = np.exp(np.minimum(eta if name == "cloglog" else -eta, 700))
             event, survival = -np.expm1(-hazard), np.exp(-hazard)
-            mu, rest = (event, survival) if name == "cloglog" else (survival, event)
-            return mu, rest, hazard * survival
+            mu, complement = (event, survival) if name == "cloglog" else (survival, event)
+            return mu, complement, hazard * survival
         mu = link.inverse(eta)
         return mu, 1 - mu, link.inverse_deriv(eta)
 
@@ -105,7 +106,7 @@ class _Binomial(Likelihood):
 class _Logit(_Binomial):
     canonical = True
 
-    def at(self, eta: Array) -> Point:
+    def at(self, eta: Array) -> DevianceTerms:
         minus_llf = eta @ self.failures
         odds = np.negative(eta)
         largest = max(odds.max(), -odds.min())
@@ -122,11 +123,11 @@ class _Logit(_Binomial):
         odds *= mu
         variance = np.multiply(odds, mu, out=odds)
         score = np.subtract(self.y, mu, out=work)
-        return Point(2 * (self.saturated + minus_llf), score, variance, mu, variance)
+        return DevianceTerms(2 * (self.saturated + minus_llf), score, variance, mu, variance)
 
 
 def _sum_of_logs(values: Array) -> Array:
-    """By row, for values from 1 to e^88: one logarithm serves a product of eight."""
+    """Each row's sum of logs, with one logarithm for every eight values (each at most e^88)."""
     whole = values.shape[1] // 8
     products = values[:, : 8 * whole].reshape(len(values), 8, whole).prod(axis=1)
     return np.log(products).sum(axis=1) + np.log(values[:, 8 * whole :]).sum(axis=1)
@@ -139,14 +140,15 @@ class _LogPoisson(Likelihood):
         super().__init__(family, y, weight)
         self.log_y = np.log(np.where(y > 0, y, 1))
 
-    def at(self, eta: Array) -> Point:
+    def at(self, eta: Array) -> DevianceTerms:
         mu = np.maximum(np.exp(eta), TINY)
         score = self.y - mu
         deviance = 2 * ((self.log_y - eta) @ (self.weight * self.y) - score @ self.weight)
-        return Point(deviance, score, mu, mu, mu)
+        return DevianceTerms(deviance, score, mu, mu, mu)
 
 
 def likelihood_of(family: Any, y: Array, weight: Array) -> Likelihood:
+    """The fastest likelihood that suits a statsmodels family and its link."""
     if is_a(family, "Binomial"):
         return (_Logit if link_name(family) == "logit" else _Binomial)(family, y, weight)
     if is_a(family, "Poisson") and link_name(family) == "log":

@@ -154,12 +154,12 @@ class _Packed:
     def rows(self, keep: Array) -> _Packed:
         if keep.all():
             return self
-        at = self.spread(keep)
+        at = self.repeat(keep)
         return _Packed(
             self.count[keep], self.weight[at], self.loc[at], self.scale[at], self.kind[at]
         )
 
-    def spread(self, by_row: Array) -> Array:
+    def repeat(self, by_row: Array) -> Array:
         return by_row.repeat(self.count)
 
     def reduce(self, operation: np.ufunc, values: Array, empty: float) -> Array:
@@ -177,7 +177,7 @@ class _Packed:
         return self.reduce(np.maximum, values, -np.inf)
 
     def standardise(self, x: Array) -> Array:
-        return (self.spread(x) - self.loc) / self.scale
+        return (self.repeat(x) - self.loc) / self.scale
 
 
 def _by_block(
@@ -207,21 +207,21 @@ def _by_block(
             block = rows[first : first + size]
             w, m, s = weights[block], loc[block], scale[block]
             smooth = _Packed.where((w > 0) & (s > 0), w, m, s, kind)
-            atoms = _Packed.where((w > 0) & (s == 0), w, m, s, kind)
-            result[block] = function(x[block], smooth, atoms, t)
+            masses = _Packed.where((w > 0) & (s == 0), w, m, s, kind)
+            result[block] = function(x[block], smooth, masses, t)
     return result
 
 
-def _logpdf(x: Array, smooth: _Packed, atoms: _Packed, t: _StandardT) -> Array:
+def _logpdf(x: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:
     terms = t.logpdf(smooth.standardise(x), smooth.kind)
     terms += np.log(smooth.weight) - np.log(smooth.scale)
     peak = smooth.max(terms)
     peak[np.isinf(peak)] = 0
-    return peak + np.log(smooth.sum(np.exp(terms - smooth.spread(peak))))
+    return peak + np.log(smooth.sum(np.exp(terms - smooth.repeat(peak))))
 
 
-def _cdf(x: Array, smooth: _Packed, atoms: _Packed, t: _StandardT) -> Array:
-    return np.minimum(_continuous_cdf(x, smooth, t) + _mass_up_to(x, atoms), 1.0)
+def _cdf(x: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:
+    return np.minimum(_continuous_cdf(x, smooth, t) + _mass_up_to(x, masses), 1.0)
 
 
 def _continuous_cdf(x: Array, smooth: _Packed, t: _StandardT) -> Array:
@@ -229,47 +229,51 @@ def _continuous_cdf(x: Array, smooth: _Packed, t: _StandardT) -> Array:
     return smooth.sum(smooth.weight * np.abs((z > 0) - t.tail(z, smooth.kind)))
 
 
-def _mass_up_to(x: Array, atoms: _Packed) -> Array:
-    return atoms.sum(atoms.weight * (atoms.loc <= atoms.spread(x)))
+def _mass_up_to(x: Array, masses: _Packed) -> Array:
+    return masses.sum(masses.weight * (masses.loc <= masses.repeat(x)))
 
 
-def _ppf(q: Array, smooth: _Packed, atoms: _Packed, t: _StandardT) -> Array:
+def _ppf(q: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:
     interior, continuous = (q > 0) & (q < 1), smooth.count > 0
-    low, high = _enclosing_atoms(q, interior, smooth, atoms, t)
-    below = q - _mass_up_to(low, atoms)
-    above = (1 - q) - atoms.sum(atoms.weight * (atoms.loc >= atoms.spread(high)))
+    low, high = _enclosing_masses(q, interior, smooth, masses, t)
+    below = q - _mass_up_to(low, masses)
+    above = (1 - q) - masses.sum(masses.weight * (masses.loc >= masses.repeat(high)))
     # With no continuous part, a gap is left only if rounding keeps the total mass under q.
     x = np.where(continuous & (above <= 0), high, low)
     solve = interior & continuous & (low < high) & (below > 0) & (above > 0)
     if solve.any():
         part, sign = smooth.rows(solve), np.where(below <= above, 1.0, -1.0)[solve]
-        mirrored = replace(part, loc=part.loc * part.spread(sign))
+        mirrored = replace(part, loc=part.loc * part.repeat(sign))
         root = sign * _lower_quantile(np.minimum(below, above)[solve], mirrored, t)
         x[solve] = np.clip(root, low[solve], high[solve])
     x[~interior] = np.nan
-    x[q == 0] = np.where(continuous, -np.inf, atoms.min(atoms.loc))[q == 0]
-    x[q == 1] = np.where(continuous, np.inf, atoms.max(atoms.loc))[q == 1]
+    x[q == 0] = np.where(continuous, -np.inf, masses.min(masses.loc))[q == 0]
+    x[q == 1] = np.where(continuous, np.inf, masses.max(masses.loc))[q == 1]
     return x
 
 
-def _enclosing_atoms(
-    q: Array, wanted: Array, smooth: _Packed, atoms: _Packed, t: _StandardT
+def _enclosing_masses(
+    q: Array, wanted: Array, smooth: _Packed, masses: _Packed, t: _StandardT
 ) -> tuple[Array, Array]:
     """The point masses next below and above the quantile; both the same if q is in a jump."""
     low, high = np.full(len(q), -np.inf), np.full(len(q), np.inf)
     while True:
-        inside = (atoms.loc > atoms.spread(low)) & (atoms.loc < atoms.spread(high))
-        first = atoms.min(np.where(inside, atoms.loc, np.inf))
-        live = wanted & np.isfinite(first)
-        if not live.any():
+        inside = (masses.loc > masses.repeat(low)) & (masses.loc < masses.repeat(high))
+        first = masses.min(np.where(inside, masses.loc, np.inf))
+        running = wanted & np.isfinite(first)
+        if not running.any():
             return low, high
-        middle = np.maximum(first, first / 2 + atoms.max(np.where(inside, atoms.loc, -np.inf)) / 2)
-        x = atoms.max(np.where(inside & (atoms.loc <= atoms.spread(middle)), atoms.loc, -np.inf))
+        middle = np.maximum(
+            first, first / 2 + masses.max(np.where(inside, masses.loc, -np.inf)) / 2
+        )
+        x = masses.max(
+            np.where(inside & (masses.loc <= masses.repeat(middle)), masses.loc, -np.inf)
+        )
         continuous = np.zeros(len(q))
-        continuous[live] = _continuous_cdf(x[live], smooth.rows(live), t)
-        foot = continuous + _mass_up_to(np.nextafter(x, -np.inf), atoms)
-        low = np.where(live & (foot < q), x, low)
-        high = np.where(live & (continuous + _mass_up_to(x, atoms) >= q), x, high)
+        continuous[running] = _continuous_cdf(x[running], smooth.rows(running), t)
+        foot = continuous + _mass_up_to(np.nextafter(x, -np.inf), masses)
+        low = np.where(running & (foot < q), x, low)
+        high = np.where(running & (continuous + _mass_up_to(x, masses) >= q), x, high)
 
 
 def _lower_quantile(mass: Array, part: _Packed, t: _StandardT) -> Array:
@@ -287,26 +291,26 @@ def _lower_quantile(mass: Array, part: _Packed, t: _StandardT) -> Array:
         settled = np.abs(step) <= small
         stuck = (np.abs(excess) <= rounding) | ~(np.nextafter(low, np.inf) < high)
         result[rows] = np.where(settled, x + step, x)
-        live = ~(settled | stuck)
-        if not live.any():
+        running = ~(settled | stuck)
+        if not running.any():
             break
         trusted = (low < x + step) & (x + step < high) & (np.abs(step) <= before_last / 2)
         moved = np.where(trusted, x + step, low / 2 + high / 2)
         state = (rows, mass, small, low, high, moved, np.abs(moved - x), last)
-        rows, mass, small, low, high, x, last, before_last = (a[live] for a in state)
-        part = part.rows(live)
+        rows, mass, small, low, high, x, last, before_last = (a[running] for a in state)
+        part = part.rows(running)
     return result
 
 
 def _bracket(mass: Array, part: _Packed, t: _StandardT) -> tuple[Array, Array, Array]:
     """The least and greatest of the components' quantiles, and a two-moment guess between them."""
     total = part.sum(part.weight)
-    z = t.ppf(mass / total)[part.spread(np.arange(len(mass))), part.kind]
+    z = t.ppf(mass / total)[part.repeat(np.arange(len(mass))), part.kind]
     # The margin allows for the error of SciPy's t quantile.
     quantile, margin = part.loc + part.scale * z, 1e-6 * part.scale * (1 + np.abs(z))
     low, high = part.min(quantile - margin), part.max(quantile + margin)
     mean = part.sum(part.weight * part.loc) / total
-    variance = part.sum(part.weight * (part.scale**2 + (part.loc - part.spread(mean)) ** 2)) / total
+    variance = part.sum(part.weight * (part.scale**2 + (part.loc - part.repeat(mean)) ** 2)) / total
     guess = mean + np.sqrt(variance) * part.sum(part.weight * z) / total
     return low, np.fmin(np.fmax(guess, low), high), high
 

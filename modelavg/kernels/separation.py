@@ -24,7 +24,7 @@ from modelavg.kernels.likelihoods import (
 )
 
 
-def escape_signs(family: Any, y: Array) -> Array:
+def limit_signs(family: Any, y: Array) -> Array:
     """+1 or -1 for a row whose fit improves without end as eta goes that way; else 0."""
     signs = np.zeros(len(y))
     for sign in (-1.0, 1.0):
@@ -34,13 +34,13 @@ def escape_signs(family: Any, y: Array) -> Array:
     return signs
 
 
-def separates(change: Array, escape: Array) -> Array:
-    """Whether each change in eta takes some rows the way they escape, and moves no other."""
-    gain = np.where(escape == 0, -np.abs(change), change * escape)
+def separates(change: Array, signs: Array) -> Array:
+    """Whether each change in eta takes some rows towards their limits, and moves no other."""
+    gain = np.where(signs == 0, -np.abs(change), change * signs)
     return gain.min(axis=1) > -1e-8 * gain.max(axis=1)
 
 
-def is_separated(x: Array, escape: Array) -> bool:
+def is_separated(x: Array, signs: Array) -> bool:
     """Search for a separating direction by linear programming (Konis 2007)."""
     from scipy.optimize import linprog
 
@@ -48,7 +48,7 @@ def is_separated(x: Array, escape: Array) -> bool:
         return False
     # An orthonormal basis keeps collinear columns from passing under the solver's tolerance.
     basis = np.linalg.qr(x)[0] * np.sqrt(len(x))
-    free, pinned = basis[escape != 0] * escape[escape != 0, None], basis[escape == 0]
+    free, pinned = basis[signs != 0] * signs[signs != 0, None], basis[signs == 0]
     zeros = np.zeros(len(free)), np.zeros(len(pinned))
     best = linprog(-free.sum(axis=0), -free, zeros[0], pinned, zeros[1], bounds=(-1, 1))
-    return bool(best.success and -best.fun > 0.5 and separates((basis @ best.x)[None], escape)[0])
+    return bool(best.success and -best.fun > 0.5 and separates((basis @ best.x)[None], signs)[0])
