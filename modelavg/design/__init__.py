@@ -1,12 +1,12 @@
 """From a frame and a formula to a checked design. The only importer of patsy."""
 
 from modelavg.design.arrays import from_arrays
-from modelavg.design.build import from_formula, from_formulas
 from modelavg.design.combinations import parse_combinations
+from modelavg.design.constructors import from_formula, from_formulas
+from modelavg.design.design import Design, Listing, Rows, Term
 from modelavg.design.environment import capture
+from modelavg.design.extras import group_codes
 from modelavg.design.frames import as_frame
-from modelavg.design.groups import group_codes
-from modelavg.design.record import Design, Listing, Rows, Term
 
 __all__ = [
     "Design",

@@ -1,4 +1,4 @@
-"""Designs from arrays, a column a term. They go the way of a formula of bare columns."""
+"""Designs from arrays, a column a term. They are treated as a formula of bare columns."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.assemble import assemble
+from modelavg.design.constructors import assemble
+from modelavg.design.design import Design, Encoder, Rows, Term
 from modelavg.design.expression import bare
-from modelavg.design.extras import named_columns, read_extras
+from modelavg.design.extras import read_extras
 from modelavg.design.formula import Formula
-from modelavg.design.frames import Table, as_array, as_column, as_frame, is_foreign_frame
-from modelavg.design.limits import check_size, check_terms
-from modelavg.design.record import Design, Encoder, Rows, Term
+from modelavg.design.frames import Variables, as_array, as_column, as_frame, is_foreign_frame
+from modelavg.design.limits import check_terms
 from modelavg.design.values import as_numbers, read
 from modelavg.exceptions import listing
 
@@ -39,7 +39,8 @@ class ArrayEncoder:
     def encode(self, data: Any) -> Rows:
         """All the rows of `data`, in order. A vector is one row."""
         if isinstance(data, pd.Series):
-            data = self._from_series(data)
+            is_column = len(self.keys) == 1 and self.names[0] not in data.index
+            data = data.to_frame(self.keys[0]) if is_column else data.to_frame().T
         if not _has_names(data):
             return self.inner.encode(self._by_position(as_array(data)))
         frame = as_frame(data)
@@ -48,11 +49,6 @@ class ArrayEncoder:
         if all(name in frame.columns for name in self.names):
             frame = frame[list(self.names)]
         return self.inner.encode(self._by_position(frame.to_numpy()).set_axis(frame.index))
-
-    def _from_series(self, data: pd.Series) -> pd.DataFrame:
-        if len(self.keys) == 1 and self.names[0] not in data.index:
-            return data.to_frame(self.keys[0])
-        return data.to_frame().T
 
     def _by_position(self, array: Array) -> pd.DataFrame:
         width = len(self.keys)
@@ -71,33 +67,31 @@ def _has_names(data: Any) -> bool:
     return isinstance(data, pd.DataFrame | Mapping) or records or is_foreign_frame(data)
 
 
-def from_arrays(
-    endog: Any,
-    exog: Any,
-    *,
-    sample_weight: Any = None,
-    offset: Any = None,
-    trials: Any = None,
-    missing: str = "drop",
-) -> Design:
+def from_arrays(endog: Any, exog: Any, *, missing: str = "drop", **given: Any) -> Design:
     """The design with the columns of `exog`, but for those named as weight, offset or trials."""
     if isinstance(endog, str):
         raise TypeError(f"endog must hold numbers, not {endog!r}. For a formula, use from_formula.")
     frame, named = _exog_frame(exog, endog)
-    table = Table(frame, "exog")
-    extras = read_extras(table, sample_weight=sample_weight, offset=offset, trials=trials)
-    reserved = named_columns(extras)
+    data = Variables(frame, "exog")
+    extras = read_extras(data, **given)
+    reserved = {extra.column for extra in extras}
     keys = [key for key in frame.columns.tolist() if key not in reserved]
     expressions = {str(key): bare(str(key), key) for key in keys}
-    _check_columns(keys, len(expressions), len(table))
+    if not keys:
+        raise ValueError("exog has no columns. Give at least a constant.")
+    if len(expressions) < len(keys):
+        raise ValueError(f"The columns of exog must differ as text: {listing(keys)}. Rename them.")
+    check_terms(len(keys))
     for key in keys:
-        _make_numeric(table, key)
+        if data[key].dtype.kind not in "iuf":
+            remedy = "For a factor, use from_formula, which codes it."
+            data.add(key, as_numbers(read(data[key], str(key)), str(key), remedy).data[:, 0])
     response = _response_name(endog)
-    # The table holds the response beside the regressors, one of which may have its name.
-    code = response if response not in expressions and response not in table else "endog"
-    table.add(code, as_column(endog, table.index, "endog"))
+    # The data holds the response beside the regressors, one of which may have its name.
+    code = response if response not in expressions and response not in data else "endog"
+    data.add(code, as_column(endog, data.index, "endog"))
     formula = Formula(code, tuple((name,) for name in expressions), intercept=False)
-    design = assemble(table, [formula], {code: bare(code, code), **expressions}, extras, missing)
+    design = assemble(data, [formula], {code: bare(code, code), **expressions}, extras, missing)
     return _name_columns(replace(design, response=response), tuple(keys), named)
 
 
@@ -121,21 +115,6 @@ def _numbered(array: Array) -> pd.DataFrame:
     array = array[:, None] if array.ndim == 1 else array
     check_terms(array.shape[1] - 1)
     return pd.DataFrame(array, columns=[f"x{i + 1}" for i in range(array.shape[1])], copy=False)
-
-
-def _check_columns(keys: list[Hashable], distinct: int, rows: int) -> None:
-    if not keys:
-        raise ValueError("exog has no columns. Give at least a constant.")
-    if distinct < len(keys):
-        raise ValueError(f"The columns of exog must differ as text: {listing(keys)}. Rename them.")
-    check_terms(len(keys))
-    check_size(rows, len(keys), str(keys[0]))
-
-
-def _make_numeric(table: Table, key: Hashable) -> None:
-    if table[key].dtype.kind not in "iuf":
-        remedy = "For a factor, use from_formula, which codes it."
-        table.add(key, as_numbers(read(table[key], str(key)), str(key), remedy).data[:, 0])
 
 
 def _response_name(endog: Any) -> str:

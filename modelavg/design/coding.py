@@ -1,126 +1,161 @@
-"""The columns that patsy gives each term: their order, their names and their recipes.
+"""The columns that patsy gives each term, merged over one or more formulas.
 
-Terms with the same numeric factors form a bucket, and are taken in order of degree. A term
-spans one piece for every subset of its categorical factors, and gets columns only for the pieces
-that no earlier term of its bucket has claimed. So it leans on the terms that claimed the rest.
+Terms with the same numeric factors are taken together, in order of degree. A term spans one piece
+for every subset of its categorical factors, and gets columns only for the pieces that no earlier
+term of its group has covered. So it leans on the terms that cover the rest.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import patsy
-from patsy.contrasts import code_contrast_matrix
-from patsy.redundancy import pick_contrasts_for_term
 
 from modelavg._typing import Array
+from modelavg.design.design import Term
 from modelavg.design.factors import Factor
 from modelavg.design.formula import Factors, Formula
-from modelavg.design.limits import MAX_CROSSED, check_size
+from modelavg.design.limits import MAX_CROSSED, check_size, check_terms
+from modelavg.design.patsy_internals import codings, contrast_matrix
 from modelavg.exceptions import listing
 
 
 @dataclass(frozen=True)
-class Part:
-    """One factor's share in a column."""
-
-    code: str
-    #: A column of the factor's numbers, or of its contrast matrix.
-    position: int
-    #: For a categorical factor, whether it is coded by as many columns as it has levels.
-    full: bool | None = None
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column of the design: the product of its parts."""
+class DesignColumn:
+    """A column of the design, as a product with one part for each factor."""
 
     name: str
-    parts: tuple[Part, ...]
+    #: A factor's code, with a position among its columns or else the value of each level.
+    parts: tuple[tuple[str, int | Array], ...]
+
+    def equals(self, other: DesignColumn) -> bool:
+        """Whether the two are the same product."""
+        pairs = itertools.zip_longest(self.parts, other.parts, fillvalue=("", 0))
+        return all(a[0] == b[0] and np.array_equal(a[1], b[1]) for a, b in pairs)
 
 
 @dataclass(frozen=True)
-class CodedTerm:
-    """A term's columns within one formula. The intercept is the term without factors."""
+class CodedFormulas:
+    """The union of the formulas' columns and terms, and which of them each formula has."""
 
-    factors: Factors
-    columns: list[Column]
-    leans_on: set[Factors]
+    columns: list[DesignColumn]
+    terms: tuple[Term, ...]
+    factors: list[Factors]
+    intercept: int | None
+    term_masks: Array
+    column_masks: Array
+    notes: list[str]
 
 
-class Coder:
-    """Codes the formulas that share some factors."""
+def code_formulas(
+    formulas: list[Formula], factors: Mapping[str, Factor], rows: int
+) -> CodedFormulas:
+    """Code each formula as it would be alone. Columns of one name that are made alike are one."""
+    terms = list(dict.fromkeys(term for formula in formulas for term in formula.terms))
+    check_terms(len(terms))
+    intercept = 0 if any(formula.intercept for formula in formulas) else None
+    columns = [] if intercept is None else [DesignColumn("Intercept", ())]
+    by_name, notes = {column.name: [0] for column in columns}, []
 
-    def __init__(self, factors: Mapping[str, Factor], rows: int) -> None:
-        self._factors, self._rows = factors, rows
-        self._numeric = {code for code, factor in factors.items() if factor.levels is None}
-        #: Contrast matrices, by factor and `Part.full`.
-        self.contrasts: dict[tuple[str, bool], Array] = {}
-        self._suffixes: dict[tuple[str, bool], list[str]] = {}
+    def position(column: DesignColumn) -> int:
+        namesakes = by_name.setdefault(column.name, [])
+        if same := [j for j in namesakes if columns[j].equals(column)]:
+            return same[0]
+        name = f"{column.name} #{len(namesakes) + 1}" if namesakes else column.name
+        if namesakes:
+            notes.append(f"Different columns are named {column.name!r}; one is now {name!r}.")
+        namesakes.append(len(columns))
+        columns.append(replace(column, name=name))
+        return namesakes[-1]
 
-    def code(self, formula: Formula) -> list[CodedTerm]:
-        """The formula's terms, in patsy's order."""
-        plans = [plan for bucket in self._buckets(formula) for plan in self._plan(bucket)]
-        widths = {term: sum(self._width(term, c) for c in codings) for term, codings, _ in plans}
-        check_size(self._rows, sum(widths.values()), ":".join(max(widths, key=widths.__getitem__)))
-        return [
-            CodedTerm(term, [c for coding in codings for c in self._columns(term, coding)], leans)
-            for term, codings, leans in plans
-        ]
+    owned: dict[Factors, set[int]] = {term: set() for term in [(), *terms]}
+    leans: dict[Factors, set[Factors]] = {term: set() for term in owned}
+    chosen: list[list[int]] = [[] for _ in formulas]
+    contrasts: dict[tuple[str, bool], Any] = {}
+    for formula, mine in zip(formulas, chosen):
+        for term, blocks, leans_on in _plan(formula, factors, rows):
+            found = [position(c) for block in blocks for c in _columns(block, factors, contrasts)]
+            owned[term].update(found)
+            leans[term].update(leans_on)
+            mine += found
+        check_size(rows, len(columns), ":".join(max(owned, key=lambda term: len(owned[term]))))
+    place = {frozenset(term): i for i, term in enumerate(terms)}
+    places = lambda some: frozenset(place[frozenset(term)] for term in some)  # noqa: E731
+    return CodedFormulas(
+        columns,
+        tuple(
+            Term(":".join(t), tuple(sorted(owned[t])), _parents(t, place), places(leans[t]))
+            for t in terms
+        ),
+        terms,
+        intercept,
+        np.array([np.isin(range(len(terms)), list(places(f.terms))) for f in formulas]),
+        np.array([np.isin(range(len(columns)), mine) for mine in chosen]),
+        notes,
+    )
 
-    def _buckets(self, formula: Formula) -> Iterator[list[Factors]]:
-        buckets: dict[frozenset[str], list[Factors]] = {frozenset(): [()] * formula.intercept}
-        for term in formula.terms:
-            buckets.setdefault(frozenset(self._numeric.intersection(term)), []).append(term)
-        return (sorted(bucket, key=len) for bucket in buckets.values())
 
-    def _plan(self, bucket: list[Factors]) -> Iterator[tuple[Factors, list[Any], set[Factors]]]:
-        claimed: set[Any] = set()
+#: A block of a term's columns: whether each factor is coded in full, or None if it is numeric.
+_Block = dict[str, bool | None]
+
+
+def _plan(
+    formula: Formula, factors: Mapping[str, Factor], rows: int
+) -> list[tuple[Factors, list[_Block], set[Factors]]]:
+    """The terms in patsy's order, each with its blocks and the terms that it leans on."""
+    numeric = {code for term in formula.terms for code in term if factors[code].levels is None}
+    groups: dict[frozenset[str], list[Factors]] = {frozenset(): [()] * formula.intercept}
+    for term in formula.terms:
+        groups.setdefault(frozenset(numeric.intersection(term)), []).append(term)
+    plan, widths = [], {}
+    for shared, group in groups.items():
+        coded: set[Any] = set()
         owners: dict[frozenset[str], Factors] = {}
-        for term in bucket:
-            labels = [code for code in term if code not in self._numeric]
-            if len(labels) > MAX_CROSSED:
+        for term in sorted(group, key=len):
+            if len(crossed := [code for code in term if code not in shared]) > MAX_CROSSED:
                 raise ValueError(
-                    f"The term {':'.join(term)!r} crosses {len(labels)} factors, and the limit is "
-                    f"{MAX_CROSSED}. Combine them into one column."
+                    f"The term {':'.join(term)!r} crosses {len(crossed)} factors, and the limit "
+                    f"is {MAX_CROSSED}. Combine them into one column."
                 )
-            leans = {owners.setdefault(piece, term) for piece in subsets(labels)} - {term, ()}
-            yield term, pick_contrasts_for_term(patsy.Term(term), self._numeric, claimed), leans
+            blocks = [
+                {code: full.get(code) for code in term if code in shared or code in full}
+                for full in codings(term, numeric, coded)
+            ]
+            leans_on = {owners.setdefault(piece, term) for piece in _subsets(crossed)} - {term, ()}
+            plan.append((term, blocks, leans_on))
+            sizes = ([factors[c].width - (full is False) for c, full in b.items()] for b in blocks)
+            widths[":".join(term)] = sum(map(math.prod, sizes))
+    check_size(rows, sum(widths.values()), max(widths, key=widths.__getitem__))
+    return plan
 
-    def _width(self, term: Factors, coding: dict[str, bool]) -> int:
-        present = [code for code in term if code in self._numeric or code in coding]
-        return math.prod(self._factors[c].width - (not coding.get(c, True)) for c in present)
 
-    def _columns(self, term: Factors, coding: dict[str, bool]) -> Iterator[Column]:
-        present = [code for code in term if code in self._numeric or code in coding]
-        choices = [self._choices(code, coding.get(code)) for code in present]
-        # The first factor varies fastest.
-        for backwards in itertools.product(*reversed(choices)):
-            picked = backwards[::-1]
-            name = ":".join(name for name, _ in picked) or "Intercept"
-            yield Column(name, tuple(part for _, part in picked))
-
-    def _choices(self, code: str, full: bool | None) -> list[tuple[str, Part]]:
+def _columns(
+    block: _Block, factors: Mapping[str, Factor], contrasts: dict[tuple[str, bool], Any]
+) -> Iterator[DesignColumn]:
+    """Every product of the factors' columns, the first varying fastest. `contrasts` is a cache."""
+    choices = []
+    for code, full in block.items():
         if full is None:
-            width = self._factors[code].width
-            suffixes = [""] if width == 1 else [f"[{i}]" for i in range(width)]
+            width = factors[code].width
+            choices.append([(code + f"[{j}]" * (width > 1), (code, j)) for j in range(width)])
         else:
-            if (code, full) not in self._suffixes:
-                matrix, self._suffixes[code, full] = _contrast(code, self._factors[code], full)
-                self.contrasts[code, full] = matrix
-            suffixes = self._suffixes[code, full]
-        return [(code + suffix, Part(code, i, full)) for i, suffix in enumerate(suffixes)]
+            if (code, full) not in contrasts:
+                contrasts[code, full] = _contrast(code, factors[code], full)
+            choices.append(contrasts[code, full])
+    for backwards in itertools.product(*reversed(choices)):
+        name = ":".join(name for name, _ in backwards[::-1]) or "Intercept"
+        yield DesignColumn(name, tuple(part for _, part in backwards[::-1]))
 
 
-def _contrast(code: str, factor: Factor, full: bool) -> tuple[Array, list[str]]:
+def _contrast(code: str, factor: Factor, full: bool) -> list[tuple[str, Any]]:
     levels = factor.levels or ()
     try:
-        coded = code_contrast_matrix(full, levels, factor.contrast, default=patsy.Treatment)
+        coded = contrast_matrix(factor.contrast, levels, full)
         matrix = np.array(coded.matrix, dtype=float, order="F")
         if len(matrix) != len(levels) or not np.isfinite(matrix).all():
             raise ValueError("it needs one row of finite numbers for each level")
@@ -130,10 +165,15 @@ def _contrast(code: str, factor: Factor, full: bool) -> tuple[Array, list[str]]:
             f"The contrast in {code!r} does not suit the levels in the sample, "
             f"{listing(levels)}: {reason}. Write it as in C(g, Treatment({levels[0]!r}))."
         ) from None
-    return matrix, list(coded.column_suffixes)
+    return [(code + end, (code, column)) for end, column in zip(coded.column_suffixes, matrix.T)]
 
 
-def subsets(codes: Any) -> Iterator[frozenset[str]]:
-    """Every subset, the empty one and the whole included."""
+def _subsets(codes: Sequence[str]) -> Iterator[frozenset[str]]:
     sizes = range(len(codes) + 1)
     return (frozenset(some) for size in sizes for some in itertools.combinations(codes, size))
+
+
+def _parents(term: Factors, place: dict[frozenset[str], int]) -> frozenset[int]:
+    """Search the term's subsets or the formula's terms, whichever are fewer."""
+    pool = _subsets(term) if 2 ** len(term) < len(place) else place
+    return frozenset(place[other] for other in pool if other < set(term) and other in place)

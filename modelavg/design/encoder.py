@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.coding import Column, Part
+from modelavg.design.coding import DesignColumn
+from modelavg.design.design import Rows
 from modelavg.design.environment import dumps
-from modelavg.design.extras import Extra, in_order
+from modelavg.design.extras import ExtraColumn
 from modelavg.design.factors import Factor
-from modelavg.design.frames import Table, as_frame
+from modelavg.design.formula import Factors
+from modelavg.design.frames import Variables, as_frame
 from modelavg.design.limits import check_size
-from modelavg.design.record import Rows
 from modelavg.design.sample import check_finite
-from modelavg.design.spelling import Speller
+from modelavg.design.spelling import find_term
 from modelavg.design.values import Values
 
 
@@ -28,10 +29,9 @@ class FrameEncoder:
     """Codes frames by column name."""
 
     factors: dict[str, Factor]
-    columns: list[Column]
-    contrasts: dict[tuple[str, bool], Array]
-    extras: tuple[Extra, ...]
-    speller: Speller
+    columns: list[DesignColumn]
+    terms: list[Factors]
+    extras: tuple[ExtraColumn, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The factors may hold local functions and patsy's objects, which plain pickle refuses.
@@ -39,69 +39,50 @@ class FrameEncoder:
 
     def term_name(self, typed: str) -> str:
         """The design's name for a term as a user typed it; the text itself if there is none."""
-        return self.speller.find(typed)
+        return find_term(typed, self.terms)
 
     def encode(self, data: Any) -> Rows:
         """All the rows of `data`, in order. One with a missing value is NaN in every column."""
-        if isinstance(data, pd.Series):
-            data = self._from_series(data)
-        table = Table(as_frame(data), "the new data")
+        if isinstance(data, pd.Series):  # the one column that the model needs, or else a row
+            needed = {name for f in self.factors.values() for name in f.expression.columns.values()}
+            data = data.to_frame() if needed == {data.name} else data.to_frame().T
+        new = Variables(as_frame(data), "the new data")
         widest = max(self.factors, key=lambda code: self.factors[code].width, default="Intercept")
-        check_size(len(table), len(self.columns), widest)
-        extras = self._extras(table)
-        values = {code: factor.code_rows(table) for code, factor in self.factors.items()}
-        gaps = np.zeros(len(table), dtype=bool)
+        check_size(len(new), len(self.columns), widest)
+        extras = {e: e.read(new) for e in self.extras if e.argument == "offset" or e.column in new}
+        values = {code: factor.code_rows(new) for code, factor in self.factors.items()}
+        missing = np.zeros(len(new), dtype=bool)
         for value in values.values():
-            gaps |= value.missing()
+            missing |= value.missing()
         for extra, vector in extras.items():
-            extra.check(vector, ~gaps, table)
-            if extra.argument == "offset":
-                gaps |= np.isnan(vector)
+            extra.check(vector, ~missing, new)
+            missing |= np.isnan(vector) & (extra.argument == "offset")
         for code, value in values.items():
-            check_finite(code, value.infinite() & ~gaps, table)
-        exog = self.fill(values, table, None)
-        exog[gaps] = np.nan
-        return Rows(exog, table.index.copy(), *in_order(extras))
+            check_finite(code, value.infinite() & ~missing, new)
+        exog = self.matrix(values, slice(None), len(new))
+        exog[missing] = np.nan
+        return Rows(exog, new.index.copy(), **{e.field: vector for e, vector in extras.items()})
 
-    def _from_series(self, data: pd.Series) -> pd.DataFrame:
-        """The one column that the model needs, or else a row."""
-        needed = {name for f in self.factors.values() for name in f.expression.columns.values()}
-        return data.to_frame() if needed == {data.name} else data.to_frame().T
-
-    def _extras(self, table: Table) -> dict[Extra, Array]:
-        if Extra("offset", None) in self.extras:
-            raise ValueError(
-                "The offset was given as an array, so it is not known for new rows. Put it in "
-                "the data and name its column when building the model: offset='name'."
-            )
-        named = [extra for extra in self.extras if extra.column is not None]
-        return {e: e.read(table) for e in named if e.argument == "offset" or e.column in table}
-
-    def fill(self, values: Mapping[str, Values], table: Table, used: Array | None) -> Array:
-        """The matrix of the rows in `used`, or of all, a column at a time."""
-        rows = slice(None) if used is None else np.flatnonzero(used)
+    def matrix(self, values: Mapping[str, Values], rows: Array | slice, count: int) -> Array:
+        """The design's columns in the `count` rows that `rows` selects."""
         codes = {code: v.data[rows] for code, v in values.items() if v.levels is not None}
-
-        def vector(part: Part) -> Array:
-            if part.full is None:
-                return values[part.code].data[:, part.position][rows]
-            return self.contrasts[part.code, part.full][:, part.position].take(codes[part.code])
-
-        count = len(table) if used is None else int(used.sum())
         exog = np.empty((count, len(self.columns)), order="F")
         for column, out in zip(self.columns, exog.T):
-            out[:] = vector(column.parts[0]) if column.parts else 1.0
-            for part in column.parts[1:]:
-                _multiply(out, vector(part), column.name)
+            vectors = [
+                values[code].data[:, part][rows]
+                if isinstance(part, int)
+                else part.take(codes[code])
+                for code, part in column.parts
+            ]
+            out[:] = vectors[0] if vectors else 1.0
+            try:
+                with np.errstate(over="raise", invalid="ignore", under="ignore"):
+                    for vector in vectors[1:]:
+                        out *= vector
+            except FloatingPointError:
+                message = f"The product {column.name!r} is infinite. Rescale its variables."
+                raise ValueError(message) from None
         return exog
-
-
-def _multiply(out: Array, by: Array, name: str) -> None:
-    try:
-        with np.errstate(over="raise", invalid="ignore", under="ignore"):
-            out *= by
-    except FloatingPointError:
-        raise ValueError(f"The product {name!r} is infinite. Rescale its variables.") from None
 
 
 def _restore(state: bytes) -> FrameEncoder:

@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import patsy
 import patsy.builtins
-from patsy.util import no_pickling
+
+from modelavg.design.patsy_internals import refuses_pickling
 
 #: What `look_up` returns for a name that is not defined.
 UNDEFINED: Any = object()
@@ -75,7 +76,7 @@ def dumps(value: Any) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, obj: Any) -> Any:
-            if getattr(type(obj), "__getstate__", None) is no_pickling:
+            if refuses_pickling(obj):
                 return object.__new__, (type(obj),), vars(obj)
             return super().reducer_override(obj)
 

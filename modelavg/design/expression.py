@@ -2,7 +2,7 @@
 
 Each name is resolved once, at the fit, and replaced by a placeholder. So new rows can never fall
 back on a variable of the caller's, and a column named `C` does not hide the function. Some
-operations are routed through the placeholder `_run`, a `modelavg.design.run.Run`.
+operations become calls on the placeholder `_operations`; see `transforms.Operations`.
 """
 
 from __future__ import annotations
@@ -18,288 +18,225 @@ import numpy as np
 import pandas as pd
 
 from modelavg.design.environment import UNDEFINED, look_up, snapshot
-from modelavg.design.frames import Table
+from modelavg.design.frames import Variables
 from modelavg.design.hints import absent_column, random_effect, unknown_function
-from modelavg.design.spelling import quoted_name
+from modelavg.design.patsy_internals import transform_class
+from modelavg.design.spelling import python_tree, quoted_name
 
-#: Calls that test for gaps or fill them.
-_FILLS = frozenset(
-    {"fillna", "isna", "isnull", "notna", "notnull", "isnan", "isfinite", "nan_to_num"}
-    | {"ffill", "bfill", "interpolate", "combine_first", "fmax", "fmin", "nansum", "nanmean"}
-)
-#: Calls that read neighbouring rows, so that no row may be taken out before them.
-_SHIFTS = frozenset({"shift", "diff", "pct_change", "rolling", "expanding", "ewm", "roll"})
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Expression:
-    """A factor, ready to be evaluated on any table that has its columns."""
+    """A factor, ready to be evaluated on any data that have its columns."""
 
     code: str
-    #: By placeholder.
+    #: The columns that it reads, by placeholder.
     columns: dict[str, Hashable]
     #: The code in terms of placeholders; None for a bare column.
     source: str | None = None
     constants: dict[str, Any] = field(default_factory=dict)
-    #: Columns whose missing values the code deals with itself.
-    tolerated: frozenset[Hashable] = frozenset()
+    #: The source of each call in it, but for patsy's functions and those such as `log`.
+    calls: tuple[str, ...] = ()
     #: Columns that it adds or multiplies, which Python would also do to text.
     operands: frozenset[Hashable] = frozenset()
     #: Whether integer columns stay integers. Otherwise they are floats, which do not overflow.
     integers: bool = False
     #: The columns' types at the fit. The code may rely on them, as on an order of categories.
     dtypes: dict[Hashable, Any] = field(default_factory=dict)
+    #: Columns whose missing values it fills, and those that it reads in row order.
+    filled: frozenset[Hashable] = frozenset()
+    ordered: frozenset[Hashable] = frozenset()
     #: Fitted transforms and summaries of the sample, by their place in the code.
     memory: dict[int, Any] = field(default_factory=dict)
-    #: Whether it calls a function that might read other rows than the one it codes.
-    opaque: bool = False
 
     @property
     def required(self) -> list[Hashable]:
         """Columns in which a missing value makes the factor missing."""
-        return [name for name in self.columns.values() if name not in self.tolerated]
+        return [name for name in self.columns.values() if name not in self.filled | self.ordered]
 
 
 def bare(code: str, column: Hashable) -> Expression:
     """A column as it is."""
-    return Expression(code, {"_column0": column})
+    return Expression(code, {"_column0_": column})
 
 
-def bind(code: str, table: Table, environment: Any) -> Expression:
+def bind(code: str, data: Variables, environment: Any) -> Expression:
     """Resolve the names in a factor's code."""
-    if code.isidentifier() and code in table:
+    if code.isidentifier() and code in data:
         return bare(code, code)
-    if code in table and all(part.isidentifier() for part in code.split(".")):
+    if code in data and all(part.isidentifier() for part in code.split(".")):
         raise ValueError(f"Python reads {code!r} as an attribute.")
-    binder = _Binder(code, table, environment)
-    if isinstance(binder.tree, ast.BinOp) and isinstance(binder.tree.op, ast.BitOr):
-        raise ValueError(random_effect(code))
-    try:
-        tree = binder.visit(binder.tree)
-    except RecursionError:
-        raise ValueError(f"The term {code[:60]!r}... is too long. Make it a column.") from None
-    return binder.finish(tree)
-
-
-def columns_named(code: str, table: Table) -> set[Hashable]:
-    """The table's columns that appear in the code."""
-    if code in table and code.isidentifier():
-        return {code}
-    nodes = list(ast.walk(_parse(code)))
-    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
-    names = {n.id for n in nodes if isinstance(n, ast.Name) and id(n) not in called}
-    return {name for name in names | set(map(quoted_name, nodes)) if name in table}
-
-
-def _parse(code: str) -> ast.expr:
-    try:
-        return ast.parse(code, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError):
+    if (tree := python_tree(code)) is None:
         raise ValueError(
             f"The term {code[:200]!r} is not valid Python. Join terms with +, and write a "
             'column name that has spaces or signs as Q("the name").'
-        ) from None
+        )
+    if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitOr):
+        raise ValueError(random_effect(code))
+    binder = _Binder(code, tree, data, environment)
+    try:
+        return binder.finish(binder.visit(tree))
+    except RecursionError:
+        raise ValueError(f"The term {code[:60]!r}... is too long. Make it a column.") from None
 
 
-def _names_in(function: Any, depth: int = 2) -> set[str]:
-    """The names that a function of the user's mentions, and those that its helpers do."""
-    if not isinstance(function, types.FunctionType) or depth == 0:
-        return set()
-    if str(function.__module__).split(".")[0] in ("patsy", "numpy", "pandas", "scipy"):
-        return set()
-    names = set(function.__code__.co_names)
-    helpers = [function.__globals__.get(name) for name in names]
-    helpers += [cell.cell_contents for cell in function.__closure__ or ()]
-    return names.union(*(_names_in(helper, depth - 1) for helper in helpers))
-
-
-def _via_run(method: str, *arguments: ast.expr, keywords: Any = ()) -> ast.Call:
-    function = ast.Attribute(ast.Name("_run", ast.Load()), method, ast.Load())
-    return ast.Call(function, list(arguments), list(keywords))
+def _operation(name: str, *arguments: ast.expr, keywords: Any = ()) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Name("_operations"), name), list(arguments), list(keywords))
 
 
 class _Binder(ast.NodeTransformer):
-    def __init__(self, code: str, table: Table, environment: Any) -> None:
-        self.code, self.table, self.environment = code, table, environment
-        self.tree = _parse(code)
+    """Replaces the names in a syntax tree by placeholders, and notes what each stands for."""
+
+    def __init__(self, code: str, tree: ast.expr, data: Variables, environment: Any) -> None:
+        self.code, self.data, self.environment = code, data, environment
         self.columns: dict[str, Hashable] = {}
         self.constants: dict[str, Any] = {}
         self.labels: dict[str, str] = {}
-        self.tolerated: set[Hashable] = set()
         self.operands: set[Hashable] = set()
+        self.calls: list[ast.expr] = []
         self.uncalled: list[Hashable] = []
-        self.steps = 0
-        self.opaque = False
-        nodes = list(ast.walk(self.tree))
-        self.names = {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
-        self.inner = {id(n) for s in nodes if isinstance(s, _SCOPES) for n in ast.walk(s)}
-        self.own = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
-            n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-        }
+        nodes = list(ast.walk(tree))
+        self.places = {node: place for place, node in enumerate(nodes)}
+        names = [node for node in nodes if isinstance(node, ast.Name)]
+        self.integers = code.startswith("C(") or any(name.id == "str" for name in names)
+        # What lies inside a lambda or a comprehension, and the names that those define.
+        self.scoped = {inner for n in nodes if isinstance(n, _SCOPES) for inner in ast.walk(n)}
+        self.local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+        self.local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
 
     def finish(self, tree: ast.expr) -> Expression:
-        """Keep only what the rewritten code still refers to."""
-        if isinstance(tree, ast.Name) and tree.id in self.constants:
-            self._adopt(tree.id)
-        kept = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
-        for key in kept & set(self.constants):
-            if self._has_rows(self.constants[key]):
-                self._adopt(key)
+        """The expression, with only those variables that the rewritten code still refers to."""
+        source = ast.unparse(tree)
+        for key in [key for key in self.constants if key in source]:
+            if key == source or self._has_rows(self.constants[key]):
+                self._add_column(key)
+        if source in self.columns:
+            return bare(self.code, self.columns[source])
         if not self.columns and self.uncalled:  # such as log(id), with Python's own id
-            raise ValueError(absent_column(self.uncalled[0], self.table.frame.columns))
-        if isinstance(tree, ast.Name):
-            return bare(self.code, self.columns[tree.id])
-        dtypes = {name: getattr(self.table[name], "dtype", None) for name in self.columns.values()}
+            raise ValueError(absent_column(self.uncalled[0], self.data.names))
         return Expression(
             self.code,
             self.columns,
-            ast.unparse(tree),
-            {key: snapshot(value) for key, value in self.constants.items() if key in kept},
-            frozenset(self.tolerated),
+            source,
+            {key: snapshot(value) for key, value in self.constants.items() if key in source},
+            tuple(map(ast.unparse, self.calls)),
             frozenset(() if self.code.startswith("C(") else self.operands),
-            integers=self.code.startswith("C(") or "str" in self.names,
-            dtypes=dtypes,
-            opaque=self.opaque,
+            self.integers,
+            {name: getattr(self.data[name], "dtype", None) for name in self.columns.values()},
         )
 
     def _has_rows(self, value: Any) -> bool:
         vectors = np.ndarray | pd.Series | pd.DataFrame | pd.Index | pd.Categorical
-        return isinstance(value, vectors) and value.shape[:1] == (len(self.table),)
+        return isinstance(value, vectors) and value.shape[:1] == (len(self.data),)
 
-    def _adopt(self, key: str) -> None:
+    def _add_column(self, key: str) -> None:
         """Treat a variable with a value for each row as a column, which new rows must have."""
         value, label = self.constants.pop(key), self.labels[key]
-        listed = isinstance(value, list | tuple | range) and len(value) == len(self.table)
+        listed = isinstance(value, list | tuple | range) and len(value) == len(self.data)
         if not listed and not self._has_rows(value):
-            message = absent_column(label, self.table.frame.columns)
+            message = absent_column(label, self.data.names)
             if hasattr(value, "shape") or isinstance(value, list):
-                message += f" The variable of that name does not have {len(self.table):,} rows."
+                message += f" The variable of that name does not have {len(self.data):,} rows."
             raise ValueError(message)
-        self.table.add(label, value)
+        self.data.add(label, value)
         self.columns[key] = label
 
-    def _column(self, name: Hashable) -> ast.Name:
-        self.table[name]
-        known = [key for key, column in self.columns.items() if column == name]
-        key = known[0] if known else f"_column{len(self.columns)}"
-        self.columns[key] = name
-        return ast.Name(key, ast.Load())
-
     def _constant(self, value: Any, label: str) -> ast.Name:
-        key = f"_value{len(self.labels)}"
+        key = f"_value{len(self.labels)}_"
         self.constants[key], self.labels[key] = value, label
-        return ast.Name(key, ast.Load())
+        return ast.Name(key)
 
     def _variable(self, name: Hashable) -> ast.Name:
-        if name in self.table:
-            return self._column(name)
-        for column in self.table.frame.columns:  # Python rewrites some letters, such as µ
-            if isinstance(column, str) and unicodedata.normalize("NFKC", column) == name:
-                return self._column(column)
-        value = look_up(str(name), self.environment, called=False)
-        if value is UNDEFINED:
-            raise ValueError(absent_column(name, self.table.frame.columns))
+        if name not in self.data:  # Python rewrites some letters, such as µ
+            normal = {unicodedata.normalize("NFKC", str(c)): c for c in self.data.names}
+            name = normal.get(str(name), name)
+        if name in self.data:
+            known = {column: key for key, column in self.columns.items()}
+            key = known.get(name, f"_column{len(known)}_")
+            self.columns[key] = name
+            return ast.Name(key)
+        if (value := look_up(str(name), self.environment, called=False)) is UNDEFINED:
+            raise ValueError(absent_column(name, self.data.names))
         if callable(value):
             self.uncalled.append(name)
         return self._constant(value, str(name))
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        if node.id in self.own and id(node) in self.inner:
-            return node
-        return self._variable(node.id)
+        return node if node.id in self.local and node in self.scoped else self._variable(node.id)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         owner = node.value
         if isinstance(owner, ast.Name) and not hasattr(pd.Series, node.attr):
             module = look_up(owner.id, self.environment, called=False)
             if isinstance(module, types.ModuleType):  # not hidden by a column named np
-                return self._part(node, self._constant(module, owner.id))
-        return self._part(node, self.visit(owner))
+                return self._member(node, self._constant(module, owner.id))
+        return self._member(node, self.visit(owner))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         node.slice = self.visit(node.slice)
-        return self._part(node, self.visit(node.value))
+        return self._member(node, self.visit(node.value))
 
-    def _part(self, node: ast.Attribute | ast.Subscript, owner: ast.expr) -> ast.expr:
+    def _member(self, node: ast.Attribute | ast.Subscript, owner: ast.expr) -> ast.expr:
         """Take `settings.k` or `frame["x"]` now, so as not to keep the whole of its owner."""
         node.value = owner
         if not isinstance(owner, ast.Name) or owner.id not in self.constants:
             return node
-        whole, label = self.constants[owner.id], self.labels[owner.id]
+        whole, code = self.constants[owner.id], ast.unparse(node)
         try:
-            if isinstance(node, ast.Attribute):
-                part, label = getattr(whole, node.attr), f"{label}.{node.attr}"
-            else:
-                key = ast.literal_eval(node.slice)
-                part, label = whole[key], f"{label}[{key!r}]"
+            member = eval(code, {owner.id: whole})
         except Exception:  # it depends on the rows, or evaluation will report it
             return node
-        if self._has_rows(whole) and not self._has_rows(part):
+        if self._has_rows(whole) and not self._has_rows(member):
             return node
-        return self._constant(part, label)
-
-    def _function(self, node: ast.expr) -> ast.expr:
-        if not isinstance(node, ast.Name) or node.id in self.own:
-            return self.visit(node)
-        function = look_up(node.id, self.environment, called=True)
-        if function is UNDEFINED:
-            raise ValueError(unknown_function(node.id))
-        return self._constant(function, node.id)
+        return self._constant(member, code.replace(owner.id, self.labels[owner.id]))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
+        name = node.func.id if isinstance(node.func, ast.Name) else None
         if name == "Q" and len(node.args) == 1:
             return self._variable(self._quoted(node))
-        replaces_nan = name == "replace" and "nan" in "".join(map(ast.unparse, node.args[:1]))
-        node.func = self._function(node.func)
+        if name is None or name in self.local:
+            node.func = self.visit(node.func)
+        elif (function := look_up(name, self.environment, called=True)) is UNDEFINED:
+            raise ValueError(unknown_function(name))
+        else:
+            node.func = self._constant(function, name)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        keys = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
-        mentioned = {name}.union(*(_names_in(self.constants.get(key)) for key in keys))
-        if name in ("apply", "map", "transform"):
-            mentioned |= self.names
-        if replaces_nan or mentioned & (_FILLS | _SHIFTS):
-            self.tolerated.update(self.columns[key] for key in keys if key in self.columns)
-        return node if id(node) in self.inner else self._remembered(node, name)
+        key, place = getattr(node.func, "id", ""), ast.Constant(self.places[node])
+        function = self.constants.get(key)
+        if node in self.scoped or name == "len":
+            return node
+        if kind := transform_class(function):
+            self.constants[key] = kind
+            return _operation("transform", place, node.func, *node.args, keywords=node.keywords)
+        is_maths = isinstance(function, np.ufunc) and "d->d" in function.types  # log and its kin
+        if is_maths or str(getattr(function, "__module__", "")).startswith("patsy."):
+            return node
+        self.calls.append(node)
+        return _operation("remember", place, node)
 
     def _quoted(self, node: ast.Call) -> Hashable:
-        argument = node.args[0]
-        if isinstance(argument, ast.Name):
-            name = look_up(argument.id, self.environment, called=False)
-        else:
-            name = quoted_name(node)
+        name = quoted_name(node)
+        if isinstance(node.args[0], ast.Name):
+            name = look_up(node.args[0].id, self.environment, called=False)
         if not isinstance(name, str | int | float):
             raise ValueError(f'In {self.code!r}, Q() takes a name in quotes: Q("the name").')
         return name
 
-    def _remembered(self, node: ast.Call, name: str) -> ast.expr:
-        """Route a call through `_run` if it may learn something from the sample."""
-        key = getattr(node.func, "id", "")
-        function = self.constants.get(key)
-        self.steps += 1
-        step = ast.Constant(self.steps)
-        if hasattr(function, "__patsy_stateful_transform__"):
-            self.constants[key] = function.__patsy_stateful_transform__  # type: ignore[union-attr]
-            return _via_run("transform", step, node.func, *node.args, keywords=node.keywords)
-        from_patsy = str(getattr(function, "__module__", "")).startswith("patsy.")
-        if from_patsy or isinstance(function, np.ufunc):
-            return node
-        self.opaque = True
-        return node if name == "len" else _via_run("summary", step, node)
-
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
+        sides = node.left, node.right
         if isinstance(node.op, ast.Add | ast.Mult):
-            keys = [getattr(side, "id", "") for side in (node.left, node.right)]
+            keys = [getattr(side, "id", "") for side in sides]
             self.operands.update(self.columns[key] for key in keys if key in self.columns)
         if isinstance(node.op, ast.BitAnd | ast.BitOr):
-            node.left, node.right = _via_run("whole", node.left), _via_run("whole", node.right)
+            node.left, node.right = (_operation("as_bits", side) for side in sides)
         return node
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        if not self.names & _FILLS and id(node) not in self.inner:
-            node.left = _via_run("compared", node.left)
-            node.comparators = [_via_run("compared", side) for side in node.comparators]
+        if node not in self.scoped:
+            node.left = _operation("compare", node.left)
+            node.comparators = [_operation("compare", side) for side in node.comparators]
         return node

@@ -1,8 +1,8 @@
-"""A factor as the sample fixed it: its levels or its width, for coding new rows alike."""
+"""A factor as the sample determined it: its levels or its width, for coding new rows alike."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from patsy import ContrastMatrix
 
 from modelavg._typing import Array
 from modelavg.design.expression import Expression
-from modelavg.design.frames import Table
-from modelavg.design.text import check_labels
-from modelavg.design.values import Values, as_numbers, evaluate, read
+from modelavg.design.frames import Variables
+from modelavg.design.labels import check_labels
+from modelavg.design.values import Values, agree, as_numbers, evaluate, read, read_labels
 from modelavg.exceptions import DataWarning, listing, warn
 
 #: Rows on which a factor is evaluated again, to see whether it depends on the others.
@@ -31,27 +31,27 @@ class Factor:
     width: int
     contrast: Any = None
     #: Whether its value in a row depends on which other rows there are.
-    contextual: bool = False
+    reads_other_rows: bool = False
 
-    def code_rows(self, table: Table) -> Values:
+    def code_rows(self, data: Variables) -> Values:
         """Its values in new rows, coded as in the sample."""
         code = self.expression.code
-        if self.contextual:
+        if self.reads_other_rows:
             warn(
                 f"{code!r} depends on the other rows, and is computed from the new rows alone. "
                 "Make it a column of the data, or use center() or standardize().",
                 DataWarning,
             )
-        values = evaluate(self.expression, table)
+        values = evaluate(self.expression, data)
         if values.missing().all():
-            shape = (len(table),) if self.levels else (len(table), self.width)
+            shape = (len(data),) if self.levels else (len(data), self.width)
             return Values(np.full(shape, -1 if self.levels else np.nan), self.levels)
         return self._numbers(values) if self.levels is None else self._labels(values, self.levels)
 
     def _numbers(self, values: Values) -> Values:
         code = self.expression.code
         if values.levels is not None and values.origin == "category":
-            values = read(np.array([*values.levels, None], dtype=object)[values.data], code)
+            values = read(values.decoded(), code)
         values = as_numbers(values, code, "It held numbers when the model was fitted.")
         if values.data.shape[1] != self.width:
             raise ValueError(
@@ -62,35 +62,32 @@ class Factor:
 
     def _labels(self, values: Values, levels: tuple[Any, ...]) -> Values:
         if values.levels is None:
-            codes, uniques = pd.factorize(values.data[:, 0])
-            values = Values(codes, tuple(uniques.tolist()))
-        values, unseen = values.relabel(levels, np.ones(len(values.data), dtype=bool))
-        if unseen:
+            values = read_labels(pd.Series(values.data[:, 0]), self.expression.code)
+        if unseen := values.outside(levels):
             raise ValueError(
                 f"{self.expression.code!r} has levels in the new rows that were not in the "
                 f"sample: {listing(unseen)}. The sample had {listing(levels)}. Recode or "
                 "remove those rows."
             )
-        return values
+        return values.relabel(levels)
 
 
-def fix_factor(
-    expression: Expression, values: Values, table: Table, used: Array
+def fit_factor(
+    expression: Expression, values: Values, data: Variables, used: Array
 ) -> tuple[Factor, Values, list[str]]:
     """Settle a factor's levels on the sample. Also gives its values in them, and notes."""
-    contextual = expression.opaque and _is_contextual(expression, values, table, used)
+    unstable = bool(expression.calls) and _reads_other_rows(expression, values, data, used)
     if values.levels is None:
-        return Factor(expression, None, values.data.shape[1], None, contextual), values, []
+        return Factor(expression, None, values.data.shape[1], None, unstable), values, []
     code, levels = expression.code, values.seen(used)
     notes = check_labels(code, levels, int(used.sum()), values.origin)
     if _has_fixed_size(values.contrast):
         levels = values.levels
     elif len(levels) < len(values.levels):
-        present = set(levels)
-        absent = [level for level in values.levels if level not in present]
+        absent = pd.Index(values.levels, object).difference(pd.Index(levels, object), sort=False)
         notes.append(f"{code!r} has no column for {listing(absent, 4)}: not in the sample.")
-        values = values.relabel(levels, used)[0]
-    return Factor(expression, levels, len(levels), values.contrast, contextual), values, notes
+        values = values.relabel(levels)
+    return Factor(expression, levels, len(levels), values.contrast, unstable), values, notes
 
 
 def _has_fixed_size(contrast: Any) -> bool:
@@ -99,19 +96,15 @@ def _has_fixed_size(contrast: Any) -> bool:
     return isinstance(contrast, matrices) or getattr(contrast, "scores", None) is not None
 
 
-def _is_contextual(expression: Expression, values: Values, table: Table, used: Array) -> bool:
+def _reads_other_rows(expression: Expression, values: Values, data: Variables, used: Array) -> bool:
     """Evaluate again on a few scattered rows, and compare."""
     names = list(expression.columns.values())
-    if not all(name in table for name in names):
+    if not all(name in data for name in names):
         return False
     rows = np.flatnonzero(used)
     rows = rows[:: max(2, len(rows) // _PROBED)]
     try:
-        again = evaluate(expression, Table(table.frame[names].iloc[rows]))
+        again = evaluate(expression, Variables(data.frame[names].iloc[rows]))
     except ValueError:
         return True
-    first = replace(values, data=values.data[rows])
-    if first.levels is None or again.levels is None:
-        same_shape = first.data.shape == again.data.shape
-        return not (same_shape and np.allclose(first.data, again.data, rtol=1e-9, atol=0))
-    return not np.array_equal(again.relabel(first.levels, again.data >= 0)[0].data, first.data)
+    return not agree(values.take(rows).decoded(), again.decoded()).all()

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from patsy import PatsyError
-from patsy.parse_formula import parse_formula
 
 from modelavg.design.hints import check_habits
 from modelavg.design.limits import MAX_PRODUCTS, MAX_TERMS, check_terms
+from modelavg.design.patsy_internals import code_of, parse_formula
 from modelavg.design.spelling import factor_key
 
 #: A term, as the code of its factors.
@@ -31,7 +31,7 @@ class Formula:
     terms: tuple[Factors, ...]
     intercept: bool
     #: Factors after a minus sign that took nothing away, and may be misspelt.
-    idle: tuple[str, ...] = ()
+    unmatched: tuple[str, ...] = ()
 
 
 @dataclass
@@ -56,13 +56,13 @@ class Parser:
         self._factors: dict[str, str] = {}
         self._terms: dict[frozenset[str], Factors] = {}
         self._response = ""
-        self._idle: list[str] = []
+        self._unmatched: list[str] = []
         self._products = 0
 
     def parse(self, text: str) -> Formula:
         """Expand one formula."""
         tree = _syntax_tree(text)
-        self._response, self._idle, self._products = "", [], 0
+        self._response, self._unmatched, self._products = "", [], 0
         try:
             self._response = self._only_factor(self._expand(tree.args[0]), text)
             right = self._expand(tree.args[1])
@@ -75,7 +75,7 @@ class Parser:
         terms = tuple(self._terms.setdefault(key, term) for key, term in right.terms.items())
         if not terms and right.intercept is False:
             raise ValueError(f"{text!r} has no terms and no intercept. Add a term, or write ~ 1.")
-        return Formula(self._response, terms, right.intercept is not False, tuple(self._idle))
+        return Formula(self._response, terms, right.intercept is not False, tuple(self._unmatched))
 
     @staticmethod
     def _only_factor(left: _Sum, text: str) -> str:
@@ -100,8 +100,10 @@ class Parser:
 
     def _operand(self, node: Any) -> _Sum:
         # patsy takes a column named inf or nan for a number.
-        if node.type == "PYTHON_EXPR" or (node.type == "NUMBER" and node.token.extra.isalpha()):
-            return _Sum().extend((self._spelt(code),) for code in self._codes(node.token.extra))
+        if node.type == "PYTHON_EXPR" or (node.type == "NUMBER" and code_of(node).isalpha()):
+            is_dot = code_of(node) == "." and self._response
+            codes = self._dot(self._response) if is_dot else [code_of(node)]
+            return _Sum().extend((self._factors.setdefault(factor_key(c), c),) for c in codes)
         if node.type in ("ZERO", "ONE"):
             return _Sum(intercept=node.type == "ONE")
         if node.type == "+":
@@ -110,26 +112,21 @@ class Parser:
             return _Sum(intercept=node.args[0].type == "ZERO")
         raise _not_a_term(node)
 
-    def _codes(self, code: str) -> list[str]:
-        if code == "." and self._response:
-            return self._dot(self._response)
-        return [code]
-
-    def _spelt(self, code: str) -> str:
-        return self._factors.setdefault(factor_key(code), code)
-
     def _apply(self, node: Any, left: _Sum) -> _Sum:
         if node.type == "**":
             return self._power(node, left)
         if node.type == "~":
             raise _not_a_term(node)
-        if node.type == "-":
-            return self._subtract(node, left)
         right = self._expand(node.args[1])
+        if node.type in "+-" and (right.intercept or node.args[1].type == "ZERO"):
+            left.intercept = right.intercept == (node.type == "+")
         if node.type == "+":
-            if right.intercept or node.args[1].type == "ZERO":
-                left.intercept = right.intercept
             return left.extend(right.terms.values())
+        if node.type == "-":
+            for key, term in right.terms.items():
+                if left.terms.pop(key, None) is None:
+                    self._unmatched.extend(term)
+            return left
         if left.intercept or right.intercept:
             raise _not_a_term(node)
         first, second = list(left.terms.values()), list(right.terms.values())
@@ -139,17 +136,8 @@ class Parser:
         result = _Sum().extend(first + second if node.type == "*" else ())
         return result.extend(self._cross(first, second))
 
-    def _subtract(self, node: Any, left: _Sum) -> _Sum:
-        right = self._expand(node.args[1])
-        if right.intercept or node.args[1].type == "ZERO":
-            left.intercept = not right.intercept
-        for key, term in right.terms.items():
-            if left.terms.pop(key, None) is None:
-                self._idle.extend(term)
-        return left
-
     def _power(self, node: Any, left: _Sum) -> _Sum:
-        exponent = node.args[1].origin.relevant_code()
+        exponent = code_of(node.args[1])
         base = list(left.terms.values())
         if len(base) == 1:
             name = ":".join(base[0])
@@ -178,7 +166,7 @@ class Parser:
 
 def _not_a_term(node: Any) -> ValueError:
     return ValueError(
-        f"{node.origin.relevant_code()[:200]!r} is not a term of a formula. Put arithmetic "
+        f"{code_of(node)[:200]!r} is not a term of a formula. Put arithmetic "
         "inside I(), as in I(2 * x), and use ~ once."
     )
 
@@ -189,18 +177,12 @@ def _syntax_tree(text: str) -> Any:
     check_habits(text)
     try:
         tree = parse_formula(re.sub(r"[\r\n\xa0]", " ", text))
-    except PatsyError as error:
-        where = f" at {error.origin.relevant_code()[:60]!r}" if error.origin else ""
-        raise _unreadable(text, f"{error.message}{where}") from None
-    except (SyntaxError, tokenize.TokenError, AssertionError):
-        raise _unreadable(text, "it is not valid Python") from None
+    except (PatsyError, SyntaxError, tokenize.TokenError, AssertionError) as error:
+        reason = error.message if isinstance(error, PatsyError) else "it is not valid Python"
+        raise ValueError(
+            f"The formula {text[:200]!r} cannot be read: {reason}. Check its brackets, quotes "
+            "and operators."
+        ) from None
     if len(tree.args) != 2:
         raise ValueError(f"The formula {text[:200]!r} has no response. Write it as 'y ~ a + b'.")
     return tree
-
-
-def _unreadable(text: str, reason: str) -> ValueError:
-    return ValueError(
-        f"The formula {text[:200]!r} cannot be read: {reason}. Check its brackets, quotes "
-        "and operators."
-    )

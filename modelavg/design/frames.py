@@ -83,7 +83,7 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
 
 
 def plain(column: pd.Series) -> pd.Series:
-    """Numbers and truth values in NumPy's types. Integers and bools with gaps stay nullable."""
+    """Numbers and truth values in NumPy's types. Incomplete integers and bools stay nullable."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
         return column
@@ -108,7 +108,7 @@ def plain(column: pd.Series) -> pd.Series:
 
 
 def floats(column: pd.Series) -> Array:
-    """A column of numbers as float64, with NaN for every kind of gap."""
+    """A column of numbers as float64, with NaN for every kind of missing value."""
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 
@@ -137,7 +137,7 @@ def as_series(values: Any, what: str) -> pd.Series:
 
 
 def as_array(values: Any) -> Array:
-    """Like `np.asarray`, but masked values become gaps and mixed lists do not become text."""
+    """Like `np.asarray`, but masked values become None and mixed lists stay mixed."""
     if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     if isinstance(values, list | tuple):
@@ -159,31 +159,30 @@ def check_aligned(own: pd.Index, index: pd.Index, what: str) -> None:
     )
 
 
-class Table:
-    """A frame's columns, each made plain once, and those given beside it."""
+class Variables:
+    """A frame's columns, each converted once by `plain`, and any vectors given beside it."""
 
     def __init__(self, frame: pd.DataFrame, place: str = "the data") -> None:
-        self.frame = frame
-        self.index = frame.index
+        self.frame, self.index, self.names = frame, frame.index, frame.columns
+        #: What to call the frame in a message.
         self.place = place
         self._columns: dict[Hashable, Any] = {}
-        self._gaps: dict[Hashable, Array | None] = {}
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __contains__(self, name: Hashable) -> bool:
-        return name in self.frame.columns
+        return name in self.names
 
     def __getitem__(self, name: Hashable) -> Any:
         if name not in self._columns:
             if name not in self:
-                raise ValueError(absent_column(name, self.frame.columns, self.place))
+                raise ValueError(absent_column(name, self.names, self.place))
             self._columns[name] = plain(self.frame[name])
         return self._columns[name]
 
     def add(self, name: Hashable, values: Any) -> None:
-        """Adopt a vector or matrix that has a row for each of the frame's."""
+        """Add a vector or matrix that has a row for each of the frame's."""
         if isinstance(values, pd.DataFrame):
             check_aligned(values.index, self.index, repr(name))
             values = values.set_axis(self.index)
@@ -195,27 +194,21 @@ class Table:
         """The named columns as they were given. pandas 3 copies them only if either side writes."""
         frame = self.frame.drop(columns=[name for name in self.frame if name not in names])
         for name, values in self._columns.items():
-            if name in names and name not in self and values.ndim == 1:
+            if name in names and name not in frame and values.ndim == 1:
                 frame[name] = values.array
         return frame
 
-    def gaps(self, name: Hashable) -> Array | None:
-        """Mask of a column's missing values; None if it has none."""
-        if name not in self._gaps:
-            column = self[name]
-            mask = np.asarray(pd.isna(column.array if column.ndim == 1 else column))
-            mask = np.asarray(mask.any(axis=1)) if mask.ndim == 2 else mask
-            self._gaps[name] = mask if mask.any() else None
-        return self._gaps[name]
-
-    def any_gap(self, names: Iterable[Hashable]) -> Array:
+    def missing(self, names: Iterable[Hashable]) -> Array:
         """Mask of the rows where one of the named columns has a missing value."""
         mask = np.zeros(len(self), dtype=bool)
         for name in names:
-            if (gaps := self.gaps(name)) is not None:
-                mask |= gaps
+            found = np.asarray(pd.isna(self[name].array if self[name].ndim == 1 else self[name]))
+            mask |= found if found.ndim == 1 else found.any(axis=1)
         return mask
 
     def first_row(self, mask: Array) -> str:
         """The first of the marked rows, for a message."""
         return f"row {self.index[mask][:1].tolist()[0]!r}"
+
+
+Table = Variables

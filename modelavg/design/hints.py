@@ -38,55 +38,26 @@ _R_FUNCTIONS = {
 
 
 def absent_column(name: Hashable, columns: Iterable[Hashable], place: str = "the data") -> str:
-    """The message for a column that is not there."""
+    """The message for a column that is not there, with the closest name or the likely cause."""
     known = list(columns)
-    cause = _misread_file(str(name), known) or _closest(str(name), known)
-    return f"There is no column {name!r} in {place}. {cause}The columns are: {listing(known)}."
-
-
-def _misread_file(name: str, columns: list[Hashable]) -> str:
-    names = [str(column) for column in columns]
-    for column in names:
-        for separator in (";", "\t", "|", ",", " "):
-            parts = [_folded(part) for part in column.split(separator)]
-            clues = (len(names) == 1, _folded(name) in parts)
-            # Spaces and commas are common in names and titles, so they take more evidence.
-            if len(parts) > 1 and (all(clues) if separator in ", " else any(clues)):
-                return (
-                    f"The column {column[:60]!r} looks like several that were not split: "
-                    f"read the file with sep={separator!r}. "
-                )
-    if _folded(name) in map(_folded, names):
-        return ""
-    unnamed = [column for column in names[1:] if column.startswith("Unnamed: ")]
-    if unnamed and 2 * len(unnamed) >= len(names) - 1:
-        return (
-            f"Headers such as {unnamed[0]!r} suggest a title above the header row: "
-            "read the file with skiprows=. "
-        )
-    if names and all(re.fullmatch(r"-?[\d.]+", column) for column in names):
-        return "The header row seems to be missing: read the file with header= or names=. "
-    if len(names) <= 2 and not _closest(name, columns):
-        return "If the data come from a file, check read_csv's sep= and skiprows=. "
-    return ""
+    folded = {_folded(str(column)): column for column in known}
+    joined = [s for s in ";\t|," for c in known if s in str(c) and name in re.split(r"\W", str(c))]
+    hint = ""
+    if joined:
+        hint = f"Its header was not split: read the file with sep={joined[0]!r}. "
+    elif close := difflib.get_close_matches(_folded(str(name)), folded, n=1):
+        found = folded[close[0]]
+        written = "" if quote(found) == found else f", written {quote(found)} in a formula"
+        hint = f"Did you mean {found!r}{written}? "
+        if str(found) != str(found).strip():
+            hint = f"Did you mean {found!r}? Remove the spaces with data.columns.str.strip(). "
+    if len(known) <= 2 and not hint or any(str(c).startswith("Unnamed: ") for c in known[1:]):
+        hint += "If the data come from a file, check read_csv's sep= and skiprows=. "
+    return f"There is no column {name!r} in {place}. {hint}The columns are: {listing(known)}."
 
 
 def _folded(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.replace("ï»¿", "")).casefold()
-
-
-def _closest(name: str, columns: list[Hashable]) -> str:
-    folded = {_folded(str(column)): column for column in columns}
-    close = difflib.get_close_matches(_folded(name), folded, n=1)
-    if not close:
-        return ""
-    found = folded[close[0]]
-    if isinstance(found, str) and found != found.strip():
-        return f"Did you mean {found!r}? Remove the spaces with data.columns.str.strip(). "
-    if isinstance(found, str) and found.startswith(("\ufeff", "ï»¿")):
-        return f"Did you mean {found!r}? Read the file with encoding='utf-8-sig'. "
-    written = "" if quote(found) == found else f", written {quote(found)} in a formula"
-    return f"Did you mean {found!r}{written}? "
+    return re.sub(r"[\W_]+", "", name).casefold()
 
 
 def unknown_function(name: str) -> str:

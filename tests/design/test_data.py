@@ -84,6 +84,41 @@ def test_a_term_that_deals_with_the_gap_keeps_it(data, term):
     assert from_formula(f"y ~ {term}", with_gap(data, "x"), environment=capture()).used.all()
 
 
+def unreachable(v):
+    return v.diff().fillna(0) if v is None else v > 0
+
+
+@pytest.mark.parametrize(
+    ("function", "kept"),
+    [
+        (unreachable, False),
+        (lambda v: np.where(v.to_numpy() > 0, v, 0), False),
+        (lambda v: v.apply(lambda u: "low" if u < 2 else "high" if u > 2 else "mid"), False),
+        (lambda v: v.isin([1, 2]), False),
+        (lambda v: np.digitize(v, [1.5, 2.5]), False),
+        (lambda v: v > v.median(), False),
+        (lambda v: np.where(v != v, 2, v), True),
+        (lambda v: np.log(v.where(v == v, 1)), True),
+        (lambda v: getattr(v, "fill" + "na")(0).astype(int), True),
+        (lambda v: v.bfill(), True),
+        (pd.isna, True),
+    ],
+)
+def test_a_function_is_judged_by_its_results(data, function, kept):
+    design = from_formula("y ~ f(k)", with_gap(data, "k"), environment=capture({"f": function}))
+    assert design.used.sum() == 59 + kept
+
+
+def test_a_function_that_reads_rows_in_order_sees_them_all(data):
+    def previous(v, unit):
+        return v.groupby(unit).shift()
+
+    data = with_gap(data, "x").assign(unit=np.arange(60) % 20)
+    with pytest.warns(DataWarning, match="first in row 100"):
+        design = from_formula("y ~ previous(x, unit)", data, environment=capture())
+    assert_array_equal(design.sample.exog[:, 1], data.x[:40].dropna())
+
+
 def test_missing_raise_names_the_columns(data):
     with pytest.raises(ValueError, match="'x', 'a'"):
         from_formula("y ~ I(x > 0) + a", with_gap(with_gap(data, "x"), "a", 5), missing="raise")
@@ -188,8 +223,8 @@ def test_dates_and_identifiers(data, column):
         ("Survey, 2020\ny,x,z\n1,2,3", "skiprows="),
         ("Y,X\n1,2\n3,4", "Did you mean 'Y'"),
         ("y, x\n1,2\n3,4", "strip"),
-        ("ï»¿y,x\n1,2\n3,4", "utf-8-sig"),
-        ("1,2\n3,4\n5,6", "header="),
+        ("ï»¿y,x\n1,2\n3,4", "Did you mean 'ï»¿y'"),
+        ("1,2\n3,4\n5,6", "The columns are: '1', '2'"),
     ],
 )
 def test_misread_files(text, advice):
