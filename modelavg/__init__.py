@@ -6,8 +6,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from modelavg.average import average
-from modelavg.candidates.options import AllSubsets, Nested
-from modelavg.candidates.path import PenalizedPath
+from modelavg.candidates.nested import Nested
+from modelavg.candidates.penalized_path import PenalizedPath
+from modelavg.candidates.priors import Bernoulli, BetaBinomial, Dilution, Uniform
+from modelavg.candidates.subsets import AllSubsets
 from modelavg.exceptions import (
     CandidateWarning,
     ConvergenceWarning,
@@ -15,7 +17,6 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
-from modelavg.fits.settings import MCMC
 from modelavg.forecasts.combination import ForecastCombination
 from modelavg.methods.bayes import BMA
 from modelavg.methods.cross_validation import CrossValidation
@@ -24,12 +25,12 @@ from modelavg.methods.g_priors import HyperG, HyperGN
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.jackknife import Jackknife
 from modelavg.methods.mallows import Mallows
-from modelavg.methods.priors import Bernoulli, BetaBinomial, Dilution, Uniform
 from modelavg.methods.select import Select
 from modelavg.model import ModelAverage
 from modelavg.postestimation.comparison import compare
 from modelavg.postestimation.evaluation import evaluate
 from modelavg.results.results import ModelAverageResults
+from modelavg.search.settings import MCMC
 
 if TYPE_CHECKING:
     from modelavg.learners.averaging import AveragingClassifier, AveragingRegressor

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import pandas as pd
@@ -10,17 +12,18 @@ import pandas as pd
 from modelavg import design as designs
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
-from modelavg.candidates.options import Candidates, Formulas, as_candidates
-from modelavg.candidates.space import Listed
-from modelavg.candidates.terms import find_terms, names_of
-from modelavg.design.reduction import reduce_design
+from modelavg.candidates import as_candidates
+from modelavg.candidates.base import Candidates
+from modelavg.candidates.listed import ListedFormulas
+from modelavg.candidates.terms import names_of
 from modelavg.exceptions import big_number, check_choice, check_count
-from modelavg.fits.glm import check_family
-from modelavg.fits.sandwich import read_covariance
-from modelavg.fits.settings import MCMC, Settings
+from modelavg.families import as_family
+from modelavg.families.capabilities import HasDesign
+from modelavg.families.covariance import read_covariance
 from modelavg.methods import as_method
-from modelavg.recipe import Recipe
+from modelavg.methods.procedure import Procedure, space_of
 from modelavg.results.results import ModelAverageResults
+from modelavg.search.settings import MCMC, FitSettings
 
 Missing = Literal["drop", "raise"]
 
@@ -149,7 +152,7 @@ class ModelAverage:
             missing=missing,
             environment=designs.capture(eval_env, reference=1),
         )
-        return cls.__new__(cls)._build(design, frame, Formulas(), keep, family)
+        return cls.__new__(cls)._build(design, frame, ListedFormulas(), keep, family)
 
     def _build(
         self,
@@ -159,32 +162,62 @@ class ModelAverage:
         keep: Sequence[str],
         family: Any,
     ) -> ModelAverage:
-        self._frame, self._candidates = frame, candidates
-        self._family = check_family(family, design)
-        wanted = find_terms(design, names_of(() if keep is None else keep, "keep"), "keep")
-        self._reduction = reduce_design(design, candidates._kept(design, wanted))
-        self._space = candidates._space(self._reduction)
-        if family is not None and isinstance(self._space, Listed) and self._space.adaptive:
-            raise ValueError(
-                f"{candidates!r} ranks terms by least squares, so it does not go with a family. "
-                "List the order, or use Select(..., stepwise='forward') over all subsets."
-            )
+        kind = as_family(family)
+        if design.sample.trials is not None and not kind._takes_trials:
+            raise ValueError("trials goes only with family=sm.families.Binomial().")
+        formula = kind._terms(design)
+        wanted = formula.find(names_of(() if keep is None else keep, "keep"), "keep")
+        self._fitter = kind._bind(design, candidates._kept(formula, wanted))
+        self._space = space_of(candidates, self._fitter)
+        self._frame, self._candidates, self._family = frame, candidates, family
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The whole frame is at hand only so that clusters can be named. A pickle drops the
+        columns that the model does not use."""
+        frame = self._frame
+        used = None if frame is None else frame.loc[:, frame.columns.isin(self.data.columns)]
+        return {**vars(self), "_frame": used}
+
+    @property
+    def formula(self) -> str | tuple[str, ...] | dict[str, str] | None:
+        """The formula, or those of `from_formulas`; None for arrays."""
+        return copy.copy(self._fitter.design.formula)
+
+    @property
+    def family(self) -> Any:
+        """The family as it was given; None for least squares."""
+        return self._family
+
+    @property
+    def endog(self) -> Array:
+        """The response on the sample's rows. Read-only."""
+        return _read_only(self._fitter.design.endog)
+
+    @property
+    def exog(self) -> Array:
+        """The full design on the sample's rows, less the columns that were dropped. Read-only."""
+        return _read_only(self._fitter.estimable_exog())
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """A copy of the raw columns that the model uses, on the sample's rows."""
+        return self._fitter.design.data.copy()
 
     @property
     def nobs(self) -> int:
         """The number of rows in the sample."""
-        return self._reduction.nobs
+        return self._fitter.nobs
 
     @property
     def endog_names(self) -> str:
         """The response's name."""
-        return self._reduction.design.response
+        return self._fitter.response
 
     @property
     def exog_names(self) -> list[str]:
         """The coefficients' names."""
-        return [self._reduction.design.columns[column] for column in sorted(self._reduction.live)]
+        return list(self._fitter.names)
 
     @property
     def term_names(self) -> list[str]:
@@ -193,9 +226,8 @@ class ModelAverage:
 
     def __repr__(self) -> str:
         space = self._space
-        count = len(space.models) if isinstance(space, Listed) else space.count
         return (
-            f"<ModelAverage of {self.endog_names!r}: {self.nobs:,} rows, {big_number(count)} "
+            f"<ModelAverage of {self.endog_names!r}: {self.nobs:,} rows, {big_number(space.count)} "
             f"candidates ({space.title})>"
         )
 
@@ -235,37 +267,51 @@ class ModelAverage:
         progress : bool or "auto"
             Whether to show a progress bar; by default once a step has taken two seconds.
         """
-        recipe = self._recipe(method, search, cov_type, cov_kwds, retain, rng, n_jobs, progress)
-        fits = recipe.fits(self._reduction)
-        weighting = recipe.method._weigh(fits, self._space, recipe.settings)
-        return ModelAverageResults(fits, self._space, weighting, recipe)
+        procedure = procedure_of(self, method, search, retain, rng, n_jobs, progress)
+        covariance = read_covariance(cov_type, cov_kwds, partial(cluster_codes_of, self))
+        weighting = procedure.weigh(self._fitter.with_covariance(covariance), self._space)
+        return ModelAverageResults(weighting, self._space, procedure, self)
 
-    def _recipe(
-        self,
-        method: Any,
-        search: Any = "auto",
-        cov_type: str = "nonrobust",
-        cov_kwds: Mapping[str, Any] | None = None,
-        retain: int = 5000,
-        rng: Any = 0,
-        n_jobs: int = 1,
-        progress: Any = False,
-    ) -> Recipe:
-        """The checked options of a fit."""
-        method = as_method(method)
-        if not isinstance(search, MCMC):
-            check_choice("search", search, ("auto", "enumerate", "mcmc"), also="MCMC(...)")
-        check_count("retain", retain)
-        clusters = getattr(method, "clusters", None)
-        settings = Settings(
-            MCMC() if search == "mcmc" else search,
-            int(retain),
-            read_rng(rng),
-            read_workers(n_jobs, progress),
-            None if clusters is None else self._codes(clusters, "clusters"),
-        )
-        covariance = read_covariance(cov_type, cov_kwds, self._codes)
-        return Recipe(self._candidates, self._family, method, covariance, settings)
 
-    def _codes(self, labels: Any, argument: str) -> Array:
-        return designs.group_codes(labels, argument, self._reduction.design.used, self._frame)
+def _read_only(values: Array) -> Array:
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+# What the rest of the package may ask of a model. As functions, these stay off its public surface.
+
+
+def fitter_of(model: ModelAverage) -> HasDesign:
+    """The model's family on its sample."""
+    return model._fitter
+
+
+def cluster_codes_of(model: ModelAverage, labels: Any, argument: str) -> Array:
+    """Codes for the sample's rows, from a column's name or a label for each row."""
+    return designs.group_codes(labels, argument, model._fitter.design.used, model._frame)
+
+
+def procedure_of(
+    model: ModelAverage,
+    method: Any,
+    search: Any = "auto",
+    retain: int = 5000,
+    rng: Any = 0,
+    n_jobs: int = 1,
+    progress: Any = False,
+) -> Procedure:
+    """The checked options of a fit."""
+    method = as_method(method)
+    if not isinstance(search, MCMC):
+        check_choice("search", search, ("auto", "enumerate", "mcmc"), also="MCMC(...)")
+    check_count("retain", retain)
+    clusters = method._clusters
+    settings = FitSettings(
+        MCMC() if search == "mcmc" else search,
+        int(retain),
+        read_rng(rng),
+        read_workers(n_jobs, progress),
+        None if clusters is None else cluster_codes_of(model, clusters, "clusters"),
+    )
+    return Procedure(model._candidates, method, settings)

@@ -42,7 +42,7 @@ def test_importing_loads_no_heavy_library():
 
 
 LAYERS = """
-    kernels design candidates fits methods report recipe results model
+    kernels design candidates families search methods report results model
     average postestimation forecasts learners
 """
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -91,8 +92,14 @@ def log_sums(logs: Array, groups: Array, count: int) -> Array:
     return sums
 
 
-def count_by_size(rules: Constraints) -> tuple[list[int], bool]:
+class SizeCounts(NamedTuple):
     """The number of subsets of each size, and whether it is exact or had to be estimated."""
+
+    counts: list[int]
+    exact: bool
+
+
+def count_by_size(rules: Constraints) -> SizeCounts:
     units = len(rules.needs)
     counts = _binomials(units - len(rules.bound), rules.max_size)
     for component in _components(rules):
@@ -100,10 +107,10 @@ def count_by_size(rules: Constraints) -> tuple[list[int], bool]:
         if own is None:
             members, logs = rules.draw()
             sums = log_sums(logs, members.sum(axis=1), units + 1)
-            return [whole_number(value) for value in sums], False
+            return SizeCounts([whole_number(value) for value in sums], False)
         counts = np.convolve(counts, own)[: rules.max_size + 1]
     counts[: rules.min_size] = 0
-    return [*counts, *[0] * (units + 1 - len(counts))], True
+    return SizeCounts([*counts, *[0] * (units + 1 - len(counts))], True)
 
 
 def whole_number(log: float) -> int:

@@ -1,52 +1,126 @@
-"""Every subset of the units that meets some constraints."""
+"""Every subset of the optional terms that meets some constraints."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 
 import numpy as np
 
+from modelavg._options import Option
 from modelavg._typing import Array
-from modelavg.candidates.counting import Constraints, count_by_size
-from modelavg.candidates.space import Models, Units
-from modelavg.exceptions import listing
-from modelavg.kernels.qr import CHUNK, chunks, forward_order, square_factor
+from modelavg.candidates.base import ByModel, Candidates, Space, TermRanker
+from modelavg.candidates.counting import Constraints, SizeCounts, count_by_size
+from modelavg.candidates.terms import FormulaTerms, Needs, TermLayout, closure, names_of, sets_of
+from modelavg.candidates.units import Models, Units, check_coding, make_units
+from modelavg.exceptions import check_count, listing
+from modelavg.kernels.qr import CHUNK, chunks
 from modelavg.kernels.sweep import Moves
-from modelavg.kernels.tree import MAX_UNITS, Plan
-from modelavg.kernels.workers import Workers
-
-#: Below this many models, the order of the tree's levels makes no difference.
-_SMALL = 2**12
 
 
-@dataclass(frozen=True)
-class Subsets:
-    """A unit comes after all that it needs."""
+@dataclass(frozen=True, repr=False)
+class AllSubsets(Option, Candidates):
+    """Every subset of the optional terms. A factor or a spline enters whole.
 
-    units: Units
-    constraints: Constraints
-    #: Whether the user bounded the size.
-    bounded: bool
-    title: str = "all subsets"
-    notes: tuple[str, ...] = ()
+    Parameters
+    ----------
+    min_size, max_size : int
+        Bounds on the number of optional terms. A ``together`` set counts as one.
+    together : list of lists of terms
+        Each set enters as one.
+    exclusive : list of lists of terms
+        Of each set, at most one term enters.
+    requires : dict
+        From a term to the terms that it needs, such as ``{"I(x**2)": ["x"]}``.
+    heredity : bool
+        Whether an interaction needs those of its lower-order terms that the formula has.
+    """
+
+    min_size: int = 0
+    _: KW_ONLY
+    max_size: int | None = None
+    together: Sequence[Sequence[str]] = ()
+    exclusive: Sequence[Sequence[str]] = ()
+    requires: Mapping[str, Sequence[str]] | None = None
+    heredity: bool = True
+
+    def __post_init__(self) -> None:
+        check_count("min_size", self.min_size, 0)
+        if self.max_size is not None:
+            check_count("max_size", self.max_size, self.min_size)
+        if not isinstance(self.heredity, bool | np.bool_):
+            raise TypeError(f"heredity must be True or False, not {self.heredity!r}.")
+        self._set("together", sets_of(self.together, "together"))
+        self._set("exclusive", sets_of(self.exclusive, "exclusive"))
+        if self.requires is not None:
+            if not isinstance(self.requires, Mapping):
+                raise TypeError(
+                    f"requires takes a dict, such as {{'I(x**2)': ['x']}}, not {self.requires!r}."
+                )
+            names_of(list(self.requires), "requires")
+            needs = {term: names_of(v, "requires") for term, v in self.requires.items()}
+            self._set("requires", needs)
+
+    def _needs(self, formula: FormulaTerms) -> Needs:
+        needs = formula.parents() if self.heredity else [set() for _ in formula.terms]
+        for name, others in (self.requires or {}).items():
+            for term in formula.find([name], "requires"):
+                needs[term].update(formula.find(others, "requires"))
+        return needs
+
+    def _kept(self, formula: FormulaTerms, keep: Iterable[int]) -> frozenset[int]:
+        return closure(keep, self._needs(formula), formula.groups(self.together))
+
+    def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
+        formula = layout.formula
+        units, needs = make_units(layout, formula.groups(self.together), self._needs(formula))
+        check_coding(units, needs)
+        if self.min_size > len(units):
+            raise ValueError(
+                f"min_size={self.min_size}, but there are only {len(units)} optional terms."
+            )
+        most = len(units) if self.max_size is None else min(self.max_size, len(units))
+        constraints = Constraints(needs, self._clashes(units), self.min_size, most)
+        notes = () if self == AllSubsets() else (f"Candidates: {self!r}.",)
+        return SubsetSpace(units, constraints, self.max_size is not None, notes)
+
+    def _clashes(self, units: Units) -> Array:
+        clashes = np.zeros((len(units), len(units)), dtype=bool)
+        for names in self.exclusive:
+            found = set(units.layout.formula.find(names, "exclusive"))
+            rivals = [unit for unit in units.of_term[list(found)] if unit >= 0]
+            if found & units.layout.kept or len(set(rivals)) < len(rivals):
+                raise ValueError(
+                    f"exclusive={list(names)!r} holds a kept term, or two terms of one `together` "
+                    "set. Take it out of one or the other."
+                )
+            clashes[np.ix_(rivals, rivals)] = True
+        np.fill_diagonal(clashes, False)
+        return clashes
+
+
+class SubsetSpace(Space):
+    """The subsets of the units that meet `constraints`. A unit comes after all that it needs."""
+
+    title, ordered = "all subsets", False
+
+    def __init__(
+        self, units: Units, constraints: Constraints, bounded: bool, notes: tuple[str, ...]
+    ) -> None:
+        self.units, self.constraints, self.bounded, self.notes = units, constraints, bounded, notes
+
+    @property
+    def subsets(self) -> SubsetSpace:
+        return self
 
     @cached_property
-    def census(self) -> tuple[list[int], bool]:
-        """The number of subsets of each size, singular ones included, and whether it is exact."""
+    def size_counts(self) -> SizeCounts:
         return count_by_size(self.constraints)
 
     @property
     def count(self) -> int:
-        return sum(self.census[0])
-
-    @property
-    def all_fit(self) -> bool:
-        """Whether `census` is known to count just the subsets that least squares can fit."""
-        reduction = self.units.reduction
-        roomy = reduction.n_optional <= reduction.max_width
-        return bool(self.census[1] and roomy and reduction.basis.all())
+        return sum(self.size_counts.counts)
 
     @cached_property
     def moves(self) -> Moves:
@@ -56,56 +130,11 @@ class Subsets:
             self.units.widths,
             rules.min_size,
             rules.max_size,
-            self.units.reduction.max_width,
+            self.units.layout.max_width,
             rules.bound,
             rules.needs[pairs].astype(np.float32),
             rules.clashes[pairs].astype(np.float32),
         )
-
-    @cached_property
-    def dense(self) -> bool:
-        """Whether the tree beats fitting models one by one, as it does while it bushes out."""
-        units, rules = len(self.units), self.constraints
-        if units > MAX_UNITS:
-            return False
-        return units < 12 or (self.count >= 1.25**units and rules.max_size >= units / 5)
-
-    @cached_property
-    def plan(self) -> Plan:
-        """The tree's levels: the widest units at the root, and then the strongest."""
-        units, rules, reduction = self.units, self.constraints, self.units.reduction
-        order = np.arange(len(units))
-        if self.count > _SMALL:
-            matrix = reduction.block.matrix
-            order = np.array(forward_order(matrix, units.columns, rules.needs, reduction.tolerance))
-        order = order[np.argsort(-units.widths[order], kind="stable")]
-        needs, clashes = rules.needs[np.ix_(order, order)], rules.clashes[np.ix_(order, order)]
-        bits = 1 << np.arange(len(order), dtype=np.int64)
-
-        def earlier(relation: Array) -> tuple[int, ...]:
-            return tuple((np.tril(relation, -1) @ bits).tolist())
-
-        return Plan(
-            order,
-            tuple(units.widths[order].tolist()),
-            earlier(needs),
-            earlier(needs.T),
-            earlier(clashes),
-            rules.min_size,
-            rules.max_size,
-            reduction.max_width,
-            0.0 if reduction.basis.all() else reduction.tolerance,
-            self.count,
-            self._weak(order) if self.count > _SMALL else frozenset(),
-        )
-
-    def _weak(self, order: Array) -> frozenset[int]:
-        """The positions in `order` of the units with an F below about 4, given the earlier ones."""
-        units, reduction = self.units, self.units.reduction
-        squares = square_factor(reduction.block.matrix[:, [*units.order(order), -1]])[:, -1] ** 2
-        rss = np.cumsum(squares[::-1])[::-1][np.append(0, np.cumsum(units.widths[order]))]
-        weak = -np.diff(rss) * reduction.nobs < 4 * units.widths[order] * rss[1:]
-        return frozenset(np.flatnonzero(weak).tolist())
 
     def members(self, keys: Array) -> Array:
         """Masks from rows of units, padded with the number of units."""
@@ -124,7 +153,7 @@ class Subsets:
         for batch in self.constraints.batches():
             totals = widths[batch].sum(axis=1) if len(order) > len(widths) else None
             for width in [batch.shape[1]] if totals is None else np.unique(totals):
-                if width > self.units.reduction.max_width:
+                if width > self.units.layout.max_width:
                     continue
                 same = batch if totals is None else batch[totals == width]
                 for part in chunks(len(same), (width + 1) ** 2, 2 * CHUNK, least=64):
@@ -137,20 +166,16 @@ class Subsets:
                     yield same[part], np.ascontiguousarray((index if rising else np.sort(index)).T)
 
     def all_models(self) -> Models:
-        """Every subset, held at once."""
         masks = [self.members(batch) for batch in self.constraints.batches()]
         return self.units.models(np.vstack([np.zeros((0, len(self.units)), dtype=bool), *masks]))
 
-    def batches(self, workers: Workers, title: str) -> Iterator[Models]:
+    def batches(self) -> Iterator[Models]:
         """Every subset, some at a time."""
-        with workers.bar(self.count, title) as bar:
-            for batch in self.constraints.batches():
-                for part in chunks(len(batch), self.units.reduction.n_optional + 64, 2**21):
-                    bar.update(len(batch[part]))
-                    yield self.units.models(self.members(batch[part]))
+        for batch in self.constraints.batches():
+            for part in chunks(len(batch), self.units.layout.n_optional + 64, 2**21):
+                yield self.units.models(self.members(batch[part]))
 
     def find(self, label: str, argument: str) -> Models:
-        """The candidate with this label."""
         members = self.units.parse(label)
         if members is None or not self.constraints.admits(members[None])[0]:
             raise ValueError(
@@ -158,6 +183,17 @@ class Subsets:
                 f"model's optional terms joined by ' + ', from {listing(self.units.names, 20)}."
             )
         return self.units.models(members[None])
+
+    def assign(self, values: ByModel, argument: str) -> tuple[Models, Array]:
+        if not isinstance(values, Mapping):
+            raise ValueError(
+                f"All subsets have no order, so give the {argument} by label, such as "
+                "{'1': 0.5, 'x1 + x2': 0.5}, or use nested or listed candidates."
+            )
+        members = np.vstack([self.find(label, argument).members for label in values])
+        if len(np.unique(members, axis=0)) < len(members):
+            raise ValueError(f"{argument} names one model twice: {listing(values)}.")
+        return self.units.models(members), np.array(list(values.values()))
 
     def neighbours(self, members: Array, adding: bool = True, dropping: bool = True) -> Array:
         """The candidates that differ from one of `members` by one unit."""

@@ -209,6 +209,3 @@ class Variables:
     def first_row(self, mask: Array) -> str:
         """The first of the marked rows, for a message."""
         return f"row {self.index[mask][:1].tolist()[0]!r}"
-
-
-Table = Variables

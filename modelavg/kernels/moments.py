@@ -9,7 +9,7 @@ import numpy as np
 from modelavg._typing import Array
 
 
-class Spread(NamedTuple):
+class ShrinkageMoments(NamedTuple):
     """How least-squares fits become estimates, an entry a model.
 
     Coefficients are t·b, with covariance scale·(X'X)⁻¹ + var_t·bb'. `noise` is the error
@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     within: Array
     between: Array
     #: The weight of the models that hold each column.
-    held: Array
+    inclusion: Array
     scale: float
     noise: float
 
@@ -46,7 +46,7 @@ class Moments(NamedTuple):
             f * self.mean + g * other.mean,
             f * self.within + g * other.within,
             f * self.between + g * other.between + np.outer(f * g * gap, gap),
-            f * self.held + g * other.held,
+            f * self.inclusion + g * other.inclusion,
             f * self.scale + g * other.scale,
             f * self.noise + g * other.noise,
         )
@@ -55,14 +55,14 @@ class Moments(NamedTuple):
 def sparse_moments(
     index: Array, values: Array, cov: Array, weights: Array, length: int
 ) -> tuple[Array, Array, Array, Array]:
-    """Mean, within, between and held of models that each fill a few of `length` columns.
+    """Mean, within, between and inclusion of models that each fill a few of `length` columns.
 
     The batch axis is last, `index` rises down each model, and `weights` sum to 1.
     """
     flat = index.ravel()
     weighted = weights * values
     mean = _add_up(flat, weighted, length)
-    held = _add_up(flat, np.broadcast_to(weights, index.shape), length)
+    inclusion = _add_up(flat, np.broadcast_to(weights, index.shape), length)
     first, second = np.triu_indices(len(index))
     pairs = ((index * length)[first] + index[second]).ravel()
     within = _add_up(pairs, weights * cov[first, second], length * length)
@@ -70,17 +70,17 @@ def sparse_moments(
     within, between = _symmetric(within, length), _symmetric(between, length) - np.outer(mean, mean)
     # That subtraction is safe for a column held by at most half the weight, where the
     # variance is of the order of the second moment. The few others are centred first.
-    common = np.flatnonzero(held > 0.5)
+    common = np.flatnonzero(inclusion > 0.5)
     slot = np.full(length, len(common))
     slot[common] = np.arange(len(common))
     centred = np.zeros((len(common) + 1, len(weights)))
     centred.ravel()[slot[index] * len(weights) + np.arange(len(weights))] = values
     centred = centred[:-1] - mean[common, None]
-    if len(common) < np.count_nonzero(held):
+    if len(common) < np.count_nonzero(inclusion):
         for column, deviation in zip(common, centred):
             between[column] = between[:, column] = _add_up(flat, weighted * deviation, length)
     between[np.ix_(common, common)] = (centred * weights) @ centred.T
-    return mean, within, between, held
+    return mean, within, between, inclusion
 
 
 def _add_up(positions: Array, values: Array, length: int) -> Array:

@@ -33,7 +33,7 @@ _MAX_ROUNDS = 2000
 
 
 @dataclass(frozen=True)
-class Path:
+class PenaltyPath:
     """Falling ``lambdas`` (L,), their ``coefs`` (L, P), and the distinct ``supports`` (S, G)."""
 
     lambdas: Array
@@ -51,7 +51,7 @@ def penalized_path(
     max_groups: int | None = None,
     n_lambdas: int = 50,
     gamma: float | None = None,
-) -> Path:
+) -> PenaltyPath:
     """Follow ``"lasso"``, ``"scad"`` or ``"mcp"`` down from the lambda at which nothing is in.
 
     Group g is the next ``widths[g]`` columns of ``blocks_x``, which must be orthonormal. The path
@@ -79,7 +79,9 @@ def penalized_path(
         supports[support.tobytes()] = support
         if support.all() or np.linalg.norm(problem.residual(b)) < _EXACT_FIT:
             break
-    return Path(unit * np.array(lambdas), unit * np.array(coefs), np.array(list(supports.values())))
+    return PenaltyPath(
+        unit * np.array(lambdas), unit * np.array(coefs), np.array(list(supports.values()))
+    )
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from modelavg._typing import Array
-from modelavg.kernels.listed import Block
-from modelavg.kernels.moments import Spread
+from modelavg.kernels.moments import ShrinkageMoments
+from modelavg.kernels.subset_regression import SubsetRegression
 
 
-class Rule(Protocol):
-    """A function of a model's misfit (its RSS, in least squares) and its optional columns."""
+class RssRule(Protocol):
+    """A model's log marginal likelihood, from its RSS and its number of optional columns."""
 
     @property
-    def varies(self) -> bool:
+    def shrinkage_varies(self) -> bool:
         """Whether the shrinkage t differs between models."""
 
-    def log_marginal(self, misfit: Array, width: Array) -> Array: ...
+    def log_marginal(self, rss: Array, width: Array) -> Array: ...
 
-    def evaluate(self, rss: Array, width: Array) -> tuple[Array, Spread]:
-        """The log marginal and the spread together, which may share their work."""
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
+        """The log marginal and the shrinkage together, which may share their work."""
 
 
 @dataclass(frozen=True)
@@ -28,13 +28,15 @@ class LogPrior:
     """A prior over subsets of units, up to a constant. Parts that are None are flat.
 
     It is `by_size[size]` plus a bonus: the sum of `by_unit` over the units that are in, and
-    `power` times the log determinant of the model's columns of `dilution`.
+    `power` times the log determinant of the model's columns of `dilution`. Listed candidates may
+    have a log prior each instead, in `by_model`.
     """
 
     by_size: Array | None = None
     by_unit: Array | None = None
-    dilution: Block | None = None
+    dilution: SubsetRegression | None = None
     power: float = 1.0
+    by_model: Array | None = None
 
     @property
     def has_bonus(self) -> bool:

@@ -8,6 +8,7 @@ g'w - min(g), is at rounding level. By convexity that gap bounds the distance to
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ _RIDGE = 1e-10
 _ROUNDING = 64 * np.finfo(float).eps
 _ENTERING = 40
 _PATIENCE = 4
+_NEWTON_STEPS = 100
 
 
 class Solution(NamedTuple):
@@ -58,6 +60,38 @@ def solve_simplex(
         working[entering[np.argsort(excess[entering], kind="stable")[:_ENTERING]]] = True
         weights = _step(vectors, gradient, weights, working)
     return best
+
+
+def solve_convex_simplex(
+    predictions: Array,
+    loss: Callable[[Array], float],
+    derivatives: Callable[[Array], tuple[Array, Array]],
+) -> Solution:
+    """Minimise loss(predictions @ w) on the simplex, for a convex loss that is a sum over rows.
+
+    `derivatives` gives each row's first and (positive) second derivative. Each Newton step is a
+    weighted least-squares problem on the simplex.
+    """
+    vertices = np.array([loss(column) for column in predictions.T])
+    weights, value = 1.0 * (np.arange(len(vertices)) == np.argmin(vertices)), vertices.min()
+    for step in range(_NEWTON_STEPS + 1):
+        average = predictions @ weights
+        slope, curvature = derivatives(average)
+        gradient = slope @ predictions
+        gap = max(gradient @ weights - gradient.min(), 0.0)
+        if gap <= 1e-10 * abs(value) or step == _NEWTON_STEPS:
+            break
+        target = average - slope / curvature
+        vectors = (target[:, None] - predictions) * np.sqrt(curvature / 2)[:, None]
+        direction = solve_simplex(vectors, None, weights).weights - weights
+        for length in 0.5 ** np.arange(40):
+            trial = weights + length * direction
+            if (lower := loss(predictions @ trial)) <= value + 1e-14 * abs(value):
+                weights, value = trial, lower
+                break
+        else:
+            break
+    return Solution(weights / weights.sum(), value, gap)
 
 
 def _step(vectors: Array, gradient: Array, weights: Array, working: Array) -> Array:

@@ -17,9 +17,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.listed import Block
 from modelavg.kernels.qr import chunks
-from modelavg.kernels.scoring import LogPrior, Rule
+from modelavg.kernels.scoring import LogPrior, RssRule
+from modelavg.kernels.subset_regression import SubsetRegression
 
 _RIDGE = 1e-12
 #: Updates between restarts from the cross-products, which also clear the rounding drift.
@@ -138,7 +138,7 @@ def _single(pivots: Array, side: Array, determinants: bool) -> Array:
     return np.log(abs(pivots)) if determinants else side * side / pivots
 
 
-def _cross_products(block: Block, order: Array) -> tuple[Array, Array]:
+def _cross_products(block: SubsetRegression, order: Array) -> tuple[Array, Array]:
     """Cross-products of unit-length columns in `order`, and the lengths squared."""
     order = np.append(order, block.width)
     gram = block.gram[np.ix_(order, order)]
@@ -151,7 +151,9 @@ def _cross_products(block: Block, order: Array) -> tuple[Array, Array]:
 class Neighbourhood:
     """A batch of models, and the log weights of their neighbours relative to their own."""
 
-    def __init__(self, block: Block, groups: Sequence[Array], rule: Rule, prior: LogPrior) -> None:
+    def __init__(
+        self, block: SubsetRegression, groups: Sequence[Array], rule: RssRule, prior: LogPrior
+    ) -> None:
         order, self.widths = np.concatenate(groups), np.array([len(group) for group in groups])
         gram, squares = _cross_products(block, order)
         self.total, self.floor = squares[-1], max(block.floor, _RIDGE * squares[-1])

@@ -63,7 +63,7 @@ class _Pile:
         return joined
 
 
-class Sample:
+class WeightedSample:
     """A weighted sample of a stream whose total weight is not known in advance."""
 
     def __init__(self, rng: np.random.Generator, size: int = SAMPLE_SIZE) -> None:
@@ -102,7 +102,7 @@ class Shortlist:
     """The `capacity` best scores above a running threshold. The others go to `rest`, if any."""
 
     def __init__(
-        self, capacity: int, threshold: float = -np.inf, rest: Sample | None = None
+        self, capacity: int, threshold: float = -np.inf, rest: WeightedSample | None = None
     ) -> None:
         self.capacity, self.threshold, self.rest = capacity, threshold, rest
         self._pile = _Pile()
@@ -148,13 +148,13 @@ class Tally:
         units: int,
         best: Shortlist,
         members: Callable[[Array], Array] | None = None,
-        census: bool = True,
+        prior_by_size: bool = True,
     ) -> None:
         self.best, self.members = best, members
         self.shift = LOG_ZERO
         self.count = 0
         #: By size, if wanted: the sum of exp(bonus), from which the prior's normaliser follows.
-        self.census = np.zeros((units + 1) * census)
+        self.prior_by_size = np.zeros((units + 1) * prior_by_size)
         self.sizes = np.zeros(units + 1)
         #: By unit: the weight of the models with it, and of those without.
         self.sides = np.zeros((2, units))
@@ -178,9 +178,9 @@ class Tally:
         np.exp(weights, out=weights)
         self.count += len(scores)
         # Not np.add.at, which is forty times slower on an array that a worker has unpickled.
-        if len(self.census):
+        if len(self.prior_by_size):
             each = None if bonus is None else np.exp(bonus)
-            self.census += np.bincount(sizes, each, len(self.census))
+            self.prior_by_size += np.bincount(sizes, each, len(self.prior_by_size))
         self.sizes += np.bincount(sizes, weights, len(self.sizes))
         taken = self.best.offer(keys, scores)
         if self.best.rest is not None and len(taken) < len(scores):
@@ -199,7 +199,7 @@ class Tally:
         for total, part in zip(self._totals(), other._totals()):
             total += part * np.exp(other.shift - self.shift)
         self.count += other.count
-        self.census += other.census
+        self.prior_by_size += other.prior_by_size
         self.best.absorb(other.best)
 
     @property

@@ -26,7 +26,7 @@ Nodes = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
-class Plan:
+class TreePlan:
     """The levels of a tree and the constraints on its leaves."""
 
     #: The unit that each level decides, and its number of columns.
@@ -98,7 +98,7 @@ class Walk:
     #: Leaves in one job.
     job_leaves: ClassVar[int] = 2**23
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: TreePlan) -> None:
         self.plan = plan
         self.depth = len(plan.widths)
         #: Columns still undecided at each level.

@@ -5,7 +5,7 @@ Both walks shortlist the models of highest score, which is minus the model's pri
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,15 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.kernels.qr import r_factor
 from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.tree import Nodes, Plan, Walk, fold
+from modelavg.kernels.tree import Nodes, TreePlan, Walk, fold, root_factor
+from modelavg.kernels.workers import Workers
 
 #: A row whose leverage is within this of 1 cannot be left out.
 FULL_LEVERAGE = 1e-9
 
 
 class _PriceWalk(Walk):
-    def __init__(self, plan: Plan, best: Shortlist) -> None:
+    def __init__(self, plan: TreePlan, best: Shortlist) -> None:
         super().__init__(plan)
         self.best = best
         self._start = best.threshold
@@ -43,12 +44,22 @@ class GainWalk(_PriceWalk):
 
     job_leaves = 2**27
 
-    def __init__(self, plan: Plan, cost: float, best: Shortlist, folds: int) -> None:
+    def __init__(self, plan: TreePlan, cost: float, best: Shortlist, folds: int) -> None:
         super().__init__(plan, best)
         self.cost, self.folds = cost, folds
 
     def fresh(self, job: int) -> GainWalk:
         return GainWalk(self.plan, self.cost, self._empty(), self.folds)
+
+    def start(
+        self, pairs: Sequence[tuple[Array, Array]], order: Array, score: float, workers: Workers
+    ) -> None:
+        """Walk from the empty model's `score`, given each fold's columns with y, and its r."""
+        factors = [
+            root_factor(np.column_stack([matrix[:, [*order, -1]], r]), len(order))[0]
+            for matrix, r in pairs
+        ]
+        self.run((np.stack(factors, axis=-1)[..., None], np.array([score])), workers, "Pricing")
 
     def batch(self, level: int) -> int:
         return super().batch(level) // self.folds
@@ -86,7 +97,7 @@ class LeaveOneOutWalk(_PriceWalk):
     job_leaves = 2**18
 
     def __init__(
-        self, plan: Plan, best: Shortlist, residual: Array | None, copies: Array | None
+        self, plan: TreePlan, best: Shortlist, residual: Array | None, copies: Array | None
     ) -> None:
         super().__init__(plan, best)
         self.residual, self.copies = residual, copies

@@ -19,11 +19,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.listed import Block
 from modelavg.kernels.moments import Moments
-from modelavg.kernels.scoring import LogPrior, Rule
+from modelavg.kernels.scoring import LogPrior, RssRule
+from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.kernels.tally import LOG_ZERO, Tally
-from modelavg.kernels.tree import Nodes, Plan, Walk, fold, root_factor
+from modelavg.kernels.tree import Nodes, TreePlan, Walk, fold, root_factor
 from modelavg.kernels.workers import Workers
 
 
@@ -31,7 +31,12 @@ class ScoreWalk(Walk):
     """Tallies every model's score. Nodes carry factor, RSS, and the prior's bonus and factor."""
 
     def __init__(
-        self, plan: Plan, rule: Rule, prior: LogPrior, floor: float, tallies: Callable[[int], Tally]
+        self,
+        plan: TreePlan,
+        rule: RssRule,
+        prior: LogPrior,
+        floor: float,
+        tallies: Callable[[int], Tally],
     ) -> None:
         super().__init__(plan)
         self.rule, self.floor, self.tallies = rule, floor, tallies
@@ -39,9 +44,13 @@ class ScoreWalk(Walk):
         self.prior = LogPrior(prior.by_size, prior.by_unit, None, prior.power)
         self.tally = tallies(0)
 
-    def start(self, block: Block, prior: LogPrior, order: Array, workers: Workers) -> Any:
-        """Walk the tree of `block`, whose columns `order` puts in the order of the levels."""
-        factor, rss = root_factor(block.matrix[:, np.append(order, block.width)], len(order))
+    def start(
+        self, regression: SubsetRegression, prior: LogPrior, order: Array, workers: Workers
+    ) -> Any:
+        """Walk the tree of `regression`, whose columns `order` puts in the order of the levels."""
+        factor, rss = root_factor(
+            regression.matrix[:, np.append(order, regression.width)], len(order)
+        )
         root = [factor[..., None], rss]
         if prior.has_bonus:
             root.append(np.zeros(1))
@@ -115,36 +124,36 @@ class MomentWalk(ScoreWalk):
     """Also brings the coefficients' moments up the tree."""
 
     def moments(self, root: Subtrees, order: Array, width: int) -> Moments:
-        """The root's moments, over the `width` columns of the block."""
-        where = np.append(order, width) if self.rule.varies else order
-        length = width + self.rule.varies
-        mean, held, cov = np.zeros(length), np.ones(length), np.zeros((2, length, length))
+        """The root's moments, over the `width` columns of the regression."""
+        where = np.append(order, width) if self.rule.shrinkage_varies else order
+        length = width + self.rule.shrinkage_varies
+        mean, inclusion, cov = np.zeros(length), np.ones(length), np.zeros((2, length, length))
         mean[where] = root.mean[:, 0]
         upper = np.triu(root.cov[..., 0]) / root.mass
         cov[:, where[:, None], where] = upper + np.triu(upper, 1).transpose(0, 2, 1)
-        if not self.rule.varies:
+        if not self.rule.shrinkage_varies:
             t = self.rule.evaluate(np.ones(1), np.zeros(1, dtype=int))[1].t
             mean, cov[1] = t * mean, t * t * cov[1]
         with_it, without = self.tally.sides[:, self.plan.units]
-        held[order] = np.repeat(with_it / (with_it + without), self.plan.widths)
+        inclusion[order] = np.repeat(with_it / (with_it + without), self.plan.widths)
         noise = self.tally.noise[0] / self.tally.sizes.sum()
         scale = root.scale[0] / root.mass[0]
-        return Moments(self.tally.log_total, mean, cov[0], cov[1], held, scale, noise)
+        return Moments(self.tally.log_total, mean, cov[0], cov[1], inclusion, scale, noise)
 
     def leaves(self, nodes: Nodes) -> Subtrees:
-        scores, spread = self.rule.evaluate(self._rss(nodes), nodes[0][2])
+        scores, shrinkage = self.rule.evaluate(self._rss(nodes), nodes[0][2])
         weights = self._count(nodes, scores)
-        self.tally.noise += weights @ spread.noise
+        self.tally.noise += weights @ shrinkage.noise
         count = len(weights)
-        if spread.var_t is None:
+        if shrinkage.var_t is None:
             mean, cov = np.empty((0, count)), np.empty((2, 0, 0, count))
         else:
-            mean, cov = np.reshape(spread.t, (1, count)), np.zeros((2, 1, 1, count))
-            np.multiply(spread.var_t, weights, out=cov[0, 0, 0])
-        return Subtrees(self.tally.shift, weights, spread.scale * weights, mean, cov)
+            mean, cov = np.reshape(shrinkage.t, (1, count)), np.zeros((2, 1, 1, count))
+            np.multiply(shrinkage.var_t, weights, out=cov[0, 0, 0])
+        return Subtrees(self.tally.shift, weights, shrinkage.scale * weights, mean, cov)
 
     def nothing(self, level: int) -> Subtrees:
-        size = self.left[level] + self.rule.varies
+        size = self.left[level] + self.rule.shrinkage_varies
         none = np.empty(0)
         return Subtrees(LOG_ZERO, none, none, np.empty((size, 0)), np.empty((2, size, size, 0)))
 
@@ -176,9 +185,9 @@ class MomentWalk(ScoreWalk):
         self.tally.sides[:, self.plan.units[level]] += first.mass.sum(), second.mass.sum()
         mean, cov = _lift(takers[1], width, first)
         with_it, scale, mean, cov, own_cov = (
-            _spread(a, can_take) for a in (first.mass, first.scale, mean, cov, first.cov)
+            _scatter(a, can_take) for a in (first.mass, first.scale, mean, cov, first.cov)
         )
-        without, other_scale, other_mean, other_cov = (_spread(a, can_drop) for a in second[1:])
+        without, other_scale, other_mean, other_cov = (_scatter(a, can_drop) for a in second[1:])
         mass = with_it + without
         per_mass = mass + 1e-300
         np.divide(1.0, per_mass, out=per_mass)
@@ -237,10 +246,10 @@ def _lift(factor: Array, width: int, child: Subtrees) -> tuple[Array, Array]:
     return mean, cov
 
 
-def _spread(values: Array, mask: Array | None) -> Array:
+def _scatter(values: Array, mask: Array | None) -> Array:
     """Values of the nodes in `mask`, with zeros for the others."""
     if mask is None:
         return values
-    spread = np.zeros((*values.shape[:-1], len(mask)))
-    spread[..., mask] = values
-    return spread
+    shrinkage = np.zeros((*values.shape[:-1], len(mask)))
+    shrinkage[..., mask] = values
+    return shrinkage

@@ -1,4 +1,4 @@
-"""The weighting rules, a file each."""
+"""How the models are weighed: one file for each rule."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ SHORTHANDS: dict[str, Method] = {
 
 def as_method(value: Any) -> Method:
     """What the `method` argument stands for."""
-    if isinstance(value, type) and hasattr(value, "_weigh"):
+    if isinstance(value, type) and issubclass(value, Method):
         raise TypeError(f"method must be an instance, such as {value.__name__}(), not the class.")
-    if hasattr(value, "_weigh"):
+    if isinstance(value, Method):
         return value
     check_choice("method", value, SHORTHANDS, also="an object such as BMA(g=...) or Select('bic')")
     return SHORTHANDS[value]

@@ -2,54 +2,73 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
 import numpy as np
 
-from modelavg._typing import Array
-from modelavg.candidates.options import Space
-from modelavg.candidates.space import Listed
-from modelavg.fits.base import Estimator
-from modelavg.fits.distribution import Distribution
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.settings import Settings
-
-
-class Shortcut(Protocol):
-    def __call__(self, columns: Array, responses: Array) -> Array:
-        """The averaged optional coefficients for many responses at once, a column each.
-
-        Both arguments are reduced, with the kept columns partialled out.
-        """
+from modelavg._options import Option
+from modelavg.candidates.base import ByModel, Space
+from modelavg.candidates.priors import ModelPrior, prior_on
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasDesign, require
+from modelavg.families.estimates import Estimator
+from modelavg.families.linear.resampling import BatchSolver
+from modelavg.kernels.scoring import LogPrior
+from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.search.paths import orthonormal_terms
+from modelavg.search.settings import FitSettings
+from modelavg.search.weights import ModelWeights
 
 
 @dataclass(frozen=True)
 class Weighting:
+    """The weights that a rule found, and what the results should say of them."""
+
     #: A name for the summary's heading, and a sentence for its notes.
     title: str
     explanation: str
-    distribution: Distribution
-    estimator: Estimator
-    #: The column of the table of models that the summary shows.
-    measure: str | None = None
+    fitter: Fitter
+    weights: ModelWeights
+    #: Each model's estimates, if they are not the fitter's usual ones.
+    estimator: Estimator | None = None
+    #: The columns of the table of models that the summary shows.
+    columns: tuple[str, ...] = ("size", "rsquared")
     #: Whether the weights are a posterior, whose own quantiles are then the default interval.
     posterior: bool = False
-    #: Whether the weights are a prior times a score, with columns for both.
-    scored: bool = False
-    #: The minimised value and the bound on its excess, for weights that minimise something.
-    criterion: float = np.nan
-    gap: float = np.nan
+    #: Whether the data had a say in the weights.
+    data_driven: bool = True
     sigma2: float | None = None
     facts: tuple[tuple[str, str | float], ...] = ()
     notes: tuple[str, ...] = ()
-    #: A faster way than fitting each, for the bootstrap.
-    shortcut: Shortcut | None = None
+    #: A faster way than fitting each draw, for the wild and residual bootstraps.
+    batch_solver: BatchSolver | None = None
+
+    @property
+    def has_prior(self) -> bool:
+        return self.data_driven and self.weights.prior_sizes is not None
 
 
-class Method(Protocol):
-    def _weigh(self, fits: OnDesign, space: Space, settings: Settings) -> Weighting: ...
+class Method(Option, ABC):
+    """A weighting rule. The same one serves `ModelAverage.fit` and `average`."""
+
+    @property
+    def _clusters(self) -> Any:
+        """Labels, or a column's name, whose codes the rule wants in `settings.clusters`."""
+        return None
+
+    @abstractmethod
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting: ...
 
 
-def is_path(space: Space) -> bool:
-    return isinstance(space, Listed) and space.path
+def log_prior(prior: ModelPrior | ByModel, fitter: Fitter, space: Space) -> LogPrior:
+    """The user's `model_prior` on these candidates, in the form that the searches take."""
+
+    def columns() -> SubsetRegression:
+        regression = require(fitter, HasDesign, "Dilution", "ModelAverage.from_formulas").regression
+        matrix = np.pad(orthonormal_terms(regression, fitter.layout), (0, 1))
+        matrix[-1, -1] = 1.0  # a regression ends in a response; this one is apart from every column
+        return SubsetRegression(matrix, regression.tolerance)
+
+    return prior_on(space, prior, columns)

@@ -8,24 +8,19 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Literal
 
-import numpy as np
-
-from modelavg._options import Option
-from modelavg._typing import Array
-from modelavg.candidates.options import Space
-from modelavg.candidates.space import Models
-from modelavg.design.reduction import Reduction
+from modelavg.candidates.base import ByModel, Space
+from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
-from modelavg.fits.least_squares import LinearEstimator
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.search import explore
-from modelavg.fits.settings import Settings
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasTriangularFactor, require
 from modelavg.kernels.scoring import LogPrior
-from modelavg.methods import checks, priors
-from modelavg.methods.base import Weighting
-from modelavg.methods.g_priors import FixedG, GPrior, HyperG, HyperGN, LocalG, MixedG, Null
+from modelavg.methods import checks
+from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.methods.g_priors import FixedG, GPrior, HyperG, HyperGN, LocalG, MixedG, NullModel
 from modelavg.methods.global_g import global_g
-from modelavg.methods.priors import Uniform
+from modelavg.search.by_score import weigh_by_score
+from modelavg.search.scores import RssScore
+from modelavg.search.settings import FitSettings
 
 #: g from the number of rows and the number of columns under the g-prior.
 FIXED: dict[str, Callable[[int, int], float]] = {
@@ -39,7 +34,7 @@ _ADAPTIVE = ("eb-local", "eb-global", "hyper-g", "hyper-g-n", "zellner-siow")
 
 
 @dataclass(frozen=True, repr=False)
-class BMA(Option):
+class BMA(Method):
     """Posterior model probabilities under Zellner's g-prior (Fernández, Ley and Steel 2001).
 
     Parameters
@@ -57,7 +52,7 @@ class BMA(Option):
 
     g: float | str | HyperG | HyperGN = "uip"
     _: KW_ONLY
-    model_prior: priors.Prior | priors.ByModel = Uniform()
+    model_prior: ModelPrior | ByModel = Uniform()
     kept: Literal["flat", "g"] = "flat"
 
     def __post_init__(self) -> None:
@@ -65,85 +60,78 @@ class BMA(Option):
             check_choice("g", self.g, (*FIXED, *_ADAPTIVE), also="a number, HyperG or HyperGN")
         elif not isinstance(self.g, HyperG | HyperGN):
             check_between("g", self.g)
-        self._set("model_prior", priors.check_prior(self.model_prior))
+        self._set("model_prior", check_prior(self.model_prior))
         check_choice("kept", self.kept, ("flat", "g"))
 
-    def _weigh(self, fits: OnDesign, space: Space, settings: Settings) -> Weighting:
-        checks.require_least_squares(fits, "BMA", "'bic', which approximates it")
-        if fits.cov_type != "nonrobust":
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        fitter = require(fitter, HasTriangularFactor, "BMA", "'bic', which approximates it")
+        if fitter.covariance.robust:
             raise ValueError(
-                f"BMA's errors are posterior standard deviations, so cov_type={fits.cov_type!r} "
-                "does not apply. For robust errors, use 'bic'."
+                "BMA's errors are posterior standard deviations, so "
+                f"cov_type={fitter.covariance.kind!r} does not apply. For robust errors, use 'bic'."
             )
-        prior = priors.log_prior(self.model_prior, space)
-        rule = self._rule(fits, space, prior, settings)
-        found = explore(fits, space, rule, prior, settings)
-        notes = checks.path_notes(space, self.model_prior)
-        notes += checks.winner_notes(fits, space, found)
-        if isinstance(rule, FixedG) and self.g != "eb-global":
-            notes += _inflation_notes(fits, rule, found.best)
+        prior = log_prior(self.model_prior, fitter, space)
+        rule = self._g_prior(fitter, space, prior, settings)
+        weights = weigh_by_score(fitter, space, RssScore(fitter.regression, rule), prior, settings)
+        notes = checks.path_notes(fitter, space, self.model_prior)
         g = self.g if isinstance(self.g, str) else repr(self.g)
         if isinstance(rule, FixedG):
             g = f"{rule.g:.6g}" + (f" ({self.g})" if isinstance(self.g, str) else "")
+            if self.g != "eb-global":
+                notes += _inflation_notes(rule, fitter.rss(weights.best)[0])
         shrunk = " Kept terms are under the g-prior too." * rule.shrinks_kept
         return Weighting(
             "Bayesian",
             "Weights are posterior model probabilities under Zellner's g-prior." + shrunk,
-            found,
-            LinearEstimator(fits.reduction, rule),
-            measure="log_marginal",
+            fitter,
+            weights,
+            fitter.shrunk_estimator(rule),
+            columns=("size", "rsquared", "log_marginal"),
             posterior=True,
-            scored=True,
-            facts=(("Model prior", priors.describe(self.model_prior)), ("g", g)),
+            facts=(("Model prior", describe(self.model_prior)), ("g", g)),
             notes=notes,
         )
 
-    def _rule(
-        self, fits: OnDesign, space: Space, prior: LogPrior | Array, settings: Settings
+    def _g_prior(
+        self, fitter: HasTriangularFactor, space: Space, prior: LogPrior, settings: FitSettings
     ) -> GPrior:
-        reduction, g = fits.reduction, self.g
-        null = _null(reduction, self.kept)
+        g, layout, null = self.g, fitter.layout, _null_model(fitter, self.kept)
         if isinstance(g, str) and g in FIXED:
-            return FixedG(null, float(FIXED[g](fits.nobs, reduction.n_optional + null.shrunk)))
+            return FixedG(
+                null, float(FIXED[g](fitter.criterion_nobs, layout.n_optional + null.shrunk))
+            )
         if g == "eb-local":
             return LocalG(null)
         if g == "eb-global":
-            return FixedG(null, global_g(fits, space, null, prior, settings))
+            return FixedG(null, global_g(fitter, space, null, prior, settings))
         if not isinstance(g, str | HyperG | HyperGN):
             return FixedG(null, float(g))
         from modelavg.kernels import g_integrals  # imports SciPy
 
-        a = getattr(g, "a", 3)
-        density = partial(g_integrals.zellner_siow, n=fits.nobs)
+        a, n = 3 if isinstance(g, str) else g.a, fitter.criterion_nobs
+        density = partial(g_integrals.zellner_siow, n=n)
         if g == "hyper-g" or isinstance(g, HyperG):
             density = partial(g_integrals.hyper_g, a=a)
         elif g == "hyper-g-n" or isinstance(g, HyperGN):
-            density = partial(g_integrals.hyper_g_n, a=a, n=fits.nobs)
-        most = min(reduction.n_optional, reduction.max_width) + null.shrunk
+            density = partial(g_integrals.hyper_g_n, a=a, n=n)
+        most = min(layout.n_optional, layout.max_width) + null.shrunk
         return MixedG(null, g_integrals.ShrinkageTable(density, null.nu, most))
 
 
-def _null(reduction: Reduction, kept: str) -> Null:
-    if not reduction.has_constant:
-        raise ValueError(
-            "BMA needs a constant among the kept columns, since the g-prior shrinks towards the "
-            "mean. Give every candidate an intercept (for arrays, sm.add_constant), or use 'bic'."
-        )
-    flat = reduction.n_kept if kept == "flat" else 1
-    if flat < reduction.n_kept and reduction.live[0] != reduction.design.intercept:
-        raise ValueError("kept='g' needs an intercept column. Add one, or use kept='flat'.")
-    if reduction.nobs - flat <= 2:
+def _null_model(fitter: HasTriangularFactor, kept: str) -> NullModel:
+    rss, flat = fitter.null_model(intercept_only=kept == "g")
+    shrunk = fitter.n_kept - flat
+    if fitter.df_kept + shrunk <= 2:
         raise ValueError(
             f"BMA needs at least 3 more rows than kept columns for a finite variance, but there "
-            f"are {reduction.nobs} and {flat}. Keep fewer terms or supply more rows."
+            f"are {fitter.nobs} and {flat}. Keep fewer terms or supply more rows."
         )
-    rss = max(float(np.sum(reduction.factor[flat:, -2] ** 2)), reduction.floor)
-    return Null(rss, reduction.nobs - flat, reduction.n_kept - flat)
+    return NullModel(rss, fitter.df_kept + shrunk, shrunk)
 
 
-def _inflation_notes(fits: OnDesign, rule: FixedG, best: Models) -> tuple[str, ...]:
+def _inflation_notes(rule: FixedG, best_rss: float) -> tuple[str, ...]:
     """Warn where 1 − tR² > 2(1 − R²)."""
-    ratio = (rule.g + rule.null.rss / fits.misfit(best)[0]) / (1 + rule.g)
+    ratio = (rule.g + rule.null.rss / best_rss) / (1 + rule.g)
     if ratio <= 2:
         return ()
     message = (

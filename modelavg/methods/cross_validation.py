@@ -7,21 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from modelavg._options import Option
-from modelavg.candidates.options import Space
-from modelavg.candidates.space import Listed
+from modelavg.candidates.base import Space
 from modelavg.exceptions import ConvergenceWarning, listing, warn
-from modelavg.fits.folds import cross_validation_loss
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.screening import require_some
-from modelavg.fits.settings import Settings
-from modelavg.fits.splits import Split, check_folds, make_splits
-from modelavg.methods.base import Weighting
-from modelavg.methods.minimising import Minimiser
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasDeviance, HasTriangularFactor, require
+from modelavg.kernels.simplex import solve_convex_simplex
+from modelavg.methods.base import Method, Weighting
+from modelavg.methods.fold_deviance import MAX_PREDICTIONS, FoldDeviance
+from modelavg.methods.fold_errors import FoldCriterion
+from modelavg.methods.splits import Split, check_folds, make_splits
+from modelavg.search.column_generation import minimize_on_simplex
+from modelavg.search.limits import check_exact
+from modelavg.search.screening import require_some, screen
+from modelavg.search.selection import minimum
+from modelavg.search.settings import FitSettings
+from modelavg.search.weights import ModelWeights
+
+_WHAT = "cross-validation weights"
 
 
 @dataclass(frozen=True, repr=False)
-class CrossValidation(Option):
+class CrossValidation(Method):
     """The weights that minimise the sum of squared out-of-fold errors, or a GLM's deviance.
 
     With as many folds as rows this is the jackknife.
@@ -44,37 +50,48 @@ class CrossValidation(Option):
         if hasattr(self.clusters, "copy"):
             self._set("clusters", self.clusters.copy())
 
-    def _weigh(self, fits: OnDesign, space: Space, settings: Settings) -> Weighting:
-        design = fits.reduction.design
-        splits = make_splits(self.folds, design, settings.clusters, fits.origin, settings.seed)
-        what = "sum of squared errors" if fits.family is None else "deviance"
-        how = f"{len(splits)} folds" + " of whole clusters" * (settings.clusters is not None)
-        explanation = f"Weights minimise the out-of-fold {what}, over {how}."
-        work = Minimiser("cross-validation", explanation, "cv", fits, space, settings)
-        if fits.family is not None:
-            return _by_deviance(work, splits)
-        work.check_effort(len(splits) / 4)
-        return work.minimise(cross_validation_loss(space.units, splits, settings.workers))
+    @property
+    def _clusters(self) -> Any:
+        return self.clusters
+
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        fitter = require(fitter, HasDeviance, "Cross-validation", "'aic'")
+        clusters, workers = settings.clusters, settings.workers
+        splits = make_splits(self.folds, fitter.design, clusters, settings.origin, settings.seed)
+        if isinstance(fitter, HasTriangularFactor):
+            check_exact(fitter, space, settings, _WHAT, len(splits) / 4)
+            criterion = FoldCriterion(fitter, space.units, splits, workers)
+            weights = minimize_on_simplex(criterion, space, settings, _WHAT, "cv")
+        else:
+            weights = _minimize_deviance(fitter, space, splits, settings)
+        folds = f"{len(splits)} folds" + " of whole clusters" * (clusters is not None)
+        explanation = f"Weights minimise the out-of-fold {fitter.loss_name}, over {folds}."
+        columns = ("size", "rsquared", "cv")
+        return Weighting("cross-validation", explanation, fitter, weights, columns=columns)
 
 
-def _by_deviance(work: Minimiser, splits: list[Split]) -> Weighting:
-    from modelavg.fits.deviance import Deviance, check_room
-
-    work.check_effort(16 * len(splits))
-    space = work.space
-    check_room(len(space.models) if isinstance(space, Listed) else space.count, splits)
-    models, notes = work.fitted_models()
-    deviance = Deviance(work.fits, work.space.units, splits, work.settings.workers)  # type: ignore[arg-type]
-    means = deviance.means(models)
-    sound = np.asarray(np.isfinite(means).all(axis=0))
-    if not sound.all():
-        message = (
-            f"Left out {listing(work.space.units.labels(models[~sound]))}: in some fold they "
-            "predict outside the range of the mean."
+def _minimize_deviance(
+    fitter: HasDeviance, space: Space, splits: list[Split], settings: FitSettings
+) -> ModelWeights:
+    check_exact(fitter, space, settings, _WHAT, 16 * len(splits))
+    rows = sum(len(test) for _, test in splits)
+    # The predictions of 64 models take about the room of the design itself, whatever the rows.
+    if space.count > (most := max(MAX_PREDICTIONS // rows, 64)):
+        raise ValueError(
+            f"There are {space.count:,} candidates, and the limit for {_WHAT} of these models on "
+            f"{rows:,} test rows is {most:,}. Use candidates=AllSubsets(max_size=...) or "
+            "candidates='nested', put the terms that are not in doubt in `keep`, or use 'aic'."
         )
+    models = space.all_models()
+    fitted, notes = screen(fitter, space.units, models)
+    models, folds = models[fitted], FoldDeviance(fitter, space.units, splits, settings.workers)
+    means = folds.means(models)
+    if (outside := np.asarray(np.isnan(means).any(axis=0))).any():
+        labels = listing(space.units.labels(models[outside]))
+        message = f"Left out {labels}: in some fold they predict outside the range of the mean."
         notes += (warn(message, ConvergenceWarning),)
-        require_some(int(sound.sum()), notes)
-        models, means = models[sound], means[:, sound]
-    values = np.array([deviance.of(mean) for mean in means.T])
-    solution = deviance.minimise(means, values)
-    return work.record(models, solution, values, len(models), notes + deviance.notes)
+        require_some(int((~outside).sum()), notes)
+        models, means = models[~outside], means[:, ~outside]
+    columns = {"cv": np.array([folds.deviance(mean) for mean in means.T])}
+    solution = solve_convex_simplex(means, folds.deviance, folds.derivatives)
+    return minimum(space, models, columns, solution, len(models), settings, notes + folds.notes)

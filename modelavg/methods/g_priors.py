@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -11,7 +10,7 @@ import numpy as np
 from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.exceptions import check_between
-from modelavg.kernels.moments import Spread
+from modelavg.kernels.moments import ShrinkageMoments
 
 if TYPE_CHECKING:
     from modelavg.kernels.g_integrals import ShrinkageTable
@@ -38,7 +37,7 @@ class HyperGN(Option):
 
 
 @dataclass(frozen=True)
-class Null:
+class NullModel:
     """The model that Bayes factors are against: the columns with a flat prior."""
 
     rss: float
@@ -67,27 +66,24 @@ def local_g(unexplained: Array, j: Array, nu: int) -> Array:
 class GPrior:
     """Both a rule that scores models, and the shrinkage of their estimates."""
 
-    null: Null
-    varies: ClassVar[bool] = True
+    null: NullModel
+    shrinkage_varies: ClassVar[bool] = True
 
-    def log_marginal(self, misfit: Array, width: Array) -> Array:
-        return self.evaluate(misfit, width)[0]
+    def log_marginal(self, rss: Array, width: Array) -> Array:
+        return self.evaluate(rss, width)[0]
 
-    def evaluate(self, rss: Array, width: Array) -> tuple[Array, Spread]:
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
         raise NotImplementedError
 
-    def spread(self, rss: Array, width: Array) -> Spread:
+    def moments(self, rss: Array, width: Array) -> ShrinkageMoments:
         return self.evaluate(rss, width)[1]
-
-    def guided(self, llf: Callable[[Array], Array]) -> GPrior:
-        return self
 
     @property
     def shrinks_kept(self) -> bool:
         return self.null.shrunk > 0
 
     @property
-    def squeeze(self) -> float:
+    def t_scale_factor(self) -> float:
         return (self.null.nu - 2) / self.null.nu
 
     def df(self, width: Array) -> Array:
@@ -96,7 +92,7 @@ class GPrior:
     def _j(self, width: Array) -> Array:
         return width + self.null.shrunk if self.null.shrunk else width
 
-    def _spread(self, rss: Array, u: Array | float, var_t: Array | None) -> Spread:
+    def _moments(self, rss: Array, u: Array | float, var_t: Array | None) -> ShrinkageMoments:
         """E[σ²] = S(1 − E[t]R²)/(ν − 2), and the scale S(E[t] − E[t²]R²)/(ν − 2).
 
         Both are written in u = 1 − t and the RSS, which keeps their digits as R² nears 1.
@@ -108,28 +104,28 @@ class GPrior:
         if var_t is not None:
             scale -= var_t * ((total - rss) / spare)
             np.maximum(scale, 0.0, out=scale)
-        return Spread(t, var_t, scale, noise)
+        return ShrinkageMoments(t, var_t, scale, noise)
 
 
 @dataclass(frozen=True)
 class FixedG(GPrior):
     g: float
-    varies: ClassVar[bool] = False
+    shrinkage_varies: ClassVar[bool] = False
 
-    def log_marginal(self, misfit: Array, width: Array) -> Array:
-        return log_bayes_factor(self.g, misfit / self.null.rss, self._j(width), self.null.nu)
+    def log_marginal(self, rss: Array, width: Array) -> Array:
+        return log_bayes_factor(self.g, rss / self.null.rss, self._j(width), self.null.nu)
 
-    def evaluate(self, rss: Array, width: Array) -> tuple[Array, Spread]:
-        return self.log_marginal(rss, width), self._spread(rss, 1 / (1 + self.g), None)
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
+        return self.log_marginal(rss, width), self._moments(rss, 1 / (1 + self.g), None)
 
 
 @dataclass(frozen=True)
 class LocalG(GPrior):
-    def evaluate(self, rss: Array, width: Array) -> tuple[Array, Spread]:
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
         unexplained, j, nu = rss / self.null.rss, self._j(width), self.null.nu
         g = local_g(unexplained, j, nu)
-        spread = self._spread(rss, 1 / (1 + g), np.zeros(len(g)))
-        return log_bayes_factor(g, unexplained, j, nu), spread
+        shrinkage = self._moments(rss, 1 / (1 + g), np.zeros(len(g)))
+        return log_bayes_factor(g, unexplained, j, nu), shrinkage
 
 
 @dataclass(frozen=True)
@@ -143,9 +139,9 @@ class MixedG(GPrior):
         x = self.null.rss / rss
         return np.maximum(np.log(x, out=x), 0.0, out=x)
 
-    def log_marginal(self, misfit: Array, width: Array) -> Array:
-        return self.table.log_bf(self._x(misfit), self._j(width))
+    def log_marginal(self, rss: Array, width: Array) -> Array:
+        return self.table.log_bf(self._x(rss), self._j(width))
 
-    def evaluate(self, rss: Array, width: Array) -> tuple[Array, Spread]:
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
         logs, u, var_t = self.table(self._x(rss), self._j(width))
-        return logs, self._spread(rss, u, var_t)
+        return logs, self._moments(rss, u, var_t)

@@ -7,44 +7,54 @@ from dataclasses import replace
 
 import numpy as np
 
-from modelavg._typing import Array
-from modelavg.candidates.options import Space
+from modelavg.candidates.base import Space
 from modelavg.exceptions import silenced
-from modelavg.fits.distribution import Distribution, log_sum
-from modelavg.fits.enumeration import Enumerated
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.search import explore
-from modelavg.fits.settings import Settings
+from modelavg.families.capabilities import HasTriangularFactor
 from modelavg.kernels.scoring import LogPrior
-from modelavg.methods.g_priors import FixedG, GPrior, LocalG, Null, local_g
+from modelavg.methods.g_priors import FixedG, GPrior, LocalG, NullModel, local_g
+from modelavg.search.by_score import weigh_by_score
+from modelavg.search.enumeration import Enumeration
+from modelavg.search.scores import RssScore
+from modelavg.search.settings import FitSettings
+from modelavg.search.weights import ModelWeights, log_sum
 
 
 def global_g(
-    fits: OnDesign, space: Space, null: Null, prior: LogPrior | Array, settings: Settings
+    fitter: HasTriangularFactor,
+    space: Space,
+    null: NullModel,
+    prior: LogPrior,
+    settings: FitSettings,
 ) -> float:
     """Each model's own best g bounds its Bayes factor under any g. So the models that have
     weight under the local rule stand well for the sum, wherever its maximum lies."""
-    settings, local = replace(settings, retain=5000), LocalG(null)
-    with silenced():
-        found = explore(fits, space, local, prior, settings)
-        level = _reweighted(fits, found, local)
-        if isinstance(found, Enumerated) and found.approximate:
-            passes = found.passes
+    settings, regression = replace(settings, retain=5000), fitter.regression
 
-            def log_total(level: float) -> float:
-                return replace(passes, rule=FixedG(null, np.expm1(level))).scores().log_total
+    def weigh(rule: GPrior) -> ModelWeights:
+        with silenced():
+            return weigh_by_score(fitter, space, RssScore(regression, rule), prior, settings)
 
-            level = _maximise(log_total, max(level - 0.5, 0.0), level + 0.5, 1e-7)
-        elif found.approximate:
-            near = FixedG(null, np.expm1(level))
-            level = _reweighted(fits, explore(fits, space, near, prior, settings), near)
+    found = weigh(LocalG(null))
+    level = _reweighted(fitter, found, LocalG(null))
+    if found.monte_carlo is not None:
+        near = FixedG(null, np.expm1(level))
+        level = _reweighted(fitter, weigh(near), near)
+    elif found.approximate and (subsets := space.subsets) is not None:
+
+        def log_total(level: float) -> float:
+            rule = FixedG(null, np.expm1(level))
+            return (
+                Enumeration(subsets, regression, rule, prior, settings.workers).totals().log_total
+            )
+
+        level = _maximise(log_total, max(level - 0.5, 0.0), level + 0.5, 1e-7)
     return float(np.expm1(level))
 
 
-def _reweighted(fits: OnDesign, found: Distribution, rule: GPrior) -> float:
+def _reweighted(fitter: HasTriangularFactor, found: ModelWeights, rule: GPrior) -> float:
     """The best log(1 + g), judged from the models that have weight under `rule`."""
-    (models, weights), null = found.atoms, rule.null
-    rss, widths = fits.misfit(models), models.widths
+    (models, weights), null = found.support, rule.null
+    rss, widths = fitter.rss(models), models.widths
     base = np.log(weights) - rule.log_marginal(rss, widths)
 
     def log_total(level: float) -> float:

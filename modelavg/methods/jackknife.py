@@ -2,28 +2,117 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from modelavg._options import Option
-from modelavg.candidates.options import Space
-from modelavg.fits.leave_one_out import LeaveOneOutLoss
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.settings import Settings
-from modelavg.methods import checks
-from modelavg.methods.base import Weighting
-from modelavg.methods.minimising import Minimiser
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.base import Space
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models, Units
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasTriangularFactor, require
+from modelavg.kernels.qr import row_chunks
+from modelavg.kernels.subset_regression import BatchFits, NestedFits
+from modelavg.kernels.tally import Shortlist
+from modelavg.kernels.tree import TreePlan
+from modelavg.kernels.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
+from modelavg.kernels.workers import Workers
+from modelavg.methods.base import Method, Weighting
+from modelavg.search.column_generation import minimize_on_simplex
+from modelavg.search.limits import check_exact
+from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
+from modelavg.search.settings import FitSettings
+
+Solved = list[tuple[Array, BatchFits | NestedFits]]
 
 
 @dataclass(frozen=True, repr=False)
-class Jackknife(Option):
+class Jackknife(Method):
     """The weights that minimise ‖Σ w_k ẽ_k‖², where ẽ = e/(1 − h) (Hansen and Racine 2012).
 
     ẽ holds a model's leave-one-out errors. The error variances may differ between rows.
     """
 
-    def _weigh(self, fits: OnDesign, space: Space, settings: Settings) -> Weighting:
-        checks.require_least_squares(fits, "The jackknife", "'cv'")
-        explanation = "Weights minimise the sum of squared leave-one-out errors."
-        work = Minimiser("jackknife", explanation, "loo", fits, space, settings)
-        work.check_effort(fits.nobs / 3)
-        return work.minimise(LeaveOneOutLoss(space.units, fits.origin))
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        fitter = require(fitter, HasTriangularFactor, "The jackknife", "'cv' or 'aic'")
+        check_exact(fitter, space, settings, "jackknife weights", fitter.nobs / 3)
+        criterion = JackknifeCriterion(fitter, space.units, settings.origin)
+        return Weighting(
+            "jackknife",
+            "Weights minimise the sum of squared leave-one-out errors.",
+            fitter,
+            minimize_on_simplex(criterion, space, settings, "jackknife weights", "loo"),
+            columns=("size", "rsquared", "loo"),
+        )
+
+
+class JackknifeCriterion(QuadraticCriterion):
+    """‖Σ w_k ẽ_k‖², where ẽ = e/(1 − h).
+
+    In a resample the c copies of a row are left out together, which gives e/(1 − c·h).
+    """
+
+    def __init__(self, fitter: HasTriangularFactor, units: Units, origin: Array | None) -> None:
+        super().__init__(fitter, units)
+        self.length = fitter.nobs
+        self.copies = None if origin is None else np.bincount(origin)[origin].astype(float)
+        #: The optional columns and y, a row each, and 1 − h, given the kept columns.
+        self.columns = np.empty((fitter.layout.n_optional + 1, self.length))
+        self.slack = np.empty(self.length)
+        for rows in row_chunks(self.length, len(fitter.names) + 1):
+            leverage, rest = fitter.given_kept(rows)
+            self.columns[:, rows], self.slack[rows] = rest.T, 1 - self._together(leverage, rows)
+        lost = np.flatnonzero(self.slack <= FULL_LEVERAGE)
+        self.columns[:, lost], self.slack[lost] = 0.0, 1.0
+        self.notes = left_out_rows(fitter, lost)
+        self.response_norm = float(np.linalg.norm(self.columns[-1]))
+
+    def _together(self, leverage: Array, rows: slice) -> Array:
+        return leverage if self.copies is None else leverage * self.copies[rows]
+
+    def _solve(self, models: Models) -> Solved:
+        return list(self.fitter.regression.solve(models.columns, models.nesting))
+
+    def _fit(self, solved: Solved, rows: slice) -> tuple[Array, Array]:
+        """Residuals and 1 − h at `rows`, a model in each row of the two."""
+        parts = [fitted.project(self.columns[:-1, rows].T) for _, fitted in solved]
+        mean, leverage = parts[0]
+        if len(parts) > 1:
+            order = np.argsort(np.concatenate([positions for positions, _ in solved]))
+            mean, leverage = (np.vstack(blocks)[order] for blocks in zip(*parts))
+        np.subtract(self.columns[-1, rows], mean, out=mean)
+        return mean, np.subtract(self.slack[rows], self._together(leverage, rows), out=leverage)
+
+    def errors(self, models: Models) -> Iterator[Array]:
+        solved = self._solve(models)
+        for rows in row_chunks(self.length, len(models)):
+            resid, slack = self._fit(solved, rows)
+            if slack.min() <= FULL_LEVERAGE:
+                row = int(np.argmin(slack.min(axis=0)))
+                raise self._unfit(models[slack[:, row] <= FULL_LEVERAGE], rows.start + row)
+            resid /= slack
+            yield resid.T
+
+    def _unfit(self, models: Models, row: int) -> ValueError:
+        def is_broken(some: Models) -> Array:
+            return self._fit(self._solve(some), slice(row, row + 1))[1][:, 0] <= FULL_LEVERAGE
+
+        label = self.fitter.design.sample.index[[row]].tolist()[0]
+        return ValueError(
+            f"Row {label!r} has leverage 1 in a candidate that holds "
+            f"{culprits(self.units, models, is_broken)}, as when a level is seen only once, so it "
+            "has no leave-one-out error. Merge that level or drop the row, put the term in "
+            "`keep`, or use 'mallows'."
+        )
+
+    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+        return self.length / (3 if pricing else 8)
+
+    def walk(
+        self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
+    ) -> bool:
+        root = self.columns[[*self.units.order(plan.units), -1]][None], self.slack[None]
+        LeaveOneOutWalk(plan, best, residual, self.copies).run(root, workers, "Pricing")
+        return True

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from modelavg._options import Option
 from modelavg._typing import Array
-from modelavg.candidates.options import Space
-from modelavg.candidates.space import Listed
+from modelavg.candidates.base import Space
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import check_between
-from modelavg.fits.folds import mallows_loss
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.rules import penalised
-from modelavg.fits.selection import highest
-from modelavg.fits.settings import Settings
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasTriangularFactor, require
 from modelavg.kernels.scoring import LogPrior
+from modelavg.kernels.tally import Shortlist
+from modelavg.kernels.tree import TreePlan
+from modelavg.kernels.tree_prices import GainWalk
+from modelavg.kernels.workers import Workers
 from modelavg.methods import checks
-from modelavg.methods.base import Weighting, is_path
-from modelavg.methods.minimising import Minimiser
+from modelavg.methods.base import Method, Weighting
+from modelavg.search.column_generation import minimize_on_simplex
+from modelavg.search.limits import check_exact
+from modelavg.search.quadratic_criterion import QuadraticCriterion
+from modelavg.search.scores import penalized_loglike
+from modelavg.search.selection import highest
+from modelavg.search.settings import FitSettings
+from modelavg.search.tree_plan import suits_tree
 
 
 @dataclass(frozen=True, repr=False)
-class Mallows(Option):
+class Mallows(Method):
     """The weights that minimise ‖Σ w_k e_k‖² + 2 s² Σ w_k p_k (Hansen 2007).
 
     The criterion assumes equal error variances; `Jackknife` does not.
@@ -41,35 +49,73 @@ class Mallows(Option):
         if self.sigma2 is not None:
             check_between("sigma2", self.sigma2)
 
-    def _weigh(self, fits: OnDesign, space: Space, settings: Settings) -> Weighting:
-        checks.require_least_squares(fits, "The Mallows criterion", "'cv'")
-        checks.require_bound(space, "the Mallows criterion")
-        explanation = "Weights minimise the Mallows criterion."
-        work = Minimiser("Mallows", explanation, "cp", fits, space, settings)
-        work.check_effort(0.25)
-        sigma2 = self.sigma2 or error_variance(fits, space, settings)
-        weighting = work.minimise(mallows_loss(space.units, sigma2))
-        shortcut = None
-        if isinstance(space, Listed) and space.models.chain is not None and not space.adaptive:
-            widths = space.models.widths[: weighting.distribution.n_models]
-            spare = fits.nobs - fits.n_kept - widths[-1]
-            shortcut = NestedMallows(space.models.chain[: widths[-1]], widths, spare, self.sigma2)
-        return replace(weighting, sigma2=float(sigma2), shortcut=shortcut)
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        fitter = require(fitter, HasTriangularFactor, "The Mallows criterion", "'cv' or 'aic'")
+        checks.check_bounded(fitter, space, "the Mallows criterion")
+        check_exact(fitter, space, settings, "Mallows weights", 0.25)
+        sigma2 = self.sigma2 or error_variance(fitter, space, settings.workers)
+        criterion = MallowsCriterion(fitter, space.units, sigma2)
+        weights = minimize_on_simplex(criterion, space, settings, "Mallows weights", "cp")
+        solver, nesting = None, weights.best.nesting
+        if nesting is not None and not space.adaptive and not fitter.regression.may_be_exact:
+            widths = space.all_models().widths[: weights.n_models]
+            df_resid = fitter.df_kept - widths[-1]
+            solver = NestedMallows(nesting[: widths[-1]], widths, df_resid, self.sigma2)
+        return Weighting(
+            "Mallows",
+            "Weights minimise the Mallows criterion.",
+            fitter,
+            weights,
+            columns=("size", "rsquared", "cp"),
+            sigma2=float(sigma2),
+            batch_solver=solver,
+        )
 
 
-def error_variance(fits: OnDesign, space: Space, settings: Settings) -> float:
-    """Mallows' s²."""
-    if is_path(space) and checks.saturated(space):
+class MallowsCriterion(QuadraticCriterion):
+    """‖Σ w_k e_k‖² + 2 s² Σ w_k p_k, where e_k holds the residuals of model k."""
+
+    def __init__(self, fitter: HasTriangularFactor, units: Units, sigma2: float) -> None:
+        super().__init__(fitter, units)
+        self.cost, self._data = 2 * sigma2, fitter.regression.matrix
+        self.length, self.response_norm = len(self._data), float(np.linalg.norm(self._data[:, -1]))
+
+    def errors(self, models: Models) -> Iterator[Array]:
+        yield self.fitter.regression.residuals(models.columns, models.nesting, self._data)
+
+    def products(self, models: Models, residual: Array) -> Array:
+        row = (residual @ self._data)[None]
+        return self.fitter.regression.residuals(models.columns, models.nesting, row)[0]
+
+    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+        return 0.25 if suits_tree(space) else 8
+
+    def walk(
+        self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
+    ) -> bool:
+        if residual is None:
+            return False
+        empty = -residual @ self._data[:, -1] - self.cost / 2 * self.fitter.n_kept
+        order = self.units.order(plan.units)
+        GainWalk(plan, self.cost / 2, best, 1).start(
+            [(self._data, residual)], order, empty, workers
+        )
+        return True
+
+
+def error_variance(fitter: HasTriangularFactor, space: Space, workers: Workers) -> float:
+    """Mallows' s²: RSS/(n − p) of the largest candidate, or for all subsets of the full design."""
+    if space.penalized and checks.saturated(fitter):
         raise ValueError(
             "With more columns than rows, the models along a path fit the noise, so none gives an "
             "error variance. Pass sigma2=..., or use a criterion with model_prior=BetaBinomial()."
         )
-    largest = fits.full_candidate
-    if isinstance(space, Listed) or not fits.has_full:
+    largest = fitter.full_candidate
+    if space.ordered or not fitter.has_full:
         # A column more outweighs any ratio of two RSS, which the floor bounds.
-        rule = penalised(fits, fits.llf, lambda n_params: -100.0 * fits.nobs * n_params)
-        largest = highest(fits, space, rule, LogPrior(), settings.workers)
-    return float(fits.misfit(largest)[0] / (fits.nobs - fits.n_kept - largest.widths[0]))
+        width_first = penalized_loglike(fitter, lambda n_params: -100.0 * fitter.nobs * n_params)
+        largest = highest(fitter, space, width_first, LogPrior(), workers)
+    return float(fitter.rss(largest)[0] / (fitter.df_kept - largest.widths[0]))
 
 
 @dataclass(frozen=True)
@@ -82,7 +128,7 @@ class NestedMallows:
 
     order: Array
     widths: Array
-    spare: int
+    df_resid: int
     sigma2: float | None
 
     def __call__(self, columns: Array, responses: Array) -> Array:
@@ -93,11 +139,11 @@ class NestedMallows:
             return coefs
         q, r = np.linalg.qr(columns[:, self.order])
         z = q.T @ responses
-        sigma2 = self.sigma2 or ((responses - q @ z) ** 2).sum(axis=0) / self.spare
+        sigma2 = self.sigma2 or ((responses - q @ z) ** 2).sum(axis=0) / self.df_resid
         gains = np.add.reduceat(z * z, self.widths[:-1])
         gains += 1e-30 * gains.sum(axis=0) + 1e-300
         targets = sigma2 * steps[:, None] / gains
         without = [isotonic_regression(t, weights=g).x for t, g in zip(targets.T, gains.T)]
-        held = np.repeat(1 - np.minimum(without, 1.0).T, steps, axis=0)
-        coefs[self.order] = np.linalg.solve(r, held * z)
+        inclusion = np.repeat(1 - np.minimum(without, 1.0).T, steps, axis=0)
+        coefs[self.order] = np.linalg.solve(r, inclusion * z)
         return coefs

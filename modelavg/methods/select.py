@@ -2,53 +2,36 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 import numpy as np
 
-from modelavg._options import Option
-from modelavg._typing import Array
-from modelavg.candidates.options import Space
-from modelavg.candidates.space import Models
-from modelavg.candidates.subsets import Subsets
+from modelavg.candidates.base import ByModel, Space
+from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.exceptions import check_between, check_choice
-from modelavg.fits.enumeration import log_prior_of, no_weight
-from modelavg.fits.folds import cross_validation_loss
-from modelavg.fits.generation import shortlist
-from modelavg.fits.leave_one_out import LeaveOneOutLoss
-from modelavg.fits.losses import Loss
-from modelavg.fits.on_design import OnDesign
-from modelavg.fits.rules import Penalised, penalised
-from modelavg.fits.screening import screen
-from modelavg.fits.search import all_models, exact_budget
-from modelavg.fits.selection import Values, count_fitted, highest, step_through
-from modelavg.fits.settings import Settings
-from modelavg.fits.splits import make_splits
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.tally import Shortlist
-from modelavg.methods import checks, information, priors
-from modelavg.methods.base import Weighting
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasDeviance, HasTriangularFactor, require
+from modelavg.methods import checks
+from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.methods.fold_deviance import FoldDeviance
+from modelavg.methods.fold_errors import FoldCriterion
+from modelavg.methods.information import CRITERIA, information_score
+from modelavg.methods.jackknife import JackknifeCriterion
 from modelavg.methods.mallows import error_variance
-from modelavg.methods.minimising import Minimiser, one_hot, position_of
-from modelavg.methods.priors import Uniform
+from modelavg.methods.splits import make_splits
+from modelavg.search.limits import check_exact, refuse_sampling, unlisted_subsets
+from modelavg.search.scores import PenalizedRule, RssScore, Score
+from modelavg.search.selection import select_best, select_stepwise
+from modelavg.search.settings import FitSettings
 
-_NAMES = {**information.NAMES, "cp": "Cp", "loo": "leave-one-out error", "cv": "10-fold error"}
-_STEPWISE = "Select(..., stepwise='both'), "
-
-
-@dataclass(frozen=True)
-class _Judge:
-    """A criterion: its value for any models, and how to find the lowest over all subsets."""
-
-    values: Values
-    rule: Penalised | None = None
-    loss: Loss | None = None
-    notes: tuple[str, ...] = ()
+_NAMES = {**CRITERIA, "cp": "Cp", "loo": "leave-one-out error", "cv": "10-fold error"}
+#: The criteria whose penalty stays finite as a model runs out of degrees of freedom.
+_OVERFITTING = ("aic", "bic", "cp")
 
 
 @dataclass(frozen=True, repr=False)
-class Select(Option):
+class Select(Method):
     """All the weight on the one model with the lowest criterion.
 
     Its standard errors are that model's own, and ignore the choice.
@@ -71,7 +54,7 @@ class Select(Option):
     _: KW_ONLY
     stepwise: Literal["forward", "backward", "both"] | None = None
     sigma2: float | None = None
-    model_prior: priors.Prior | priors.ByModel = Uniform()
+    model_prior: ModelPrior | ByModel = Uniform()
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, _NAMES)
@@ -81,31 +64,37 @@ class Select(Option):
             check_between("sigma2", self.sigma2)
             if self.criterion != "cp":
                 raise ValueError(f"sigma2 goes only with 'cp', not with {self.criterion!r}.")
-        self._set("model_prior", priors.check_prior(self.model_prior))
-        if self.model_prior != Uniform() and self.criterion not in information.NAMES:
+        self._set("model_prior", check_prior(self.model_prior))
+        if self.model_prior != Uniform() and self.criterion not in CRITERIA:
             raise ValueError(
                 f"model_prior goes with 'aic', 'aicc' or 'bic', not with {self.criterion!r}."
             )
 
-    def _weigh(self, fits: OnDesign, space: Space, settings: Settings) -> Weighting:
-        name = _NAMES[self.criterion]
-        work = Minimiser("selection", self._explanation(), self.criterion, fits, space, settings)
-        self._check(work)
-        sigma2 = None
-        if self.criterion == "cp":
-            sigma2 = self.sigma2 or error_variance(fits, space, settings)
-        judge, prior = self._judge(work, sigma2), priors.log_prior(self.model_prior, space)
-        if self.stepwise is None and work.lists_all:
-            weighting = _among_listed(work, judge, prior)
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        name, criterion = _NAMES[self.criterion], self.criterion
+        self._check_size(fitter, space, settings)
+        score, sigma2 = self._score(fitter, space, settings)
+        prior = log_prior(self.model_prior, fitter, space)
+        if self.stepwise is None or (subsets := space.subsets) is None:
+            weights = select_best(fitter, space, score, prior, settings, criterion)
         else:
-            assert isinstance(space, Subsets) and isinstance(prior, LogPrior)
-            weighting = self._among_subsets(work, space, judge, prior)
+            weights = select_stepwise(
+                fitter, subsets, score, prior, settings, criterion, self.stepwise
+            )
+            if criterion in _OVERFITTING and weights.best.widths[0] > fitter.nobs / 2:
+                checks.check_bounded(fitter, space, name)
         facts = [("Selected by", name + (f", {self.stepwise}" if self.stepwise else ""))]
-        notes = weighting.notes + judge.notes
-        if self.criterion in information.NAMES:
-            facts.append(("Model prior", priors.describe(self.model_prior)))
-            notes += checks.path_notes(space, self.model_prior)
-        return replace(weighting, sigma2=sigma2, facts=tuple(facts), notes=notes)
+        has_prior = criterion in CRITERIA
+        return Weighting(
+            "selection",
+            self._explanation(),
+            fitter,
+            weights,
+            columns=("size", "rsquared", criterion),
+            sigma2=sigma2,
+            facts=(*facts, *[("Model prior", describe(self.model_prior))] * has_prior),
+            notes=checks.path_notes(fitter, space, self.model_prior) if has_prior else (),
+        )
 
     def _explanation(self) -> str:
         among = f"that {self.stepwise} steps reach" if self.stepwise else "of all the candidates"
@@ -116,83 +105,50 @@ class Select(Option):
             f"{among}. Its standard errors ignore that choice."
         )
 
-    def _check(self, work: Minimiser) -> None:
-        fits, space = work.fits, work.space
-        if self.criterion in ("cp", "loo"):
-            checks.require_least_squares(fits, f"Select({self.criterion!r})", "Select('cv')")
+    def _check_size(self, fitter: Fitter, space: Space, settings: FitSettings) -> None:
         if self.stepwise is None:
-            if self.criterion in ("aic", "bic", "cp"):
-                checks.require_bound(space, _NAMES[self.criterion])
-            each = {"loo": fits.nobs / 8, "cv": 160.0}.get(self.criterion, 1.0)
-            return work.check_effort(each, _STEPWISE)
-        if not isinstance(space, Subsets) or work.settings.search != "auto":
-            exact_budget(work.settings, "stepwise selection")
+            if self.criterion in _OVERFITTING:
+                checks.check_bounded(fitter, space, _NAMES[self.criterion])
+            each = {"loo": fitter.nobs / 8, "cv": 160.0}.get(self.criterion, 1.0)
+            _check_exact(fitter, space, settings, each)
+        elif space.subsets is None or settings.search != "auto":
+            refuse_sampling(settings, "stepwise selection")
             raise ValueError(
                 "stepwise moves among all subsets in place of enumerating them, so it goes only "
                 "with candidates='all' or AllSubsets(...), and search='auto'."
             )
-        if self.criterion == "cp" and self.sigma2 is None and not fits.has_full:
-            raise ValueError("The full design gives no error variance here. Pass sigma2=....")
 
-    def _judge(self, work: Minimiser, sigma2: float | None) -> _Judge:
-        fits, units, workers = work.fits, work.space.units, work.settings.workers
-        if self.criterion == "loo":
-            loss: Loss = LeaveOneOutLoss(units, fits.origin)
-            return _Judge(loss.values, loss=loss, notes=loss.notes)
+    def _score(
+        self, fitter: Fitter, space: Space, settings: FitSettings
+    ) -> tuple[Score, float | None]:
+        """Minus half the criterion, and Cp's s²."""
+        if self.criterion in CRITERIA:
+            return information_score(fitter, self.criterion), None
         if self.criterion == "cv":
-            design, folds = fits.reduction.design, min(10, fits.nobs)
-            splits = make_splits(folds, design, None, fits.origin, work.settings.seed)
-            if fits.family is None:
-                loss = cross_validation_loss(units, splits, workers)
-                return _Judge(loss.values, loss=loss, notes=loss.notes)
-            from modelavg.fits.deviance import Deviance
+            return self._fold_score(fitter, space, settings), None
+        what = f"Select({self.criterion!r})"
+        fitter = require(fitter, HasTriangularFactor, what, "Select('cv') or Select('aic')")
+        if self.criterion == "loo":
+            return JackknifeCriterion(fitter, space.units, settings.origin), None
+        if self.stepwise and self.sigma2 is None and not fitter.has_full:
+            raise ValueError("The full design gives no error variance here. Pass sigma2=....")
+        sigma2 = self.sigma2 or error_variance(fitter, space, settings.workers)
+        cp = PenalizedRule.on(fitter, np.negative, lambda n_params: sigma2 * n_params, 2.0)
+        return RssScore(fitter.regression, cp), sigma2
 
-            deviance = Deviance(fits, units, splits, workers)  # type: ignore[arg-type]
-            return _Judge(deviance.values, notes=deviance.notes)
-        if sigma2 is None:
-            rule = information.criterion_rule(fits, self.criterion)
-        else:
-            rule = penalised(fits, np.negative, lambda n_params: sigma2 * n_params, 2.0)
-        return _Judge(lambda m: -2 * rule.log_marginal(fits.misfit(m), m.widths), rule)
-
-    def _among_subsets(
-        self, work: Minimiser, space: Subsets, judge: _Judge, prior: LogPrior
-    ) -> Weighting:
-        fits, workers = work.fits, work.settings.workers
-        if self.stepwise is not None:
-
-            def values(models: Models) -> Array:
-                return judge.values(models) - 2 * log_prior_of(prior, models)
-
-            best, notes = step_through(fits, space, values, self.stepwise)
-            if self.criterion in ("aic", "bic", "cp") and best.widths[0] > fits.nobs / 2:
-                checks.require_bound(space, _NAMES[self.criterion])
-            value = judge.values(best)
-            unproven = one_hot(value, 0)._replace(gap=np.nan)
-            return work.record(best, unproven, value, space.count, notes)
-        count, notes = count_fitted(fits, space, workers)
-        if judge.rule is not None:
-            best = highest(fits, space, judge.rule, prior, workers)
-        elif (exact := work.smallest_exact()) is not None:
-            best = exact
-        else:
-            assert judge.loss is not None
-            work.check_effort(judge.loss.effort(space, pricing=False), _STEPWISE)
-            found = shortlist(fits, judge.loss, space, None, Shortlist(1), workers)
-            best = space.units.models(found)
-        value = judge.values(best)
-        return work.record(best, one_hot(value, 0), value, count, notes)
+    def _fold_score(self, fitter: Fitter, space: Space, settings: FitSettings) -> Score:
+        fitter = require(fitter, HasDeviance, "Select('cv')", "Select('aic')")
+        folds = min(10, fitter.nobs)
+        splits = make_splits(folds, fitter.design, None, settings.origin, settings.seed)
+        if not isinstance(fitter, HasTriangularFactor):
+            return FoldDeviance(fitter, space.units, splits, settings.workers)
+        criterion = FoldCriterion(fitter, space.units, splits, settings.workers)
+        if self.stepwise is None and (subsets := unlisted_subsets(fitter, space)) is not None:
+            _check_exact(fitter, space, settings, criterion.effort(subsets, pricing=False))
+        return criterion
 
 
-def _among_listed(work: Minimiser, judge: _Judge, prior: LogPrior | Array) -> Weighting:
-    models = all_models(work.space)
-    sound, _, notes = screen(work.fits, work.space.units, models)
-    models = models[sound]
-    values = judge.values(models)
-    logs = log_prior_of(prior, models) if isinstance(prior, LogPrior) else prior[sound]
-    if not np.isfinite(values - 2 * logs).any():
-        raise no_weight()
-    position = int(np.nanargmin(values - 2 * logs))
-    if judge.loss is not None and (exact := work.smallest_exact()) is not None:
-        position = position_of(exact, models)
-    return work.record(models, one_hot(values, position), values, len(models), notes)
+def _check_exact(fitter: Fitter, space: Space, settings: FitSettings, each: float) -> None:
+    check_exact(
+        fitter, space, settings, "selection weights", each, "Select(..., stepwise='both'), "
+    )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg.exceptions import big_number, check_count, listing
-from modelavg.fits.outside.reading import terms_of
+from modelavg.families.fitted.reading import terms_of
 from modelavg.report import Summary, Table, plots
 from modelavg.results.results import ModelAverageResults
 from modelavg.results.tables import FOLDED
@@ -70,15 +70,15 @@ class _Column:
 
 
 def _ours(results: ModelAverageResults) -> _Column:
-    fits, weighting = results._fits, results._average.weighting
-    rows = {"coef": results.params, "se": results.bse, "term": fits.owners}
-    rows |= {"held": results._average.held, "always": fits.always}
+    fits, weighting = results._fitter, results._average.weighting
+    rows = {"coef": results.params, "se": results.bse, "term": fits.coefficient_terms}
+    rows |= {"held": results._average.inclusion, "always": fits.kept_mask}
     chosen = dict(weighting.facts).get("Selected by")
     facts = {
         "Dep. Variable": fits.response,
-        "Model": fits.kind,
+        "Model": fits.title,
         "Weights": weighting.title if chosen is None else f"best {chosen}",
-        "Covariance": "posterior" if weighting.posterior else fits.cov_type,
+        "Covariance": "posterior" if weighting.posterior else fits.covariance.kind,
         "No. Models": big_number(results.n_models),
         "No. Observations": results.nobs,
         "R-squared": results.rsquared,

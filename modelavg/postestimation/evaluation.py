@@ -12,18 +12,15 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
-from modelavg.design import Design, Rows
-from modelavg.design.reduction import Reduction, reduce_design
 from modelavg.exceptions import CandidateWarning, DataWarning, listing, silenced, warn
-from modelavg.fits.base import Points
-from modelavg.fits.glm import FAMILIES, family_name
-from modelavg.fits.on_design import precision
-from modelavg.fits.splits import check_folds, make_splits
+from modelavg.families.capabilities import HasDesign, HasDeviance, require
+from modelavg.families.estimates import PredictionRows
+from modelavg.methods.procedure import Procedure
 from modelavg.methods.select import Select
-from modelavg.model import ModelAverage
-from modelavg.recipe import Recipe
+from modelavg.methods.splits import check_folds, make_splits
+from modelavg.model import ModelAverage, cluster_codes_of, fitter_of, procedure_of
 from modelavg.report import Summary, Table, plots
-from modelavg.results.average import Average
+from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import averaged
 
 if TYPE_CHECKING:
@@ -79,18 +76,19 @@ def evaluate(
             f"model must be a ModelAverage, before its fit(), not a {type(model).__name__}."
         )
     check_folds("cv", cv)
-    seed, workers, design = read_rng(rng), read_workers(n_jobs, progress), model._reduction.design
-    recipes = {name: model._recipe(method, rng=seed) for name, method in _named(methods).items()}
-    groups = None if clusters is None else model._codes(clusters, "clusters")
-    splits = make_splits(cv, design, groups, None, seed)
-    job = _FoldJob(design, model._reduction.kept, recipes)
+    fitter = require(fitter_of(model), HasDeviance, "evaluate", "the criteria in `models`")
+    seed, workers = read_rng(rng), read_workers(n_jobs, progress)
+    procedures = {name: procedure_of(model, m, rng=seed) for name, m in _named(methods).items()}
+    groups = None if clusters is None else cluster_codes_of(model, clusters, "clusters")
+    splits = make_splits(cv, fitter.design, groups, None, seed)
+    job = _FoldJob(fitter, procedures)
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
-    notes = _left_out(folds, sum(len(test) for _, test in splits)) + _warnings(folds, recipes)
+    notes = _left_out(folds, sum(len(test) for _, test in splits)) + _warnings(folds, procedures)
     facts = [("Folds", len(splits))]
     if groups is not None:
         facts.append(("No. Clusters", int(groups.max()) + 1))
-    return Evaluation(design, model._family, list(recipes), folds, groups, facts, notes)
+    return Evaluation(fitter, list(procedures), folds, groups, facts, notes)
 
 
 def _named(methods: Any) -> dict[str, Any]:
@@ -128,47 +126,39 @@ class _Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class _FoldJob:
-    design: Design
-    kept: frozenset[int]
-    recipes: dict[str, Recipe]
+    fitter: HasDesign
+    procedures: dict[str, Procedure]
 
     def __call__(self, number: int, train: Array, test: Array) -> _Fold:
         try:
             with silenced():
-                reduction = reduce_design(self.design.take(train), self.kept)
+                trained = self.fitter.on_rows(train)
         except ValueError as error:
             raise ValueError(f"Fold {number} cannot be fitted. {error}") from None
-        exog = self.design.sample.exog
-        if unseen := reduction.unsupported(exog[test]):
-            test = test[[not reduction.unsupported(exog[[row]]) for row in test]]
-        points, found = _points(reduction, self.design.sample.take(test)), []
-        for name, recipe in self.recipes.items():
+        design = self.fitter.design
+        unsupported = trained.unsupported(design.sample.take(test))
+        unseen = [design.columns[column] for column in np.flatnonzero(unsupported.any(axis=0))]
+        test, found = test[~unsupported.any(axis=1)], []
+        rows = trained.rows_from(design.sample.take(test))
+        for name, procedure in self.procedures.items():
             try:
-                found.append(_predict(recipe, reduction, train, points))
+                found.append(_predict(procedure, trained, train, rows))
             except ValueError as error:
                 raise ValueError(f"{name!r} cannot be fitted in fold {number}. {error}") from None
         means, sizes, warned = zip(*found)
         return _Fold(test, unseen, np.column_stack(means), np.array(sizes), list(warned))
 
 
-def _points(reduction: Reduction, rows: Rows) -> Points:
-    count = len(rows.index)
-    offset = np.zeros(count) if rows.offset is None else rows.offset
-    coordinates = reduction.coordinates(rows.exog)
-    return Points(coordinates, offset, np.ones(count), np.zeros(count, dtype=bool), rows.index)
-
-
 def _predict(
-    recipe: Recipe, reduction: Reduction, train: Array, points: Points
+    procedure: Procedure, trained: HasDesign, train: Array, rows: PredictionRows
 ) -> tuple[Array, float, str | None]:
     # A worker's warnings would be lost, and otherwise each would be repeated for every fold.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        origin = None if recipe.settings.clusters is None else train
-        average = Average(*recipe(reduction, origin))
-        means = averaged(average, points) if len(points.index) else np.empty(0)
-    sizes = average.distribution.sizes
-    return means, float(sizes @ np.arange(len(sizes))), str(caught[0].message) if caught else None
+        origin = None if procedure.settings.clusters is None else train
+        average = AveragedEstimates(procedure.repeat(trained, origin))
+        means = averaged(average, rows) if len(rows) else np.empty(0)
+    return means, average.weights.mean_size, str(caught[0].message) if caught else None
 
 
 def _left_out(folds: list[_Fold], tested: int) -> list[str]:
@@ -194,13 +184,11 @@ def _warnings(folds: list[_Fold], names: Iterable[str]) -> list[str]:
     return notes
 
 
-def _losses(family: Any, endog: Array, means: Array) -> Array:
+def _losses(fitter: HasDeviance, endog: Array, means: Array) -> Array:
     """Each row's squared error or deviance; infinite for a mean outside the family's range."""
-    if family is None:
-        return (endog[:, None] - means) ** 2
-    _, low, high = FAMILIES[str(family_name(family))]
+    low, high = fitter.bounds
     with np.errstate(all="ignore"):
-        losses = np.column_stack([family.resid_dev(endog, mean) ** 2 for mean in means.T])
+        losses = np.column_stack([fitter.unit_deviance(endog, mean) for mean in means.T])
     return np.where((means < low) | (means > high) | np.isnan(losses), np.inf, losses)
 
 
@@ -220,8 +208,7 @@ class Evaluation(Summary):
 
     def __init__(
         self,
-        design: Design,
-        family: Any,
+        fitter: HasDeviance,
         names: list[str],
         folds: list[_Fold],
         groups: Array | None,
@@ -231,9 +218,8 @@ class Evaluation(Summary):
         rows = np.concatenate([fold.rows for fold in folds])
         order = np.argsort(rows, kind="stable")
         rows, means = rows[order], np.vstack([fold.means for fold in folds])[order]
-        sample = design.sample.take(rows)
-        endog = design.endog[rows] / (1.0 if sample.trials is None else sample.trials)
-        losses, weights = _losses(family, endog, means), precision(sample)
+        losses, index = _losses(fitter, fitter.endog[rows], means), fitter.design.sample.index[rows]
+        weights = np.ones(len(rows)) if fitter.weight is None else fitter.weight[rows]
         loss = weights @ losses / weights.sum()
         # A row that a splitter tests several times is still one piece of evidence.
         units = rows if groups is None else groups[rows]
@@ -243,12 +229,11 @@ class Evaluation(Summary):
         columns = {"loss": loss, "difference": difference, "difference_se": error}
         columns["mean_size"] = np.mean([fold.sizes for fold in folds], axis=0)
         self._table = pd.DataFrame(columns, pd.Index(names, name="method"))
-        self._predictions = pd.DataFrame(means, sample.index, names)
-        self._losses = pd.DataFrame(losses, sample.index, names)
-        what = "squared error" if family is None else "deviance"
+        self._predictions = pd.DataFrame(means, index, names)
+        self._losses = pd.DataFrame(losses, index, names)
         self._facts = [
-            ("Dep. Variable", design.response),
-            ("Loss", f"mean {what}"),
+            ("Dep. Variable", fitter.response),
+            ("Loss", f"mean {fitter.loss_name}"),
             ("No. Test Rows", len(np.unique(rows))),
             *facts,
         ]

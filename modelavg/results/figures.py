@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.space import Units
+from modelavg.candidates.units import Units
 from modelavg.report import plots
 from modelavg.results import intervals, naming, tables
-from modelavg.results.average import Average
+from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
 
@@ -20,34 +20,38 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plotted(average: Average, labels: Labels | None) -> tuple[Array, list[str]]:
+def plotted(average: AveragedEstimates, labels: Labels | None) -> tuple[Array, list[str]]:
     """Positions and labels of the coefficients, less the intercept and wide kept factors."""
-    fits, folds = average.fits, tables.folds(average)
-    shown = [j for j, owner in enumerate(fits.owners) if owner and not folds[j]]
-    shown = shown or list(range(len(fits.names)))
+    fitter, folds = average.fitter, tables.folds(average)
+    shown = [j for j, term in enumerate(fitter.coefficient_terms) if term and not folds[j]]
+    shown = shown or list(range(len(fitter.names)))
     known = naming.checked_labels(labels, average)
     return np.array(shown, dtype=int), [naming.coefficient_label(average, j, known) for j in shown]
 
 
-def inclusion(average: Average, units: Units, labels: Labels | None, ax: Axes | None) -> Figure:
-    found, known = average.distribution, naming.checked_labels(labels, average)
-    prior = found.prior_inclusion if average.weighting.scored else None
+def inclusion(
+    average: AveragedEstimates, units: Units, labels: Labels | None, ax: Axes | None
+) -> Figure:
+    found, known = average.weights, naming.checked_labels(labels, average)
+    prior = found.prior_inclusion if average.weighting.has_prior else None
     marks = None if prior is None else tables.by_term(units, prior, 1.0).rename(known)
     return plots.plot_inclusion(
         tables.by_term(units, found.inclusion, 1.0).rename(known), marks, ax
     )
 
 
-def model_map(average: Average, top: int, labels: Labels | None, ax: Axes | None) -> Figure:
+def model_map(
+    average: AveragedEstimates, top: int, labels: Labels | None, ax: Axes | None
+) -> Figure:
     best, (shown, names) = tables.heaviest(average, top), plotted(average, labels)
-    order = np.argsort(-average.held[shown].round(12), kind="stable")
+    order = np.argsort(-average.inclusion[shown].round(12), kind="stable")
     coefs = average.estimator.project(best.models, average.rows[shown[order]]).loc
     signs = pd.DataFrame(np.sign(coefs.T), [names[j] for j in order])
     return plots.plot_models(signs, pd.Series(best.weights), ax)
 
 
 def coefficients(
-    average: Average,
+    average: AveragedEstimates,
     alpha: float,
     method: intervals.Interval | None,
     labels: Labels | None,
@@ -65,21 +69,23 @@ def coefficients(
     return plots.plot_coefficients(pd.DataFrame(columns, names), note, ax)
 
 
-def posterior(name: str, given: Mixture, held: float, ax: Axes | None) -> Figure:
+def posterior(name: str, given: Mixture, inclusion: float, ax: Axes | None) -> Figure:
     """`given` is the coefficient's distribution where it is in."""
     low, high = np.nan_to_num(given.ppf([0.001, 0.999]))
     grid = np.linspace(low, high, 201) if low < high else np.linspace(low - 1, high + 1, 3)
     if low < high:  # more points where the mass is, in case it lies in narrow peaks
         grid = np.union1d(grid, given.ppf(np.linspace(0.02, 0.98, 49)))
-    return plots.plot_posterior(name, grid, np.nan_to_num(held * given.pdf(grid)), 1 - held, ax)
+    return plots.plot_posterior(
+        name, grid, np.nan_to_num(inclusion * given.pdf(grid)), 1 - inclusion, ax
+    )
 
 
-def convergence(average: Average, units: Units, ax: Axes | None) -> Figure:
-    found = average.distribution
-    if found.chain_inclusion is None:
+def convergence(average: AveragedEstimates, units: Units, ax: Axes | None) -> Figure:
+    found = average.weights
+    if found.monte_carlo is None:
         raise ValueError(
             "These weights are exact, so there is no convergence to plot. It is for fits that were "
             "sampled, as with search='mcmc'."
         )
-    chains = pd.DataFrame(found.chain_inclusion.T, units.names)
+    chains = pd.DataFrame(found.monte_carlo.chain_inclusion.T, units.names)
     return plots.plot_convergence(pd.Series(found.inclusion, units.names), chains, ax)

@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
 from modelavg.kernels import mixture
-from modelavg.results.average import Average, Parts, Split
+from modelavg.results.estimates import AveragedEstimates, Components, VarianceSplit
 
 Interval = Literal["full-model", "mixture", "wald"]
 
@@ -20,19 +20,19 @@ NO_FULL_MODEL = (
 )
 
 
-def choose(average: Average, alpha: float, method: Interval | None) -> Interval:
+def choose(average: AveragedEstimates, alpha: float, method: Interval | None) -> Interval:
     """Check the options, and apply the default."""
     check_between("alpha", alpha, 0, 1)
     if method is not None:
         check_choice("method", method, ("full-model", "mixture", "wald"))
-        if method == "full-model" and not average.fits.has_full:
+        if method == "full-model" and not average.fitter.has_full:
             raise ValueError(
                 "The full model cannot be fitted, so it has no interval. Use method='mixture'."
             )
         return method
     if average.weighting.posterior:
         return "mixture"
-    if average.fits.has_full:
+    if average.fitter.has_full:
         return "full-model"
     warn(NO_FULL_MODEL, InferenceWarning)
     return "mixture"
@@ -45,33 +45,40 @@ def symmetric(centre: Array, se: Array, df: float, alpha: float) -> Array:
     return centre[:, None] + np.outer(se, [critical, -critical])
 
 
-def wald(estimate: Split, alpha: float) -> Array:
+def wald(estimate: VarianceSplit, alpha: float) -> Array:
     return symmetric(estimate.mean, estimate.se, np.inf, alpha)
 
 
-def quantiles(average: Average, count: int, parts: Callable[[slice], Parts], alpha: float) -> Array:
+def quantiles(
+    average: AveragedEstimates, count: int, components: Callable[[slice], Components], alpha: float
+) -> Array:
     """Equal-tailed intervals of `count` mixtures."""
     ends = np.empty((count, 2))
     for piece in average.pieces(count):
-        some = parts(piece)
+        some = components(piece)
         for end, q in enumerate((alpha / 2, 1 - alpha / 2)):
             ends[piece, end] = mixture.ppf(np.array(q), *some)
     return ends
 
 
-def of_rows(average: Average, rows: Array, alpha: float, method: Interval) -> Array:
+def of_rows(average: AveragedEstimates, rows: Array, alpha: float, method: Interval) -> Array:
     """Intervals for linear functions of the coefficients."""
     if method == "wald":
         return wald(average.of(rows), alpha)
     if method == "full-model":
-        full = average.fits.full(rows)
+        full = average.fitter.full_estimates(rows)
         return symmetric(full.loc[0], np.sqrt(full.var[0]), full.df[0], alpha)
-    return quantiles(average, len(rows), lambda piece: average.parts_of(rows[piece]), alpha)
+    return quantiles(average, len(rows), lambda piece: average.components_of(rows[piece]), alpha)
 
 
-def of_coefficients(average: Average, which: Array, alpha: float, method: Interval) -> Array:
+def of_coefficients(
+    average: AveragedEstimates, which: Array, alpha: float, method: Interval
+) -> Array:
     if method != "mixture":
         return of_rows(average, average.rows[which], alpha, method)
     return quantiles(
-        average, len(which), lambda piece: average.coefficient_parts(which[piece], False), alpha
+        average,
+        len(which),
+        lambda piece: average.coefficient_components(which[piece], False),
+        alpha,
     )

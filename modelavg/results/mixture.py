@@ -13,7 +13,7 @@ from modelavg._typing import Array
 from modelavg.exceptions import check_count
 from modelavg.kernels import mixture
 from modelavg.kernels.qr import chunks
-from modelavg.results.average import Average, Parts
+from modelavg.results.estimates import AveragedEstimates, Components
 
 
 class Mixture:
@@ -25,9 +25,12 @@ class Mixture:
     """
 
     def __init__(
-        self, average: Average, parts: Callable[[slice], Parts], index: pd.Index | None = None
+        self,
+        average: AveragedEstimates,
+        components: Callable[[slice], Components],
+        index: pd.Index | None = None,
     ) -> None:
-        self._average, self._parts, self._index = average, parts, index
+        self._average, self._components, self._index = average, components, index
         self._count = 1 if index is None else len(index)
 
     @property
@@ -60,7 +63,7 @@ class Mixture:
         generator = np.random.default_rng(read_rng(rng))
         draws = np.empty((1 if size is None else size, self._count))
         for piece in self._average.pieces(self._count):
-            *rows, df = self._parts(piece)
+            *rows, df = self._components(piece)
             for out, weights, loc, scale in zip(draws.T[piece], *rows):
                 k = generator.choice(len(df), len(out), p=weights / weights.sum())
                 out[:] = loc[k] + scale[k] * generator.standard_t(np.minimum(df[k], 1e12))
@@ -78,7 +81,7 @@ class Mixture:
         grid = np.broadcast_to(x, shape).reshape(-1 if count else 0, count)
         values = np.empty(grid.shape)
         for piece in self._average.pieces(count):
-            *rows, df = self._parts(piece)
+            *rows, df = self._components(piece)
             for part in chunks(len(grid), rows[0].size, 2**20):
                 some = grid[part, piece]
                 tiled = (np.tile(row, (len(some), 1)) for row in rows)

@@ -10,15 +10,19 @@ import pandas as pd
 
 from modelavg.exceptions import listing
 from modelavg.results import tables
-from modelavg.results.average import Average
+from modelavg.results.estimates import AveragedEstimates
 
 Labels = Mapping[str, str]
 
 
-def spelt(argument: str, names: Any, average: Average, also: Sequence[str] = ()) -> list[str]:
+def resolve_names(
+    argument: str, names: Any, average: AveragedEstimates, also: Sequence[str] = ()
+) -> list[str]:
     """The user's names as the fit spells them: spaces do not matter, nor ``Q("")`` or ``C()``."""
-    fits = average.fits
-    known = dict.fromkeys(filter(None, [*fits.names, *fits.owners, *tables.folds(average), *also]))
+    fitter = average.fitter
+    known = dict.fromkeys(
+        filter(None, [*fitter.names, *fitter.coefficient_terms, *tables.folds(average), *also])
+    )
     by_key: dict[str, list[str]] = {}
     for name in known:
         by_key.setdefault(_key(name), []).append(name)
@@ -36,20 +40,20 @@ def _key(name: object) -> str:
     return re.sub(r'^Q\("([^"]*)"\)$|^C\((\w+)\)$', r"\1\2", text)
 
 
-def checked_labels(labels: Any, average: Average) -> dict[str, str]:
+def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
     if labels is None:
         return {}
     if not isinstance(labels, Mapping | pd.Series):
         raise TypeError(f"labels must be a dict from name to label, not {labels!r:.60}.")
-    given, models = dict(labels), average.distribution.ranked.models.labels
-    also = [average.fits.response, *(() if models is None else models)]
-    return dict(zip(spelt("labels", given, average, also), map(str, given.values())))
+    given, models = dict(labels), average.weights.retained.models.labels
+    also = [average.fitter.response, *(() if models is None else models)]
+    return dict(zip(resolve_names("labels", given, average, also), map(str, given.values())))
 
 
-def coefficient_label(average: Average, position: int, labels: Labels) -> str:
+def coefficient_label(average: AveragedEstimates, position: int, labels: Labels) -> str:
     """Its own label, or else its term's with the level, or else its name."""
-    name, owner = average.fits.names[position], average.fits.owners[position]
-    if owner in labels and name not in labels:
-        level = re.fullmatch(re.escape(owner) + r"\[(?:T\.)?(.*)\]", name)
-        return f"{labels[owner]}: {level[1]}" if level else name
+    name, term = average.fitter.names[position], average.fitter.coefficient_terms[position]
+    if term in labels and name not in labels:
+        level = re.fullmatch(re.escape(term) + r"\[(?:T\.)?(.*)\]", name)
+        return f"{labels[term]}: {level[1]}" if level else name
     return labels.get(name, name)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from modelavg.candidates.options import Space
-from modelavg.results.average import Average
+from modelavg.candidates.base import Space
+from modelavg.results.estimates import AveragedEstimates
 
 #: What each column of the table of models means, where its heading does not say.
 _COLUMNS = {
@@ -22,9 +22,9 @@ _COLUMNS = {
 }
 
 
-def on_estimates(average: Average, conditional: bool) -> str:
+def on_estimates(average: AveragedEstimates, conditional: bool) -> str:
     """Which weights and errors the table of coefficients shows."""
-    weighting, cov_type = average.weighting, average.fits.cov_type
+    weighting, cov_type = average.weighting, average.fitter.covariance.kind
     sentences = [
         weighting.explanation,
         "Each coefficient is averaged over the models that hold it."
@@ -36,17 +36,17 @@ def on_estimates(average: Average, conditional: bool) -> str:
         + (", which is the posterior variance." if weighting.posterior else "."),
         "Inclusion is the weight of the models that hold the term.",
     ]
-    if not average.fits.linear:
+    if not average.fitter.is_linear:
         sentences.append("R-squared is 1 - SSR/TSS, on the scale of the response.")
-    if conditional and (average.held == 0).any():
+    if conditional and (average.inclusion == 0).any():
         sentences.append("Where those have no weight, the figures are nan.")
     return " ".join(sentences)
 
 
-def on_models(average: Average, table: pd.DataFrame, kept: Sequence[str]) -> str:
+def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[str]) -> str:
     """What every model holds, and how to read the table of models."""
     meanings = [_COLUMNS[name] for name in table if name in _COLUMNS]
-    if "AICc" in table and average.fits.extra_params:
+    if "AICc" in table and average.fitter.n_scale_params:
         meanings.insert(1, "AICc's small-sample term counts the error variance too")
     if "1" in table.index:
         meanings.append("the model labelled 1 has no optional term")
@@ -55,25 +55,25 @@ def on_models(average: Average, table: pd.DataFrame, kept: Sequence[str]) -> str
     return " ".join(sentences)
 
 
-def on_search(average: Average) -> str:
+def on_search(average: AveragedEstimates) -> str:
     """Which figures are approximate, if any are."""
-    fits, found = average.fits, average.distribution
+    fitter, found = average.fitter, average.weights
     sentences = []
     if not found.complete:
         sentences.append(
-            f"The results list the best {len(found.ranked.weights):,} models, which hold "
-            f"{100 * found.ranked.weights.sum():.4g}% of the weight."
+            f"The results list the best {len(found.retained.weights):,} models, which hold "
+            f"{100 * found.retained.weights.sum():.4g}% of the weight."
         )
-    if found.approximate and found.search == "mcmc":
-        run = found.diagnostics
+    if found.monte_carlo is not None:
+        run = found.monte_carlo.diagnostics
         sentences.append(
             f"The models were sampled, by {run['draws']:,} moves of {run['chains']} chains, so all "
             "averages are approximate. The Monte Carlo error of inclusion is at most "
             f"{run['max_inclusion_se']:.2g}."
         )
     elif found.approximate:
-        rough = ["robust errors"] * (fits.cov_type != "nonrobust")
-        rough += ["intervals"] * (average.weighting.posterior or not fits.has_full)
+        rough = ["robust errors"] * fitter.covariance.robust
+        rough += ["intervals"] * (average.weighting.posterior or not fitter.has_full)
         sentences.append("Coefficients and inclusion are exact over all the models.")
         if rough:
             sentences.append(
@@ -82,13 +82,15 @@ def on_search(average: Average) -> str:
     return " ".join(sentences)
 
 
-def from_the_fit(average: Average, space: Space, label: Callable[[str], str]) -> list[str]:
+def from_the_fit(
+    average: AveragedEstimates, space: Space, label: Callable[[str], str]
+) -> list[str]:
     """What the data, the candidates and the method had to say."""
     terms = space.units.names
     order = f": {', '.join(terms)}.", f": {', '.join(map(label, terms))}."
     return [
-        *average.fits.notes,
+        *average.fitter.notes,
         *(note.replace(*order) for note in space.notes),
-        *average.distribution.notes,
+        *average.weights.notes,
         *average.weighting.notes,
     ]

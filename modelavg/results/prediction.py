@@ -8,60 +8,65 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.fits.base import Points, Predicted
+from modelavg.families.estimates import PredictionRows, Predictions
 from modelavg.results import intervals
-from modelavg.results.average import Average, Parts, Split, split
+from modelavg.results.estimates import AveragedEstimates, Components, VarianceSplit, split
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
 
 
-def blanked(values: Array, points: Points) -> Array:
+def blanked(values: Array, rows: PredictionRows) -> Array:
     """NaN in the rows that have a missing value."""
-    values[points.missing] = np.nan
+    values[rows.missing] = np.nan
     return values
 
 
-def averaged(average: Average, points: Points, linear: bool = False) -> Array:
+def averaged(average: AveragedEstimates, rows: PredictionRows, linear: bool = False) -> Array:
     """The averaged mean, or linear predictor."""
-    if average.fits.linear:
-        return blanked(points.rows @ average.moments.mean + points.offset, points)
-    models, weights = average.distribution.atoms
-    values = np.empty(len(points.index))
+    if average.fitter.is_linear:
+        return blanked(rows.exog @ average.moments.mean + rows.offset, rows)
+    models, weights = average.weights.support
+    values = np.empty(len(rows.index))
     for piece in average.pieces(len(values)):
-        found = average.fits.predict(average.estimator, models, points[piece])
+        found = average.estimator.predict(models, rows[piece])
         values[piece] = weights @ (found.linear if linear else found.mean)
-    return blanked(values, points)
+    return blanked(values, rows)
 
 
 class Prediction:
     """Predictions at some rows, from `ModelAverageResults.get_prediction`."""
 
-    def __init__(self, average: Average, points: Points) -> None:
-        self._average, self._points = average, points
+    def __init__(self, average: AveragedEstimates, rows: PredictionRows) -> None:
+        self._average, self._rows = average, rows
 
-    def _by_model(self, piece: slice) -> Predicted:
+    def _by_model(self, piece: slice) -> Predictions:
         average = self._average
-        models = average.distribution.atoms.models
-        return average.fits.predict(average.estimator, models, self._points[piece])
+        models = average.weights.support.models
+        return average.estimator.predict(models, self._rows[piece])
 
     @cached_property
-    def _figures(self) -> tuple[Split, Array]:
+    def _figures(self) -> tuple[VarianceSplit, Array]:
         """The mean with its variances, and the error variance."""
-        average, points = self._average, self._points
-        if average.fits.linear:
-            mean, within, between = average.of(points.rows)
-            columns = [mean + points.offset, within, between, average.moments.noise * points.spread]
+        average, rows = self._average, self._rows
+        if average.fitter.is_linear:
+            mean, within, between = average.of(rows.exog)
+            columns = [
+                mean + rows.offset,
+                within,
+                between,
+                average.moments.noise * rows.variance_multiplier,
+            ]
             table = np.column_stack(columns)
         else:
-            weights, table = average.distribution.atoms.weights, np.empty((len(points.index), 4))
+            weights, table = average.weights.support.weights, np.empty((len(rows.index), 4))
             for piece in average.pieces(len(table)):
                 found = self._by_model(piece)
                 table.T[:, piece] = *split(weights, found.mean, found.var), weights @ found.noise
-        *figures, noise = blanked(table, points).T
-        return Split(*figures), noise
+        *figures, noise = blanked(table, rows).T
+        return VarianceSplit(*figures), noise
 
     def _series(self, values: Array) -> pd.Series:
-        return pd.Series(values, self._points.index, copy=True)
+        return pd.Series(values, self._rows.index, copy=True)
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -85,16 +90,16 @@ class Prediction:
 
         For a GLM each model's part is normal, with that model's mean and variance.
         """
-        return Mixture(self._average, self._observation_parts, self._points.index)
+        return Mixture(self._average, self._observation_components, self._rows.index)
 
-    def _observation_parts(self, piece: slice) -> Parts:
+    def _observation_components(self, piece: slice) -> Components:
         found = self._by_model(piece)
-        loc = np.where(self._points.missing[piece], np.nan, found.mean)
-        return self._average.parts(loc, found.var + found.noise, found.df)
+        loc = np.where(self._rows.missing[piece], np.nan, found.mean)
+        return self._average.components(loc, found.var + found.noise, found.df)
 
-    def _linear_parts(self, piece: slice) -> Parts:
+    def _linear_components(self, piece: slice) -> Components:
         found = self._by_model(piece)
-        return self._average.parts(found.linear, found.linear_var, found.df)
+        return self._average.components(found.linear, found.linear_var, found.df)
 
     def variance_decomposition(self) -> pd.DataFrame:
         """A new observation's variance: `within_mean`, `within_noise`, `between` and `total`."""
@@ -105,19 +110,21 @@ class Prediction:
             "between": estimate.between,
             "total": estimate.within + noise + estimate.between,
         }
-        return pd.DataFrame(columns, self._points.index)
+        return pd.DataFrame(columns, self._rows.index)
 
     def _mean_interval(self, alpha: float, method: Interval) -> Array:
-        average, fits = self._average, self._average.fits
+        average, fitter = self._average, self._average.fitter
         if method == "wald":
-            return np.clip(intervals.wald(self._figures[0], alpha), *fits.limits)
+            return np.clip(intervals.wald(self._figures[0], alpha), *fitter.bounds)
         if method == "mixture":
-            ends = intervals.quantiles(average, len(self._points.index), self._linear_parts, alpha)
+            ends = intervals.quantiles(
+                average, len(self._rows.index), self._linear_components, alpha
+            )
         else:
-            full = fits.predict_full(self._points)
+            full = fitter.full_predictions(self._rows)
             se = np.sqrt(full.linear_var[0])
             ends = intervals.symmetric(full.linear[0], se, full.df[0], alpha)
-        return blanked(np.sort(fits.to_mean(ends), axis=1), self._points)
+        return blanked(np.sort(fitter.inverse_link(ends), axis=1), self._rows)
 
     def summary_frame(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
         """statsmodels' table of predictions, with `obs_se` too.
@@ -126,12 +133,12 @@ class Prediction:
         by default it is the mixture's under BMA, and otherwise the full model's, which is centred
         on that model's prediction. The interval for a new observation is always the mixture's.
         """
-        average, index = self._average, self._points.index
-        if method is None and getattr(average.fits, "mean_is_outcome", False):
+        average, index = self._average, self._rows.index
+        if method is None and average.fitter.mean_is_outcome:
             method = "mixture"  # a forecast's interval is for a new observation
         mean = self._mean_interval(alpha, intervals.choose(average, alpha, method))
-        new = intervals.quantiles(average, len(index), self._observation_parts, alpha)
-        new = np.clip(new, *average.fits.limits)
+        new = intervals.quantiles(average, len(index), self._observation_components, alpha)
+        new = np.clip(new, *average.fitter.bounds)
         columns = {
             "mean": self._figures[0].mean,
             "mean_se": self._figures[0].se,
@@ -144,4 +151,4 @@ class Prediction:
         return pd.DataFrame(columns, index)
 
     def __repr__(self) -> str:
-        return f"<Prediction at {len(self._points.index):,} rows: see summary_frame()>"
+        return f"<Prediction at {len(self._rows.index):,} rows: see summary_frame()>"

@@ -1,4 +1,4 @@
-"""Cutting the weights down to the best models."""
+"""Restricting the weights to the best models."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ import numpy as np
 
 from modelavg._options import Option
 from modelavg.exceptions import big_number, check_between, check_count
-from modelavg.fits.distribution import Distribution, Explicit, Ranked
 from modelavg.methods.base import Weighting
+from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights
 
 _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, repr=False)
-class Cut(Option):
+class Restriction(Option):
     top: int | None = None
     delta: float | None = None
     mass: float | None = None
@@ -30,31 +30,34 @@ class Cut(Option):
         if self.mass is not None and self.mass != 1:
             check_between("mass", self.mass, 0, 1)
 
+    @property
+    def _options(self) -> str:
+        return repr(self).removeprefix("Restriction(")[:-1]
+
     def apply(self, weighting: Weighting) -> Weighting:
-        if not np.isnan(weighting.criterion):
+        if not np.isnan(weighting.weights.criterion):
             raise ValueError(
                 f"restrict() is not defined for {weighting.title} weights, since a part of them no "
                 "longer minimises the criterion. Fit again with fewer candidates."
             )
-        before = weighting.distribution
-        order = np.argsort(before.ranked.delta, kind="stable")
-        best = order[: self._count(before, before.ranked[order])]
-        kept = before.ranked[np.sort(best) if before.ordered else best]
+        before = weighting.weights
+        order = np.argsort(before.retained.delta, kind="stable")
+        best = order[: self._count(before, before.retained[order])]
+        kept = before.retained[np.sort(best) if before.ordered else best]
         columns = dict(kept.columns)
         if "log_prior" in columns:
             columns["log_prior"] = columns["log_prior"] - np.logaddexp.reduce(columns["log_prior"])
         weights = np.exp(-kept.delta / 2)
-        every = Ranked(kept.models, weights / weights.sum(), columns)
-        after = Explicit(every, len(best), before.ordered, len(best))
-        after.search = before.search
+        every = RankedModels(kept.models, weights / weights.sum(), columns)
+        after = explicit_weights(every, len(best), before.ordered, len(best))
         note = (
-            f"Restricted by {repr(self)[4:-1]} to {len(best):,} of {big_number(before.n_models)} "
+            f"Restricted by {self._options} to {len(best):,} of {big_number(before.n_models)} "
             f"candidates, which held {100 * kept.weights.sum():.4g}% of the weight."
         )
         notes = (*before.notes, *weighting.notes, note)
-        return replace(weighting, distribution=after, notes=notes)
+        return replace(weighting, weights=replace(after, search=before.search), notes=notes)
 
-    def _count(self, found: Distribution, ranked: Ranked) -> int:
+    def _count(self, found: ModelWeights, ranked: RankedModels) -> int:
         """How many of the best stay; more than there are if the cut reaches past them."""
         have = len(ranked.weights)
         counts = [] if self.top is None else [self.top]
@@ -66,7 +69,7 @@ class Cut(Option):
             counts.append(have + 1 if self.mass == 1 else int(short.sum()) + 1)
         if min(counts) > have and not found.complete:
             raise ValueError(
-                f"restrict({repr(self)[4:-1]}) reaches past the {have:,} retained models, which "
+                f"restrict({self._options}) reaches past the {have:,} retained models, which "
                 f"hold {100 * ranked.weights.sum():.4g}% of the weight, with delta up to "
                 f"{ranked.delta[-1]:.4g}. Cut higher, or fit again with a larger retain=."
             )

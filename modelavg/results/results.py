@@ -12,20 +12,27 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
-from modelavg.candidates.options import Space
+from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
 from modelavg.exceptions import big_number, check_choice, check_count, listing
-from modelavg.fits.base import Fits
+from modelavg.families.capabilities import HasDesign, HasForecasts, require
 from modelavg.methods.base import Weighting
+from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots
 from modelavg.results import figures, intervals, tables
-from modelavg.results.average import Average, Parts
-from modelavg.results.bootstrap import BootstrapResults, Kind, Refit, resample
+from modelavg.results.bootstrap import (
+    BootstrapResults,
+    Kind,
+    Resampler,
+    bootstrap_draws,
+    cluster_codes,
+)
+from modelavg.results.estimates import AveragedEstimates, Components
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
 from modelavg.results.prediction import Prediction, averaged, blanked
-from modelavg.results.restriction import Cut
+from modelavg.results.restriction import Restriction
 from modelavg.results.summary import summarise
 
 if TYPE_CHECKING:
@@ -43,19 +50,20 @@ class ModelAverageResults:
 
     def __init__(
         self,
-        fits: Fits,
-        space: Space,
         weighting: Weighting,
-        refit: Refit | None = None,
-        cuts: tuple[Cut, ...] = (),
+        space: Space,
+        procedure: Procedure,
+        model: Any = None,
+        restrictions: tuple[Restriction, ...] = (),
     ) -> None:
-        self._average, self._fits, self._space = Average(fits, weighting), fits, space
-        self._found, self._refit, self._cuts = weighting.distribution, refit, cuts
+        self._average, self._space, self._procedure = AveragedEstimates(weighting), space, procedure
+        self._fitter, self._found = weighting.fitter, weighting.weights
+        self._model, self._restrictions = model, restrictions
 
     def __repr__(self) -> str:
         return (
             f"<ModelAverageResults: {self._average.weighting.title} weights on "
-            f"{big_number(self.n_models)} models of {self._fits.response!r}; see summary()>"
+            f"{big_number(self.n_models)} models of {self._fitter.response!r}; see summary()>"
         )
 
     if not TYPE_CHECKING:
@@ -69,7 +77,14 @@ class ModelAverageResults:
             return object.__getattribute__(self, name)
 
     def _by_coefficient(self, values: Array) -> pd.Series:
-        return pd.Series(values, self._fits.names, copy=True)
+        return pd.Series(values, self._fitter.names, copy=True)
+
+    @property
+    def model(self) -> Any:
+        """The `ModelAverage` that was fitted."""
+        if self._model is None:
+            raise AttributeError("Each model fitted elsewhere has its own: submodel(label).model.")
+        return self._model
 
     # The models
 
@@ -105,12 +120,12 @@ class ModelAverageResults:
     @property
     def criterion(self) -> float:
         """The minimised value, for Mallows, the jackknife, CV and `Select`; else NaN."""
-        return self._average.weighting.criterion
+        return self._found.criterion
 
     @property
     def optimality_gap(self) -> float:
         """A proven bound on how far `criterion` is above its minimum over all the candidates."""
-        return self._average.weighting.gap
+        return self._found.gap
 
     @property
     def sigma2(self) -> float:
@@ -121,24 +136,25 @@ class ModelAverageResults:
     @property
     def diagnostics(self) -> pd.Series:
         """How the weights were found and, after sampling, how well the chains agree."""
-        return pd.Series(self._found.diagnostics, dtype=object)
+        sampled = {} if self._found.monte_carlo is None else self._found.monte_carlo.diagnostics
+        return pd.Series({"search": self._found.search, "converged": True, **sampled}, dtype=object)
 
     def submodel(self, label: str) -> Any:
         """One candidate as statsmodels results, whose predictions take raw rows."""
         if self._found.best.labels is None and label in self._weights.index:
             position = self._weights.index.get_indexer_for([label])[:1]
-            return self._fits.single(tables.listed(self._average).models[position])
-        return self._fits.single(self._space.find(label, "submodel"))
+            return self._fitter.submodel(tables.listed(self._average).models[position])
+        return self._fitter.submodel(self._space.find(label, "submodel"))
 
     @property
     def full_model(self) -> Any:
         """The model with every column as statsmodels results, whose predictions take raw rows."""
-        if not self._fits.has_full:
+        if not self._fitter.has_full:
             raise ValueError(
                 "The full model cannot be fitted: it has no residual degrees of freedom or no "
                 "estimates, or no candidate holds every coefficient. Use submodel(label)."
             )
-        return self._fits.single(None)
+        return self._fitter.submodel(None)
 
     def restrict(
         self, top: int | None = None, delta: float | None = None, mass: float | None = None
@@ -154,10 +170,11 @@ class ModelAverageResults:
         mass : float
             Keep the fewest that hold this share of the weight.
         """
-        cut = Cut(top, delta, mass)
-        weighting = cut.apply(self._average.weighting)
-        cuts = (*self._cuts, cut)
-        return ModelAverageResults(self._fits, self._space, weighting, self._refit, cuts)
+        restrictions = (*self._restrictions, Restriction(top, delta, mass))
+        weighting = restrictions[-1].apply(self._average.weighting)
+        return ModelAverageResults(
+            weighting, self._space, self._procedure, self._model, restrictions
+        )
 
     # The terms
 
@@ -169,8 +186,9 @@ class ModelAverageResults:
     @property
     def inclusion_se(self) -> pd.Series:
         """The Monte Carlo error of `inclusion`; 0 when it is exact."""
-        errors = tables.by_term(self._space.units, self._found.inclusion_se, 0.0)
-        return errors.rename("inclusion_se")
+        sampled = self._found.monte_carlo
+        errors = np.zeros(len(self._space.units)) if sampled is None else sampled.inclusion_se
+        return tables.by_term(self._space.units, errors, 0.0).rename("inclusion_se")
 
     @property
     def median_model(self) -> list[str]:
@@ -179,7 +197,7 @@ class ModelAverageResults:
 
     def joint_inclusion(self) -> pd.DataFrame:
         """The weight of the models that hold both of two terms."""
-        joint = np.pad(self._found.joint(), (0, 1), constant_values=1.0)
+        joint = np.pad(self._found.joint_inclusion(), (0, 1), constant_values=1.0)
         joint[-1] = joint[:, -1] = joint.diagonal().copy()
         where = self._space.units.by_term()
         units = np.array(list(where.values()), dtype=int)
@@ -187,8 +205,8 @@ class ModelAverageResults:
 
     def size_distribution(self) -> pd.DataFrame:
         """The `weight`, and any `prior`, on each number of optional terms."""
-        columns = {"weight": self._found.sizes}
-        if self._average.weighting.scored:
+        columns: dict[str, Any] = {"weight": self._found.sizes}
+        if self._average.weighting.has_prior:
             columns["prior"] = self._found.prior_sizes
         return pd.DataFrame(columns).rename_axis("size")
 
@@ -222,16 +240,16 @@ class ModelAverageResults:
     @property
     def prob_positive(self) -> pd.Series:
         """The mixture's probability that a coefficient is positive, given that it is in."""
-        return self._by_coefficient(self._average.positive(np.arange(len(self._fits.names))))
+        return self._by_coefficient(self._average.positive(np.arange(len(self._fitter.names))))
 
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
         """Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum."""
         check_choice("part", part, ("total", "within", "between"))
-        average, names = self._average, self._fits.names
-        parts = ("within", "between") if part == "total" else (part,)
-        cov = average.rows @ sum(getattr(average.moments, p) for p in parts) @ average.rows.T
+        average, names = self._average, self._fitter.names
+        components = ("within", "between") if part == "total" else (part,)
+        cov = average.rows @ sum(getattr(average.moments, p) for p in components) @ average.rows.T
         cov = (cov + cov.T) / 2
-        np.fill_diagonal(cov, sum(getattr(average.coefficients, p) for p in parts))
+        np.fill_diagonal(cov, sum(getattr(average.coefficients, p) for p in components))
         return pd.DataFrame(cov, names, names)
 
     def variance_decomposition(self) -> pd.DataFrame:
@@ -240,7 +258,7 @@ class ModelAverageResults:
         total = within + between
         share = between / np.where(total > 0, total, np.nan)
         columns = {"within": within, "between": between, "total": total, "between_share": share}
-        return pd.DataFrame(columns, self._fits.names)
+        return pd.DataFrame(columns, self._fitter.names)
 
     def conf_int(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
         """Intervals for the coefficients, in columns 0 and 1 as in statsmodels.
@@ -256,9 +274,9 @@ class ModelAverageResults:
             BMA, only the full model's keeps its level.
         """
         method = intervals.choose(self._average, alpha, method)
-        every = np.arange(len(self._fits.names))
+        every = np.arange(len(self._fitter.names))
         ends = intervals.of_coefficients(self._average, every, alpha, method)
-        return pd.DataFrame(ends, self._fits.names)
+        return pd.DataFrame(ends, self._fitter.names)
 
     def linear_combination(
         self, combinations: Any, alpha: float = 0.05, method: Interval | None = None
@@ -269,8 +287,8 @@ class ModelAverageResults:
         `method` as in `conf_int`, so outside BMA they are by default the full model's.
         """
         method = intervals.choose(self._average, alpha, method)
-        labels, matrix, constants = parse_combinations(combinations, self._fits.names)
-        rows = self._fits.coordinates(matrix)
+        labels, matrix, constants = parse_combinations(combinations, self._fitter.names)
+        rows = self._fitter.coordinates(matrix)
         estimate = self._average.of(rows)
         lower, upper = intervals.of_rows(self._average, rows, alpha, method).T + constants
         columns = {
@@ -284,7 +302,7 @@ class ModelAverageResults:
         return pd.DataFrame(columns, labels)
 
     def _position(self, name: str) -> int:
-        names = self._fits.names
+        names = self._fitter.names
         if name not in names:
             close = [
                 known for known in names if known.replace(" ", "") == str(name).replace(" ", "")
@@ -300,8 +318,10 @@ class ModelAverageResults:
 
     def posterior(self, name: str, conditional: bool = False) -> Mixture:
         """A coefficient's mixture over the models, with its mass at 0 unless `conditional`."""
-        parts = self._average.coefficient_parts(np.array([self._position(name)]), conditional)
-        return Mixture(self._average, partial(_same, parts))
+        components = self._average.coefficient_components(
+            np.array([self._position(name)]), conditional
+        )
+        return Mixture(self._average, partial(_same, components))
 
     def bootstrap(
         self,
@@ -321,20 +341,19 @@ class ModelAverageResults:
         kind : {"wild", "pairs", "residual"}
             Wild draws flip the signs of the full model's residuals, and residual draws resample
             them. Pairs draws resample rows, and are the only kind for a GLM.
-        clusters : array, optional
-            A label for each row, to draw whole clusters. By default the fit's own.
+        clusters : str or array, optional
+            A column's name, or a label for each row, to draw whole clusters. By default
+            the fit's own.
         rng, n_jobs, progress
             As in `ModelAverage.fit`. The draws are the same for any `n_jobs`.
         """
         check_count("draws", draws, 2)
         check_choice("kind", kind, ("wild", "pairs", "residual"))
-        if self._refit is None:
-            raise ValueError(
-                "The bootstrap fits every model again, which it cannot do for models that were "
-                "fitted elsewhere. Build them with ModelAverage.from_formulas."
-            )
-        settings = (draws, kind, clusters, read_rng(rng), read_workers(n_jobs, progress))
-        found = resample(self._average, self._refit, self._cuts, *settings)
+        fitter = require(self._fitter, HasDesign, "The bootstrap", "ModelAverage.from_formulas")
+        groups = cluster_codes(fitter, self._procedure, clusters, self.model._frame)
+        resampler = Resampler(fitter, self._procedure, self._restrictions, groups)
+        seed, workers = read_rng(rng), read_workers(n_jobs, progress)
+        found = bootstrap_draws(resampler, self._average.weighting, draws, kind, seed, workers)
         return BootstrapResults(self.params, found, kind)
 
     # Predictions
@@ -342,7 +361,7 @@ class ModelAverageResults:
     @property
     def nobs(self) -> int:
         """The number of rows in the sample."""
-        return self._fits.nobs
+        return self._fitter.nobs
 
     @cached_property
     def _fitted(self) -> pd.Series:
@@ -356,18 +375,17 @@ class ModelAverageResults:
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`. With `trials`, both are proportions."""
-        return self._fits.endog - self._fitted
+        return self._fitter.endog - self._fitted
 
     @property
     def ssr(self) -> float:
         """The sum of squared `resid`, weighted by any sample weights."""
-        squares, weight = self.resid.to_numpy() ** 2, self._fits.weight
-        return float(squares.sum() if weight is None else squares @ weight)
+        return float(self._fitter.sum_of_squares(self.resid.to_numpy()))
 
     @property
     def rsquared(self) -> float:
         """1 − `ssr`/TSS, about the mean if the columns span a constant."""
-        return 1 - self.ssr / self._fits.total_squares
+        return 1 - self.ssr / self._fitter.tss
 
     def predict(
         self, exog: Any = None, which: Literal["mean", "linear"] = "mean", by_model: bool = False
@@ -384,17 +402,17 @@ class ModelAverageResults:
             Give a column for each model in `weights`.
         """
         check_choice("which", which, ("mean", "linear"))
-        points = self._fits.points(exog)
+        rows = self._fitter.prediction_rows(exog)
         if not by_model:
-            return pd.Series(averaged(self._average, points, which == "linear"), points.index)
+            return pd.Series(averaged(self._average, rows, which == "linear"), rows.index)
         models = tables.listed(self._average).models
-        found = self._fits.predict(self._average.estimator, models, points)
-        values = blanked(getattr(found, which).T, points)
-        return pd.DataFrame(values, points.index, self._weights.index)
+        found = self._average.estimator.predict(models, rows)
+        values = blanked((found.mean if which == "mean" else found.linear).T, rows)
+        return pd.DataFrame(values, rows.index, self._weights.index)
 
     def get_prediction(self, exog: Any = None) -> Prediction:
         """Predictions with their errors, intervals and whole distribution."""
-        return Prediction(self._average, self._fits.points(exog))
+        return Prediction(self._average, self._fitter.prediction_rows(exog))
 
     def forecast(self, steps: int = 1, *, exog: Any = None) -> pd.Series:
         """The averaged forecast of time-series models from `average`."""
@@ -403,7 +421,8 @@ class ModelAverageResults:
     def get_forecast(self, steps: int = 1, *, exog: Any = None) -> Prediction:
         """Forecasts with their errors, intervals and whole distribution."""
         check_count("steps", steps)
-        return Prediction(self._average, self._fits.ahead(steps, exog))
+        fitter = require(self._fitter, HasForecasts, "forecast()", "predict() for new rows")
+        return Prediction(self._average, fitter.forecast_rows(steps, exog))
 
     # Reports
 
@@ -478,8 +497,8 @@ class ModelAverageResults:
 
     def plot_posterior(self, name: str, ax: Axes | None = None) -> Figure:
         """A coefficient's density, and a spike for its mass at 0."""
-        held = self._average.held[self._position(name)]
-        return figures.posterior(name, self.posterior(name, conditional=True), held, ax)
+        inclusion = self._average.inclusion[self._position(name)]
+        return figures.posterior(name, self.posterior(name, conditional=True), inclusion, ax)
 
     def plot_size(self, ax: Axes | None = None) -> Figure:
         """The weight, and any prior, on each model size."""
@@ -490,5 +509,5 @@ class ModelAverageResults:
         return figures.convergence(self._average, self._space.units, ax)
 
 
-def _same(parts: Parts, piece: slice) -> Parts:
-    return parts
+def _same(components: Components, piece: slice) -> Components:
+    return components

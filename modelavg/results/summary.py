@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.options import Space
+from modelavg.candidates.base import Space
 from modelavg.exceptions import big_number, check_choice, check_count
 from modelavg.report import Summary, Table
 from modelavg.results import intervals, naming, notes, tables
-from modelavg.results.average import Average
+from modelavg.results.estimates import AveragedEstimates
 
 Label = Callable[[str], str]
 
@@ -30,7 +30,7 @@ _SPELT_OUT = 6  # a nested model with more terms is named by its first and last
 
 
 @dataclass(frozen=True)
-class Layout:
+class CoefficientRows:
     """The rows of the coefficient tables: a coefficient's position, or −1 for a folded term."""
 
     positions: Array
@@ -52,24 +52,32 @@ class Layout:
         return Table(frame, title, shares=_SHARES, variances=[v for v in _VARIANCES if v in frame])
 
 
-def _ordered(average: Average, order: Any, folds: list[str]) -> tuple[list[int], list[int]]:
+def _ordered(
+    average: AveragedEstimates, order: Any, folds: list[str]
+) -> tuple[list[int], list[int]]:
     """The coefficients that `order` names, and then the rest."""
-    fits, every = average.fits, list(range(len(average.fits.names)))
+    fitter, every = average.fitter, list(range(len(average.fitter.names)))
     if order is None:
         return [], every
     if isinstance(order, str):
         check_choice("order", order, ("inclusion",), also="a list of coefficients or terms")
-        return [], sorted(every, key=lambda j: (fits.owners[j] != "", -average.held[j].round(12)))
+        return [], sorted(
+            every,
+            key=lambda j: (fitter.coefficient_terms[j] != "", -average.inclusion[j].round(12)),
+        )
     if isinstance(order, set | Mapping) or not hasattr(order, "__iter__"):
         raise TypeError(f"order must be 'inclusion' or a list of names, not {order!r}.")
-    names = naming.spelt("order", list(order), average)
+    names = naming.resolve_names("order", list(order), average)
     first = [
-        j for name in names for j in every if name in (fits.names[j], fits.owners[j], folds[j])
+        j
+        for name in names
+        for j in every
+        if name in (fitter.names[j], fitter.coefficient_terms[j], folds[j])
     ]
     return list(dict.fromkeys(first)), every
 
 
-def _layout(average: Average, labels: Mapping[str, str], order: Any) -> Layout:
+def _layout(average: AveragedEstimates, labels: Mapping[str, str], order: Any) -> CoefficientRows:
     folds = tables.folds(average)
     first, rest = _ordered(average, order, folds)
     for j in first:  # what is asked for by name is shown
@@ -81,7 +89,9 @@ def _layout(average: Average, labels: Mapping[str, str], order: Any) -> Layout:
             rows[fold] = -1, f"{labels.get(fold, fold)} ({counts[fold]:,} columns)"
         else:
             rows[j] = j, naming.coefficient_label(average, j, labels)
-    return Layout(np.array([j for j, _ in rows.values()], int), [text for _, text in rows.values()])
+    return CoefficientRows(
+        np.array([j for j, _ in rows.values()], int), [text for _, text in rows.values()]
+    )
 
 
 def _gap(gap: float, criterion: float) -> str | float:
@@ -91,36 +101,38 @@ def _gap(gap: float, criterion: float) -> str | float:
     return f"{gap:.1g}" if np.isfinite(gap) else np.nan
 
 
-def _facts(average: Average, space: Space, rsquared: float, response: str) -> list[tuple[str, Any]]:
-    fits, weighting, found = average.fits, average.weighting, average.distribution
+def _facts(
+    average: AveragedEstimates, space: Space, rsquared: float, response: str
+) -> list[tuple[str, Any]]:
+    fitter, weighting, found = average.fitter, average.weighting, average.weights
     numbers = (
         ("R-squared", round(rsquared, 12)),  # the intercept alone leaves 1e-16
-        ("Criterion", weighting.criterion),
-        ("Optimality gap", _gap(weighting.gap, weighting.criterion)),
+        ("Criterion", found.criterion),
+        ("Optimality gap", _gap(found.gap, found.criterion)),
         ("Error variance", np.nan if weighting.sigma2 is None else weighting.sigma2),
     )
     return [
         ("Dep. Variable", response),
-        ("Model", fits.kind),
+        ("Model", fitter.title),
         ("Weights", weighting.title),
         *weighting.facts,
-        ("Covariance", "posterior" if weighting.posterior else fits.cov_type),
-        ("No. Observations", fits.nobs),
+        ("Covariance", "posterior" if weighting.posterior else fitter.covariance.kind),
+        ("No. Observations", fitter.nobs),
         ("Candidates", space.title),
         ("No. Models", big_number(found.n_models)),
-        ("Mean model size", f"{found.sizes @ np.arange(len(found.sizes)):.2f}"),
+        ("Mean model size", f"{found.mean_size:.2f}"),
         *((name, value) for name, value in numbers if value == value),
     ]
 
 
-def _averaged(average: Average, layout: Layout, conditional: bool) -> Table:
+def _averaged(average: AveragedEstimates, layout: CoefficientRows, conditional: bool) -> Table:
     estimate, shown = average.conditional if conditional else average.coefficients, layout.shown
     columns = {
         "coef": estimate.mean[shown],
         "std err": estimate.se[shown],
         "within var": estimate.within[shown],
         "between var": estimate.between[shown],
-        "inclusion": average.held[shown],
+        "inclusion": average.inclusion[shown],
     }
     return layout.table(
         "Averaged coefficients" + ", given that the term is in" * conditional, columns
@@ -128,14 +140,14 @@ def _averaged(average: Average, layout: Layout, conditional: bool) -> Table:
 
 
 def _interval(
-    average: Average, layout: Layout, alpha: float, conditional: bool
+    average: AveragedEstimates, layout: CoefficientRows, alpha: float, conditional: bool
 ) -> tuple[Table, str]:
     """The table of intervals, and a note on whose they are."""
     method, shown, level = intervals.choose(average, alpha, None), layout.shown, 100 * (1 - alpha)
     headings = f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"
     if method == "full-model":
         ends = intervals.of_coefficients(average, shown, alpha, method)
-        full = average.fits.full(average.rows[shown])
+        full = average.fitter.full_estimates(average.rows[shown])
         se = np.where(np.isnan(full.loc[0]), np.nan, np.sqrt(full.var[0]))
         note = (
             "The intervals are those of the full model, which holds every term, since one centred "
@@ -146,7 +158,10 @@ def _interval(
         columns = {"coef": full.loc[0], "std err": se, **dict(zip(headings, ends.T))}
         return layout.table(f"Full model, with {level:g}% confidence intervals", columns), note
     ends = intervals.quantiles(
-        average, len(shown), lambda some: average.coefficient_parts(shown[some], conditional), alpha
+        average,
+        len(shown),
+        lambda some: average.coefficient_components(shown[some], conditional),
+        alpha,
     )
     kind, note = "mixture", intervals.NO_FULL_MODEL
     if average.weighting.posterior:
@@ -158,37 +173,33 @@ def _interval(
     return layout.table(title, columns), note
 
 
-def _heaviest(average: Average, space: Space, top: int, label: Label) -> Table:
+def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) -> Table:
     best, weighting = tables.heaviest(average, top), average.weighting
     table = tables.model_table(average, space.units, best)
     if best.models.labels is not None:
         names = list(map(label, table.index))
     else:
         names = [" + ".join(map(label, terms)) or "1" for terms in table["terms"]]
-        if space.title == "nested":  # a note gives the whole order
+        if best.models.nesting is not None:  # a note gives the whole order
             units = list(map(label, space.units.names))
             names = [
                 f"{units[0]} + ... + {units[size - 1]}" if size > _SPELT_OUT else name
                 for name, size in zip(names, table["size"])
             ]
-    columns = ["size", "rsquared", *filter(None, [weighting.measure])]
-    if weighting.measure == "delta":  # the usual table of an information criterion
-        named = [name for name in table if _HEADINGS.get(name) in weighting.title.split()]
-        columns = ["n_params", "llf", *named, "delta"]
-    shown = table[[*columns, "weight"]].set_axis(names).rename(columns=_HEADINGS)
+    shown = table[[*weighting.columns, "weight"]].set_axis(names).rename(columns=_HEADINGS)
     shares = ["R-squared", "delta", "log BF"] + ["weight"] * bool(shown["weight"].max() >= 0.005)
     return Table(shown, "Heaviest models", shares=shares)
 
 
-def _kept(average: Average, space: Space) -> list[str]:
+def _kept(average: AveragedEstimates, space: Space) -> list[str]:
     """The terms in every model, folded as in the table."""
-    folds = dict(zip(average.fits.owners, tables.folds(average)))
+    folds = dict(zip(average.fitter.coefficient_terms, tables.folds(average)))
     kept = [name for name, unit in space.units.by_term().items() if unit < 0]
     return list(dict.fromkeys(folds.get(name) or name for name in kept))
 
 
 def summarise(
-    average: Average,
+    average: AveragedEstimates,
     space: Space,
     rsquared: float,
     *,
@@ -219,5 +230,5 @@ def summarise(
         notes.on_search(average),
         *notes.from_the_fit(average, space, label),
     ]
-    facts = _facts(average, space, rsquared, label(average.fits.response))
+    facts = _facts(average, space, rsquared, label(average.fitter.response))
     return Summary("Model Averaging Results", facts, blocks, list(filter(None, under)), digits)

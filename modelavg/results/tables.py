@@ -9,42 +9,42 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.space import Units
-from modelavg.fits.base import PENALTIES
-from modelavg.fits.distribution import Ranked
-from modelavg.results.average import Average
+from modelavg.candidates.units import Units
+from modelavg.methods.information import CRITERIA, penalty
+from modelavg.results.estimates import AveragedEstimates
+from modelavg.search.weights import RankedModels
 
 #: A kept term with more columns than this is one line in a summary, and none in a plot.
 FOLDED = 20
 
 
-def listed(average: Average) -> Ranked:
+def listed(average: AveragedEstimates) -> RankedModels:
     """The models that `weights` shows."""
-    ranked = average.distribution.ranked
-    return ranked if average.distribution.ordered else ranked[ranked.weights > 0]
+    ranked = average.weights.retained
+    return ranked if average.weights.ordered else ranked[ranked.weights > 0]
 
 
-def heaviest(average: Average, count: int) -> Ranked:
-    ranked = average.distribution.ranked
+def heaviest(average: AveragedEstimates, count: int) -> RankedModels:
+    ranked = average.weights.retained
     best = ranked[np.argsort(-ranked.weights, kind="stable")[:count]]
     return best[best.weights > 0]
 
 
-def model_index(units: Units, ranked: Ranked) -> pd.Index:
+def model_index(units: Units, ranked: RankedModels) -> pd.Index:
     return pd.Index(units.labels(ranked.models), name="model")
 
 
-def model_table(average: Average, units: Units, ranked: Ranked) -> pd.DataFrame:
-    fits, models = average.fits, ranked.models
-    columns = {"terms": units.term_names(models), "size": models.sizes, **fits.statistics(models)}
-    for name, penalty in PENALTIES.items():
-        n_params, llf = np.asarray(columns["n_params"]), np.asarray(columns["llf"])
-        columns[name] = penalty(n_params, fits.nobs, fits.extra_params) - 2 * llf
+def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) -> pd.DataFrame:
+    fitter, models = average.fitter, ranked.models
+    n_params, llf = fitter.n_params(models), fitter.loglike(models)
+    columns = {"terms": units.term_names(models), "size": models.sizes, "n_params": n_params}
+    columns |= {**fitter.statistics(models), "llf": llf}
+    columns |= {name: penalty(name, fitter, n_params) - 2 * llf for name in CRITERIA}
     columns |= {"weight": ranked.weights, "cum_weight": np.cumsum(ranked.weights)}
     own = ranked.columns
     if "log_prior" not in own:
         columns |= own
-    elif average.weighting.scored:
+    elif average.weighting.has_prior:
         prior = np.exp(own["log_prior"])
         columns |= {"delta": own["delta"], "prior": prior, "log_marginal": own["log_marginal"]}
     return pd.DataFrame(columns, model_index(units, ranked))
@@ -57,15 +57,15 @@ def by_term(units: Units, values: Array, kept: float) -> pd.Series:
     return pd.Series(np.append(values, kept)[list(where.values())], index)
 
 
-def folds(average: Average) -> list[str]:
+def folds(average: AveragedEstimates) -> list[str]:
     """For each coefficient, the line that it is folded into, or "".
 
     Kept columns named as by ``get_dummies`` (firm_1, firm_2, ...) count as one term, ``firm_*``.
     """
-    fits = average.fits
+    fitter = average.fitter
     groups = [
-        re.sub(r"(?<=.)_[^_]+$", "_*", name) if name == owner else owner
-        for name, owner in zip(fits.names, fits.owners)
+        re.sub(r"(?<=.)_[^_]+$", "_*", name) if name == term else term
+        for name, term in zip(fitter.names, fitter.coefficient_terms)
     ]
-    counts = Counter(group for group, kept in zip(groups, fits.always) if kept)
-    return [g if kept and counts[g] > FOLDED else "" for g, kept in zip(groups, fits.always)]
+    counts = Counter(group for group, kept in zip(groups, fitter.kept_mask) if kept)
+    return [g if kept and counts[g] > FOLDED else "" for g, kept in zip(groups, fitter.kept_mask)]

@@ -203,7 +203,7 @@ def test_separation_by_a_kept_term(separated):
     [("bma", "'bic'"), ("mallows", "'cv'"), ("jma", "'cv'"), (ma.Select("loo"), "Select..cv")],
 )
 def test_what_is_not_defined_is_refused(method, advice):
-    with pytest.raises(ValueError, match=f"least squares only.*{advice}"):
+    with pytest.raises(ValueError, match=f"needs least squares.*{advice}"):
         case("logit")[0].fit(method)
 
 

@@ -133,13 +133,15 @@ def test_every_member_works_or_says_why(fitted, kind):
     results = ma.average(fitted[kind])
     refused = {
         "bootstrap": "from_formulas",
-        "forecast": "use predict",
-        "get_forecast": "use predict",
+        "forecast": "Use predict",
+        "get_forecast": "Use predict",
         "plot_convergence": "exact",
     }
     arguments = dict.fromkeys(["submodel", "linear_combination", "posterior"], ["a"])
     arguments |= {"plot_posterior": ["b"], "restrict": [2]}
-    for name in (name for name in dir(results) if not name.startswith("_")):
+    with pytest.raises(AttributeError, match=r"submodel\(label\).model"):
+        _ = results.model
+    for name in (name for name in dir(results) if name[0] != "_" and name != "model"):
         member = getattr(results, name)
         if name in refused:
             with pytest.raises((TypeError, ValueError), match=refused[name]):

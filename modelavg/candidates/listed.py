@@ -1,0 +1,137 @@
+"""Candidates that are given one by one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.base import ByModel, Candidates, Space, TermRanker
+from modelavg.candidates.terms import FormulaTerms, TermLayout
+from modelavg.candidates.units import Models, Units, check_coding, make_units
+from modelavg.exceptions import listing
+
+
+class ListedSpace(Space):
+    """Candidates in an order that means something."""
+
+    ordered = True
+
+    def __init__(
+        self,
+        units: Units,
+        models: Models,
+        title: str,
+        notes: tuple[str, ...] = (),
+        *,
+        adaptive: bool = False,
+        penalized: bool = False,
+    ) -> None:
+        self.units, self.title, self.notes = units, title, notes
+        self.adaptive, self.penalized = adaptive, penalized
+        self._models = replace(models, positions=np.arange(len(models)))
+
+    @property
+    def count(self) -> int:
+        return len(self._models)
+
+    def all_models(self) -> Models:
+        return self._models
+
+    def _position(self, label: str, argument: str) -> int:
+        labels = self.units.labels(self._models)
+        if label in labels:
+            return labels.index(label)
+        members = self.units.parse(label)
+        if members is not None and (same := (self._models.members == members).all(1)).sum() == 1:
+            return int(np.argmax(same))
+        raise ValueError(
+            f"{argument} names {label!r}, which is not a candidate. They are {listing(labels, 20)}."
+        )
+
+    def find(self, label: str, argument: str) -> Models:
+        return self._models[np.array([self._position(label, argument)])]
+
+    def assign(self, values: ByModel, argument: str) -> tuple[Models, Array]:
+        """Every candidate. One that a dict does not name gets 0."""
+        if not isinstance(values, Mapping):
+            check_one_each(self, values, argument)
+            return self._models, np.array(values)
+        positions = [self._position(label, argument) for label in values]
+        if len(set(positions)) < len(positions):
+            raise ValueError(f"{argument} names one model twice: {listing(values)}.")
+        return self._models, np.bincount(positions, list(values.values()), self.count)
+
+
+def check_one_each(space: Space, values: ByModel, argument: str) -> None:
+    if len(values) != space.count:
+        raise ValueError(
+            f"{argument} has {len(values)} values for {space.count} candidates. Give one for each "
+            f"of {listing(space.units.labels(space.all_models()))}."
+        )
+
+
+@dataclass(frozen=True)
+class ListedTerms(Candidates):
+    """Exactly these lists of terms, each with the kept terms."""
+
+    lists: tuple[tuple[str, ...], ...]
+    names: tuple[str, ...] | None
+
+    def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
+        units = _unit_for_each_term(layout)
+        members = np.zeros((len(self.lists), len(units) + 1), dtype=bool)
+        for row, names in zip(members, self.lists):
+            row[units.of_term[layout.formula.find(names, "candidates")]] = True
+        members = members[:, :-1]
+        check_coding(units, members, members)
+        labels = None if self.names is None else np.array(self.names, dtype=object)
+        models = replace(units.models(members), labels=labels)
+        _check_distinct(models, [list(names) for names in self.lists])
+        return ListedSpace(units, models, "listed")
+
+
+@dataclass(frozen=True)
+class ListedFormulas(Candidates):
+    """The models of `from_formulas`."""
+
+    def _kept(self, formula: FormulaTerms, keep: Iterable[int]) -> frozenset[int]:
+        assert formula.listing is not None
+        common = frozenset(np.flatnonzero(formula.listing.terms.all(axis=0)).tolist())
+        if absent := [formula.terms[term].name for term in keep if term not in common]:
+            raise ValueError(
+                f"keep names {listing(absent)}, which some of the formulas lack. Listed formulas "
+                "are fitted as written: add the term to each of them."
+            )
+        return common
+
+    def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
+        space = space_of_listing(layout, "listed")
+        _check_distinct(space.all_models(), space.units.labels(space.all_models()))
+        return space
+
+
+def space_of_listing(layout: TermLayout, title: str) -> Space:
+    """The models that the layout itself lists, each with its own terms and columns."""
+    given, units = layout.formula.listing, _unit_for_each_term(layout)
+    assert given is not None and layout.listed_columns is not None
+    members = given.terms[:, [unit[0] for unit in units.terms]]
+    models = Models(members, layout.listed_columns, labels=np.array(given.labels, dtype=object))
+    return ListedSpace(units, models, title)
+
+
+def _unit_for_each_term(layout: TermLayout) -> Units:
+    return make_units(layout, layout.formula.groups(), [set() for _ in layout.terms])[0]
+
+
+def _check_distinct(models: Models, given: Sequence[object]) -> None:
+    seen: dict[bytes, int] = {}
+    for position, row in enumerate(models.columns):
+        first = seen.setdefault(row.tobytes(), position)
+        if first != position:
+            raise ValueError(
+                f"The candidates {given[first]!r} and {given[position]!r} are the same model, once "
+                "kept terms are added and dropped columns removed. List it once."
+            )

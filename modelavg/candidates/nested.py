@@ -1,0 +1,78 @@
+"""Candidates that each add one term to the one before."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from modelavg._options import Option
+from modelavg.candidates.base import Candidates, Space, TermRanker
+from modelavg.candidates.listed import ListedSpace
+from modelavg.candidates.terms import FormulaTerms, TermLayout, closure, names_of, sets_of
+from modelavg.candidates.units import Units, check_coding, make_units
+from modelavg.exceptions import check_choice, listing
+
+
+@dataclass(frozen=True, repr=False)
+class Nested(Option, Candidates):
+    """The kept terms alone, then one more term at a time.
+
+    An interaction waits for its lower-order terms.
+
+    Parameters
+    ----------
+    order : list of terms, "correlation" or "forward"
+        By default the order typed. ``"correlation"`` ranks terms by how much of y each explains
+        alone, given the kept terms; ``"forward"`` by how much each adds to those before it. Both
+        measure that per column.
+    together : list of lists of terms
+        Each set enters as one, where its first term stands.
+    """
+
+    order: Sequence[str] | Literal["correlation", "forward"] | None = None
+    _: KW_ONLY
+    together: Sequence[Sequence[str]] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.order, str):
+            check_choice("order", self.order, ("correlation", "forward"), also="a list of terms")
+        elif isinstance(self.order, set | frozenset):
+            raise TypeError(f"order must be a list: the set {self.order!r} has no order.")
+        elif self.order is not None:
+            self._set("order", names_of(self.order, "order"))
+        self._set("together", sets_of(self.together, "together"))
+
+    def _kept(self, formula: FormulaTerms, keep: Iterable[int]) -> frozenset[int]:
+        return closure(keep, formula.parents(), formula.groups(self.together))
+
+    def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
+        parents = layout.formula.parents()
+        units, needs = make_units(layout, layout.formula.groups(self.together), parents)
+        if self.order is not None:
+            if isinstance(self.order, str):
+                ranking = ranker.rank(units, needs, self.order)
+            else:
+                ranking = _given_ranking(units, self.order)
+            units = make_units(layout, [units.terms[unit] for unit in ranking], parents)[0]
+        members = np.tri(len(units) + 1, len(units), -1, dtype=bool)
+        check_coding(units, members, members)
+        models = replace(units.models(members), nesting=units.order(range(len(units))))
+        how = f" (by {self.order})" if isinstance(self.order, str) else ""
+        notes = (f"Terms enter in the order{how}: {', '.join(units.names)}.",) if units else ()
+        return ListedSpace(units, models, "nested", notes, adaptive=bool(how))
+
+
+def _given_ranking(units: Units, order: Sequence[str]) -> Sequence[int]:
+    found = units.layout.formula.find(order, "order")
+    if len(set(found)) < len(found):
+        raise ValueError(f"order={order!r} names a term twice.")
+    ranking = [unit for unit in dict.fromkeys(units.of_term[found].tolist()) if unit >= 0]
+    if absent := [name for unit, name in enumerate(units.names) if unit not in ranking]:
+        raise ValueError(
+            f"order leaves out {listing(absent)}. List every optional term, or take those out of "
+            "the formula."
+        )
+    return ranking

@@ -1,0 +1,53 @@
+"""Candidates along the path of a penalised regression."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal
+
+import numpy as np
+
+from modelavg._options import Option
+from modelavg.candidates.base import Candidates, Space, TermRanker
+from modelavg.candidates.listed import ListedSpace
+from modelavg.candidates.terms import TermLayout
+from modelavg.candidates.units import check_coding, make_units
+from modelavg.exceptions import check_choice, check_count
+
+
+@dataclass(frozen=True, repr=False)
+class PenalizedPath(Option, Candidates):
+    """The distinct supports along a penalty's path, each refitted by least squares.
+
+    With `Select` this is the post-Lasso. Kept terms are not penalised, a factor enters whole,
+    and an interaction brings its lower-order terms. There may be more columns than rows.
+
+    Parameters
+    ----------
+    penalty : {"lasso", "scad", "mcp"}
+        SCAD has γ = 3.7 and MCP γ = 3 (Breheny and Huang 2015).
+    max_size : int
+        The most optional terms. By default the path stops at n/2 columns.
+    """
+
+    penalty: Literal["lasso", "scad", "mcp"] = "lasso"
+    _: KW_ONLY
+    max_size: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("penalty", self.penalty, ("lasso", "scad", "mcp"))
+        if self.max_size is not None:
+            check_count("max_size", self.max_size)
+
+    def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
+        units, needs = make_units(layout, layout.formula.groups(), layout.formula.parents())
+        check_coding(units, needs)
+        most = layout.max_width if self.max_size else min(layout.max_width, layout.nobs // 2)
+        members = np.zeros((1, 0), dtype=bool)
+        if len(units):
+            members = ranker.path(units, self.penalty, most, self.max_size)
+            members = members | (members.astype(np.float32) @ needs > 0)
+            members = members[np.sort(np.unique(members, axis=0, return_index=True)[1])]
+        models = units.models(members)
+        models = models[(models.widths <= most) & (models.sizes <= (self.max_size or len(units)))]
+        return ListedSpace(units, models, f"{self.penalty} path", adaptive=True, penalized=True)

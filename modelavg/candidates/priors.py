@@ -1,0 +1,208 @@
+"""Priors over the candidates. Each is over terms, and renormalised over the candidates."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modelavg._options import Option
+from modelavg._typing import Array
+from modelavg.candidates.base import ByModel, Space
+from modelavg.candidates.listed import check_one_each
+from modelavg.candidates.terms import names_of
+from modelavg.candidates.units import Models, Units
+from modelavg.exceptions import check_between, listing
+from modelavg.kernels.scoring import LogPrior
+from modelavg.kernels.subset_regression import SubsetRegression
+
+#: Gives the optional columns, free of the kept and lower-order terms and orthonormal by term.
+OrthonormalTerms = Callable[[], SubsetRegression]
+
+
+class ModelPrior(Option, ABC):
+    """A prior over the subsets of the optional terms."""
+
+    @abstractmethod
+    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior: ...
+
+    @abstractmethod
+    def _describe(self) -> str:
+        """The prior in a few characters, for the summary's heading."""
+
+
+@dataclass(frozen=True, repr=False)
+class Uniform(ModelPrior):
+    """The same prior probability for every candidate."""
+
+    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+        return LogPrior()
+
+    def _describe(self) -> str:
+        return "uniform"
+
+
+@dataclass(frozen=True, repr=False)
+class Bernoulli(ModelPrior):
+    """Each optional term enters independently.
+
+    Parameters
+    ----------
+    p : float or dict
+        The probability that a term is in: one for all, or one for each optional term by name.
+    """
+
+    p: float | Mapping[str, float]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.p, Mapping | pd.Series):
+            return check_between("p", self.p, 0, 1)
+        names = names_of(list(self.p.keys()), "p")
+        for name in names:
+            check_between(f"p[{name!r}]", self.p[name], 0, 1)
+        self._set("p", {name: float(self.p[name]) for name in names})
+
+    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+        if not isinstance(self.p, Mapping):
+            return LogPrior(by_size=np.arange(len(units) + 1) * math.log(self.p / (1 - self.p)))
+        chances = np.full(len(units), np.nan)
+        for name, chance in self.p.items():
+            for unit in units.of_term[units.layout.formula.find([name], "Bernoulli")]:
+                if unit >= 0 and chances[unit] != chance and not np.isnan(chances[unit]):
+                    raise ValueError(
+                        f"Bernoulli has two probabilities for {units.names[unit]!r}. Give one."
+                    )
+                if unit >= 0:
+                    chances[unit] = chance
+        if absent := [units.names[unit] for unit in np.flatnonzero(np.isnan(chances))]:
+            raise ValueError(
+                f"Bernoulli has no probability for {listing(absent)}. Give one for every "
+                "optional term."
+            )
+        return LogPrior(by_unit=np.log(chances / (1 - chances)))
+
+    def _describe(self) -> str:
+        return "Bernoulli by term" if isinstance(self.p, Mapping) else f"Bernoulli({self.p:.3g})"
+
+
+@dataclass(frozen=True, repr=False)
+class BetaBinomial(ModelPrior):
+    """Terms enter with one probability, which has a Beta(a, b) prior (Ley and Steel 2009).
+
+    A model with k of the K optional terms has a prior in proportion to B(a + k, b + K − k). The
+    default is uniform over sizes, which corrects for the number of terms tried. For a prior mean
+    size m, use ``BetaBinomial(1, (K - m) / m)``.
+    """
+
+    a: float = 1
+    b: float = 1
+
+    def __post_init__(self) -> None:
+        check_between("a", self.a)
+        check_between("b", self.b)
+
+    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+        size = np.arange(len(units))
+        steps = np.log(self.a + size) - np.log(self.b + size[::-1])
+        return LogPrior(by_size=np.append(0.0, np.cumsum(steps)))
+
+    def _describe(self) -> str:
+        return f"beta-binomial({self.a:.3g}, {self.b:.3g})"
+
+
+@dataclass(frozen=True, repr=False)
+class Dilution(ModelPrior):
+    """A base prior that is lowered for models whose terms are collinear (George 2010).
+
+    Parameters
+    ----------
+    base : Uniform, Bernoulli or BetaBinomial
+    power : float
+        The base is multiplied by det(X'X) to this power. X holds the model's optional columns,
+        with the kept and lower-order terms partialled out, orthonormal within each term.
+    """
+
+    base: Uniform | Bernoulli | BetaBinomial = Uniform()
+    _: KW_ONLY
+    power: float = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.base, Uniform | Bernoulli | BetaBinomial):
+            raise TypeError(
+                f"base must be Uniform(), Bernoulli(p) or BetaBinomial(a, b), not {self.base!r}."
+            )
+        if self.power != 0:
+            check_between("power", self.power)
+
+    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+        base = self.base._log_prior(units, columns)
+        return LogPrior(base.by_size, base.by_unit, columns(), self.power) if self.power else base
+
+    def _describe(self) -> str:
+        power = "" if self.power == 1 else f", power {self.power:.3g}"
+        return f"diluted {self.base._describe()}{power}"
+
+
+def by_model(value: Any, argument: str, wanted: str) -> ByModel:
+    """A checked copy of non-negative numbers, in the candidates' order or by label."""
+    labels = None
+    if isinstance(value, Mapping) or (
+        isinstance(value, pd.Series) and all(isinstance(label, str) for label in value.index)
+    ):
+        labels = [str(label) for label, _ in value.items()]
+    try:
+        if isinstance(value, str | set):
+            raise TypeError
+        numbers = tuple(map(float, value.values() if isinstance(value, Mapping) else value))
+    except (TypeError, ValueError):
+        raise TypeError(f"{argument} must be {wanted}, not {value!r:.60}.") from None
+    if not (0 < sum(numbers) < math.inf and min(numbers) >= 0):
+        raise ValueError(
+            f"{argument} must be finite, not negative and not all zero, but has {listing(numbers)}."
+        )
+    return numbers if labels is None else dict(zip(labels, numbers))
+
+
+def check_prior(value: Any) -> ModelPrior | ByModel:
+    """What the `model_prior` argument stands for."""
+    if isinstance(value, ModelPrior):
+        return value
+    wanted = "Uniform(), Bernoulli(p), BetaBinomial(a, b), Dilution() or a probability a candidate"
+    return by_model(value, "model_prior", wanted)
+
+
+def describe(prior: ModelPrior | ByModel) -> str:
+    return prior._describe() if isinstance(prior, ModelPrior) else "given"
+
+
+def prior_on(space: Space, prior: ModelPrior | ByModel, columns: OrthonormalTerms) -> LogPrior:
+    """The user's prior on these candidates, in the form that the searches take."""
+    if isinstance(prior, ModelPrior):
+        return prior._log_prior(space.units, columns)
+    if not space.ordered or space.penalized:
+        raise ValueError(
+            "A probability for each candidate needs listed or nested candidates, not "
+            f"{space.title}. For a probability by term, use model_prior=Bernoulli({{term: p}})."
+        )
+    chances = space.assign(prior, "model_prior")[1]
+    check_one_each(space, prior, "model_prior")
+    with np.errstate(divide="ignore"):
+        return LogPrior(by_model=np.log(chances))
+
+
+def log_prior_of(prior: LogPrior, models: Models) -> Array:
+    """The log prior of given models, not normalised."""
+    if prior.by_model is not None:
+        return prior.by_model[models.positions]
+    bonus = np.zeros(len(models))
+    if prior.by_unit is not None:
+        bonus += models.members @ prior.by_unit
+    if prior.dilution is not None:
+        for positions, fitted in prior.dilution.solve(models.columns, models.nesting):
+            bonus[positions] += np.where(fitted.singular, -np.inf, prior.power * fitted.log_det)
+    return np.asarray(prior.total(models.sizes, bonus))

@@ -1,0 +1,177 @@
+"""Models as masks over the optional terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.terms import Needs, TermLayout, closure
+from modelavg.exceptions import listing
+
+
+@dataclass(frozen=True)
+class Models:
+    """Some models, a row each: masks of their units and of their optional columns."""
+
+    members: Array
+    columns: Array
+    #: For listed models: where each stands in the list, and the names that the user gave.
+    positions: Array | None = None
+    labels: Array | None = None
+    #: For nested models: an order of the columns of which every model is a prefix.
+    nesting: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, which: Array | slice) -> Models:
+        positions = None if self.positions is None else self.positions[which]
+        labels = None if self.labels is None else self.labels[which]
+        return Models(self.members[which], self.columns[which], positions, labels, self.nesting)
+
+    @cached_property
+    def widths(self) -> Array:
+        """Each model's number of optional columns."""
+        return self.columns.sum(axis=1)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Each model's number of units."""
+        return self.members.sum(axis=1)
+
+
+@dataclass(frozen=True)
+class Units:
+    """The optional terms in units. A unit is a term, or a `together` set: it enters whole."""
+
+    layout: TermLayout
+    terms: tuple[tuple[int, ...], ...]
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    @cached_property
+    def columns(self) -> list[Array]:
+        own = self.layout.term_columns
+        return [np.concatenate([own[term] for term in unit]) for unit in self.terms]
+
+    @cached_property
+    def widths(self) -> Array:
+        return np.array([len(columns) for columns in self.columns], dtype=np.intp)
+
+    @cached_property
+    def of_term(self) -> Array:
+        """Each term's unit; −1 for a term that is kept or was dropped."""
+        where = np.full(len(self.layout.terms), -1)
+        for position, unit in enumerate(self.terms):
+            where[list(unit)] = position
+        return where
+
+    @cached_property
+    def names(self) -> list[str]:
+        terms = self.layout.terms
+        return [" + ".join(terms[term].name for term in unit) for unit in self.terms]
+
+    def order(self, units: Sequence[int] | Array) -> Array:
+        """The columns of some units, one unit after another."""
+        return np.concatenate([np.empty(0, dtype=np.intp), *(self.columns[u] for u in units)])
+
+    def models(self, members: Array) -> Models:
+        """The models with these masks of units."""
+        columns = np.zeros((len(members), self.layout.n_optional), dtype=bool)
+        columns[:, self.order(range(len(self)))] = np.repeat(members, self.widths, axis=1)
+        return Models(members, columns)
+
+    def term_names(self, models: Models) -> list[tuple[str, ...]]:
+        """Each model's optional terms, in the order typed."""
+        optional = np.flatnonzero(self.of_term >= 0)
+        names = np.array([self.layout.terms[t].name for t in optional], dtype=object)
+        return [tuple(names[row]) for row in models.members[:, self.of_term[optional]]]
+
+    def by_term(self) -> dict[str, int]:
+        """Each term's unit, in the order typed; −1 for a kept term."""
+        layout = self.layout
+        pairs = zip(layout.terms, self.of_term.tolist(), layout.estimable_terms)
+        return {term.name: unit for term, unit, estimable in pairs if estimable}
+
+    def parse(self, label: str) -> Array | None:
+        """The mask of the units in a label, however it is spelt; None if it names no model."""
+        spelling, known = self.layout.formula.spelling, self.by_term()
+        names, part = set(), ""
+        for piece in str(label).split("+"):  # a term may hold a plus of its own
+            part += piece
+            name = part.strip() if part.strip() in known else spelling(part.strip())
+            if name in known or name == "1":
+                names.add(name)
+                part = ""
+            else:
+                part += "+"
+        members = np.isin(np.arange(len(self)), [known.get(name, -1) for name in names])
+        whole = all(name in names for name, unit in known.items() if unit >= 0 and members[unit])
+        return members if whole and not part else None
+
+    def labels(self, models: Models) -> list[str]:
+        if models.labels is not None:
+            return list(models.labels)
+        return [" + ".join(names) or "1" for names in self.term_names(models)]
+
+
+def make_units(
+    layout: TermLayout, groups: Sequence[Sequence[int]], needs: Needs
+) -> tuple[Units, Array]:
+    """Units in the order of `groups`, each waiting for what it needs, and who needs whom."""
+    estimable = (tuple(t for t in group if layout.estimable_terms[t]) for group in groups)
+    units = Units(layout, tuple(g for g in estimable if g and g[0] not in layout.kept))
+    matrix = np.zeros((len(units), len(units) + 1), dtype=bool)
+    for position, unit in enumerate(units.terms):
+        if any(needs[term] for term in unit):
+            matrix[position, units.of_term[list(closure(unit, needs))]] = True
+            matrix[position, position] = False
+    matrix = matrix[:, :-1]
+    if not matrix.any():
+        return units, matrix
+    unmet, order = matrix.sum(axis=1), []
+    for _ in range(len(units)):
+        if not (unmet == 0).any():
+            circle = listing(units.names[unit] for unit in np.flatnonzero(unmet > 0))
+            raise ValueError(
+                f"Among {circle}, some terms need each other. Put those in one `together` set."
+            )
+        order.append(unit_next := int(np.argmax(unmet == 0)))
+        matrix[unit_next] |= matrix[matrix[unit_next]].any(axis=0)
+        unmet -= matrix[:, unit_next]
+        unmet[unit_next] = -1
+    return Units(layout, tuple(units.terms[u] for u in order)), matrix[np.ix_(order, order)]
+
+
+def check_coding(units: Units, companions: Array, members: Array | None = None) -> None:
+    """Refuse candidates whose columns would span less than their own formulas do.
+
+    Row k of `companions` masks the units sure to be in a model that has the units `members[k]`;
+    by default, unit k.
+    """
+    layout, terms = units.layout, units.layout.terms
+    if members is None:
+        members = np.eye(len(units), dtype=bool)
+    for position, term in enumerate(terms):
+        own = units.of_term[position]
+        for other in term.leans_on if layout.estimable_terms[position] else ():
+            needed = units.of_term[other]
+            if needed in (-1, own):
+                continue
+            if own >= 0 and companions[members[:, own], needed].all():
+                continue
+            if own < 0 and members is companions and companions[:, needed].all():
+                continue
+            name = terms[other].name
+            raise ValueError(
+                f"A candidate would hold {term.name!r} without {name!r}. patsy codes the first "
+                "with a level left out because the second is in the formula, so that candidate "
+                f"would depend on the reference level. Add {name!r} to `keep`, give the formula "
+                "the intercept or lower-order term that the two share, or list the models with "
+                "ModelAverage.from_formulas."
+            )

@@ -1,0 +1,164 @@
+"""The seam between a kind of model and everything else.
+
+A `Family` is what the user passes. Bound to a sample it gives a `Fitter`, which is all that
+searches, methods and results know of it. A new family need not meet `Fitter` from scratch:
+`LikelihoodFitter` derives the whole of it from one method, `fit`.
+"""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.terms import FormulaTerms, TermLayout
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.families.covariance import Covariance
+from modelavg.families.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
+from modelavg.kernels.qr import chunks
+
+if TYPE_CHECKING:
+    from modelavg.families.capabilities import HasDesign
+
+AnyFitter = TypeVar("AnyFitter", bound="Fitter")
+
+
+class Family(ABC):
+    """A kind of model, with its options and without data. It never changes."""
+
+    #: Whether the response may count successes out of `trials`.
+    _takes_trials = False
+
+    def _terms(self, design: Design) -> FormulaTerms:
+        """The terms that candidates are made of."""
+        return FormulaTerms.of(design)
+
+    @abstractmethod
+    def _bind(self, design: Design, kept: frozenset[int]) -> HasDesign:
+        """Check that the sample suits the family, and prepare to fit candidates to it."""
+
+
+class Fitter(ABC):
+    """A family on one sample. It does not change once it is built.
+
+    Every model is a part of one *parameter vector*. The first `n_kept` parameters are in all of
+    them, and the others are the optional columns of `layout`. The parameters may be on any scale
+    that suits the fitting: `coordinates` leads there from the coefficients that users see.
+    """
+
+    #: For the summary: the kind of model, the response's name, and what the data had to say.
+    title: str
+    response: str
+    notes: tuple[str, ...] = ()
+    #: The response on the scale of the predictions, and its precision weights.
+    endog: Array
+    weight: Array | None
+    nobs: int
+    layout: TermLayout
+    n_kept: int
+    #: By coefficient: its name, its term ("" for the intercept) and its parameter's position.
+    names: list[str]
+    coefficient_terms: list[str]
+    positions: Array
+    covariance = Covariance()
+    #: 1 if a scale is estimated that `n_params` leaves out, as statsmodels does. AICc counts it.
+    n_scale_params = 0
+    #: The range of the mean.
+    bounds = (-np.inf, np.inf)
+    #: Whether the mean is linear in the parameters, so that averaged ones predict the average.
+    is_linear = False
+    #: Whether the error of the mean is that of a new observation, as for a forecast.
+    mean_is_outcome = False
+
+    def with_covariance(self: AnyFitter, covariance: Covariance) -> AnyFitter:
+        """A new fitter whose estimates have this kind of covariance."""
+        other = copy.copy(self)
+        other.covariance = covariance
+        return other
+
+    # How well each model fits
+
+    @abstractmethod
+    def loglike(self, models: Models) -> Array:
+        """Each model's maximised log-likelihood; NaN if it cannot be fitted."""
+
+    def n_params(self, models: Models) -> Array:
+        """The number of parameters that AIC and BIC count."""
+        return self.n_kept + models.widths
+
+    @property
+    def criterion_nobs(self) -> int:
+        """The n of the information criteria."""
+        return self.nobs
+
+    def failures(self, models: Models) -> dict[str, Array]:
+        """Why models of full rank could not be fitted: a mask for each reason."""
+        return {}
+
+    def exact_fits(self, models: Models) -> Array:
+        """Mask of the models whose residuals are rounding error."""
+        return np.zeros(len(models), dtype=bool)
+
+    def sum_of_squares(self, resid: Array) -> Array:
+        return np.sum(resid**2, axis=-1) if self.weight is None else resid**2 @ self.weight
+
+    @property
+    def tss(self) -> float:
+        """The denominator of R²."""
+        return float(self.sum_of_squares(self.endog - np.average(self.endog, weights=self.weight)))
+
+    def statistics(self, models: Models) -> dict[str, Array]:
+        """Columns for the table of models: `ssr`, `rsquared` and whatever else the family has."""
+        estimator, rows, ssr = self.estimator(), self.prediction_rows(), np.empty(len(models))
+        for part in chunks(len(models), len(self.endog), 2**20):
+            ssr[part] = self.sum_of_squares(self.endog - estimator.predict(models[part], rows).mean)
+        return {"ssr": ssr, "rsquared": 1 - ssr / self.tss}
+
+    # Each model's estimates and predictions
+
+    @abstractmethod
+    def estimator(self) -> Estimator:
+        """The usual estimates of each model, under `covariance`."""
+
+    @abstractmethod
+    def coordinates(self, combinations: Array) -> Array:
+        """Linear functions of the coefficients, as functions of the parameter vector."""
+
+    @property
+    def kept_mask(self) -> Array:
+        """Mask of the coefficients that are in every model."""
+        return self.positions < self.n_kept
+
+    def parameter_mask(self, models: Models) -> Array:
+        """By model, the mask of the parameters that it has."""
+        return np.pad(models.columns, ((0, 0), (self.n_kept, 0)), constant_values=True)
+
+    @abstractmethod
+    def prediction_rows(self, data: Any = None) -> PredictionRows:
+        """The user's new rows, or those of the sample."""
+
+    def inverse_link(self, linear: Array) -> Array:
+        """The mean at an end of an interval for the linear predictor."""
+        return linear
+
+    @abstractmethod
+    def submodel(self, model: Models | None) -> Any:
+        """One candidate, or the full model, as results in statsmodels' manner."""
+
+    # The full model, whose intervals are the default
+
+    @property
+    @abstractmethod
+    def has_full(self) -> bool:
+        """Whether the model with every column can be fitted."""
+
+    @abstractmethod
+    def full_estimates(self, rows: Array) -> LinearEstimates:
+        """Linear functions of the parameters; NaN for those that it does not identify."""
+
+    @abstractmethod
+    def full_predictions(self, rows: PredictionRows) -> Predictions: ...

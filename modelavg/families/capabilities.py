@@ -1,0 +1,157 @@
+"""What a fitter may offer beyond `Fitter`, and the one place where a lack of it is refused.
+
+A fitter has a capability by inheriting from it. A method names what it needs through `require`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from modelavg._typing import Array
+from modelavg.design import Design, Rows
+from modelavg.families.base import Fitter
+from modelavg.families.estimates import CandidateFits, Estimator, PredictionRows
+from modelavg.kernels.subset_regression import SubsetRegression
+
+if TYPE_CHECKING:
+    from modelavg.candidates.units import Models
+    from modelavg.families.linear.estimators import Shrinkage
+    from modelavg.families.linear.resampling import ResidualBootstrap
+
+
+class Capability(Fitter, ABC):
+    #: What it is, to end the sentence "... needs".
+    description: ClassVar[str]
+    error: ClassVar[type[Exception]] = ValueError
+
+
+Needed = TypeVar("Needed", bound=Capability)
+
+
+def require(fitter: Fitter, capability: type[Needed], what: str, instead: str) -> Needed:
+    """The fitter, if it has the capability. Else refuse `what`, and advise `instead`."""
+    if isinstance(fitter, capability):
+        return fitter
+    if issubclass(capability, HasDesign) and not isinstance(fitter, HasDesign):
+        instead = "ModelAverage.from_formulas"
+    raise capability.error(
+        f"{what} needs {capability.description}, so it does not go with these models "
+        f"({fitter.title}). Use {instead}."
+    )
+
+
+class HasDesign(Capability):
+    """Opens all subsets, the pairs bootstrap, folds and the dilution prior."""
+
+    description = "one design on which the models can be fitted again"
+    design: Design
+    #: The optional columns with the kept ones partialled out. They decide each model's rank.
+    regression: SubsetRegression
+
+    @property
+    @abstractmethod
+    def full_candidate(self) -> Models:
+        """The model whose columns are a basis of them all."""
+
+    @abstractmethod
+    def estimable_exog(self) -> Array:
+        """The design, less the columns that were dropped."""
+
+    @abstractmethod
+    def on_rows(self, positions: Array) -> HasDesign:
+        """The same family on some rows of the sample, which may repeat."""
+
+    @abstractmethod
+    def rows_from(self, rows: Rows) -> PredictionRows:
+        """Rows in the design's columns, ready to predict at."""
+
+    @abstractmethod
+    def unsupported(self, rows: Rows) -> Array:
+        """By row and design column: whether the row needs that column, which was dropped."""
+
+    @abstractmethod
+    def confounded(self, original: HasDesign) -> Array:
+        """Mask of the coefficients that mean something else than in `original`, whose sample
+        had columns that this one lacks."""
+
+    @abstractmethod
+    def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
+        """A regression, and a function of its RSS that is near the log-likelihood plus a constant.
+
+        It should be accurate near the model whose mask of optional columns is `around`.
+        """
+
+    def fit_cost(self, n_params: float) -> float:
+        """About what one fit costs, in leaves of the tree of least-squares subsets."""
+        return max(self.nobs, 200) * max(2, (n_params / 8) ** 2)
+
+
+class HasTriangularFactor(HasDesign):
+    """`regression` is the model itself. Opens the tree, Mallows, the jackknife and exact BMA."""
+
+    description = "least squares on one design"
+    #: The residual degrees of freedom of the kept columns alone.
+    df_kept: int
+    #: The log-likelihood as a function of the RSS.
+    loglike_of_rss: Callable[[Array], Array]
+
+    def rss(self, models: Models) -> Array:
+        """Each model's residual sum of squares; NaN if it cannot be fitted."""
+        return self.regression.rss(models.columns, models.nesting)
+
+    @abstractmethod
+    def weighted_data(self) -> Array:
+        """The sample's kept columns, optional columns and y, times the roots of the weights."""
+
+    @abstractmethod
+    def given_kept(self, rows: slice) -> tuple[Array, Array]:
+        """For some rows of the sample: the kept columns' leverage, and what those columns leave
+        of the optional ones and y."""
+
+    @abstractmethod
+    def null_model(self, intercept_only: bool) -> tuple[float, int]:
+        """The RSS and the number of columns of the kept terms, or of the intercept alone."""
+
+    @abstractmethod
+    def shrunk_estimator(self, shrinkage: Shrinkage) -> Estimator: ...
+
+    @abstractmethod
+    def residual_bootstrap(self) -> ResidualBootstrap: ...
+
+
+class HasDeviance(HasDesign):
+    """A loss by row that depends on the mean alone. Opens cross-validation and `evaluate`."""
+
+    description = "a loss for each row, on one design"
+    loss_name = "deviance"
+
+    @abstractmethod
+    def unit_deviance(self, endog: Array, mean: Array) -> Array:
+        """Each row's deviance before its weight. Its slope is −2(y − mean)/`variance`."""
+
+    @abstractmethod
+    def variance(self, mean: Array) -> Array:
+        """The variance function."""
+
+
+class HasRowScores(Capability):
+    """Opens robust and clustered errors for a `LikelihoodFitter`."""
+
+    description = "a likelihood that is a sum over rows"
+
+    @abstractmethod
+    def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
+        """The inverse observed information, (B, p, p), and each row's score, (B, n, p)."""
+
+
+class HasForecasts(Capability):
+    """Opens `forecast`."""
+
+    description = "time-series models, averaged by ma.average"
+    error = TypeError
+
+    @abstractmethod
+    def forecast_rows(self, steps: int, exog: Any) -> PredictionRows:
+        """The periods after the sample."""

@@ -1,0 +1,121 @@
+"""What every family on one of our designs shares: names, scaled columns, rank and new rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Rows
+from modelavg.exceptions import DataWarning, listing, warn
+from modelavg.families.base import Family
+from modelavg.families.capabilities import HasDesign
+from modelavg.families.estimates import LinearEstimates, PredictionRows, Predictions
+from modelavg.families.linear.reduction import Reduction
+
+
+class DesignFitter(HasDesign):
+    """The parameters are the coefficients of the centred, scaled columns, the kept ones first."""
+
+    def __init__(self, family: Family, reduction: Reduction) -> None:
+        design = reduction.design
+        self.family, self.reduction, self.design = family, reduction, design
+        self.response, self.endog, self.nobs = design.response, design.endog, len(design.endog)
+        self.weight, self.notes = design.sample.weight, design.notes + reduction.notes
+        self.layout, self.regression = reduction.layout(), reduction.regression
+        self.n_kept, self.positions = reduction.n_kept, np.argsort(reduction.estimable_columns)
+        #: The design's column behind each coefficient.
+        self.columns = reduction.estimable_columns[self.positions]
+        self.names = [design.columns[column] for column in self.columns]
+        term_of = {column: term.name for term in design.terms for column in term.columns}
+        self.coefficient_terms = [term_of.get(column, "") for column in self.columns]
+
+    def estimable_exog(self) -> Array:
+        return self.design.sample.exog[:, np.sort(self.reduction.estimable_columns)]
+
+    def on_rows(self, positions: Array) -> HasDesign:
+        return self.family._bind(self.design.take(positions), self.layout.kept)
+
+    def scaled(self, exog: Array) -> Array:
+        """Rows over the design's columns, as functions of the parameter vector."""
+        return self.reduction.scaled(exog)
+
+    def coordinates(self, combinations: Array) -> Array:
+        exog = np.zeros((len(combinations), len(self.design.columns)))
+        exog[:, self.columns] = combinations
+        return self.scaled(exog)
+
+    def prediction_rows(self, data: Any = None) -> PredictionRows:
+        if data is None:
+            return self.rows_from(self.design.sample)
+        rows = self.design.encoder.encode(data)
+        if (needed := self.unsupported(rows).any(axis=0)).any():
+            names = listing(self.design.columns[column] for column in np.flatnonzero(needed))
+            warn(
+                f"Some new rows are unlike any in the sample in {names}, which the fit had to "
+                "drop. Their predictions take that effect to be zero.",
+                DataWarning,
+            )
+        return self.rows_from(rows)
+
+    def rows_from(self, rows: Rows) -> PredictionRows:
+        offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
+        missing = np.isnan(rows.exog).any(axis=1) | np.isnan(offset)
+        exog = np.where(missing[:, None], 0.0, rows.exog) if missing.any() else rows.exog
+        weight = precision(rows)
+        multiplier = 1 / np.where(weight > 0, weight, np.nan)
+        scaled, offset = self.scaled(exog), np.nan_to_num(offset)
+        return PredictionRows(scaled, offset, multiplier, missing, rows.index, rows)
+
+    def unsupported(self, rows: Rows) -> Array:
+        return self.reduction.unsupported(rows.exog)
+
+    def confounded(self, original: HasDesign) -> Array:
+        confounded, known = np.zeros(len(self.names), dtype=bool), set(original.names)
+        for column, alias in self.reduction.aliases.items():
+            if self.design.columns[column] in known:
+                rows = self.reduction.scaled(np.eye(len(self.design.columns))[self.columns])
+                shift = abs(rows @ alias) / np.linalg.norm(rows, axis=1)
+                confounded |= shift > 1e-6 * abs(alias).max()
+        return confounded
+
+    @property
+    def full_candidate(self) -> Models:
+        return Models(np.ones((1, 0), dtype=bool), self.regression.basis[None])
+
+    @property
+    def has_full(self) -> bool:
+        return bool(np.isfinite(self.loglike(self.full_candidate)[0]))
+
+    def _unidentified(self, rows: Array) -> Array:
+        """NaN for each function of the parameters that the full design leaves open, else 0."""
+        return np.where(self.reduction.identified(rows), 0.0, np.nan)
+
+    def full_estimates(self, rows: Array) -> LinearEstimates:
+        full = self.estimator().project(self.full_candidate, rows)
+        return full._replace(
+            loc=full.loc + self._unidentified(rows), df=self.covariance.df(full.df)
+        )
+
+    def full_predictions(self, rows: PredictionRows) -> Predictions:
+        full = self.estimator().predict(self.full_candidate, rows)
+        gaps, df = self._unidentified(rows.exog), self.covariance.df(full.df)
+        return full._replace(linear=full.linear + gaps, mean=full.mean + gaps, df=df)
+
+    def checked_candidate(self, model: Models | None) -> tuple[Models, Array]:
+        """A candidate that has a fit, by default the full model, and its mask of coefficients."""
+        if model is None:
+            return self.full_candidate, np.ones(len(self.names), dtype=bool)
+        if not np.isfinite(self.loglike(model)[0]):
+            reasons = [reason for reason, mask in self.failures(model).items() if mask[0]]
+            why = reasons[0] if reasons else "dependent columns or no residual degrees of freedom"
+            raise ValueError(f"That candidate was left out, for {why}. Name one in `weights`.")
+        return model, self.parameter_mask(model)[0, self.positions]
+
+
+def precision(rows: Rows) -> Array:
+    """Each row's weight, times its trials."""
+    weight = np.ones(len(rows.index)) if rows.weight is None else rows.weight
+    return weight if rows.trials is None else weight * rows.trials

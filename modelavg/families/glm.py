@@ -1,0 +1,186 @@
+"""Generalised linear models, with statsmodels' families."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.families.base import Family
+from modelavg.families.capabilities import HasDeviance, HasRowScores
+from modelavg.families.design_fitter import precision
+from modelavg.families.estimates import CandidateFits, Status
+from modelavg.families.likelihood import LikelihoodFitter
+from modelavg.families.linear.fitter import GaussianLoglike
+from modelavg.kernels.irls import SubsetFitter
+from modelavg.kernels.qr import r_factor
+from modelavg.kernels.subset_regression import SubsetRegression
+
+
+class GLMTraits(NamedTuple):
+    estimates_scale: bool
+    #: The range of the mean.
+    bounds: tuple[float, float]
+
+
+GLM_FAMILIES = {
+    "Binomial": GLMTraits(False, (0.0, 1.0)),
+    "Poisson": GLMTraits(False, (0.0, np.inf)),
+    "NegativeBinomial": GLMTraits(False, (0.0, np.inf)),
+    "Gamma": GLMTraits(True, (0.0, np.inf)),
+    "InverseGaussian": GLMTraits(True, (0.0, np.inf)),
+    "Gaussian": GLMTraits(True, (-np.inf, np.inf)),
+}
+
+
+def glm_name(family: Any) -> str | None:
+    """Which of `GLM_FAMILIES` a statsmodels family is, or derives from."""
+    return next(
+        (cls.__name__ for cls in type(family).__mro__ if cls.__name__ in GLM_FAMILIES), None
+    )
+
+
+@dataclass(frozen=True)
+class GeneralizedLinear(Family):
+    """Our own copy of one of statsmodels' families."""
+
+    distribution: Any
+    name: str
+
+    @classmethod
+    def of(cls, family: Any) -> GeneralizedLinear:
+        distribution, name = copy.deepcopy(family), str(glm_name(family))
+        if name == "Binomial":
+            distribution.n = 1  # statsmodels leaves the trials of its last fit here
+        return cls(distribution, name)
+
+    @property
+    def _takes_trials(self) -> bool:  # type: ignore[override]
+        return self.name == "Binomial"
+
+    def _bind(self, design: Design, kept: frozenset[int]) -> GLMFitter:
+        self._check_response(design)
+        return GLMFitter(self, design, kept)
+
+    def _check_response(self, design: Design) -> None:
+        (scaled, (low, high)), trials = GLM_FAMILIES[self.name], design.sample.trials
+        y = design.endog if trials is None else design.endog / trials
+        outside = (y <= low if scaled else y < low) | (y > high)
+        if outside.any():
+            wanted = "positive" if scaled else "zero or more"
+            if self.name == "Binomial":
+                wanted = "0 or 1, or a count of successes no greater than `trials`"
+            row = design.sample.index[outside][:1].tolist()[0]
+            raise ValueError(
+                f"Under a {self.name} family {design.response!r} must be {wanted}, but row "
+                f"{row!r} has {design.endog[outside][0]:g}."
+            )
+
+
+class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
+    """Fits by iteratively reweighted least squares. With trials, the response is a proportion."""
+
+    weight: Array
+
+    def __init__(self, family: GeneralizedLinear, design: Design, kept: frozenset[int]) -> None:
+        super().__init__(family, design, kept)
+        self.distribution, self.link = family.distribution, family.distribution.link
+        self.name, self.weight = family.name, precision(design.sample)
+        self.title = f"{family.name}, {type(self.link).__name__.lower()}"
+        estimates_scale, self.bounds = GLM_FAMILIES[family.name]
+        self.n_scale_params = int(estimates_scale)
+        if design.sample.trials is not None:
+            self.endog = self.endog / design.sample.trials
+        if family.name == "NegativeBinomial":
+            alpha = self.distribution.alpha
+            self.notes += (f"The negative binomial's alpha is {alpha:g}, not estimated.",)
+
+    @cached_property
+    def _irls(self) -> SubsetFitter:
+        return SubsetFitter(self.exog, self.endog, self.distribution, self.weight, self.offset)
+
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        fitted = self._irls.fit(index, start)
+        valid, scale = np.isfinite(fitted.deviance), np.ones(len(index))
+        if self.n_scale_params:
+            scale = fitted.pearson / (self.nobs - index.shape[1])
+        status = np.where(fitted.converged & valid, Status.CONVERGED, Status.NOT_CONVERGED)
+        ssr = self.sum_of_squares(self.endog - np.where(valid[:, None], fitted.mu, 0.0))
+        return CandidateFits(
+            index,
+            fitted.params,
+            fitted.inverse_information * np.where(valid, scale, 1.0)[:, None, None],
+            self._loglike(fitted.mu, fitted.deviance, scale),
+            np.where(fitted.separated, Status.SEPARATED, status),
+            scale,
+            statistics={"ssr": ssr, "deviance": fitted.deviance},
+        )
+
+    def _loglike(self, mu: Array, deviance: Array, scale: Array) -> Array:
+        if not self.n_scale_params:
+            return self._saturated_loglike - deviance / 2
+        if self.title == "Gaussian, identity":
+            scale = deviance / self.nobs  # statsmodels' choice, which matches OLS
+        llf, scale = np.full(len(mu), np.nan), np.maximum(scale, 1e-30 * np.mean(self.endog**2))
+        for k in np.flatnonzero(np.isfinite(deviance)):
+            llf[k] = self.distribution.loglike(self.endog, mu[k], self.weight, scale=scale[k])
+        return llf
+
+    @cached_property
+    def _saturated_loglike(self) -> float:
+        """With a fixed scale, the log-likelihood is this less half the deviance."""
+        sample, distribution = self.design.sample, copy.copy(self.distribution)
+        if sample.trials is not None:
+            distribution.n = sample.trials
+        mu = np.full(self.nobs, 0.5 if self.name == "Binomial" else self.endog.mean() + 1)
+        weight = 1.0 if sample.weight is None else sample.weight
+        deviance = self.distribution.deviance(self.endog, mu, self.weight)
+        return distribution.loglike(self.endog, mu, weight) + deviance / 2
+
+    def variance(self, mean: Array) -> Array:
+        return self.distribution.variance(mean.ravel()).reshape(mean.shape)
+
+    def unit_deviance(self, endog: Array, mean: Array) -> Array:
+        return self.distribution.resid_dev(endog, mean) ** 2
+
+    def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
+        link, exog = self.link, self.exog.T[fits.index].transpose(0, 2, 1)
+        mu = link.inverse((exog @ fits.params[..., None])[..., 0] + self.offset)
+        slope, variance, resid = link.deriv(mu), self.variance(mu), self.endog - mu
+        variance_slope = self.distribution.variance.deriv(mu.ravel()).reshape(mu.shape)
+        curvature = variance_slope / variance + link.deriv2(mu) / slope
+        information = self.weight / (variance * slope**2) * (1 + resid * curvature)
+        bread = np.linalg.inv(exog.transpose(0, 2, 1) @ (exog * information[..., None]))
+        return bread, exog * (self.weight * resid / (variance * slope))[..., None]
+
+    def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
+        """The weighted regression of one IRLS step from the model `around`. Unlike the Wald
+        statistic it needs no fit of the full model."""
+        kept, link = self.n_kept, self.link
+        mu = np.full(self.nobs, np.mean(self.distribution.starting_mu(self.endog)))
+        none = np.zeros(self.layout.n_optional, dtype=bool)
+        for columns in (none,) if around is None else (none, around):
+            model = Models(np.ones((1, 0), dtype=bool), columns[None])
+            if np.isfinite(self.loglike(model)[0]):
+                fit = next(self.fits_of(model))[1]
+                mu = link.inverse(self.exog[:, fit.index[0]] @ fit.params[0] + self.offset)
+        working = link(mu) - self.offset + (self.endog - mu) * link.deriv(mu)
+        root = np.sqrt(self.weight * self.distribution.weights(mu))
+        factor = r_factor(np.column_stack([self.exog, working]) * root[:, None])
+        loglike = GaussianLoglike(self.nobs) if self.n_scale_params else partial(np.multiply, -0.5)
+        return SubsetRegression(factor[kept:, kept:], 0.0), loglike
+
+    def submodel(self, model: Models | None) -> Any:
+        from modelavg.families.submodel import fit_glm  # imports statsmodels, which takes a second
+
+        model, mask = self.checked_candidate(model)
+        # From its own start, statsmodels may not converge.
+        start = self.estimator().project(model, self.coordinates(np.diag(mask)[mask])).loc[0]
+        return fit_glm(self, mask, self.n_params(model)[0], self.distribution, start)

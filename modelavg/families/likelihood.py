@@ -1,0 +1,165 @@
+"""The base of every family whose candidates are fitted one by one, by maximum likelihood."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.families.base import Family
+from modelavg.families.capabilities import HasRowScores, require
+from modelavg.families.covariance import Covariance, sandwich
+from modelavg.families.design_fitter import DesignFitter
+from modelavg.families.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    Estimator,
+    PredictionRows,
+    Predictions,
+    Status,
+    delta_method,
+    linear_predictions,
+)
+from modelavg.families.fit_cache import FitCache
+from modelavg.families.linear.reduction import reduce_design
+from modelavg.kernels.subset_regression import SubsetRegression
+
+FAILURES = {
+    Status.SEPARATED: "separation (some outcomes are predicted perfectly, so no estimate exists)",
+    Status.NOT_CONVERGED: "failure to converge inside the range of the mean",
+}
+
+
+class LikelihoodFitter(DesignFitter):
+    """A subclass gives `title` and `fit`. To predict, it gives `link` and `variance`, or else
+    its own `predict`."""
+
+    #: A statsmodels link.
+    link: Any
+
+    def __init__(self, family: Family, design: Design, kept: frozenset[int]) -> None:
+        super().__init__(family, reduce_design(design, kept))
+        #: The sample's centred, scaled columns, the kept ones first.
+        self.exog = self.reduction.scaled(design.sample.exog)
+        self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
+        self._cache = FitCache()
+
+    @abstractmethod
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        """Fit B models of full rank, whose parameters stand at the positions `index`, (B, p).
+
+        `start`, (B, p), is a guess from smaller models, if those have been fitted.
+        """
+
+    def variance(self, mean: Array) -> Array:
+        """The variance of an observation with this mean, before the scale and its weight."""
+        return np.ones_like(mean)
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        """Each model's mean at `rows`, with its variance by the delta method."""
+        linear = linear_predictions(fits.project(rows.exog), rows)
+        return delta_method(linear, self.link, self.variance)
+
+    def inverse_link(self, linear: Array) -> Array:
+        return bounded_mean(self.link, linear, self.bounds)
+
+    # All else follows from the methods above.
+
+    def with_covariance(self, covariance: Covariance) -> LikelihoodFitter:
+        if covariance.robust:
+            require(self, HasRowScores, f"cov_type={covariance.kind!r}", "the bootstrap")
+        other = super().with_covariance(covariance)
+        other._cache = FitCache()  # so that no fit's results depend on the fits before it
+        if covariance.kind in ("HC1", "HC2", "HC3"):
+            other.notes += (f"Outside least squares, {covariance.kind} is HC0, as in statsmodels.",)
+        return other
+
+    def fits_of(self, models: Models, rows: int = 0) -> Iterator[tuple[Array, CandidateFits]]:
+        """Models of full rank in batches, with their positions. Each is fitted only once.
+
+        A batch is small enough to hold `rows` values for each parameter of each model.
+        """
+        return self._cache.batches(self, models.columns, rows)
+
+    def _by_model(self, models: Models, read: Callable[[CandidateFits], Array]) -> Array:
+        """A number from each model's fit; NaN for a model that is not of full rank."""
+        values = np.full(len(models), np.nan)
+        full_rank = np.flatnonzero(self.regression.full_rank(models.columns))
+        for positions, fits in self._cache.batches(self, models.columns[full_rank], cov=False):
+            values[full_rank[positions]] = read(fits)
+        return values
+
+    def loglike(self, models: Models) -> Array:
+        return self._by_model(
+            models, lambda fits: np.where(fits.status == Status.CONVERGED, fits.llf, np.nan)
+        )
+
+    def failures(self, models: Models) -> dict[str, Array]:
+        status = self._by_model(models, lambda fits: fits.status)
+        return {reason: status == code for code, reason in FAILURES.items()}
+
+    def statistics(self, models: Models) -> dict[str, Array]:
+        columns: dict[str, Array] = {}
+        for positions, fits in self._cache.batches(self, models.columns, cov=False):
+            for name, values in fits.statistics.items():
+                columns.setdefault(name, np.empty(len(models)))[positions] = values
+        if not columns:
+            return super().statistics(models)
+        return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
+
+    def estimator(self) -> Estimator:
+        return LikelihoodEstimator(self)
+
+    def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
+        """The full model's Wald statistic for the columns that a model leaves out, as an RSS."""
+        if not (self.regression.basis.all() and self.has_full):
+            raise ValueError(
+                "This search starts from the model with every term, which cannot be fitted. Use "
+                "fewer terms, or candidates=AllSubsets(max_size=...) with search='enumerate'."
+            )
+        full, optional = next(self.fits_of(self.full_candidate))[1], slice(self.n_kept, None)
+        root = np.linalg.cholesky(np.linalg.inv(full.cov[0, optional, optional])).T
+        matrix = np.eye(len(root) + 1)
+        matrix[:-1] = np.column_stack([root, root @ full.params[0, optional]])
+        return SubsetRegression(matrix, 0.0), partial(np.multiply, -0.5)
+
+    def submodel(self, model: Models | None) -> Any:
+        from modelavg.families.submodel import CandidateResults  # imports statsmodels
+
+        return CandidateResults(self, *self.checked_candidate(model))
+
+
+class LikelihoodEstimator(BatchEstimator):
+    """Maximum-likelihood estimates, with the fitter's kind of covariance."""
+
+    def __init__(self, fitter: LikelihoodFitter) -> None:
+        super().__init__(fitter.n_kept + fitter.layout.n_optional)
+        self.fitter = fitter
+
+    def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
+        fitter, covariance = self.fitter, self.fitter.covariance
+        for positions, fits in fitter.fits_of(models, fitter.nobs * covariance.robust):
+            cov, dispersion = fits.cov, covariance.dispersion
+            if covariance.robust and isinstance(fitter, HasRowScores):
+                bread, scores = fitter.sandwich_parts(fits)
+                cov = sandwich(bread, covariance.meat(scores, None))
+            yield positions, replace(fits, cov=dispersion * cov, scale=dispersion * fits.scale)
+
+    def predict(self, models: Models, rows: PredictionRows) -> Predictions:
+        return Predictions(*self.gather(models, lambda fits: self.fitter.predict(fits, rows)))
+
+
+def bounded_mean(link: Any, linear: Array, bounds: tuple[float, float]) -> Array:
+    """The inverse link, kept within the range of the mean."""
+    # A power link reaches an end of the range at 0, and beyond it turns back or changes sign.
+    if bounds[0] == 0 and hasattr(link, "power"):
+        linear = np.maximum(linear, 0.0)
+    with np.errstate(all="ignore"):
+        return np.clip(link.inverse(linear), *bounds)

@@ -1,0 +1,1 @@
+"""Least squares. Only this folder knows the layout of the triangular factor."""

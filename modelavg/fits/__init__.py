@@ -1,1 +1,0 @@
-"""The candidates on a design: scores, prices, moments and predictions."""

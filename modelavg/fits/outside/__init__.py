@@ -1,1 +1,0 @@
-"""Models that the user fitted with statsmodels, as candidates."""

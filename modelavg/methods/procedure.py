@@ -1,0 +1,41 @@
+"""The steps from a fitter to weights, kept so that resamples and folds can repeat them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from modelavg._typing import Array
+from modelavg.candidates.base import Candidates, Space
+from modelavg.families.base import Fitter
+from modelavg.families.covariance import Covariance
+from modelavg.kernels.workers import Workers
+from modelavg.methods.base import Method, Weighting
+from modelavg.methods.checks import overfit_notes
+from modelavg.search.paths import RegressionRanker
+from modelavg.search.settings import FitSettings
+
+
+def space_of(candidates: Candidates, fitter: Fitter) -> Space:
+    return candidates._space(fitter.layout, RegressionRanker(fitter))
+
+
+@dataclass(frozen=True)
+class Procedure:
+    candidates: Candidates
+    method: Method
+    settings: FitSettings
+
+    def weigh(self, fitter: Fitter, space: Space) -> Weighting:
+        weighting = self.method._weigh(fitter, space, self.settings)
+        if not weighting.data_driven:
+            return weighting
+        notes = overfit_notes(weighting.fitter, space, weighting.weights.best)
+        return replace(weighting, notes=weighting.notes + notes)
+
+    def repeat(self, fitter: Fitter, origin: Array | None) -> Weighting:
+        """Weigh on another sample, for its estimates alone. It may be a job of its own.
+
+        `origin` says which row of the first sample each row copies.
+        """
+        again = replace(self, settings=replace(self.settings, workers=Workers(), origin=origin))
+        return again.weigh(fitter.with_covariance(Covariance()), space_of(self.candidates, fitter))

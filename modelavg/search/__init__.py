@@ -1,0 +1,1 @@
+"""How a space of candidates is covered. Each search is a function that returns `ModelWeights`."""

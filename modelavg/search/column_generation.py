@@ -1,0 +1,173 @@
+"""Weights that minimise a quadratic criterion on the simplex, by column generation.
+
+Few weights are positive. So the problem is solved over a small working set, every candidate is
+priced against the residual of that solution, and the best are added, until none would lower the
+criterion. The last pricing pass is the proof: it gives the duality gap.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.base import Space
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models
+from modelavg.kernels.qr import stacked_factor
+from modelavg.kernels.sampler import distinct
+from modelavg.kernels.simplex import Solution, solve_simplex
+from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.kernels.tally import Shortlist
+from modelavg.kernels.workers import Workers
+from modelavg.search.limits import check_exact
+from modelavg.search.quadratic_criterion import QuadraticCriterion
+from modelavg.search.selection import (
+    fitted_candidates,
+    minimum,
+    one_hot,
+    position_of,
+    smallest_exact,
+)
+from modelavg.search.settings import FitSettings
+from modelavg.search.tree_plan import plan_tree, suits_tree
+from modelavg.search.weights import ModelWeights
+
+_ENTERING = 200
+#: Models beside the support whose neighbours are searched.
+_BEAM = 64
+#: In leaves of the tree. It bounds the search by a share of the pass that it may spare.
+_NEIGHBOUR_COST = 2000
+#: Elements in the error vectors of the models that enter together.
+_ROOM = 2**22
+#: Elements in the error vectors of listed models, which are all held at once.
+_MOST_LISTED = 2**27
+
+
+def minimize_on_simplex(
+    criterion: QuadraticCriterion, space: Space, settings: FitSettings, what: str, column: str
+) -> ModelWeights:
+    """The weights that minimise `criterion`. `column` will hold each model's own value of it."""
+    fitter, subsets, workers = criterion.fitter, space.subsets, settings.workers
+    if subsets is not None:
+        check_exact(fitter, space, settings, what, criterion.effort(subsets, pricing=True))
+    models, count, notes = fitted_candidates(fitter, space, workers)
+    if (exact := smallest_exact(fitter, space, workers)) is not None:
+        models = exact if models is None else models
+        values = criterion.values(models)
+        solution = one_hot(values, position_of(exact, models))
+    elif models is not None:
+        solution, values = _solve_listed(criterion, models)
+    else:
+        assert subsets is not None
+        models, solution = _generate_columns(criterion, subsets, workers)
+        values = criterion.values(models)
+    return minimum(
+        space, models, {column: values}, solution, count, settings, notes + criterion.notes
+    )
+
+
+def _solve_listed(criterion: QuadraticCriterion, models: Models) -> tuple[Solution, Array]:
+    """The weights, and each model's own value of the criterion."""
+    if len(models) * min(criterion.length, 16 * len(models)) > _MOST_LISTED:
+        raise ValueError(
+            f"{len(models):,} listed candidates are too many for this criterion on these data. "
+            f"List at most {max(_MOST_LISTED // criterion.length, 2896):,}, or use "
+            "candidates='all'."
+        )
+    blocks, costs = criterion.errors(models), criterion.costs(models)
+    tall = criterion.length > 16 * len(models)
+    vectors = stacked_factor(blocks) if tall else np.vstack(list(blocks))
+    return solve_simplex(vectors, costs), np.einsum("ik,ik->k", vectors, vectors) + costs
+
+
+def _generate_columns(
+    criterion: QuadraticCriterion, space: SubsetSpace, workers: Workers
+) -> tuple[Models, Solution]:
+    """The models with positive weight, and their weights."""
+    units, most = space.units, int(np.clip(_ROOM // criterion.length, 8, _ENTERING))
+    members = _first_members(criterion.fitter.regression, space)[:most]
+    vectors, weights = np.empty((criterion.length, 0)), None
+    lowest, stalled = np.inf, 0
+    while True:
+        models = units.models(members)
+        vectors = np.hstack(
+            [vectors, np.vstack(list(criterion.errors(models[vectors.shape[1] :])))]
+        )
+        costs = criterion.costs(models)
+        solution = solve_simplex(vectors, costs, weights)
+        residual, support = vectors @ solution.weights, solution.weights > 0
+        scores = -residual @ vectors - costs / 2
+        level = float(scores @ solution.weights)
+        margin = 1e-12 * solution.criterion + 1e-14 * criterion.response_norm * np.linalg.norm(
+            residual
+        )
+        stalled = 0 if solution.criterion < lowest else stalled + 1
+        lowest = min(lowest, solution.criterion)
+
+        goal = level + 1e6 * margin
+        offers, gains = _nearby(criterion, space, residual, members, scores, support, goal)
+        gains -= level
+        if stalled or not (gains > 1e6 * margin).any():
+            best = Shortlist(most, level)
+            found = criterion.shortlist(space, residual, best, workers)
+            offers = units.models(_unseen(found, members))
+            gains = criterion.gains(offers, residual) - level
+            if stalled > 3 or not (gains > margin).any():
+                gap = max(solution.gap, 2 * gains.max(initial=0.0))
+                return models[support], Solution(solution.weights[support], solution.criterion, gap)
+
+        entering = np.argsort(-gains, kind="stable")[: min(most, (gains > margin).sum())]
+        staying = np.lexsort((-scores, ~support))[: support.sum() + most]
+        members = np.vstack([members[staying], offers.members[entering]])
+        vectors, weights = (
+            vectors[:, staying],
+            np.pad(solution.weights[staying], (0, len(entering))),
+        )
+
+
+def _nearby(
+    criterion: QuadraticCriterion,
+    space: SubsetSpace,
+    residual: Array,
+    members: Array,
+    scores: Array,
+    support: Array,
+    goal: float,
+) -> tuple[Models, Array]:
+    """New models and their scores, from a search around the support that stops at the `goal`.
+
+    Neighbours are cheap to price, and spare most passes over the space.
+    """
+    known, expanded = len(members), np.zeros(len(members), dtype=bool)
+    sources = np.flatnonzero(support)
+    budget = space.count * criterion.effort(space, pricing=True) / _NEIGHBOUR_COST
+    while sources.size and len(members) - known < budget:
+        expanded[sources] = True
+        near = space.units.models(_unseen(space.neighbours(members[sources]), members))
+        near = near[criterion.fitter.regression.full_rank(near.columns)]
+        members = np.vstack([members, near.members])
+        scores = np.append(scores, criterion.gains(near, residual))
+        if (scores[known:] > goal).any():
+            break
+        expanded = np.pad(expanded, (0, len(near)))
+        best = np.argsort(-scores, kind="stable")[: _BEAM + support.sum()]
+        sources = best[~expanded[best]]
+    return space.units.models(members[known:]), scores[known:]
+
+
+def _first_members(regression: SubsetRegression, space: SubsetSpace) -> Array:
+    """Some candidates to start from: the tree's own order gives a good nested few."""
+    if suits_tree(space):
+        steps = np.argsort(plan_tree(space, regression).units)
+        nested = space.units.models(steps < np.arange(len(steps) + 1)[:, None])
+        sound = space.constraints.admits(nested.members) & regression.full_rank(nested.columns)
+        if sound.any():
+            return nested.members[sound]
+    found = (some.members[regression.full_rank(some.columns)] for some in space.batches())
+    return next(members for members in found if len(members))
+
+
+def _unseen(members: Array, seen: Array) -> Array:
+    """The distinct rows of `members` that are not in `seen`."""
+    first = distinct(np.packbits(np.vstack([seen, members]), axis=1))[0] - len(seen)
+    return members[first[first >= 0]]

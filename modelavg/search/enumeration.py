@@ -1,0 +1,178 @@
+"""Exact weights over all subsets of a regression: by the tree, or for a sparse space in batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models
+from modelavg.kernels.moments import Moments
+from modelavg.kernels.scoring import LogPrior, RssRule
+from modelavg.kernels.subset_regression import BatchFits, SubsetRegression
+from modelavg.kernels.tally import Shortlist, Tally, WeightedSample
+from modelavg.kernels.tree import TreePlan
+from modelavg.kernels.tree_scores import MomentWalk, ScoreWalk
+from modelavg.kernels.workers import Workers, steady
+from modelavg.search.screening import subset_notes
+from modelavg.search.tree_plan import plan_tree, suits_tree
+from modelavg.search.weights import (
+    ModelWeights,
+    WeightedModels,
+    log_sum,
+    no_weight,
+    normalised,
+    prior_inclusion,
+    scored,
+)
+
+
+def is_exchangeable(space: SubsetSpace, regression: SubsetRegression, prior: LogPrior) -> bool:
+    """Whether the prior, over the subsets that can be fitted, treats every unit alike."""
+    return bool(not len(space.constraints.bound) and regression.basis.all() and not prior.has_bonus)
+
+
+def count_is_known(space: SubsetSpace, regression: SubsetRegression) -> bool:
+    """Whether `space.count` is exact, and every subset can be fitted."""
+    roomy = regression.width <= regression.max_width
+    return bool(space.size_counts.exact and roomy and regression.basis.all())
+
+
+def _tally(
+    units: int,
+    retain: int,
+    seed: int | None,
+    members: Callable[[Array], Array] | None,
+    prior_by_size: bool,
+    job: int,
+) -> Tally:
+    rest = None if seed is None else WeightedSample(np.random.default_rng([seed, job]))
+    return Tally(units, Shortlist(retain, rest=rest), members, prior_by_size)
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """Passes over every subset under one score."""
+
+    space: SubsetSpace
+    regression: SubsetRegression
+    rule: RssRule
+    prior: LogPrior
+    workers: Workers
+
+    @cached_property
+    def _plan(self) -> TreePlan | None:
+        return plan_tree(self.space, self.regression) if suits_tree(self.space) else None
+
+    @property
+    def _members(self) -> Callable[[Array], Array]:
+        return self.space.members if self._plan is None else self._plan.members
+
+    def models(self, keys: Array) -> Models:
+        """The models that a tally's keys stand for."""
+        return self.space.units.models(self._members(keys))
+
+    def totals(self, members: Callable[[Array], Array] | None = None) -> Tally:
+        """A pass for the totals and the best model alone."""
+        return self._run(partial(_tally, len(self.space.units), 1, None, members, False), False)[0]
+
+    def best(self) -> Models:
+        keys = self.totals().best.drain()[0]
+        if not len(keys):
+            raise no_weight()
+        return self.models(keys)
+
+    def joint_inclusion(self) -> Array:
+        tally = self.totals(self._members)
+        return tally.pairs / tally.sizes.sum()
+
+    def moments(self, retain: int, seed: int) -> tuple[Tally, Moments | None]:
+        """A pass for the totals, the moments, the best models and a sample of the rest."""
+        by_size = self.prior.has_bonus or not count_is_known(self.space, self.regression)
+        return self._run(partial(_tally, len(self.space.units), retain, seed, None, by_size), True)
+
+    def _run(self, tallies: Callable[[int], Tally], moments: bool) -> tuple[Tally, Moments | None]:
+        plan, regression = self._plan, self.regression
+        if plan is None:
+            with steady():
+                return self._in_batches(tallies(0), moments)
+        order = self.space.units.order(plan.units)
+        floor = regression.floor if regression.may_be_exact else 0.0
+        walk = (MomentWalk if moments else ScoreWalk)(plan, self.rule, self.prior, floor, tallies)
+        root = walk.start(regression, self.prior, order, self.workers)
+        if isinstance(walk, MomentWalk) and np.isfinite(walk.tally.log_total):
+            return walk.tally, walk.moments(root, order, regression.width)
+        return walk.tally, None
+
+    def _batches(self) -> Iterator[tuple[Array, BatchFits]]:
+        """The units and fits of every subset that can be fitted, without the tree."""
+        with self.workers.bar(self.space.count, "Enumerating") as bar:
+            for units, index in self.space.indexed():
+                bar.update(len(units))
+                batch = BatchFits(self.regression, index)
+                if (singular := batch.singular).any():
+                    units, batch = units[~singular], BatchFits(self.regression, index[:, ~singular])
+                if len(units):
+                    yield units, batch
+
+    def _in_batches(self, tally: Tally, wanted: bool) -> tuple[Tally, Moments | None]:
+        space, prior, moments = self.space, self.prior, None
+        for units, batch in self._batches():
+            scores, shrinkage = self.rule.evaluate(batch.rss, batch.widths)
+            sizes = np.full(len(units), units.shape[1])
+            bonus = np.zeros(len(units)) if prior.has_bonus else None
+            if prior.by_unit is not None:
+                bonus = prior.by_unit[units].sum(axis=1)
+            if prior.dilution is not None and bonus is not None:
+                bonus += prior.power * BatchFits(prior.dilution, batch.index).log_det
+            scores += prior.total(sizes, bonus)
+            keys = np.full((len(units), space.constraints.max_size), len(space.units), np.int16)
+            keys[:, : units.shape[1]] = units
+            weights = tally.add(keys, scores, sizes, bonus)
+            if wanted and weights.sum() > 1e-290:
+                part = batch.moments(weights, shrinkage, tally.shift)
+                moments = part if moments is None else moments.merge(part)
+        return tally, moments
+
+
+def enumerate_subsets(passes: Enumeration, retain: int, seed: int) -> ModelWeights:
+    """Exact totals over all subsets, the `retain` best models, and a sample of the rest."""
+    space, prior, (tally, moments) = passes.space, passes.prior, passes.moments(retain, seed)
+    notes = subset_notes(space, passes.regression, tally.count)
+    if moments is None:
+        raise no_weight()
+    assert tally.best.rest is not None
+    (keys, scores), rest = tally.best.drain(), tally.best.rest.drain()
+    complete = tally.count <= retain or len(scores) < retain
+
+    counts = tally.prior_by_size if len(tally.prior_by_size) else space.size_counts.counts
+    with np.errstate(divide="ignore"):
+        log_counts = np.log(np.array(counts, dtype=float))
+    log_prior_sizes = np.asarray(prior.total(np.arange(len(counts)), log_counts))
+    models, normaliser = passes.models(keys), log_sum(log_prior_sizes)
+    log_prior, total = log_prior_of(prior, models), log_sum(scores) if complete else tally.log_total
+    retained = scored(models, scores - log_prior, log_prior - normaliser, total - normaliser)
+
+    if len(rest[1]):
+        keys, scores = np.concatenate([keys, rest[0]]), np.append(scores, rest[1])
+    weights, prior_sizes = normalised(scores), normalised(log_prior_sizes)
+    exchangeable = is_exchangeable(space, passes.regression, prior)
+    return ModelWeights(
+        tally.count,
+        retained,
+        complete,
+        WeightedModels(passes.models(keys[weights > 0]), weights[weights > 0]),
+        bool(log_sum(rest[1]) - tally.log_total > np.log(1e-9)),
+        np.minimum(moments.inclusion[[columns[0] for columns in space.units.columns]], 1.0),
+        tally.sizes / tally.sizes.sum(),
+        prior_inclusion(retained, tally.count, prior_sizes, exchangeable),
+        prior_sizes,
+        exact_moments=moments,
+        exact_joint=None if complete else passes.joint_inclusion,
+        notes=notes,
+    )

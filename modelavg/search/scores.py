@@ -1,0 +1,119 @@
+"""A model's score: the log of its weight, before the prior."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
+from modelavg.families.linear.estimators import NoShrinkage
+from modelavg.kernels.moments import ShrinkageMoments
+from modelavg.kernels.scoring import LogPrior, RssRule
+from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.kernels.workers import Workers
+from modelavg.search.enumeration import Enumeration
+
+#: What is taken off a log-likelihood, as a function of the number of parameters.
+Penalty = Callable[[Array], Array]
+
+
+class Score(ABC):
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def __call__(self, models: Models) -> Array:
+        """The score of each model. The caller has seen that they can be fitted."""
+
+    def surrogate(self, around: Array | None) -> RssScore:
+        """A fast score for the sampler, near this one about the mask of columns `around`."""
+        raise ValueError("These weights cannot be sampled. Use search='enumerate'.")
+
+    def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
+        """The subset with the highest score and prior, among too many to hold at once."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class RssScore(Score):
+    """A function of the RSS and the width, so that the tree can score every subset."""
+
+    regression: SubsetRegression
+    rule: RssRule
+
+    def __call__(self, models: Models) -> Array:
+        rss = self.regression.rss(models.columns, models.nesting)
+        return self.rule.log_marginal(rss, models.widths)
+
+    def surrogate(self, around: Array | None) -> RssScore:
+        return self
+
+    def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
+        return Enumeration(space, self.regression, self.rule, prior, workers).best()
+
+
+@dataclass(frozen=True)
+class PenalizedRule:
+    """A function of the RSS over `scale`, less a penalty by width. The estimates are not shrunk."""
+
+    of_rss: Callable[[Array], Array]
+    scale: float
+    penalties: Array
+    no_shrinkage: NoShrinkage
+    shrinkage_varies = False
+
+    @classmethod
+    def on(
+        cls, fitter: Fitter, of_rss: Callable[[Array], Array], penalty: Penalty, scale: float = 1.0
+    ) -> PenalizedRule:
+        n_params = fitter.n_kept + np.arange(fitter.layout.n_optional + 1.0)
+        return cls(of_rss, scale, penalty(n_params), NoShrinkage(fitter.layout.max_width + 1))
+
+    def log_marginal(self, rss: Array, width: Array) -> Array:
+        scores = self.of_rss(rss)
+        if self.scale != 1:
+            scores /= self.scale
+        scores -= self.penalties.take(width)
+        return scores
+
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
+        return self.log_marginal(rss, width), self.no_shrinkage.moments(rss, width)
+
+
+@dataclass(frozen=True)
+class LoglikeScore(Score):
+    """The log-likelihood over `dispersion`, less a penalty. Each model must be fitted."""
+
+    fitter: Fitter
+    penalty: Penalty
+    dispersion: float
+
+    def __call__(self, models: Models) -> Array:
+        llf, n_params = self.fitter.loglike(models), self.fitter.n_params(models)
+        return llf / self.dispersion - self.penalty(n_params)
+
+    def surrogate(self, around: Array | None) -> RssScore:
+        fitter = require(self.fitter, HasDesign, "Sampling", "search='auto'")
+        regression, loglike = fitter.surrogate(around)
+        return RssScore(
+            regression, PenalizedRule.on(fitter, loglike, self.penalty, self.dispersion)
+        )
+
+
+def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0) -> Score:
+    """llf/`dispersion` − `penalty`(number of parameters), in the fastest form the fitter has."""
+    if not isinstance(fitter, HasTriangularFactor):
+        return LoglikeScore(fitter, penalty, dispersion)
+    rule = PenalizedRule.on(fitter, fitter.loglike_of_rss, penalty, dispersion)
+    return RssScore(fitter.regression, rule)
+
+
+def equal_score(fitter: Fitter) -> Score:
+    """The same score for every model that can be fitted."""
+    return penalized_loglike(fitter, np.zeros_like, np.inf)

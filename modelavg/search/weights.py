@@ -1,0 +1,158 @@
+"""The record that every search returns: weights over models, and what follows from them alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.kernels.moments import Moments
+
+
+class WeightedModels(NamedTuple):
+    """Models, and positive weights that sum to 1."""
+
+    models: Models
+    weights: Array
+
+
+@dataclass(frozen=True)
+class RankedModels:
+    """Models with their true weights, and more columns for the table of models."""
+
+    models: Models
+    weights: Array
+    columns: dict[str, Array] = field(default_factory=dict)
+
+    def __getitem__(self, which: Array) -> RankedModels:
+        columns = {name: values[which] for name, values in self.columns.items()}
+        return RankedModels(self.models[which], self.weights[which], columns)
+
+    @property
+    def delta(self) -> Array:
+        """−2 log(w / max w), from the scores where there are any, since weights underflow."""
+        if "delta" in self.columns:
+            return self.columns["delta"]
+        with np.errstate(divide="ignore"):
+            return -2 * np.log(self.weights / self.weights.max())
+
+
+class MonteCarloError(NamedTuple):
+    """How far sampled weights can be trusted."""
+
+    inclusion_se: Array
+    #: Inclusion by independent groups of chains, a row a group.
+    chain_inclusion: Array
+    diagnostics: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ModelWeights:
+    n_models: int
+    #: The models that the results list, and whether every model with any weight is among them.
+    retained: RankedModels
+    complete: bool
+    #: The models to average over, and whether some are a sample that stands for others.
+    support: WeightedModels
+    approximate: bool
+    #: The weight by unit and by size; and the same of the prior, where it has one that is known.
+    inclusion: Array
+    sizes: Array
+    prior_inclusion: Array | None = None
+    prior_sizes: Array | None = None
+    #: Whether `retained` is in the candidates' own order.
+    ordered: bool = False
+    #: Where the tree covered more models than `support`: their least-squares moments, and a
+    #: further pass for their joint inclusion.
+    exact_moments: Moments | None = None
+    exact_joint: Callable[[], Array] | None = None
+    #: For weights that minimise a criterion: its value, and a bound on its excess.
+    criterion: float = np.nan
+    gap: float = np.nan
+    search: str = "enumerate"
+    monte_carlo: MonteCarloError | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> Models:
+        return self.retained.models[np.argmax(self.retained.weights, keepdims=True)]
+
+    @property
+    def mean_size(self) -> float:
+        return float(self.sizes @ np.arange(len(self.sizes)))
+
+    def joint_inclusion(self) -> Array:
+        if self.exact_joint is not None:
+            return self.exact_joint()
+        models, weights = self.support
+        return (models.members.T * weights) @ models.members.astype(float)
+
+
+def explicit_weights(
+    every: RankedModels, n_models: int, ordered: bool, retain: int, notes: tuple[str, ...] = ()
+) -> ModelWeights:
+    """The record of weights whose every model is at hand."""
+    best, positive = np.argsort(every.delta, kind="stable")[:retain], every.weights > 0
+    prior: tuple[Array | None, Array | None] = None, None
+    if "log_prior" in every.columns:
+        prior = margins(every.models, np.exp(every.columns["log_prior"]))
+    return ModelWeights(
+        n_models,
+        every[np.sort(best) if ordered else best],
+        len(every.weights) <= retain,
+        WeightedModels(every.models[positive], every.weights[positive]),
+        False,
+        *margins(every.models, every.weights),
+        *prior,
+        ordered=ordered,
+        notes=notes,
+    )
+
+
+def margins(models: Models, weights: Array) -> tuple[Array, Array]:
+    """The weight by unit, and by size."""
+    sizes = np.bincount(models.sizes, weights, models.members.shape[1] + 1)
+    return np.minimum(weights @ models.members, 1.0), sizes
+
+
+def prior_inclusion(
+    retained: RankedModels, n_models: int, prior_sizes: Array, exchangeable: bool
+) -> Array | None:
+    """The prior by unit, if it treats all units alike or every model is retained."""
+    if exchangeable:
+        return np.full(len(prior_sizes) - 1, prior_sizes @ np.linspace(0, 1, len(prior_sizes)))
+    if len(retained.weights) < n_models:
+        return None
+    return np.exp(retained.columns["log_prior"]) @ retained.models.members
+
+
+def log_sum(logs: Array) -> float:
+    top = logs.max(initial=-np.inf)
+    return float(top + np.log(np.exp(logs - top).sum())) if np.isfinite(top) else float(top)
+
+
+def normalised(logs: Array) -> Array:
+    weights = np.exp(logs - logs.max())
+    return weights / weights.sum()
+
+
+def scored(models: Models, marginal: Array, log_prior: Array, log_total: float) -> RankedModels:
+    """Models weighed by marginal times prior, given the log of that product's sum over all."""
+    scores = marginal + log_prior
+    columns = {
+        "delta": 2 * (scores.max() - scores),
+        "log_prior": log_prior,
+        "log_marginal": marginal,
+    }
+    return RankedModels(models, np.exp(scores - log_total), columns)
+
+
+def no_weight() -> ValueError:
+    return ValueError(
+        "Every candidate has zero weight: its prior is zero, or there are too few rows for its "
+        "AICc. Use fewer terms or another criterion."
+    )
