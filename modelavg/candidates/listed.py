@@ -14,55 +14,48 @@ from modelavg.candidates.units import Models, Units, check_coding, make_units
 from modelavg.exceptions import listing
 
 
+@dataclass(eq=False)
 class ListedSpace(Space):
     """Candidates in an order that means something."""
 
+    units: Units
+    models: Models
+    title: str
+    notes: tuple[str, ...] = ()
+    adaptive: bool = False
+    penalized: bool = False
     ordered = True
-
-    def __init__(
-        self,
-        units: Units,
-        models: Models,
-        title: str,
-        notes: tuple[str, ...] = (),
-        *,
-        adaptive: bool = False,
-        penalized: bool = False,
-    ) -> None:
-        self.units, self.title, self.notes = units, title, notes
-        self.adaptive, self.penalized = adaptive, penalized
-        self._models = replace(models, positions=np.arange(len(models)))
 
     @property
     def count(self) -> int:
-        return len(self._models)
+        return len(self.models)
 
     def all_models(self) -> Models:
-        return self._models
+        return replace(self.models, positions=np.arange(self.count))
 
     def _position(self, label: str, argument: str) -> int:
-        labels = self.units.labels(self._models)
+        labels = self.units.labels(self.models)
         if label in labels:
             return labels.index(label)
         members = self.units.parse(label)
-        if members is not None and (same := (self._models.members == members).all(1)).sum() == 1:
+        if members is not None and (same := (self.models.members == members).all(1)).sum() == 1:
             return int(np.argmax(same))
         raise ValueError(
             f"{argument} names {label!r}, which is not a candidate. They are {listing(labels, 20)}."
         )
 
     def find(self, label: str, argument: str) -> Models:
-        return self._models[np.array([self._position(label, argument)])]
+        return self.all_models()[np.array([self._position(label, argument)])]
 
     def assign(self, values: ByModel, argument: str) -> tuple[Models, Array]:
         """Every candidate. One that a dict does not name gets 0."""
         if not isinstance(values, Mapping):
             check_one_each(self, values, argument)
-            return self._models, np.array(values)
+            return self.all_models(), np.array(values)
         positions = [self._position(label, argument) for label in values]
         if len(set(positions)) < len(positions):
             raise ValueError(f"{argument} names one model twice: {listing(values)}.")
-        return self._models, np.bincount(positions, list(values.values()), self.count)
+        return self.all_models(), np.bincount(positions, list(values.values()), self.count)
 
 
 def check_one_each(space: Space, values: ByModel, argument: str) -> None:

@@ -33,6 +33,9 @@ class Models:
         labels = None if self.labels is None else self.labels[which]
         return Models(self.members[which], self.columns[which], positions, labels, self.nesting)
 
+    def position(self, model: Models) -> int:
+        return int(np.argmax((self.columns == model.columns).all(axis=1)))
+
     @cached_property
     def widths(self) -> Array:
         """Each model's number of optional columns."""

@@ -30,11 +30,8 @@ class _RawRows:
     """Codes new rows through the design before statsmodels sees them."""
 
     def __init__(self, fitted: Any, fitter: DesignFitter, mask: Array) -> None:
-        self._results, self._design, self._columns = (
-            fitted._results,
-            fitter.design,
-            fitter.columns[mask],
-        )
+        self._results, self._design = fitted._results, fitter.design
+        self._columns = fitter.columns[mask]
         if (dispersion := fitter.covariance.dispersion) != 1:
             self._results.cov_params_default = dispersion * self._results.cov_params()
 

@@ -31,9 +31,8 @@ def reduce_fold(
     if lost:
         order = np.argsort(~np.pad(kept, (0, data.shape[1] - n_kept)), kind="stable")
         factor, test = r_factor(factor[:, order]), test[:, order]
-    rest = test[:, rank:] - test[:, :rank] @ np.linalg.solve(
-        factor[:rank, :rank], factor[:rank, rank:]
-    )
+    slopes = np.linalg.solve(factor[:rank, :rank], factor[:rank, rank:])
+    rest = test[:, rank:] - test[:, :rank] @ slopes
     usable = abs(rest[:, :lost]).max(axis=1, initial=0) <= 1e-7 * abs(test[:, :n_kept]).sum(axis=1)
     rest = rest[usable, lost:]
     if len(rest) > rest.shape[1]:

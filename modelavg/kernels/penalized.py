@@ -26,7 +26,8 @@ import numpy as np
 
 from modelavg._typing import Array
 
-_DEFAULT_GAMMA = {"lasso": np.inf, "scad": 3.7, "mcp": 3.0}
+#: Points of the grid over its first three decades, before refinement. After those it halves.
+_GRID = 50
 _LEAST_LAMBDA = 1e-10  # for y of length 1
 _EXACT_FIT = 1e-8  # the residual's length, for y of length 1
 _MAX_ROUNDS = 2000
@@ -42,37 +43,26 @@ class PenaltyPath:
 
 
 def penalized_path(
-    blocks_x: Array,
+    x: Array,
     y: Array,
     widths: Array,
     penalty: str,
-    *,
-    max_columns: int | None = None,
-    max_groups: int | None = None,
-    n_lambdas: int = 50,
-    gamma: float | None = None,
+    max_columns: float = np.inf,
+    max_groups: float = np.inf,
 ) -> PenaltyPath:
     """Follow ``"lasso"``, ``"scad"`` or ``"mcp"`` down from the lambda at which nothing is in.
 
-    Group g is the next ``widths[g]`` columns of ``blocks_x``, which must be orthonormal. The path
-    ends before the first support with more than ``max_columns`` columns or ``max_groups`` groups,
-    or when the fit is exact or all groups are in. Before refinement the grid has ``n_lambdas``
-    points over its first three decades, and then halves. Supports are listed as they first appear.
+    Group g is the next ``widths[g]`` columns of ``x``, which must be orthonormal. The path ends
+    before the first support with more than ``max_columns`` columns or ``max_groups`` groups, or
+    when the fit is exact or all groups are in. Supports are listed as they first appear.
     """
-    x, y = np.asarray(blocks_x, dtype=float), np.asarray(y, dtype=float)
-    widths, shape = np.asarray(widths, dtype=np.intp), _Penalty.named(penalty, gamma)
-    if widths.sum() != x.shape[1] or np.any(widths < 1):
-        raise ValueError(f"widths must be positive and sum to {x.shape[1]}; got {widths}.")
-    if not (np.isfinite(x).all() and np.isfinite(y).all()):
-        raise ValueError("A penalised path needs finite data.")
+    widths = np.asarray(widths, dtype=np.intp)
     unit = float(np.hypot.reduce(y, initial=0)) or 1.0
-    problem = _Problem(np.ascontiguousarray(x.T), y / unit, _Groups(widths), shape)
+    problem = _Problem(np.ascontiguousarray(x.T), y / unit, _Groups(widths), _PENALTIES[penalty])
     lambdas, coefs, supports = [], [], {}
-    for lam, b in _follow(problem, n_lambdas):
+    for lam, b in _follow(problem):
         support = problem.support(b)
-        if max_columns is not None and widths[support].sum() > max_columns:
-            break
-        if max_groups is not None and support.sum() > max_groups:
+        if widths[support].sum() > max_columns or support.sum() > max_groups:
             break
         lambdas.append(lam)
         coefs.append(b)
@@ -90,16 +80,6 @@ class _Penalty:
 
     knee: float
     gamma: float
-
-    @classmethod
-    def named(cls, name: str, gamma: float | None) -> _Penalty:
-        if name not in _DEFAULT_GAMMA:
-            raise ValueError(f"penalty must be 'lasso', 'scad' or 'mcp'; got {name!r}.")
-        knee = 1.0 if name == "scad" else 0.0
-        gamma = _DEFAULT_GAMMA[name] if gamma is None or name == "lasso" else gamma
-        if not gamma > knee + 1:
-            raise ValueError(f"gamma must exceed {knee + 1:g} for {name}; got {gamma}.")
-        return cls(knee, gamma)
 
     @property
     def concavity(self) -> float:
@@ -124,6 +104,9 @@ class _Penalty:
         return min(z, max(0.0, z - lam, firm))
 
 
+_PENALTIES = {"lasso": _Penalty(0, np.inf), "scad": _Penalty(1, 3.7), "mcp": _Penalty(0, 3.0)}
+
+
 class _Groups:
     """Runs of consecutive columns."""
 
@@ -137,7 +120,7 @@ class _Groups:
     def norms(self, values: Array) -> Array:
         return np.abs(values) if self.single else np.sqrt(self.sum(values * values))
 
-    def spread(self, by_group: Array) -> Array:
+    def by_column(self, by_group: Array) -> Array:
         return by_group if self.single else by_group.repeat(self.widths)
 
 
@@ -146,7 +129,7 @@ class _ActiveSet:
 
     def __init__(self, problem: _Problem, support: Array) -> None:
         self.support, self.penalty = support, problem.penalty
-        self.columns = np.flatnonzero(problem.groups.spread(support))
+        self.columns = np.flatnonzero(problem.groups.by_column(support))
         self.groups = _Groups(problem.groups.widths[support])
         self.xt = problem.xt[self.columns]
         self.gram, self.xty = self.xt @ self.xt.T, self.xt @ problem.y
@@ -155,9 +138,9 @@ class _ActiveSet:
         """A better b; b itself if it is stationary; None if the step does not help."""
         groups, lams = self.groups, lam * self.groups.root_widths
         t = groups.norms(b)
-        slope, unit = self.penalty.slope(t, lams), b / groups.spread(t)
+        slope, unit = self.penalty.slope(t, lams), b / groups.by_column(t)
         loss_gradient = self.gram @ b - self.xty
-        gradient = loss_gradient + groups.spread(slope) * unit
+        gradient = loss_gradient + groups.by_column(slope) * unit
         if np.abs(gradient).max() <= tolerance:
             return b
         step = _solve(self._hessian(unit, self.penalty.curvature(t, lams), slope / t), -gradient)
@@ -174,9 +157,9 @@ class _ActiveSet:
         groups = self.groups
         if groups.single:
             return self.gram + np.diag(along)
-        label = groups.spread(np.arange(len(along)))
-        radial = np.outer(unit * groups.spread(along - across), unit) * (label[:, None] == label)
-        return self.gram + radial + np.diag(groups.spread(across))
+        label = groups.by_column(np.arange(len(along)))
+        radial = np.outer(unit * groups.by_column(along - across), unit) * (label[:, None] == label)
+        return self.gram + radial + np.diag(groups.by_column(across))
 
     def _line_search(
         self, b: Array, step: Array, lams: Array, loss_gradient: Array, extend: bool
@@ -275,9 +258,8 @@ class _Problem:
             part = slice(self.groups.starts[g], self.groups.starts[g] + self.groups.widths[g])
             z = b[part] + self.xt[part] @ residual
             length = float(z @ z) ** 0.5
-            z *= (
-                self.penalty.threshold(length, lams[g]) / length if length > lams[g] + margin else 0
-            )
+            enters = length > lams[g] + margin
+            z *= self.penalty.threshold(length, lams[g]) / length if enters else 0
             residual -= (z - b[part]) @ self.xt[part]
             b[part] = z
 
@@ -315,12 +297,12 @@ def _solve(matrix: Array, vector: Array) -> Array | None:
     return None if failed else solution
 
 
-def _grid(top: float, n_lambdas: int) -> Array:
-    grid = top * np.r_[np.geomspace(1, 1e-3, max(n_lambdas, 2))[1:], 1e-3 * 0.5 ** np.arange(1, 25)]
+def _grid(top: float) -> Array:
+    grid = top * np.r_[np.geomspace(1, 1e-3, _GRID)[1:], 1e-3 * 0.5 ** np.arange(1, 25)]
     return grid[grid > _LEAST_LAMBDA]
 
 
-def _follow(problem: _Problem, n_lambdas: int) -> Iterator[tuple[float, Array]]:
+def _follow(problem: _Problem) -> Iterator[tuple[float, Array]]:
     """Solutions at falling lambdas, each started from the one before."""
     groups, convex = problem.groups, problem.penalty.concavity == 0
     lam = float((groups.norms(problem.xt @ problem.y) / groups.root_widths).max(initial=0))
@@ -329,7 +311,7 @@ def _follow(problem: _Problem, n_lambdas: int) -> Iterator[tuple[float, Array]]:
     # No bisection splits a jump, and only a concave penalty has them.
     resolution = 1e-8 if convex else 1e-4
     # The lambdas to come, last first, each with its support if a trial has shown it.
-    pending: list[tuple[float, Array | None]] = [(v, None) for v in _grid(lam, n_lambdas)[::-1]]
+    pending: list[tuple[float, Array | None]] = [(v, None) for v in _grid(lam)[::-1]]
     knot = problem.next_knot(b, lam) if convex and groups.single else 0.0
     while pending:
         if knot > pending[-1][0]:

@@ -99,10 +99,8 @@ class SubsetRegression:
             return narrow
         patterns, where = np.unique(columns[:, self.dependent], axis=0, return_inverse=True)
         matrix = self.matrix[:, np.append(self.dependent, True)]
-        return (
-            narrow
-            & np.isfinite(SubsetRegression(matrix, self.tolerance).rss(patterns))[where.ravel()]
-        )
+        regular = np.isfinite(SubsetRegression(matrix, self.tolerance).rss(patterns))
+        return narrow & regular[where.ravel()]
 
 
 def by_width(columns: Array, rows: int = 0, kept: int = 0) -> Iterator[tuple[Array, Array]]:

@@ -48,9 +48,7 @@ class ScoreWalk(Walk):
         self, regression: SubsetRegression, prior: LogPrior, order: Array, workers: Workers
     ) -> Any:
         """Walk the tree of `regression`, whose columns `order` puts in the order of the levels."""
-        factor, rss = root_factor(
-            regression.matrix[:, np.append(order, regression.width)], len(order)
-        )
+        factor, rss = root_factor(regression.matrix[:, np.append(order, -1)], len(order))
         root = [factor[..., None], rss]
         if prior.has_bonus:
             root.append(np.zeros(1))
@@ -158,10 +156,8 @@ class MomentWalk(ScoreWalk):
         return Subtrees(LOG_ZERO, none, none, np.empty((size, 0)), np.empty((2, size, size, 0)))
 
     def halves(self, result: Subtrees, cut: int) -> tuple[Subtrees, Subtrees]:
-        return (
-            Subtrees(result.shift, *(part[..., :cut] for part in result[1:])),
-            Subtrees(result.shift, *(part[..., cut:] for part in result[1:])),
-        )
+        first, second = zip(*((part[..., :cut], part[..., cut:]) for part in result[1:]))
+        return Subtrees(result.shift, *first), Subtrees(result.shift, *second)
 
     def gather(self, jobs: Iterable[tuple[ScoreWalk, Any]]) -> Subtrees:
         results = [self._current(result) for result in super().gather(jobs)]
@@ -250,6 +246,6 @@ def _scatter(values: Array, mask: Array | None) -> Array:
     """Values of the nodes in `mask`, with zeros for the others."""
     if mask is None:
         return values
-    shrinkage = np.zeros((*values.shape[:-1], len(mask)))
-    shrinkage[..., mask] = values
-    return shrinkage
+    scattered = np.zeros((*values.shape[:-1], len(mask)))
+    scattered[..., mask] = values
+    return scattered

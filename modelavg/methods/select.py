@@ -28,6 +28,7 @@ from modelavg.search.settings import FitSettings
 _NAMES = {**CRITERIA, "cp": "Cp", "loo": "leave-one-out error", "cv": "10-fold error"}
 #: The criteria whose penalty stays finite as a model runs out of degrees of freedom.
 _OVERFITTING = ("aic", "bic", "cp")
+_WHAT, _STEPWISE = "selection weights", "Select(..., stepwise='both'), "
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,7 +111,7 @@ class Select(Method):
             if self.criterion in _OVERFITTING:
                 checks.check_bounded(fitter, space, _NAMES[self.criterion])
             each = {"loo": fitter.nobs / 8, "cv": 160.0}.get(self.criterion, 1.0)
-            _check_exact(fitter, space, settings, each)
+            check_exact(fitter, space, settings, _WHAT, each, _STEPWISE)
         elif space.subsets is None or settings.search != "auto":
             refuse_sampling(settings, "stepwise selection")
             raise ValueError(
@@ -144,11 +145,6 @@ class Select(Method):
             return FoldDeviance(fitter, space.units, splits, settings.workers)
         criterion = FoldCriterion(fitter, space.units, splits, settings.workers)
         if self.stepwise is None and (subsets := unlisted_subsets(fitter, space)) is not None:
-            _check_exact(fitter, space, settings, criterion.effort(subsets, pricing=False))
+            each = criterion.effort(subsets, pricing=False)
+            check_exact(fitter, space, settings, _WHAT, each, _STEPWISE)
         return criterion
-
-
-def _check_exact(fitter: Fitter, space: Space, settings: FitSettings, each: float) -> None:
-    check_exact(
-        fitter, space, settings, "selection weights", each, "Select(..., stepwise='both'), "
-    )

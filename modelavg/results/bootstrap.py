@@ -135,7 +135,7 @@ def cluster_codes(
     return groups
 
 
-def bootstrap_draws(
+def run(
     resampler: Resampler, weighting: Weighting, count: int, kind: Kind, seed: int, workers: Workers
 ) -> Array:
     """The averaged coefficients of `count` draws, less those that could not be fitted."""

@@ -74,10 +74,8 @@ class AveragedEstimates:
     @cached_property
     def conditional(self) -> VarianceSplit:
         """The same over the models that hold each coefficient; NaN if none has weight."""
-        every, inclusion = (
-            self.coefficients,
-            np.where(self.inclusion > 1e-290, self.inclusion, np.nan),
-        )
+        every = self.coefficients
+        inclusion = np.where(self.inclusion > 1e-290, self.inclusion, np.nan)
         mean = every.mean / inclusion
         between = np.maximum(every.between - (1 - inclusion) * every.mean * mean, 0.0)
         return VarianceSplit(mean, every.within / inclusion, between / inclusion)
@@ -89,16 +87,15 @@ class AveragedEstimates:
     def of(self, rows: Array) -> VarianceSplit:
         """From the exact moments; or model by model, for a row in which they cancel too much."""
         moments = self.moments
-        components = (moments.within, moments.between)
-        bound = (abs(rows) @ np.sqrt(abs(components[0].diagonal() + components[1].diagonal()))) ** 2
-        within, between = (np.einsum("ij,ij->i", rows @ part, rows) for part in components)
+        parts = (moments.within, moments.between)
+        bound = (abs(rows) @ np.sqrt(abs(parts[0].diagonal() + parts[1].diagonal()))) ** 2
+        within, between = (np.einsum("ij,ij->i", rows @ part, rows) for part in parts)
         within, between = not_negative(within, bound), np.maximum(between, 0.0)
         doubtful = np.flatnonzero(bound > 1e9 * (within + between))
         for piece in self.pieces(len(doubtful)) if len(doubtful) else ():
             (models, weights), some = self.weights.support, doubtful[piece]
-            _, within[some], between[some] = split(
-                weights, *self.estimator.project(models, rows[some])[:2]
-            )
+            found = self.estimator.project(models, rows[some])
+            _, within[some], between[some] = split(weights, found.loc, found.var)
         return VarianceSplit(rows @ moments.mean, within, between)
 
     def components(self, loc: Array, var: Array, df: Array) -> Components:
@@ -122,13 +119,11 @@ class AveragedEstimates:
         extra = np.column_stack([given.mean[which], given.se[which]])
         if not conditional:
             extra = np.nan_to_num(extra)
-        zeros = np.zeros_like(seen)
+        zeros, factor = np.zeros_like(seen), np.sqrt(self.estimator.t_scale_factor)
         return Components(
             np.hstack([inside / np.where(seen > 0, seen, 1.0) * inclusion, unseen, 1 - inclusion]),
             np.hstack([components.loc, extra[:, :1], zeros]),
-            np.hstack(
-                [components.scale, extra[:, 1:] * np.sqrt(self.estimator.t_scale_factor), zeros]
-            ),
+            np.hstack([components.scale, extra[:, 1:] * factor, zeros]),
             np.append(components.df, [components.df[0]] * 2),
         )
 
@@ -137,14 +132,9 @@ class AveragedEstimates:
         """Σ w_k √(V_k + (b_k − b)²)."""
         errors, mean = np.empty(len(self.rows)), self.coefficients.mean
         for piece in self.pieces(len(errors)):
-            components = self.coefficient_components(
-                np.arange(len(errors))[piece], conditional=False
-            )
-            own = np.hypot(
-                components.scale / np.sqrt(self.estimator.t_scale_factor),
-                components.loc - mean[piece, None],
-            )
-            errors[piece] = (components.weights * own).sum(axis=1)
+            mixed = self.coefficient_components(np.arange(len(errors))[piece], conditional=False)
+            se = mixed.scale / np.sqrt(self.estimator.t_scale_factor)
+            errors[piece] = (mixed.weights * np.hypot(se, mixed.loc - mean[piece, None])).sum(1)
         return errors
 
     def positive(self, which: Array) -> Array:

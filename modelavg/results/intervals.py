@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -76,9 +77,11 @@ def of_coefficients(
 ) -> Array:
     if method != "mixture":
         return of_rows(average, average.rows[which], alpha, method)
-    return quantiles(
-        average,
-        len(which),
-        lambda piece: average.coefficient_components(which[piece], False),
-        alpha,
-    )
+    return coefficient_quantiles(average, which, alpha, False)
+
+
+def coefficient_quantiles(
+    average: AveragedEstimates, which: Array, alpha: float, conditional: bool
+) -> Array:
+    mixtures = partial(average.coefficient_components, conditional=conditional)
+    return quantiles(average, len(which), lambda piece: mixtures(which[piece]), alpha)

@@ -50,13 +50,8 @@ class Prediction:
         average, rows = self._average, self._rows
         if average.fitter.is_linear:
             mean, within, between = average.of(rows.exog)
-            columns = [
-                mean + rows.offset,
-                within,
-                between,
-                average.moments.noise * rows.variance_multiplier,
-            ]
-            table = np.column_stack(columns)
+            noise = average.moments.noise * rows.variance_multiplier
+            table = np.column_stack([mean + rows.offset, within, between, noise])
         else:
             weights, table = average.weights.support.weights, np.empty((len(rows.index), 4))
             for piece in average.pieces(len(table)):
@@ -117,9 +112,7 @@ class Prediction:
         if method == "wald":
             return np.clip(intervals.wald(self._figures[0], alpha), *fitter.bounds)
         if method == "mixture":
-            ends = intervals.quantiles(
-                average, len(self._rows.index), self._linear_components, alpha
-            )
+            ends = intervals.quantiles(average, len(self._rows), self._linear_components, alpha)
         else:
             full = fitter.full_predictions(self._rows)
             se = np.sqrt(full.linear_var[0])

@@ -19,14 +19,8 @@ from modelavg.families.capabilities import HasDesign, HasForecasts, require
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots
-from modelavg.results import figures, intervals, tables
-from modelavg.results.bootstrap import (
-    BootstrapResults,
-    Kind,
-    Resampler,
-    bootstrap_draws,
-    cluster_codes,
-)
+from modelavg.results import bootstrap, figures, intervals, tables
+from modelavg.results.bootstrap import BootstrapResults, Kind
 from modelavg.results.estimates import AveragedEstimates, Components
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
@@ -90,10 +84,8 @@ class ModelAverageResults:
 
     @cached_property
     def _weights(self) -> pd.Series:
-        ranked = tables.listed(self._average)
-        return pd.Series(
-            ranked.weights, tables.model_index(self._space.units, ranked), name="weight"
-        )
+        ranked, units = tables.listed(self._average), self._space.units
+        return pd.Series(ranked.weights, tables.model_index(units, ranked), name="weight")
 
     @cached_property
     def _models(self) -> pd.DataFrame:
@@ -246,10 +238,10 @@ class ModelAverageResults:
         """Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum."""
         check_choice("part", part, ("total", "within", "between"))
         average, names = self._average, self._fitter.names
-        components = ("within", "between") if part == "total" else (part,)
-        cov = average.rows @ sum(getattr(average.moments, p) for p in components) @ average.rows.T
+        parts = ("within", "between") if part == "total" else (part,)
+        cov = average.rows @ sum(getattr(average.moments, p) for p in parts) @ average.rows.T
         cov = (cov + cov.T) / 2
-        np.fill_diagonal(cov, sum(getattr(average.coefficients, p) for p in components))
+        np.fill_diagonal(cov, sum(getattr(average.coefficients, p) for p in parts))
         return pd.DataFrame(cov, names, names)
 
     def variance_decomposition(self) -> pd.DataFrame:
@@ -291,15 +283,9 @@ class ModelAverageResults:
         rows = self._fitter.coordinates(matrix)
         estimate = self._average.of(rows)
         lower, upper = intervals.of_rows(self._average, rows, alpha, method).T + constants
-        columns = {
-            "coef": estimate.mean + constants,
-            "std_err": estimate.se,
-            "within": estimate.within,
-            "between": estimate.between,
-            "lower": lower,
-            "upper": upper,
-        }
-        return pd.DataFrame(columns, labels)
+        columns = {"coef": estimate.mean + constants, "std_err": estimate.se}
+        columns |= {"within": estimate.within, "between": estimate.between}
+        return pd.DataFrame(columns, labels).assign(lower=lower, upper=upper)
 
     def _position(self, name: str) -> int:
         names = self._fitter.names
@@ -318,9 +304,8 @@ class ModelAverageResults:
 
     def posterior(self, name: str, conditional: bool = False) -> Mixture:
         """A coefficient's mixture over the models, with its mass at 0 unless `conditional`."""
-        components = self._average.coefficient_components(
-            np.array([self._position(name)]), conditional
-        )
+        which = np.array([self._position(name)])
+        components = self._average.coefficient_components(which, conditional)
         return Mixture(self._average, partial(_same, components))
 
     def bootstrap(
@@ -350,10 +335,10 @@ class ModelAverageResults:
         check_count("draws", draws, 2)
         check_choice("kind", kind, ("wild", "pairs", "residual"))
         fitter = require(self._fitter, HasDesign, "The bootstrap", "ModelAverage.from_formulas")
-        groups = cluster_codes(fitter, self._procedure, clusters, self.model._frame)
-        resampler = Resampler(fitter, self._procedure, self._restrictions, groups)
+        groups = bootstrap.cluster_codes(fitter, self._procedure, clusters, self.model._frame)
+        resampler = bootstrap.Resampler(fitter, self._procedure, self._restrictions, groups)
         seed, workers = read_rng(rng), read_workers(n_jobs, progress)
-        found = bootstrap_draws(resampler, self._average.weighting, draws, kind, seed, workers)
+        found = bootstrap.run(resampler, self._average.weighting, draws, kind, seed, workers)
         return BootstrapResults(self.params, found, kind)
 
     # Predictions

@@ -157,12 +157,7 @@ def _interval(
             note += " That model cannot identify the coefficients shown as nan."
         columns = {"coef": full.loc[0], "std err": se, **dict(zip(headings, ends.T))}
         return layout.table(f"Full model, with {level:g}% confidence intervals", columns), note
-    ends = intervals.quantiles(
-        average,
-        len(shown),
-        lambda some: average.coefficient_components(shown[some], conditional),
-        alpha,
-    )
+    ends = intervals.coefficient_quantiles(average, shown, alpha, conditional)
     kind, note = "mixture", intervals.NO_FULL_MODEL
     if average.weighting.posterior:
         over = "the models that hold the term" if conditional else "all models, with its mass at 0"

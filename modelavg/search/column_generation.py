@@ -21,13 +21,7 @@ from modelavg.kernels.tally import Shortlist
 from modelavg.kernels.workers import Workers
 from modelavg.search.limits import check_exact
 from modelavg.search.quadratic_criterion import QuadraticCriterion
-from modelavg.search.selection import (
-    fitted_candidates,
-    minimum,
-    one_hot,
-    position_of,
-    smallest_exact,
-)
+from modelavg.search.selection import fitted_candidates, minimum, one_hot, smallest_exact
 from modelavg.search.settings import FitSettings
 from modelavg.search.tree_plan import plan_tree, suits_tree
 from modelavg.search.weights import ModelWeights
@@ -54,16 +48,15 @@ def minimize_on_simplex(
     if (exact := smallest_exact(fitter, space, workers)) is not None:
         models = exact if models is None else models
         values = criterion.values(models)
-        solution = one_hot(values, position_of(exact, models))
+        solution = one_hot(values, models.position(exact))
     elif models is not None:
         solution, values = _solve_listed(criterion, models)
     else:
         assert subsets is not None
         models, solution = _generate_columns(criterion, subsets, workers)
         values = criterion.values(models)
-    return minimum(
-        space, models, {column: values}, solution, count, settings, notes + criterion.notes
-    )
+    notes += criterion.notes
+    return minimum(space, models, {column: values}, solution, count, settings, notes)
 
 
 def _solve_listed(criterion: QuadraticCriterion, models: Models) -> tuple[Solution, Array]:
@@ -90,17 +83,15 @@ def _generate_columns(
     lowest, stalled = np.inf, 0
     while True:
         models = units.models(members)
-        vectors = np.hstack(
-            [vectors, np.vstack(list(criterion.errors(models[vectors.shape[1] :])))]
-        )
+        entered = models[vectors.shape[1] :]
+        vectors = np.hstack([vectors, np.vstack(list(criterion.errors(entered)))])
         costs = criterion.costs(models)
         solution = solve_simplex(vectors, costs, weights)
         residual, support = vectors @ solution.weights, solution.weights > 0
         scores = -residual @ vectors - costs / 2
         level = float(scores @ solution.weights)
-        margin = 1e-12 * solution.criterion + 1e-14 * criterion.response_norm * np.linalg.norm(
-            residual
-        )
+        rounding = 1e-14 * criterion.response_norm * np.linalg.norm(residual)
+        margin = 1e-12 * solution.criterion + rounding
         stalled = 0 if solution.criterion < lowest else stalled + 1
         lowest = min(lowest, solution.criterion)
 
@@ -119,10 +110,8 @@ def _generate_columns(
         entering = np.argsort(-gains, kind="stable")[: min(most, (gains > margin).sum())]
         staying = np.lexsort((-scores, ~support))[: support.sum() + most]
         members = np.vstack([members[staying], offers.members[entering]])
-        vectors, weights = (
-            vectors[:, staying],
-            np.pad(solution.weights[staying], (0, len(entering))),
-        )
+        vectors = vectors[:, staying]
+        weights = np.pad(solution.weights[staying], (0, len(entering)))
 
 
 def _nearby(

@@ -38,10 +38,8 @@ class RegressionRanker:
     def path(self, units: Units, penalty: str, max_width: int, max_size: int | None) -> Array:
         regression = self._regression
         exog = orthonormal_terms(regression, units.layout)[:, units.order(range(len(units)))]
-        endog = regression.matrix[:, -1]
-        return penalized_path(
-            exog, endog, units.widths, penalty, max_columns=max_width, max_groups=max_size
-        ).supports
+        endog, most = regression.matrix[:, -1], max_size or len(units)
+        return penalized_path(exog, endog, units.widths, penalty, max_width, most).supports
 
 
 def orthonormal_terms(regression: SubsetRegression, layout: TermLayout) -> Array:

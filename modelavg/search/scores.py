@@ -101,9 +101,8 @@ class LoglikeScore(Score):
     def surrogate(self, around: Array | None) -> RssScore:
         fitter = require(self.fitter, HasDesign, "Sampling", "search='auto'")
         regression, loglike = fitter.surrogate(around)
-        return RssScore(
-            regression, PenalizedRule.on(fitter, loglike, self.penalty, self.dispersion)
-        )
+        rule = PenalizedRule.on(fitter, loglike, self.penalty, self.dispersion)
+        return RssScore(regression, rule)
 
 
 def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0) -> Score:

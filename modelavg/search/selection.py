@@ -35,8 +35,8 @@ def select_best(
         models = highest(fitter, space, score, prior, settings.workers) if exact is None else exact
     values, log_prior = -2 * score(models), log_prior_of(prior, models)
     best = _argmax(log_prior - values / 2)
-    if exact is not None and np.isfinite(log_prior[position_of(exact, models)]):
-        best = position_of(exact, models)
+    if exact is not None and np.isfinite(log_prior[models.position(exact)]):
+        best = models.position(exact)
     solution, notes = one_hot(values, best), notes + score.notes
     return minimum(space, models, {column: values}, solution, count, settings, notes)
 
@@ -131,10 +131,6 @@ def fitted_candidates(
 def one_hot(values: Array, position: int) -> Solution:
     """All the weight on one model."""
     return Solution((np.arange(len(values)) == position).astype(float), values[position], 0.0)
-
-
-def position_of(model: Models, models: Models) -> int:
-    return int(np.argmax((models.columns == model.columns).all(axis=1)))
 
 
 def minimum(

@@ -143,11 +143,8 @@ def normalised(logs: Array) -> Array:
 def scored(models: Models, marginal: Array, log_prior: Array, log_total: float) -> RankedModels:
     """Models weighed by marginal times prior, given the log of that product's sum over all."""
     scores = marginal + log_prior
-    columns = {
-        "delta": 2 * (scores.max() - scores),
-        "log_prior": log_prior,
-        "log_marginal": marginal,
-    }
+    delta = 2 * (scores.max() - scores)
+    columns = {"delta": delta, "log_prior": log_prior, "log_marginal": marginal}
     return RankedModels(models, np.exp(scores - log_total), columns)
 
 

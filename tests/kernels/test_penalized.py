@@ -77,8 +77,8 @@ def test_orthogonal_groups_enter_one_by_one_however_close(penalty):
 
 def test_mcp_is_firm_thresholding_when_orthogonal():
     y = np.array([5, -2, 0.1])
-    path = penalized_path(np.eye(3), y, [1, 1, 1], "mcp", gamma=2)
-    firm = np.clip(2 * (np.abs(y) - path.lambdas[:, None]), 0, np.abs(y))
+    path = penalized_path(np.eye(3), y, [1, 1, 1], "mcp")
+    firm = np.clip(1.5 * (np.abs(y) - path.lambdas[:, None]), 0, np.abs(y))
     assert_allclose(path.coefs, np.sign(y) * firm, atol=1e-9)
 
 
@@ -120,9 +120,3 @@ def test_an_exact_fit_ends_the_path(penalty):
 def test_nothing_to_explain_or_nothing_to_choose():
     assert_array_equal(penalized_path(np.eye(2), np.zeros(2), [1, 1], "mcp").supports, [[0, 0]])
     assert penalized_path(np.empty((3, 0)), np.ones(3), [], "lasso").supports.shape == (1, 0)
-
-
-@pytest.mark.parametrize(("penalty", "gamma"), [("ridge", None), ("scad", 2), ("mcp", 1)])
-def test_refuses_an_unknown_penalty_or_too_small_a_gamma(penalty, gamma):
-    with pytest.raises(ValueError, match="must"):
-        penalized_path(np.eye(2), np.ones(2), [1, 1], penalty, gamma=gamma)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Protocol
 
@@ -160,14 +160,7 @@ class SandwichEstimator(BatchEstimator):
             leverage = np.einsum("bjn,bjn->bn", q, q)
             q *= resid[:, None]
             cov = sandwich(bread, self.covariance.meat(q.transpose(0, 2, 1), leverage))
-            yield (
-                positions,
-                CandidateFits(
-                    with_kept(index, kept),
-                    (bread @ z[..., None])[..., 0],
-                    cov,
-                    llf=np.nan,
-                    scale=self.usual.shrinkage.moments(fitted.rss, fitted.widths).noise,
-                    df=self.usual.shrinkage.df(fitted.widths),
-                ),
-            )
+            params, shrinkage = (bread @ z[..., None])[..., 0], self.usual.shrinkage
+            scale = shrinkage.moments(fitted.rss, fitted.widths).noise
+            fits = CandidateFits(with_kept(index, kept), params, cov, np.nan, scale=scale)
+            yield positions, replace(fits, df=shrinkage.df(fitted.widths))

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,32 @@ RANK_TOLERANCE = 1e-11
 _ROUNDING = 8 * np.finfo(float).eps
 
 
+class Scaling(NamedTuple):
+    """By design column: a scaled column is (column − center) / scale."""
+
+    center: Array
+    scale: Array
+
+    def columns(self, design: Design, rows: Array, which: Array) -> Array:
+        """The columns `which` of some rows, scaled."""
+        values = rows.T[which]
+        if design.intercept is not None:
+            ones = rows[:, design.intercept] / design.sample.exog[0, design.intercept]
+            values -= self.center[which, None] * (1.0 if (ones == 1).all() else ones)
+        values /= self.scale[which, None]
+        return values.T
+
+    def data(self, design: Design, rows: slice | Array, which: Array, mean: float = 0.0) -> Array:
+        """Weighted rows of the sample: scaled columns, y less the offset and `mean`, and ones."""
+        sample, endog = design.sample, design.endog[rows]
+        values = np.ones((len(which) + 2, len(endog)))
+        values[:-2] = self.columns(design, sample.exog[rows], which).T
+        values[-2] = endog - mean if sample.offset is None else endog - sample.offset[rows] - mean
+        if sample.weight is not None:
+            values *= np.sqrt(sample.weight[rows])
+        return values.T
+
+
 @dataclass(frozen=True)
 class Reduction:
     design: Design
@@ -32,9 +59,7 @@ class Reduction:
     #: The design's column behind each parameter, and how many of them are kept.
     estimable_columns: Array
     n_kept: int
-    #: By design column: a scaled column is (column − center) / scale.
-    center: Array
-    scale: Array
+    scaling: Scaling
     #: Triangular factor of the weighted, scaled columns, y less the offset, and a column of ones.
     factor: Array
     tolerance: float
@@ -89,7 +114,7 @@ class Reduction:
         broken = np.zeros(rows.shape, dtype=bool)
         if self.aliases:
             dropped, known = np.array(list(self.aliases)), self.scaled(rows)
-            values = _standardize(rows, self.design, self.center, self.scale, dropped)
+            values = self.scaling.columns(self.design, rows, dropped)
             misses = abs(values - known @ np.array(list(self.aliases.values())).T)
             broken[:, dropped] = misses > 1e-6 * abs(known).sum(axis=1, keepdims=True)
         return broken
@@ -102,7 +127,7 @@ class Reduction:
 
     def scaled(self, rows: Array) -> Array:
         """Rows over the design's columns, as rows over the scaled columns."""
-        return _standardize(rows, self.design, self.center, self.scale, self.estimable_columns)
+        return self.scaling.columns(self.design, rows, self.estimable_columns)
 
     def partial(self, rows: Array) -> tuple[Array, Array]:
         """Rows over the scaled columns (and y): orthonormal kept part, and the rest given it."""
@@ -112,16 +137,14 @@ class Reduction:
 
     def data(self, rows: slice | Array = slice(None)) -> Array:
         """The sample's weighted, scaled columns, and last y less the offset."""
-        return _data(self.design, self.center, self.scale, self.estimable_columns, rows, 0.0)[
-            :, :-1
-        ]
+        return self.scaling.data(self.design, rows, self.estimable_columns)[:, :-1]
 
     def rebased(self) -> tuple[Reduction, Array]:
         """The same reduction with its Q in hand, so that another y needs no new QR.
 
         The factor's rows are Q's columns, and last the direction of whatever they leave of y.
         """
-        data = _data(self.design, self.center, self.scale, self.estimable_columns, slice(None), 0.0)
+        data = self.scaling.data(self.design, slice(None), self.estimable_columns)
         q, r = np.linalg.qr(np.delete(data, -2, axis=1))
         factor = np.insert(np.pad(r, ((0, 1), (0, 0))), -1, reduce_onto(q, data[:, -2]), axis=1)
         return replace(self, factor=factor), q
@@ -145,11 +168,9 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     centred = design.intercept is not None and bool(always[design.intercept])
     order = np.lexsort((np.arange(len(always)) != design.intercept, ~always))
     center, mean = _means(design) if centred else (np.zeros(len(always)), 0.0)
-    blocks = (
-        _data(design, center, np.ones(len(always)), order, rows, mean)
-        for rows in row_chunks(len(design.endog), len(order) + 2)
-    )
-    factor = stacked_factor(blocks)
+    centring = Scaling(center, np.ones(len(order)))
+    blocks = row_chunks(len(design.endog), len(order) + 2)
+    factor = stacked_factor(centring.data(design, rows, order, mean) for rows in blocks)
     lengths = np.linalg.norm(factor, axis=0)
     if not np.isfinite(lengths).all():
         raise ValueError("The data hold values too large to square. Rescale them.")
@@ -163,7 +184,7 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     tolerance = max(RANK_TOLERANCE, noise)
     floor = rss_floor(lengths[-2], sizes[-1], noise)
     usable, listed = _usable(design, factor[:, np.argsort(order)], order, always, tolerance)
-    estimable_columns, dropped = order[usable[order]], factor[:, :-2][:, ~usable[order]]
+    columns, dropped = order[usable[order]], factor[:, :-2][:, ~usable[order]]
     aliases = {}
     if dropped.size:
         factor = factor[:, np.append(usable[order], [True, True])]
@@ -172,26 +193,16 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
         factor = r_factor(factor)
     if centred:
         factor[0, -2] += mean * factor[0, -1]
-    n_kept = int(always[estimable_columns].sum())
+    n_kept = int(always[columns].sum())
     if len(design.endog) <= n_kept:
         raise ValueError(
             f"The kept terms have {n_kept} columns with the intercept, and the sample has only "
             f"{len(design.endog)} rows. Keep fewer terms or supply more rows."
         )
     notes = tuple(_report(design, order[constant], order[~usable[order] & ~constant]))
+    scaling = Scaling(center, scale)
     return Reduction(
-        design,
-        kept,
-        estimable_columns,
-        n_kept,
-        center,
-        scale,
-        factor,
-        tolerance,
-        floor,
-        listed,
-        aliases,
-        notes,
+        design, kept, columns, n_kept, scaling, factor, tolerance, floor, listed, aliases, notes
     )
 
 
@@ -211,35 +222,6 @@ def _means(design: Design) -> tuple[Array, float]:
     flat = np.flatnonzero((first == last) & (abs(center - first) <= 1e-9 * abs(first)))
     center[flat] = first[flat]
     return center, weight @ (design.endog - (0 if sample.offset is None else sample.offset))
-
-
-def _standardize(
-    rows: Array, design: Design, center: Array, scale: Array, estimable_columns: Array
-) -> Array:
-    values = rows.T[estimable_columns]
-    if design.intercept is not None:
-        ones = rows[:, design.intercept] / design.sample.exog[0, design.intercept]
-        values -= center[estimable_columns, None] * (1.0 if (ones == 1).all() else ones)
-    values /= scale[estimable_columns, None]
-    return values.T
-
-
-def _data(
-    design: Design,
-    center: Array,
-    scale: Array,
-    estimable_columns: Array,
-    rows: slice | Array,
-    mean: float,
-) -> Array:
-    sample, endog = design.sample, design.endog[rows]
-    values = np.empty((len(estimable_columns) + 2, len(endog)))
-    values[:-2] = _standardize(sample.exog[rows], design, center, scale, estimable_columns).T
-    values[-2] = endog - mean if sample.offset is None else endog - sample.offset[rows] - mean
-    values[-1] = 1.0
-    if sample.weight is not None:
-        values *= np.sqrt(sample.weight[rows])
-    return values.T
 
 
 def _usable(
