@@ -64,6 +64,8 @@ class Fitter(ABC):
     names: list[str]
     coefficient_terms: list[str]
     positions: Array
+    #: What the family estimates beside the coefficients: an alpha, cut points, variances.
+    family_names: tuple[str, ...] = ()
     covariance = Covariance()
     #: 1 if a scale is estimated that `n_params` leaves out, as statsmodels does. AICc counts it.
     n_scale_params = 0
@@ -127,6 +129,10 @@ class Fitter(ABC):
     @abstractmethod
     def coordinates(self, combinations: Array) -> Array:
         """Linear functions of the coefficients, as functions of the parameter vector."""
+
+    def family_coordinates(self) -> Array:
+        """The parameters in `family_names`, as functions of the vector. They lead it."""
+        return np.eye(len(self.family_names), self.n_kept + self.layout.n_optional)
 
     @property
     def kept_mask(self) -> Array:

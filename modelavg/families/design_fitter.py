@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,30 +18,42 @@ from modelavg.families.linear.reduction import Reduction
 
 
 class DesignFitter(HasDesign):
-    """The parameters are the coefficients of the centred, scaled columns, the kept ones first."""
+    """The parameters are the family's own, then the coefficients of the centred, scaled columns,
+    the kept ones first."""
 
-    def __init__(self, family: Family, reduction: Reduction) -> None:
+    #: False where a baseline hazard or cut points take the intercept's place. The design keeps
+    #: that column, to code factors and to centre on, but it has no parameter.
+    has_intercept = True
+
+    def __init__(
+        self, family: Family, reduction: Reduction, family_names: Sequence[str] = ()
+    ) -> None:
         design = reduction.design
         self.family, self.reduction, self.design = family, reduction, design
         self.response, self.endog, self.nobs = design.response, design.endog, len(design.endog)
         self.weight, self.notes = design.sample.weight, design.notes + reduction.notes
         self.layout, self.regression = reduction.layout(), reduction.regression
-        self.n_kept, self.positions = reduction.n_kept, np.argsort(reduction.estimable_columns)
+        self.family_names, estimable = tuple(family_names), reduction.estimable_columns
+        self._n_absorbed = int(not self.has_intercept and design.intercept in estimable[:1])
+        estimable = estimable[self._n_absorbed :]
+        self.n_kept = len(family_names) + reduction.n_kept - self._n_absorbed
+        self.positions = len(family_names) + np.argsort(estimable)
         #: The design's column behind each coefficient.
-        self.columns = reduction.estimable_columns[self.positions]
+        self.columns = np.sort(estimable)
         self.names = [design.columns[column] for column in self.columns]
         term_of = {column: term.name for term in design.terms for column in term.columns}
         self.coefficient_terms = [term_of.get(column, "") for column in self.columns]
 
     def estimable_exog(self) -> Array:
-        return self.design.sample.exog[:, np.sort(self.reduction.estimable_columns)]
+        return self.design.sample.exog[:, self.columns]
 
     def on_rows(self, positions: Array) -> HasDesign:
         return self.family._bind(self.design.take(positions), self.layout.kept)
 
     def scaled(self, exog: Array) -> Array:
         """Rows over the design's columns, as functions of the parameter vector."""
-        return self.reduction.scaled(exog)
+        scaled, own = self.reduction.scaled(exog)[:, self._n_absorbed :], len(self.family_names)
+        return np.pad(scaled, ((0, 0), (own, 0))) if own else scaled
 
     def coordinates(self, combinations: Array) -> Array:
         exog = np.zeros((len(combinations), len(self.design.columns)))
@@ -91,7 +104,8 @@ class DesignFitter(HasDesign):
 
     def _unidentified(self, rows: Array) -> Array:
         """NaN for each function of the parameters that the full design leaves open, else 0."""
-        return np.where(self.reduction.identified(rows), 0.0, np.nan)
+        columns = np.pad(rows[:, len(self.family_names) :], ((0, 0), (self._n_absorbed, 0)))
+        return np.where(self.reduction.identified(columns), 0.0, np.nan)
 
     def full_estimates(self, rows: Array) -> LinearEstimates:
         full = self.estimator().project(self.full_candidate, rows)

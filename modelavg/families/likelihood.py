@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,10 +44,12 @@ class LikelihoodFitter(DesignFitter):
     #: A statsmodels link.
     link: Any
 
-    def __init__(self, family: Family, design: Design, kept: frozenset[int]) -> None:
-        super().__init__(family, reduce_design(design, kept))
-        #: The sample's centred, scaled columns, the kept ones first.
-        self.exog = self.reduction.scaled(design.sample.exog)
+    def __init__(
+        self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
+    ) -> None:
+        super().__init__(family, reduce_design(design, kept), family_names)
+        #: The sample's rows over the parameter vector. The family's own parameters have zeros.
+        self.exog = self.scaled(design.sample.exog)
         self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
         self._cache = FitCache()
 

@@ -128,6 +128,10 @@ class CandidateResults:
         self.params = pd.Series(rows @ moments.mean, names)
         self._cov = pd.DataFrame(rows @ moments.within @ rows.T, names, names)
         self.bse = pd.Series(np.sqrt(np.diag(self._cov)), names)
+        own = fitter.family_coordinates()
+        errors = np.sqrt(np.einsum("ij,jk,ik->i", own, moments.within, own))
+        columns = {"coef": own @ moments.mean, "std_err": errors}
+        self.family_params = pd.DataFrame(columns, list(fitter.family_names))
         self.tvalues = self.params / self.bse
         self.pvalues = 2 * self.tvalues.abs().map(norm.sf)
         self.llf, self.nobs = float(fitter.loglike(model)[0]), fitter.nobs

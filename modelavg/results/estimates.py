@@ -72,6 +72,10 @@ class AveragedEstimates:
         return self.of(self.rows)
 
     @cached_property
+    def family_params(self) -> VarianceSplit:
+        return self.of(self.fitter.family_coordinates())
+
+    @cached_property
     def conditional(self) -> VarianceSplit:
         """The same over the models that hold each coefficient; NaN if none has weight."""
         every = self.coefficients

@@ -46,7 +46,8 @@ def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
     if not isinstance(labels, Mapping | pd.Series):
         raise TypeError(f"labels must be a dict from name to label, not {labels!r:.60}.")
     given, models = dict(labels), average.weights.retained.models.labels
-    also = [average.fitter.response, *(() if models is None else models)]
+    also = [average.fitter.response, *average.fitter.family_names]
+    also += [] if models is None else list(models)
     return dict(zip(resolve_names("labels", given, average, also), map(str, given.values())))
 
 

@@ -234,6 +234,15 @@ class ModelAverageResults:
         """The mixture's probability that a coefficient is positive, given that it is in."""
         return self._by_coefficient(self._average.positive(np.arange(len(self._fitter.names))))
 
+    @property
+    def family_params(self) -> pd.DataFrame:
+        """The averaged alpha, cut points or variance components, as `coef` and `std_err`.
+
+        They are not in `params`. The table is empty for a family that has none.
+        """
+        own = self._average.family_params
+        return pd.DataFrame({"coef": own.mean, "std_err": own.se}, list(self._fitter.family_names))
+
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
         """Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum."""
         check_choice("part", part, ("total", "within", "between"))

@@ -139,6 +139,12 @@ def _averaged(average: AveragedEstimates, layout: CoefficientRows, conditional: 
     )
 
 
+def _family_params(average: AveragedEstimates, label: Label) -> Table:
+    own, names = average.family_params, list(map(label, average.fitter.family_names))
+    frame = pd.DataFrame({"coef": own.mean, "std err": own.se}, names)
+    return Table(frame, "Averaged parameters of the family")
+
+
 def _interval(
     average: AveragedEstimates, layout: CoefficientRows, alpha: float, conditional: bool
 ) -> tuple[Table, str]:
@@ -216,6 +222,7 @@ def summarise(
     layout = _layout(average, names, order)
     interval, whose = _interval(average, layout, alpha, conditional)
     blocks = [_averaged(average, layout, conditional), interval]
+    blocks += [_family_params(average, label)] if average.fitter.family_names else []
     blocks += [_heaviest(average, space, top, label)] if top else []
     models = blocks[-1].frame if top else pd.DataFrame()
     under = [
