@@ -2,12 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from modelavg.exceptions import listing
+from modelavg.exceptions import check_choice, listing
 from modelavg.families.base import Family
 from modelavg.families.glm import GLM_FAMILIES, GeneralizedLinear, glm_name
 from modelavg.families.linear.fitter import LeastSquares
+
+
+def _glm(family: str, link: str) -> Family:
+    from statsmodels.genmod import families  # takes a second
+
+    return GeneralizedLinear.of(vars(families)[family](vars(families.links)[link]()))
+
+
+SHORTHANDS: dict[str, Callable[[], Family]] = {
+    "logit": partial(_glm, "Binomial", "Logit"),
+    "probit": partial(_glm, "Binomial", "Probit"),
+    "poisson": partial(_glm, "Poisson", "Log"),
+    "gamma": partial(_glm, "Gamma", "InversePower"),
+}
 
 
 def as_family(value: Any) -> Family:
@@ -16,9 +32,15 @@ def as_family(value: Any) -> Family:
         return LeastSquares()
     if isinstance(value, Family):
         return value
+    if isinstance(value, str):
+        check_choice("family", value, SHORTHANDS, also="a family object, or None for least squares")
+        return SHORTHANDS[value]()
     if glm_name(value) is not None:
         return GeneralizedLinear.of(value)
+    if isinstance(value, type) and issubclass(value, Family):
+        raise TypeError(f"family needs an instance: {value.__name__}(...), with the brackets.")
     raise TypeError(
-        f"family={value!r} is not supported. Give an instance of one of statsmodels' "
-        f"{listing(GLM_FAMILIES)}, such as sm.families.Binomial(), or None for least squares."
+        f"family={value!r} is not supported. Give one of {listing(SHORTHANDS)}, a family of "
+        f"modelavg, an instance of one of statsmodels' {listing(GLM_FAMILIES)}, such as "
+        "sm.families.Binomial(), or None for least squares."
     )
