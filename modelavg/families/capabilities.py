@@ -7,12 +7,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+
+import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design, Rows
 from modelavg.families.base import Fitter
-from modelavg.families.estimates import CandidateFits, Estimator, PredictionRows
+from modelavg.families.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    Estimator,
+    PredictionRows,
+    Status,
+)
+from modelavg.kernels.qr import chunks
 from modelavg.kernels.subset_regression import SubsetRegression
 
 if TYPE_CHECKING:
@@ -49,6 +58,8 @@ class HasDesign(Capability):
     design: Design
     #: The optional columns with the kept ones partialled out. They decide each model's rank.
     regression: SubsetRegression
+    #: Codes of the groups whose rows depend on each other. Random folds keep them whole.
+    clusters: Array | None = None
 
     @property
     @abstractmethod
@@ -121,10 +132,16 @@ class HasTriangularFactor(HasDesign):
     def residual_bootstrap(self) -> ResidualBootstrap: ...
 
 
-class HasDeviance(HasDesign):
-    """A loss by row that depends on the mean alone. Opens cross-validation and `evaluate`."""
+class HasRowLoss(HasDesign):
+    """Opens cross-validation and `evaluate`. A fitter inherits one of the next two."""
 
     description = "a loss for each row, on one design"
+    loss_name: str
+
+
+class HasDeviance(HasRowLoss):
+    """A loss by row that depends on the mean alone."""
+
     loss_name = "deviance"
 
     @abstractmethod
@@ -134,6 +151,32 @@ class HasDeviance(HasDesign):
     @abstractmethod
     def variance(self, mean: Array) -> Array:
         """The variance function."""
+
+
+class HasLogDensity(HasRowLoss):
+    """A `LikelihoodFitter` whose models give a density to rows that they have not seen."""
+
+    loss_name = "log loss (-2 log-likelihood)"
+
+    @abstractmethod
+    def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+        """By model and row, (B, n), before the row's weight. `held_out` has this one's columns."""
+
+    def density_shares(self, held_out: Design) -> Array:
+        """Each row's share of its `log_density`. Where only groups have a density, each row is
+        given its group's, and a share of one over the group's size."""
+        return np.ones(len(held_out.endog))
+
+    def log_densities(self, estimator: Estimator, models: Models, held_out: Design) -> Array:
+        """`log_density` at an estimator's estimates; NaN for a model that cannot be fitted."""
+        rows = self.nobs + len(held_out.endog)
+
+        def of_batch(fits: CandidateFits) -> list[Array]:
+            with np.errstate(all="ignore"):
+                parts = [self.log_density(fits[at], held_out) for at in chunks(len(fits), rows)]
+            return [np.where(fits.status[:, None] == Status.CONVERGED, np.vstack(parts), np.nan)]
+
+        return cast(BatchEstimator, estimator).gather(models, of_batch)[0]
 
 
 class HasRowScores(Capability):

@@ -10,11 +10,10 @@ import numpy as np
 from modelavg.candidates.base import Space
 from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDeviance, HasTriangularFactor, require
-from modelavg.kernels.simplex import solve_convex_simplex
+from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods.base import Method, Weighting
-from modelavg.methods.fold_deviance import MAX_PREDICTIONS, FoldDeviance
 from modelavg.methods.fold_errors import FoldCriterion
+from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss
 from modelavg.methods.splits import Split, check_folds, make_splits
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_exact
@@ -28,9 +27,16 @@ _WHAT = "cross-validation weights"
 
 @dataclass(frozen=True, repr=False)
 class CrossValidation(Method):
-    """The weights that minimise the sum of squared out-of-fold errors, or a GLM's deviance.
+    r"""The weights that minimise the loss of out-of-fold predictions.
 
-    With as many folds as rows this is the jackknife.
+    With :math:`\tilde\mu_{ki}` the mean of row :math:`i` under model :math:`k`, fitted without
+    that row's fold, least squares and GLMs minimise the deviance of the averaged mean. Other
+    families minimise the log loss of the mixture of the models' densities:
+
+    .. math:: \sum_i d\Big(y_i, \sum_k w_k \tilde\mu_{ki}\Big), \qquad
+        -2 \sum_i \log \sum_k w_k \tilde p_k(y_i).
+
+    For least squares, with as many folds as rows, this is the jackknife.
 
     Parameters
     ----------
@@ -39,6 +45,20 @@ class CrossValidation(Method):
         ``split(X, y, groups)``, such as ``TimeSeriesSplit``. It splits the rows of the sample.
     clusters : str or array, optional
         A column's name, or a label for each row. A cluster's rows stay in one fold.
+
+    References
+    ----------
+    Wolpert (1992), Stacked generalization, *Neural Networks* 5. Yao, Vehtari, Simpson and Gelman
+    (2018), Using stacking to average Bayesian predictive distributions, *Bayesian Analysis* 13.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> round(float(model.fit(ma.CrossValidation(5)).inclusion["single"]), 1) > 0.5
+    True
     """
 
     folds: Any = 10
@@ -55,23 +75,25 @@ class CrossValidation(Method):
         return self.clusters
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasDeviance, "Cross-validation", "'aic'")
+        fitter = require(fitter, HasRowLoss, "Cross-validation", "'aic'")
         clusters, workers = settings.clusters, settings.workers
-        splits = make_splits(self.folds, fitter.design, clusters, settings.origin, settings.seed)
+        splits = make_splits(self.folds, fitter, clusters, settings.origin, settings.seed)
         if isinstance(fitter, HasTriangularFactor):
             check_exact(fitter, space, settings, _WHAT, len(splits) / 4)
             criterion = FoldCriterion(fitter, space.units, splits, workers)
             weights = minimize_on_simplex(criterion, space, settings, _WHAT, "cv")
         else:
-            weights = _minimize_deviance(fitter, space, splits, settings)
-        folds = f"{len(splits)} folds" + " of whole clusters" * (clusters is not None)
+            weights = _minimize_loss(fitter, space, splits, settings)
+        drawn = not hasattr(self.folds, "split")
+        clustered = clusters is not None or (drawn and fitter.clusters is not None)
+        folds = f"{len(splits)} folds" + " of whole clusters" * clustered
         explanation = f"Weights minimise the out-of-fold {fitter.loss_name}, over {folds}."
         columns = ("size", "rsquared", "cv")
         return Weighting("cross-validation", explanation, fitter, weights, columns=columns)
 
 
-def _minimize_deviance(
-    fitter: HasDeviance, space: Space, splits: list[Split], settings: FitSettings
+def _minimize_loss(
+    fitter: HasRowLoss, space: Space, splits: list[Split], settings: FitSettings
 ) -> ModelWeights:
     check_exact(fitter, space, settings, _WHAT, 16 * len(splits))
     rows = sum(len(test) for _, test in splits)
@@ -84,14 +106,14 @@ def _minimize_deviance(
         )
     models = space.all_models()
     fitted, notes = screen(fitter, space.units, models)
-    models, folds = models[fitted], FoldDeviance(fitter, space.units, splits, settings.workers)
-    means = folds.means(models)
-    if (outside := np.asarray(np.isnan(means).any(axis=0))).any():
+    models, folds = models[fitted], fold_loss(fitter, space.units, splits, settings.workers)
+    predictions = folds.predictions(models)
+    if (outside := np.asarray(np.isnan(predictions).any(axis=0))).any():
         labels = listing(space.units.labels(models[outside]))
-        message = f"Left out {labels}: in some fold they predict outside the range of the mean."
+        message = f"Left out {labels}: in some fold they {folds.failure}."
         notes += (warn(message, ConvergenceWarning),)
         require_some(int((~outside).sum()), notes)
-        models, means = models[~outside], means[:, ~outside]
-    columns = {"cv": np.array([folds.deviance(mean) for mean in means.T])}
-    solution = solve_convex_simplex(means, folds.deviance, folds.derivatives)
+        models, predictions = models[~outside], predictions[:, ~outside]
+    columns = {"cv": np.array([folds.loss(own) for own in predictions.T])}
+    solution = folds.minimize(predictions)
     return minimum(space, models, columns, solution, len(models), settings, notes + folds.notes)

@@ -1,15 +1,19 @@
-"""The out-of-fold deviance of any family that has one, with every model fitted in every fold."""
+"""The out-of-fold loss of any family that has one, with every model fitted in every fold."""
 
 from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models, Units
+from modelavg.design import Design
 from modelavg.exceptions import listing, silenced
-from modelavg.families.capabilities import HasDesign, HasDeviance
-from modelavg.families.estimates import PredictionRows
+from modelavg.families.capabilities import HasDesign, HasDeviance, HasLogDensity, HasRowLoss
 from modelavg.kernels.qr import chunks
+from modelavg.kernels.simplex import Solution, solve_convex_simplex
 from modelavg.kernels.workers import Workers
 from modelavg.methods.splits import Split, lost_test_rows, unfit_in_fold
 from modelavg.search.quadratic_criterion import culprits, left_out_rows
@@ -20,15 +24,23 @@ MAX_PREDICTIONS = 2**25
 _EDGE = 1e-12
 
 
-class FoldDeviance(Score):
-    """As a score it is minus half of each model's own deviance out of fold."""
+def fold_loss(fitter: HasRowLoss, units: Units, splits: list[Split], workers: Workers) -> FoldLoss:
+    """The family's deviance if it has one, and otherwise its likelihood."""
+    kind = FoldDeviance if isinstance(fitter, HasDeviance) else FoldLikelihood
+    return kind(fitter, units, splits, workers)
+
+
+class FoldLoss(Score):
+    """As a score it is minus half of each model's own loss out of fold."""
+
+    #: Why a model has no loss, to end the sentence "In some fold they ...".
+    failure: str
 
     def __init__(
-        self, fitter: HasDeviance, units: Units, splits: list[Split], workers: Workers
+        self, fitter: HasRowLoss, units: Units, splits: list[Split], workers: Workers
     ) -> None:
         self.fitter, self.units, self.workers, sample = fitter, units, workers, fitter.design.sample
-        with silenced():
-            self._trained = [fitter.on_rows(train) for train, _ in splits]
+        self._trained = [trained_on(fitter, train, k) for k, (train, _) in enumerate(splits, 1)]
         tests = [(fold, test) for fold, (_, test) in zip(self._trained, splits)]
         for number, fold in enumerate(self._trained):
             if lost := set(fitter.layout.optional_names) - set(fold.layout.optional_names):
@@ -43,8 +55,21 @@ class FoldDeviance(Score):
         self.endog = fitter.endog[rows]
         self.weight = np.ones(len(rows)) if fitter.weight is None else fitter.weight[rows]
 
-    def means(self, models: Models) -> Array:
-        """Out-of-fold means, a column a model; NaN where a fold's fit leaves the mean's range."""
+    @staticmethod
+    @abstractmethod
+    def _predict(trained: Any, models: Models, held_out: Design) -> Array:
+        """What the loss needs to know of each model (first axis) at each held-out row."""
+
+    @abstractmethod
+    def loss(self, prediction: Array) -> float:
+        """The weighted sum over the rows, for one column of `predictions`."""
+
+    @abstractmethod
+    def minimize(self, predictions: Array) -> Solution:
+        """The weights of the models whose average has the least loss."""
+
+    def predictions(self, models: Models) -> Array:
+        """A row for each test row and a column for each model; NaN where a model has none."""
         for number, fold in enumerate(self._trained):
 
             def is_singular(some: Models, fold: HasDesign = fold) -> Array:
@@ -52,21 +77,43 @@ class FoldDeviance(Score):
 
             if (singular := is_singular(models)).any():
                 raise unfit_in_fold(number, culprits(self.units, models[singular], is_singular))
-        sample = self.fitter.design.sample
+        # Each job has a copy, so that the folds do not keep their fits.
         jobs = (
-            (fold, models, fold.rows_from(sample.take(test)))
+            (fold.with_covariance(fold.covariance), models, self.fitter.design.take(test))
             for fold, test in zip(self._trained, self._tests)
         )
-        means = np.vstack(list(self.workers.map(_predict, jobs, len(self._tests), "Folds")))
-        low, high = self.fitter.bounds
+        return np.hstack(list(self.workers.map(self._predict, jobs, len(self._tests), "Folds"))).T
+
+    def __call__(self, models: Models) -> Array:
+        parts = chunks(len(models), len(self.weight), MAX_PREDICTIONS // 4)
+        return np.array(
+            [-self.loss(own) / 2 for part in parts for own in self.predictions(models[part]).T]
+        )
+
+
+class FoldDeviance(FoldLoss):
+    """The deviance of the averaged mean."""
+
+    fitter: HasDeviance
+    failure = "predict outside the range of the mean"
+
+    @staticmethod
+    def _predict(trained: HasDeviance, models: Models, held_out: Design) -> Array:
+        return trained.estimator().predict(models, trained.rows_from(held_out.sample)).mean
+
+    def predictions(self, models: Models) -> Array:
+        means, (low, high) = super().predictions(models), self.fitter.bounds
         means[(means < low) | (means > high) | np.isinf(means)] = np.nan
         # A fit that separates its training rows may predict a sure outcome, and be wrong.
         return np.clip(means, low + _EDGE * min(1, abs(self.endog).mean()), high - _EDGE)
 
-    def deviance(self, mean: Array) -> float:
-        return float(self.weight @ self.fitter.unit_deviance(self.endog, mean))
+    def loss(self, prediction: Array) -> float:
+        return float(self.weight @ self.fitter.unit_deviance(self.endog, prediction))
 
-    def derivatives(self, mean: Array) -> tuple[Array, Array]:
+    def minimize(self, predictions: Array) -> Solution:
+        return solve_convex_simplex(predictions, self.loss, self._derivatives)
+
+    def _derivatives(self, mean: Array) -> tuple[Array, Array]:
         """Each row's slope of the deviance in its mean, and a positive curvature."""
         variance, resid = self.fitter.variance(mean), self.endog - mean
         step = 1e-6 * mean + 1e-300
@@ -74,13 +121,40 @@ class FoldDeviance(Score):
         curvature = np.maximum(1 + resid * variance_slope / variance, 0.02)
         return -2 * self.weight * resid / variance, 2 * self.weight * curvature / variance
 
-    def __call__(self, models: Models) -> Array:
-        parts = chunks(len(models), len(self.endog), MAX_PREDICTIONS // 4)
-        return np.array(
-            [-self.deviance(m) / 2 for part in parts for m in self.means(models[part]).T]
+
+class FoldLikelihood(FoldLoss):
+    """−2 Σ_i log Σ_k w_k p_k(y_i), the log score of the mixture of the models' densities."""
+
+    failure = "cannot be fitted, or rule out an outcome that occurs"
+
+    def __init__(self, fitter: Any, units: Units, splits: list[Split], workers: Workers) -> None:
+        super().__init__(fitter, units, splits, workers)
+        shares = [fitter.density_shares(fitter.design.take(test)) for test in self._tests]
+        self.weight = self.weight * np.concatenate(shares)
+
+    @staticmethod
+    def _predict(trained: HasLogDensity, models: Models, held_out: Design) -> Array:
+        found = trained.log_densities(trained.estimator(), models, held_out)
+        return np.where(np.isfinite(found), found, np.nan)
+
+    def loss(self, prediction: Array) -> float:
+        return float(-2 * self.weight @ prediction)
+
+    def minimize(self, predictions: Array) -> Solution:
+        # At the minimum a row's density is at least 1/n of its best, so the floor is not felt.
+        best = predictions.max(axis=1)
+        found = solve_convex_simplex(
+            np.maximum(np.exp(predictions - best[:, None]), _EDGE),
+            lambda density: self.loss(np.log(density)),
+            lambda density: (-2 * self.weight / density, 2 * self.weight / density**2),
         )
+        return found._replace(criterion=found.criterion + self.loss(best))
 
 
-def _predict(fold: HasDesign, models: Models, rows: PredictionRows) -> Array:
-    # A copy, so that the fold does not keep its fits.
-    return fold.with_covariance(fold.covariance).estimator().predict(models, rows).mean.T
+def trained_on(fitter: HasDesign, train: Array, number: int) -> HasDesign:
+    """The family on the training rows of a fold."""
+    try:
+        with silenced():
+            return fitter.on_rows(train)
+    except ValueError as error:
+        raise ValueError(f"Fold {number} cannot be fitted. {error}") from None

@@ -11,15 +11,15 @@ from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.exceptions import check_between, check_choice
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDeviance, HasTriangularFactor, require
+from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
-from modelavg.methods.fold_deviance import FoldDeviance
 from modelavg.methods.fold_errors import FoldCriterion
+from modelavg.methods.fold_loss import fold_loss
 from modelavg.methods.information import CRITERIA, information_score
 from modelavg.methods.jackknife import JackknifeCriterion
 from modelavg.methods.mallows import error_variance
-from modelavg.methods.splits import make_splits
+from modelavg.methods.splits import make_splits, most_folds
 from modelavg.search.limits import check_exact, refuse_sampling, unlisted_subsets
 from modelavg.search.scores import PenalizedRule, RssScore, Score
 from modelavg.search.selection import select_best, select_stepwise
@@ -41,7 +41,7 @@ class Select(Method):
     ----------
     criterion : {"aic", "aicc", "bic", "cp", "loo", "cv"}
         ``"cp"`` is RSS + 2 s² p; ``"loo"`` and ``"cv"`` sum the squared leave-one-out and 10-fold
-        errors, or a GLM's 10-fold deviance.
+        errors, or a family's 10-fold loss, as in `CrossValidation`.
     stepwise : {"forward", "backward", "both"}, optional
         Add or drop one term at a time while the criterion falls, in place of trying every subset.
         ``"backward"`` starts from all the terms, the others from none.
@@ -138,11 +138,11 @@ class Select(Method):
         return RssScore(fitter.regression, cp), sigma2
 
     def _fold_score(self, fitter: Fitter, space: Space, settings: FitSettings) -> Score:
-        fitter = require(fitter, HasDeviance, "Select('cv')", "Select('aic')")
-        folds = min(10, fitter.nobs)
-        splits = make_splits(folds, fitter.design, None, settings.origin, settings.seed)
+        fitter = require(fitter, HasRowLoss, "Select('cv')", "Select('aic')")
+        folds = min(10, most_folds(fitter))
+        splits = make_splits(folds, fitter, None, settings.origin, settings.seed)
         if not isinstance(fitter, HasTriangularFactor):
-            return FoldDeviance(fitter, space.units, splits, settings.workers)
+            return fold_loss(fitter, space.units, splits, settings.workers)
         criterion = FoldCriterion(fitter, space.units, splits, settings.workers)
         if self.stepwise is None and (subsets := unlisted_subsets(fitter, space)) is not None:
             each = criterion.effort(subsets, pricing=False)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.design import Design
 from modelavg.exceptions import check_count
+from modelavg.families.capabilities import HasDesign
 
 #: The positions of a fold's training rows and test rows.
 Split = tuple[Array, Array]
@@ -27,14 +27,19 @@ def check_folds(argument: str, folds: Any) -> None:
 
 
 def make_splits(
-    folds: Any, design: Design, clusters: Array | None, origin: Array | None, seed: int
+    folds: Any, fitter: HasDesign, clusters: Array | None, origin: Array | None, seed: int
 ) -> list[Split]:
     """Positions of the training and test rows of each fold.
 
     In a resample, `origin` says which row of the first sample each row copies. `clusters` is by
-    row of the first sample. Copies of a row, like the rows of a cluster, stay together.
+    row of the first sample; random folds take the family's own groups by default. Copies of a row,
+    like the rows of a cluster, stay together.
     """
+    design = fitter.design
     rows = np.arange(len(design.endog)) if origin is None else origin
+    if clusters is None and fitter.clusters is not None and not hasattr(folds, "split"):
+        clusters = np.zeros(rows.max() + 1, dtype=int)
+        clusters[rows] = fitter.clusters
     distinct, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
     groups = None if clusters is None else clusters[distinct]
     if hasattr(folds, "split"):
@@ -47,6 +52,11 @@ def make_splits(
         raise ValueError(f"There are {folds} folds but only {count} {what}. Use fewer folds.")
     fold = np.random.default_rng(seed).permutation(count)[codes] % folds
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+
+
+def most_folds(fitter: HasDesign) -> int:
+    """The number of rows, or of the family's own groups."""
+    return fitter.nobs if fitter.clusters is None else len(np.unique(fitter.clusters))
 
 
 def unfit_in_fold(number: int, terms: str) -> ValueError:

@@ -12,13 +12,14 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
-from modelavg.exceptions import CandidateWarning, DataWarning, listing, silenced, warn
-from modelavg.families.capabilities import HasDesign, HasDeviance, require
-from modelavg.families.estimates import PredictionRows
+from modelavg.exceptions import CandidateWarning, DataWarning, check_choice, listing, warn
+from modelavg.families.capabilities import HasDesign
+from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
 from modelavg.methods.select import Select
 from modelavg.methods.splits import check_folds, make_splits
 from modelavg.model import ModelAverage, cluster_codes_of, fitter_of, procedure_of
+from modelavg.postestimation.losses import Loss, loss_of
 from modelavg.report import Summary, Table, plots
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import averaged
@@ -34,6 +35,7 @@ def evaluate(
     cv: Any = 10,
     clusters: Any = None,
     *,
+    loss: Literal["deviance", "log-score"] = "deviance",
     rng: Any = 0,
     n_jobs: int = 1,
     progress: bool | Literal["auto"] = "auto",
@@ -41,7 +43,7 @@ def evaluate(
     """Measure how well each method predicts rows that it was not fitted to.
 
     All that depends on the response is fitted again in each fold: the coefficients, the weights,
-    and an order or a path of candidates. The loss is the squared error, or a GLM's deviance.
+    and an order or a path of candidates.
 
     Parameters
     ----------
@@ -54,6 +56,10 @@ def evaluate(
     clusters : str or array, optional
         A column's name, or a label for each row. A cluster stays in one fold, and the standard
         errors are by cluster.
+    loss : {"deviance", "log-score"}
+        ``"deviance"`` is the loss that `CrossValidation` minimises: the squared error, a GLM's
+        deviance, or -2 times another family's log-likelihood. ``"log-score"`` is minus the log of
+        ``get_prediction().dist`` at the outcome, so it judges the stated uncertainty too.
     rng, n_jobs, progress
         As in `ModelAverage.fit`. The results are the same for any `n_jobs`.
 
@@ -76,19 +82,22 @@ def evaluate(
             f"model must be a ModelAverage, before its fit(), not a {type(model).__name__}."
         )
     check_folds("cv", cv)
-    fitter = require(fitter_of(model), HasDeviance, "evaluate", "the criteria in `models`")
+    check_choice("loss", loss, ("deviance", "log-score"))
+    fitter = fitter_of(model)
+    measure = loss_of(fitter, loss)
     seed, workers = read_rng(rng), read_workers(n_jobs, progress)
     procedures = {name: procedure_of(model, m, rng=seed) for name, m in _named(methods).items()}
-    groups = None if clusters is None else cluster_codes_of(model, clusters, "clusters")
-    splits = make_splits(cv, fitter.design, groups, None, seed)
-    job = _FoldJob(fitter, procedures)
+    named = None if clusters is None else cluster_codes_of(model, clusters, "clusters")
+    splits = make_splits(cv, fitter, named, None, seed)
+    groups = fitter.clusters if named is None else named
+    job = _FoldJob(fitter, procedures, measure)
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes = _left_out(folds, sum(len(test) for _, test in splits)) + _warnings(folds, procedures)
     facts = [("Folds", len(splits))]
     if groups is not None:
-        facts.append(("No. Clusters", int(groups.max()) + 1))
-    return Evaluation(fitter, list(procedures), folds, groups, facts, notes)
+        facts.append(("No. Clusters", len(np.unique(groups))))
+    return Evaluation(fitter, measure, list(procedures), folds, groups, facts, notes)
 
 
 def _named(methods: Any) -> dict[str, Any]:
@@ -118,8 +127,9 @@ class _Fold(NamedTuple):
     #: The test rows that the training rows can predict, and the columns that bar the others.
     rows: Array
     unseen: list[str]
-    #: By method: the predictions, the mean size, and the first warning if there was one.
+    #: By method: the predictions, their losses, the mean size, and any first warning.
     means: Array
+    losses: Array
     sizes: Array
     warned: list[str | None]
 
@@ -128,37 +138,36 @@ class _Fold(NamedTuple):
 class _FoldJob:
     fitter: HasDesign
     procedures: dict[str, Procedure]
+    loss: Loss
 
     def __call__(self, number: int, train: Array, test: Array) -> _Fold:
-        try:
-            with silenced():
-                trained = self.fitter.on_rows(train)
-        except ValueError as error:
-            raise ValueError(f"Fold {number} cannot be fitted. {error}") from None
-        design = self.fitter.design
+        trained, design = trained_on(self.fitter, train, number), self.fitter.design
         unsupported = trained.unsupported(design.sample.take(test))
         unseen = [design.columns[column] for column in np.flatnonzero(unsupported.any(axis=0))]
         test, found = test[~unsupported.any(axis=1)], []
-        rows = trained.rows_from(design.sample.take(test))
         for name, procedure in self.procedures.items():
             try:
-                found.append(_predict(procedure, trained, train, rows))
+                found.append(self._predict(procedure, trained, train, test))
             except ValueError as error:
                 raise ValueError(f"{name!r} cannot be fitted in fold {number}. {error}") from None
-        means, sizes, warned = zip(*found)
-        return _Fold(test, unseen, np.column_stack(means), np.array(sizes), list(warned))
+        means, losses, sizes, warned = zip(*found)
+        by_method = np.stack(means, axis=1), np.column_stack(losses), np.array(sizes)
+        return _Fold(test, unseen, *by_method, list(warned))
 
-
-def _predict(
-    procedure: Procedure, trained: HasDesign, train: Array, rows: PredictionRows
-) -> tuple[Array, float, str | None]:
-    # A worker's warnings would be lost, and otherwise each would be repeated for every fold.
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        origin = None if procedure.settings.clusters is None else train
-        average = AveragedEstimates(procedure.repeat(trained, origin))
-        means = averaged(average, rows) if len(rows) else np.empty(0)
-    return means, average.weights.mean_size, str(caught[0].message) if caught else None
+    def _predict(
+        self, procedure: Procedure, trained: HasDesign, train: Array, test: Array
+    ) -> tuple[Array, Array, float, str | None]:
+        held_out, endog = self.fitter.design.take(test), self.fitter.endog[test]
+        # A worker's warnings would be lost, and otherwise each would be repeated for every fold.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            origin = None if procedure.settings.clusters is None else train
+            average = AveragedEstimates(procedure.repeat(trained, origin))
+            means, losses = np.empty(endog.shape), np.empty(0)
+            if len(test):
+                means = averaged(average, trained.rows_from(held_out.sample))
+                losses = self.loss.by_row(average, held_out, endog, means)
+        return means, losses, average.weights.mean_size, str(caught[0].message) if caught else None
 
 
 def _left_out(folds: list[_Fold], tested: int) -> list[str]:
@@ -184,14 +193,6 @@ def _warnings(folds: list[_Fold], names: Iterable[str]) -> list[str]:
     return notes
 
 
-def _losses(fitter: HasDeviance, endog: Array, means: Array) -> Array:
-    """Each row's squared error or deviance; infinite for a mean outside the family's range."""
-    low, high = fitter.bounds
-    with np.errstate(all="ignore"):
-        losses = np.column_stack([fitter.unit_deviance(endog, mean) for mean in means.T])
-    return np.where((means < low) | (means > high) | np.isnan(losses), np.inf, losses)
-
-
 def _mean_and_error(values: Array, weights: Array, groups: Array) -> tuple[Array, Array]:
     """Each column's weighted mean, and its standard error over independent groups."""
     shares = weights / weights.sum()
@@ -208,7 +209,8 @@ class Evaluation(Summary):
 
     def __init__(
         self,
-        fitter: HasDeviance,
+        fitter: HasDesign,
+        measure: Loss,
         names: list[str],
         folds: list[_Fold],
         groups: Array | None,
@@ -218,7 +220,8 @@ class Evaluation(Summary):
         rows = np.concatenate([fold.rows for fold in folds])
         order = np.argsort(rows, kind="stable")
         rows, means = rows[order], np.vstack([fold.means for fold in folds])[order]
-        losses, index = _losses(fitter, fitter.endog[rows], means), fitter.design.sample.index[rows]
+        losses = np.vstack([fold.losses for fold in folds])[order]
+        index = fitter.design.sample.index[rows]
         weights = np.ones(len(rows)) if fitter.weight is None else fitter.weight[rows]
         loss = weights @ losses / weights.sum()
         # A row that a splitter tests several times is still one piece of evidence.
@@ -233,7 +236,7 @@ class Evaluation(Summary):
         self._losses = pd.DataFrame(losses, index, names)
         self._facts = [
             ("Dep. Variable", fitter.response),
-            ("Loss", f"mean {fitter.loss_name}"),
+            ("Loss", f"mean {measure.name}"),
             ("No. Test Rows", len(np.unique(rows))),
             *facts,
         ]
@@ -242,8 +245,7 @@ class Evaluation(Summary):
             "Weights and coefficients were fitted again in each fold. The difference is from the "
             f"lowest loss. Its standard error treats {by} as independent and ignores how the fits "
             "vary between samples, so it is a rough guide. Size counts the optional terms.",
-            *["An infinite loss means that a prediction left the range of the mean."]
-            * bool(np.isinf(loss).any()),
+            *[f"An infinite loss means that {measure.infinite}."] * bool(np.isinf(loss).any()),
             *notes,
         ]
         super().__init__(*self._contents())

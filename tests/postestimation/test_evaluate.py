@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import xlogy
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
 
@@ -192,3 +193,32 @@ def test_refusals(sample, arguments, reason):
 def test_refuses_results_in_place_of_a_model(sample):
     with pytest.raises(TypeError, match="before its fit"):
         ma.evaluate(build(sample).fit(), ["bic"])
+
+
+def test_the_log_score_of_one_regression_is_its_t_density(sample):
+    model = build(sample, keep=SIDE.split(" + "), sample_weight="w")
+    found = ma.evaluate(model, ["aic"], FOLDS, loss="log-score")
+    for train, test in FOLDS.split(sample):
+        old, new = sample.iloc[train], sample.iloc[test]
+        fit = smf.wls(f"y ~ {SIDE}", old, weights=old["w"]).fit()
+        at = fit.get_prediction(new, weights=new["w"].to_numpy())
+        expected = -stats.t.logpdf(new["y"], fit.df_resid, at.predicted_mean, at.se_obs)
+        assert_allclose(found.losses["aic"][new.index], expected)
+    assert "mean log score" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("response", "method", "options"),
+    [("y", "bma", {}), ("k", "aic", {"family": "poisson", "offset": "logw"})],
+)
+def test_the_log_score_is_that_of_the_predictive_distribution(sample, response, method, options):
+    found = ma.evaluate(build(sample, response, **options), [method], FOLDS, loss="log-score")
+    for train, test in FOLDS.split(sample):
+        res, new = build(sample.iloc[train], response, **options).fit(method), sample.iloc[test]
+        expected = -res.get_prediction(new).dist.logpdf(new[response])
+        assert_allclose(found.losses[method][new.index], expected, rtol=1e-6)
+
+
+def test_an_unknown_loss_is_refused(sample):
+    with pytest.raises(ValueError, match="Did you mean 'log-score'"):
+        ma.evaluate(build(sample), ["bic"], loss="logscore")

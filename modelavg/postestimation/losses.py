@@ -1,0 +1,68 @@
+"""The losses by which `evaluate` judges an average, at rows that it was not fitted to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.design import Design
+from modelavg.families.capabilities import (
+    HasDesign,
+    HasDeviance,
+    HasLogDensity,
+    HasRowLoss,
+    require,
+)
+from modelavg.kernels.qr import chunks
+from modelavg.results.estimates import AveragedEstimates
+from modelavg.results.prediction import Prediction
+
+_RULED_OUT = "an outcome occurred that was given no probability"
+
+
+class Loss(NamedTuple):
+    name: str
+    #: Takes the average, the held-out rows, their response and their averaged means.
+    by_row: Callable[[AveragedEstimates, Design, Array, Array], Array]
+    #: Ends the sentence "An infinite loss means that".
+    infinite: str
+
+
+def loss_of(fitter: HasDesign, name: str) -> Loss:
+    """What the `loss` argument stands for under this family."""
+    if name == "log-score":
+        return Loss("log score", log_score, _RULED_OUT)
+    fitter = require(fitter, HasRowLoss, "evaluate", "the criteria in `models`")
+    if isinstance(fitter, HasDeviance):
+        return Loss(fitter.loss_name, deviance, "a prediction left the range of the mean")
+    return Loss(fitter.loss_name, log_loss, _RULED_OUT)
+
+
+def deviance(average: AveragedEstimates, held_out: Design, endog: Array, mean: Array) -> Array:
+    """The squared error or deviance; infinite for a mean outside the family's range."""
+    fitter = cast(HasDeviance, average.fitter)
+    low, high = fitter.bounds
+    with np.errstate(all="ignore"):
+        losses = fitter.unit_deviance(endog, mean)
+    return np.where((mean < low) | (mean > high) | np.isnan(losses), np.inf, losses)
+
+
+def log_loss(average: AveragedEstimates, held_out: Design, endog: Array, mean: Array) -> Array:
+    """−2 log Σ w_k p_k(y), with each model at its estimates."""
+    fitter, (models, weights) = cast(HasLogDensity, average.fitter), average.weights.support
+    mixture = np.full(len(endog), -np.inf)
+    for part in chunks(len(weights), len(endog), 2**22):
+        found = fitter.log_densities(average.estimator, models[part], held_out)
+        with np.errstate(divide="ignore"):
+            weighted = found + np.log(weights[part, None])
+        mixture = np.logaddexp(mixture, np.logaddexp.reduce(weighted, axis=0))
+    return -2 * mixture * fitter.density_shares(held_out)
+
+
+def log_score(average: AveragedEstimates, held_out: Design, endog: Array, mean: Array) -> Array:
+    """Minus the log of the predictive density, which allows for the error of the estimates."""
+    rows = cast(HasDesign, average.fitter).rows_from(held_out.sample)
+    return -np.asarray(Prediction(average, rows).dist.logpdf(endog))
