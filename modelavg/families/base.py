@@ -75,6 +75,10 @@ class Fitter(ABC):
     is_linear = False
     #: Whether the error of the mean is that of a new observation, as for a forecast.
     mean_is_outcome = False
+    #: Why the response less the prediction means nothing, if it does not.
+    no_residuals = ""
+    #: Why the models have no likelihoods that can be compared, if they have none.
+    no_likelihood = ""
 
     def with_covariance(self: AnyFitter, covariance: Covariance) -> AnyFitter:
         """A new fitter whose estimates have this kind of covariance."""
@@ -87,6 +91,10 @@ class Fitter(ABC):
     @abstractmethod
     def loglike(self, models: Models) -> Array:
         """Each model's maximised log-likelihood; NaN if it cannot be fitted."""
+
+    def is_fitted(self, models: Models) -> Array:
+        """Mask of the models that have estimates."""
+        return np.isfinite(self.loglike(models))
 
     def n_params(self, models: Models) -> Array:
         """The number of parameters that AIC and BIC count."""
@@ -110,11 +118,13 @@ class Fitter(ABC):
 
     @property
     def tss(self) -> float:
-        """The denominator of R²."""
+        """The denominator of R², or NaN where that means nothing."""
         return float(self.sum_of_squares(self.endog - np.average(self.endog, weights=self.weight)))
 
     def statistics(self, models: Models) -> dict[str, Array]:
         """Columns for the table of models: `ssr`, `rsquared` and whatever else the family has."""
+        if self.no_residuals:
+            return {}
         estimator, rows, ssr = self.estimator(), self.prediction_rows(), np.empty(len(models))
         for part in chunks(len(models), len(self.endog), 2**20):
             ssr[part] = self.sum_of_squares(self.endog - estimator.predict(models[part], rows).mean)

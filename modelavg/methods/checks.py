@@ -1,6 +1,8 @@
-"""Refusals and warnings about models that fit too well, which several rules share."""
+"""Refusals and warnings that several rules share."""
 
 from __future__ import annotations
+
+import math
 
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import Uniform
@@ -16,6 +18,16 @@ def saturated(fitter: Fitter) -> bool:
     if layout.n_optional <= layout.max_width or not isinstance(fitter, HasDesign):
         return False
     return bool(fitter.regression.basis.sum() > layout.max_width)
+
+
+def check_criterion(fitter: Fitter, name: str) -> None:
+    if fitter.no_likelihood:
+        raise ValueError(
+            f"{name} needs likelihoods that can be compared. {fitter.no_likelihood} Equal and "
+            "given weights need none: method='equal' or Fixed(...)."
+        )
+    if name != "AIC" and math.isnan(fitter.criterion_nobs):
+        raise ValueError(f"{name} needs the number of observations. Give nobs=, or use 'aic'.")
 
 
 def check_bounded(fitter: Fitter, space: Space, what: str) -> None:

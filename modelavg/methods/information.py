@@ -30,11 +30,12 @@ def penalty(name: str, fitter: Fitter, n_params: Array) -> Array:
         return 2.0 * n_params
     m = n_params + fitter.n_scale_params
     spare = nobs - m - 1
-    return 2.0 * n_params + np.where(spare > 0, 2.0 * m * (m + 1) / np.maximum(spare, 1), np.inf)
+    return 2.0 * n_params + np.where(spare < 1, np.inf, 2.0 * m * (m + 1) / np.maximum(spare, 1))
 
 
 def information_score(fitter: Fitter, name: str, dispersion: float | None = None) -> Score:
     """Minus half the criterion. A dispersion divides the likelihood and counts as a parameter."""
+    checks.check_criterion(fitter, CRITERIA[name])
     more = dispersion is not None
     return penalized_loglike(fitter, lambda p: penalty(name, fitter, p + more) / 2, dispersion or 1)
 

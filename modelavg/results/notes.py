@@ -22,7 +22,7 @@ _COLUMNS = {
 }
 
 
-def on_estimates(average: AveragedEstimates, conditional: bool) -> str:
+def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float) -> str:
     """Which weights and errors the table of coefficients shows."""
     weighting, cov_type = average.weighting, average.fitter.covariance.kind
     sentences = [
@@ -36,7 +36,7 @@ def on_estimates(average: AveragedEstimates, conditional: bool) -> str:
         + (", which is the posterior variance." if weighting.posterior else "."),
         "Inclusion is the weight of the models that hold the term.",
     ]
-    if not average.fitter.is_linear:
+    if not (average.fitter.is_linear or pd.isna(rsquared)):
         sentences.append("R-squared is 1 - SSR/TSS, on the scale of the response.")
     if conditional and (average.inclusion == 0).any():
         sentences.append("Where those have no weight, the figures are nan.")

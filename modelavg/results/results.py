@@ -369,17 +369,21 @@ class ModelAverageResults:
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`. With `trials`, both are proportions."""
+        if reason := self._fitter.no_residuals:
+            raise AttributeError(f"These models have no residuals: {reason}.")
         return self._fitter.endog - self._fitted
 
     @property
     def ssr(self) -> float:
-        """The sum of squared `resid`, weighted by any sample weights."""
+        """The sum of squared `resid`, weighted by any sample weights; NaN if there are none."""
+        if self._fitter.no_residuals:
+            return np.nan
         return float(self._fitter.sum_of_squares(self.resid.to_numpy()))
 
     @property
     def rsquared(self) -> float:
-        """1 − `ssr`/TSS, about the mean if the columns span a constant."""
-        return 1 - self.ssr / self._fitter.tss
+        """1 − `ssr`/TSS, about the mean if the columns span a constant; NaN if it means nothing."""
+        return np.nan if self._fitter.no_residuals else 1 - self.ssr / self._fitter.tss
 
     def predict(
         self, exog: Any = None, which: Literal["mean", "linear"] = "mean", by_model: bool = False

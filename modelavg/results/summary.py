@@ -187,7 +187,7 @@ def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) 
                 f"{units[0]} + ... + {units[size - 1]}" if size > _SPELT_OUT else name
                 for name, size in zip(names, table["size"])
             ]
-    shown = table[[*weighting.columns, "weight"]].set_axis(names).rename(columns=_HEADINGS)
+    shown = table.filter([*weighting.columns, "weight"]).set_axis(names).rename(columns=_HEADINGS)
     shares = ["R-squared", "delta", "log BF"] + ["weight"] * bool(shown["weight"].max() >= 0.005)
     return Table(shown, "Heaviest models", shares=shares)
 
@@ -226,7 +226,7 @@ def summarise(
     blocks += [_heaviest(average, space, top, label)] if top else []
     models = blocks[-1].frame if top else pd.DataFrame()
     under = [
-        notes.on_estimates(average, conditional),
+        notes.on_estimates(average, conditional, rsquared),
         whose,
         notes.on_models(average, models, list(map(label, _kept(average, space)))),
         notes.on_search(average),

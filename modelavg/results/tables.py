@@ -38,8 +38,9 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
     fitter, models = average.fitter, ranked.models
     n_params, llf = fitter.n_params(models), fitter.loglike(models)
     columns = {"terms": units.term_names(models), "size": models.sizes, "n_params": n_params}
-    columns |= {**fitter.statistics(models), "llf": llf}
-    columns |= {name: penalty(name, fitter, n_params) - 2 * llf for name in CRITERIA}
+    figures = {**fitter.statistics(models), "llf": llf}
+    figures |= {name: penalty(name, fitter, n_params) - 2 * llf for name in CRITERIA}
+    columns |= {name: values for name, values in figures.items() if not np.isnan(values).all()}
     columns |= {"weight": ranked.weights, "cum_weight": np.cumsum(ranked.weights)}
     own = ranked.columns
     if "log_prior" not in own:

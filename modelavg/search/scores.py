@@ -105,6 +105,13 @@ class LoglikeScore(Score):
         return RssScore(regression, rule)
 
 
+class EqualScore(Score):
+    """Needs no likelihood."""
+
+    def __call__(self, models: Models) -> Array:
+        return np.zeros(len(models))
+
+
 def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0) -> Score:
     """llf/`dispersion` − `penalty`(number of parameters), in the fastest form the fitter has."""
     if not isinstance(fitter, HasTriangularFactor):
@@ -115,4 +122,6 @@ def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0)
 
 def equal_score(fitter: Fitter) -> Score:
     """The same score for every model that can be fitted."""
+    if not isinstance(fitter, HasTriangularFactor):
+        return EqualScore()
     return penalized_loglike(fitter, np.zeros_like, np.inf)

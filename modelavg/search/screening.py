@@ -16,7 +16,7 @@ from modelavg.kernels.subset_regression import SubsetRegression
 
 def screen(fitter: Fitter, units: Units, models: Models) -> tuple[Array, tuple[str, ...]]:
     """The mask of the models that can be fitted, and notes on the others."""
-    fitted = np.isfinite(fitter.loglike(models))
+    fitted = fitter.is_fitted(models)
     notes: tuple[str, ...] = ()
     if not fitted.all() and isinstance(fitter, HasDesign):
         notes, failed = failure_notes(fitter, units, models[~fitted])
