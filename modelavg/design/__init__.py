@@ -5,11 +5,12 @@ from modelavg.design.combinations import parse_combinations
 from modelavg.design.constructors import from_formula, from_formulas
 from modelavg.design.design import Design, Listing, Rows, Term
 from modelavg.design.environment import capture
-from modelavg.design.extras import group_codes
+from modelavg.design.extras import ExtraInputs, group_codes
 from modelavg.design.frames import as_frame
 
 __all__ = [
     "Design",
+    "ExtraInputs",
     "Listing",
     "Rows",
     "Term",

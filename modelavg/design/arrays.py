@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.constructors import assemble
+from modelavg.design.assembly import assemble
 from modelavg.design.design import Design, Encoder, Rows, Term
 from modelavg.design.expression import bare
-from modelavg.design.extras import read_extras
 from modelavg.design.formula import Formula
 from modelavg.design.frames import Variables, as_array, as_column, as_frame, is_foreign_frame
+from modelavg.design.inputs import BoundInputs
 from modelavg.design.limits import check_terms
 from modelavg.design.values import as_numbers, read
 from modelavg.exceptions import listing
@@ -68,14 +68,18 @@ def _has_names(data: Any) -> bool:
 
 
 def from_arrays(endog: Any, exog: Any, *, missing: str = "drop", **given: Any) -> Design:
-    """The design with the columns of `exog`, but for those named as weight, offset or trials."""
+    """The design with the columns of `exog`, but for those that an option names."""
     if isinstance(endog, str):
         raise TypeError(f"endog must hold numbers, not {endog!r}. For a formula, use from_formula.")
     frame, named = _exog_frame(exog, endog)
     data = Variables(frame, "exog")
-    extras = read_extras(data, **given)
-    reserved = {extra.column for extra in extras}
-    keys = [key for key in frame.columns.tolist() if key not in reserved]
+    inputs, response = BoundInputs(data, **given), _response_name(endog)
+    # The response lies beside the regressors, one of which may have its name.
+    code = "endog" if response in map(str, data.names) else response
+    data.add(code, as_column(endog, data.index, "endog"))
+    inputs.expressions[code] = bare(code, code)
+    inputs.read_equations(code)
+    keys = [key for key in frame.columns.tolist() if key not in inputs.reserved]
     expressions = {str(key): bare(str(key), key) for key in keys}
     if not keys:
         raise ValueError("exog has no columns. Give at least a constant.")
@@ -86,20 +90,24 @@ def from_arrays(endog: Any, exog: Any, *, missing: str = "drop", **given: Any) -
         if data[key].dtype.kind not in "iuf":
             remedy = "For a factor, use from_formula, which codes it."
             data.add(key, as_numbers(read(data[key], str(key)), str(key), remedy).data[:, 0])
-    response = _response_name(endog)
-    # The data holds the response beside the regressors, one of which may have its name.
-    code = response if response not in expressions and response not in data else "endog"
-    data.add(code, as_column(endog, data.index, "endog"))
+    inputs.expressions |= expressions
     formula = Formula(code, tuple((name,) for name in expressions), intercept=False)
-    design = assemble(data, [formula], {code: bare(code, code), **expressions}, extras, missing)
-    return _name_columns(replace(design, response=response), tuple(keys), named)
+    design = assemble(inputs, [formula], missing)
+    intercept = _find_constant(design.sample.exog)
+    return replace(
+        design,
+        response=response,
+        terms=tuple(Term(name, (j,)) for j, name in enumerate(design.columns) if j != intercept),
+        intercept=intercept,
+        encoder=ArrayEncoder(design.encoder, tuple(keys), design.columns, named),
+    )
 
 
 def _exog_frame(exog: Any, endog: Any) -> tuple[pd.DataFrame, bool]:
     """`exog` as a frame with the rows' index, and whether its columns came with names."""
     named = _has_names(exog) or (isinstance(exog, pd.Series) and exog.name is not None)
     if isinstance(exog, pd.Series):
-        return exog.to_frame(exog.name if named else "x1"), named
+        return exog.to_frame() if named else _numbered(as_array(exog)).set_axis(exog.index), named
     frame = as_frame(exog) if named else _numbered(as_array(exog))
     indexed = isinstance(endog, pd.Series | pd.DataFrame) and len(endog) == len(frame)
     if indexed and not isinstance(exog, pd.DataFrame | Mapping):
@@ -108,13 +116,18 @@ def _exog_frame(exog: Any, endog: Any) -> tuple[pd.DataFrame, bool]:
 
 
 def _numbered(array: Array) -> pd.DataFrame:
+    """A frame with statsmodels' names for the columns: const, x1, x2 and so on."""
     if array.ndim not in (1, 2):
         raise ValueError(
             f"exog must be a matrix with a row for each case, not shape {array.shape}."
         )
     array = array[:, None] if array.ndim == 1 else array
     check_terms(array.shape[1] - 1)
-    return pd.DataFrame(array, columns=[f"x{i + 1}" for i in range(array.shape[1])], copy=False)
+    names = [f"x{i + 1}" for i in range(array.shape[1])]
+    complete = array if not (missing := pd.isna(array)).any() else array[~missing.any(axis=1)]
+    if len(complete) and (j := _find_constant(complete)) is not None:
+        names = [*names[:j], "const", *names[j:-1]]
+    return pd.DataFrame(array, columns=names, copy=False)
 
 
 def _response_name(endog: Any) -> str:
@@ -127,18 +140,3 @@ def _response_name(endog: Any) -> str:
 def _find_constant(exog: Array) -> int | None:
     likely = np.flatnonzero((exog[0] != 0) & (exog[0] == exog[-1]))
     return next((int(j) for j in likely if (exog[:, j] == exog[0, j]).all()), None)
-
-
-def _name_columns(design: Design, keys: tuple[Hashable, ...], named: bool) -> Design:
-    """Set the intercept apart, and give unnamed columns statsmodels' names."""
-    intercept = _find_constant(design.sample.exog)
-    names = list(design.columns)
-    if intercept is not None and not named:
-        names = [*names[:intercept], "const", *names[intercept:-1]]
-    return replace(
-        design,
-        columns=tuple(names),
-        terms=tuple(Term(name, (j,)) for j, name in enumerate(names) if j != intercept),
-        intercept=intercept,
-        encoder=ArrayEncoder(design.encoder, keys, tuple(names), named),
-    )

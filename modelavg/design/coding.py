@@ -108,7 +108,7 @@ def _plan(
     formula: Formula, factors: Mapping[str, Factor], rows: int
 ) -> list[tuple[Factors, list[_Block], set[Factors]]]:
     """The terms in patsy's order, each with its blocks and the terms that it leans on."""
-    numeric = {code for term in formula.terms for code in term if factors[code].levels is None}
+    numeric = {code for code in formula.factors if factors[code].levels is None}
     groups: dict[frozenset[str], list[Factors]] = {frozenset(): [()] * formula.intercept}
     for term in formula.terms:
         groups.setdefault(frozenset(numeric.intersection(term)), []).append(term)

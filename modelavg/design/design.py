@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import pandas as pd
@@ -32,14 +33,29 @@ class Rows:
     weight: Array | None = None
     offset: Array | None = None
     trials: Array | None = None
+    #: By role in `ExtraInputs`: floats, or positions in `Design.levels` with -1 for a label that
+    #: is missing or was not in the sample. New rows have only the roles whose columns they hold.
+    extra: Mapping[str, Array] = field(default_factory=dict)
+    #: By role: the columns of each side formula. New rows lack those that only the fit needs.
+    equations: Mapping[str, Array] = field(default_factory=dict)
+    #: By role: the labels in the new data that the sample did not have, for messages.
+    unseen: Mapping[str, list[Any]] = field(default_factory=dict)
 
-    def take(self, positions: Array) -> Rows:
+    def take(self, positions: Array | slice) -> Rows:
         """The rows at `positions`, which may repeat."""
-        extras = (self.weight, self.offset, self.trials)
+        weight, offset, trials = (
+            None if values is None else values[positions]
+            for values in (self.weight, self.offset, self.trials)
+        )
         return Rows(
             self.exog[positions],
             self.index[positions],
-            *(None if values is None else values[positions] for values in extras),
+            weight,
+            offset,
+            trials,
+            {role: values[positions] for role, values in self.extra.items()},
+            {role: exog[positions] for role, exog in self.equations.items()},
+            self.unseen,
         )
 
 
@@ -86,6 +102,14 @@ class Design:
     listing: Listing | None = None
     #: The formula as typed; a tuple or dict of them if they were listed; None for arrays.
     formula: str | tuple[str, ...] | dict[Any, str] | None = None
+    #: By role in `ExtraInputs`: the labels that the sample has, in order. `take` keeps them all.
+    levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    #: By role: each side formula as a design on the same rows, with the same response and weights.
+    equations: Mapping[str, Design] = field(default_factory=dict)
+    #: For a categorical response, the levels in which `endog` gives positions, and whether their
+    #: order is the user's or that of numbers, and not merely alphabetical.
+    response_levels: tuple[Any, ...] | None = None
+    response_ordered: bool = False
 
     @property
     def data(self) -> pd.DataFrame:
@@ -99,4 +123,5 @@ class Design:
             endog=self.endog[positions],
             sample=self.sample.take(positions),
             positions=self.positions[positions],
+            equations={role: design.take(positions) for role, design in self.equations.items()},
         )

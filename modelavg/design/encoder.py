@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from modelavg._typing import Array
 from modelavg.design.coding import DesignColumn
 from modelavg.design.design import Rows
 from modelavg.design.environment import dumps
-from modelavg.design.extras import ExtraColumn
+from modelavg.design.extras import OFFSETS, ExtraLabels, ExtraNumbers, row_fields
 from modelavg.design.factors import Factor
 from modelavg.design.formula import Factors
 from modelavg.design.frames import Variables, as_frame
@@ -25,43 +25,12 @@ from modelavg.design.values import Values
 
 
 @dataclass(frozen=True)
-class FrameEncoder:
-    """Codes frames by column name."""
+class Regressors:
+    """The factors of one right-hand side, and the columns that are made of them."""
 
     factors: dict[str, Factor]
     columns: list[DesignColumn]
     terms: list[Factors]
-    extras: tuple[ExtraColumn, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The factors may hold local functions and patsy's objects, which plain pickle refuses.
-        return _restore, (dumps(vars(self)),)
-
-    def term_name(self, typed: str) -> str:
-        """The design's name for a term as a user typed it; the text itself if there is none."""
-        return find_term(typed, self.terms)
-
-    def encode(self, data: Any) -> Rows:
-        """All the rows of `data`, in order. One with a missing value is NaN in every column."""
-        if isinstance(data, pd.Series):  # the one column that the model needs, or else a row
-            needed = {name for f in self.factors.values() for name in f.expression.columns.values()}
-            data = data.to_frame() if needed == {data.name} else data.to_frame().T
-        new = Variables(as_frame(data), "the new data")
-        widest = max(self.factors, key=lambda code: self.factors[code].width, default="Intercept")
-        check_size(len(new), len(self.columns), widest)
-        extras = {e: e.read(new) for e in self.extras if e.argument == "offset" or e.column in new}
-        values = {code: factor.code_rows(new) for code, factor in self.factors.items()}
-        missing = np.zeros(len(new), dtype=bool)
-        for value in values.values():
-            missing |= value.missing()
-        for extra, vector in extras.items():
-            extra.check(vector, ~missing, new)
-            missing |= np.isnan(vector) & (extra.argument == "offset")
-        for code, value in values.items():
-            check_finite(code, value.infinite() & ~missing, new)
-        exog = self.matrix(values, slice(None), len(new))
-        exog[missing] = np.nan
-        return Rows(exog, new.index.copy(), **{e.field: vector for e, vector in extras.items()})
 
     def matrix(self, values: Mapping[str, Values], rows: Array | slice, count: int) -> Array:
         """The design's columns in the `count` rows that `rows` selects."""
@@ -83,6 +52,60 @@ class FrameEncoder:
                 message = f"The product {column.name!r} is infinite. Rescale its variables."
                 raise ValueError(message) from None
         return exog
+
+
+@dataclass(frozen=True)
+class FrameEncoder:
+    """Codes frames by column name."""
+
+    regressors: Regressors
+    numbers: Sequence[tuple[ExtraNumbers, Factor]] = ()
+    #: Each with the levels that the sample had.
+    labels: Sequence[tuple[ExtraLabels, tuple[Any, ...]]] = ()
+    equations: Mapping[str, Regressors] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The factors may hold local functions and patsy's objects, which plain pickle refuses.
+        return _restore, (dumps(vars(self)),)
+
+    def term_name(self, typed: str) -> str:
+        """The design's name for a term as a user typed it; the text itself if there is none."""
+        return find_term(typed, self.regressors.terms)
+
+    def encode(self, data: Any) -> Rows:
+        """All the rows of `data`, in order. One with a missing value is NaN in every column."""
+        sides = [self.regressors, *self.equations.values()]
+        factors = {code: factor for side in sides for code, factor in side.factors.items()}
+        new = _new_rows(data, {name for f in factors.values() for name in f.expression.variables})
+        widest = max(factors, key=lambda code: factors[code].width, default="Intercept")
+        check_size(len(new), sum(len(side.columns) for side in sides), widest)
+        numbers = [(e, factor.code_rows(new)) for e, factor in self.numbers if e.is_in(new)]
+        values = {code: factor.code_rows(new) for code, factor in factors.items()}
+        missing = np.zeros(len(new), dtype=bool)
+        for value in [*values.values(), *(v for extra, v in numbers if extra.role in OFFSETS)]:
+            missing |= value.missing()
+        for code, value in values.items():
+            check_finite(code, value.infinite() & ~missing, new)
+        vectors = {extra.role: extra.checked(value, ~missing, new) for extra, value in numbers}
+        unseen = {}
+        for labels, levels in self.labels:
+            if labels.is_in(new):
+                value = labels.read(new)
+                vectors[labels.role] = value.relabel(levels).data
+                unseen[labels.role] = value.outside(levels)
+        exog, *others = matrices = [side.matrix(values, slice(None), len(new)) for side in sides]
+        for matrix in matrices:
+            matrix[missing] = np.nan
+        equations = dict(zip(self.equations, others))
+        return Rows(
+            exog, new.index.copy(), **row_fields(vectors), equations=equations, unseen=unseen
+        )
+
+
+def _new_rows(data: Any, needed: set[Hashable]) -> Variables:
+    if isinstance(data, pd.Series):  # the one column that the model needs, or else a row
+        data = data.to_frame() if needed == {data.name} else data.to_frame().T
+    return Variables(as_frame(data), "the new data")
 
 
 def _restore(state: bytes) -> FrameEncoder:

@@ -51,6 +51,11 @@ class Expression:
     memory: dict[int, Any] = field(default_factory=dict)
 
     @property
+    def variables(self) -> set[Hashable]:
+        """The columns of the data that it is made from."""
+        return set(self.columns.values())
+
+    @property
     def required(self) -> list[Hashable]:
         """Columns in which a missing value makes the factor missing."""
         return [name for name in self.columns.values() if name not in self.filled | self.ordered]

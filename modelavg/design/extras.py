@@ -1,66 +1,183 @@
-"""The columns that go with the rows: sample weights, an offset, trials and cluster labels."""
+"""The columns that go with the rows without being regressors: weights, offsets, groups and more."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.design.expression import Expression, bare, bind
 from modelavg.design.frames import Variables, as_column, as_series, check_aligned
 from modelavg.design.hints import absent_column
-from modelavg.design.values import as_numbers, read, read_labels
+from modelavg.design.labels import warn_of_lookalikes
+from modelavg.design.missing import find_missing_policy
+from modelavg.design.spelling import python_tree
+from modelavg.design.values import Values, as_numbers, read_labels
 
 
 @dataclass(frozen=True)
-class ExtraColumn:
-    """An argument with a number for each row, and the column that it names, if it names one."""
+class ExtraInputs:
+    """What a family needs from the data besides the response and the regressors.
 
-    argument: str
-    column: str | None
+    Each input has a role, such as "event" or "strata", which is also its name in messages. One
+    that is None is ignored. A missing value in any of them drops the row from the sample.
+    """
+
+    #: By role: the name of a column or index level, an expression, or an array. See `Rows.extra`.
+    numbers: Mapping[str, Any] = field(default_factory=dict)
+    #: By role: a name, a list of names to be crossed, or an array. See `Design.levels`.
+    labels: Mapping[str, Any] = field(default_factory=dict)
+    #: By role: the right-hand side of a formula. See `Design.equations`.
+    formulas: Mapping[str, str | None] = field(default_factory=dict)
+    #: Roles of the formulas that prediction does not need, such as instruments. Their columns
+    #: are not regressors, so "." leaves them out, as it does those of `numbers` and `labels`.
+    fit_only: Collection[str] = ()
+    #: Whether the response is a set of categories, and their order if the user gave it.
+    categorical_response: bool = False
+    response_levels: Sequence[Any] | None = None
+    #: Further rows to drop, by the reason that the note gives ("with no other in the group").
+    #: A function gets the codes of `labels` in the rows that are left, and returns a mask of them.
+    exclusions: Mapping[str, Callable[[Mapping[str, Array]], Array]] = field(default_factory=dict)
+
+    def __or__(self, other: ExtraInputs) -> ExtraInputs:
+        """The inputs of both."""
+        return ExtraInputs(
+            {**self.numbers, **other.numbers},
+            {**self.labels, **other.labels},
+            {**self.formulas, **other.formulas},
+            (*self.fit_only, *other.fit_only),
+            self.categorical_response or other.categorical_response,
+            other.response_levels if self.response_levels is None else self.response_levels,
+            {**self.exclusions, **other.exclusions},
+        )
+
+
+#: The arguments that give a row its weight. A row in which one is zero does not count.
+WEIGHTS = ("sample_weight", "trials")
+#: The arguments that add to the linear predictor, so that prediction needs them.
+OFFSETS = ("offset", "exposure")
+
+
+@dataclass(frozen=True)
+class ExtraNumbers:
+    """An argument with a number for each row."""
+
+    role: str
+    expression: Expression
+    is_array: bool
+
+    @classmethod
+    def bind(cls, role: str, given: Any, data: Variables, environment: Any) -> ExtraNumbers:
+        """From a column's name, an expression or an array."""
+        if not isinstance(given, str):
+            return cls(role, bare(role, _add_array(role, given, data)), True)
+        if given in data or given.isidentifier() or python_tree(given) is None:
+            return cls(role, bare(given, _check_name(role, given, data)), False)
+        try:
+            return cls(role, find_missing_policy(bind(given, data, environment), data), False)
+        except ValueError as error:
+            raise ValueError(
+                f"{role}={given!r} is not a column or an expression. {error}"
+            ) from None
 
     def __str__(self) -> str:
-        return self.argument if self.column is None else f"{self.argument}={self.column!r}"
+        return self.role if self.is_array else f"{self.role}={self.expression.code!r}"
 
-    @property
-    def field(self) -> str:
-        """Its name in `Rows`."""
-        return self.argument.removeprefix("sample_")
-
-    def read(self, data: Variables, given: Any = None) -> Array:
-        """Its value in every row, from the named column or else from the array `given`."""
-        if self.column is None and given is None:
+    def is_in(self, new: Variables) -> bool:
+        """Whether new rows have it. They must if it is an offset."""
+        names = self.expression.columns.values()
+        if self.role not in OFFSETS:
+            return not self.is_array and all(name in new for name in names)
+        if self.is_array:
             raise ValueError(
                 f"The {self} was given as an array, so it is not known for new rows. Put it in "
                 f"the data and name its column when building the model: {self}='name'."
             )
-        if self.column is not None and self.column not in data:
-            absent = absent_column(self.column, data.names, data.place)
-            raise ValueError(f"{self} must name a column. {absent}")
-        name = self.column or self.argument
-        column = as_column(given, data.index, name) if self.column is None else data[self.column]
-        values = as_numbers(read(column, name), name, f"It is given as {self.argument}.")
-        return np.array(values.data[:, 0], dtype=float)
+        for name in names:
+            if name not in new:
+                raise ValueError(f"{self} is needed. {absent_column(name, new.names, new.place)}")
+        return True
 
-    def check(self, values: Array, rows: Array, data: Variables) -> None:
-        """Refuse values in `rows` that this argument cannot have."""
-        signed = self.argument == "offset"
-        if (bad := rows & (np.isinf(values) | (values < 0) & (not signed))).any():
+    def checked(self, values: Values, rows: Array, data: Variables) -> Array:
+        """The values as a vector of floats. In `rows` they must be ones that it can have."""
+        matrix = as_numbers(values, self.expression.code, f"It is given as {self.role}.").data
+        if matrix.shape[1] != 1:
+            raise ValueError(f"{self} has {matrix.shape[1]} columns, and must have one.")
+        vector = matrix[:, 0].astype(float)
+        bad, wanted = np.isinf(vector), "finite"
+        if self.role in WEIGHTS:
+            bad, wanted = bad | (vector < 0), "finite and not negative"
+        elif self.role == "exposure":
+            bad, wanted = bad | (vector <= 0), "finite and positive"
+        if (bad := bad & rows).any():
             raise ValueError(
-                f"{self} must be finite{'' if signed else ' and not negative'}, but is "
-                f"{values[bad][0]:g} in {data.first_row(bad)}. Correct or remove such rows."
+                f"{self} must be {wanted}, but is {vector[bad][0]:g} in {data.first_row(bad)}. "
+                "Correct or remove such rows."
             )
+        return vector
 
 
-def read_extras(
-    data: Variables, sample_weight: Any = None, offset: Any = None, trials: Any = None
-) -> dict[ExtraColumn, Array]:
-    """Read those that were given, each as a column's name or as an array."""
-    given = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
-    extras = [ExtraColumn(k, v if isinstance(v, str) else None) for k, v in given.items()]
-    return {e: e.read(data, given[e.argument]) for e in extras if given[e.argument] is not None}
+@dataclass(frozen=True)
+class ExtraLabels:
+    """An argument with a label for each row: one column, or a tuple from several."""
+
+    role: str
+    columns: tuple[Hashable, ...]
+    is_array: bool
+
+    @classmethod
+    def bind(cls, role: str, given: Any, data: Variables) -> ExtraLabels:
+        """From a column's name, a list of names or an array."""
+        names = [given] if isinstance(given, str) else given
+        is_text = isinstance(names, list | tuple) and all(isinstance(n, str) for n in names)
+        if is_text and len(names) > 0 and (len(names) != len(data) or names[0] in data):
+            return cls(role, tuple(_check_name(role, name, data) for name in names), False)
+        return cls(role, (_add_array(role, given, data),), True)
+
+    def is_in(self, new: Variables) -> bool:
+        """Whether new rows have it."""
+        return not self.is_array and all(name in new for name in self.columns)
+
+    def read(self, data: Variables) -> Values:
+        """Its label in every row."""
+        parts = [read_labels(data[name], str(name)) for name in self.columns]
+        if len(parts) == 1:
+            return parts[0]
+        cells, codes = np.unique([part.data for part in parts], axis=1, return_inverse=True)
+        levels = zip(*(Values(row, part.levels).decoded()[:, 0] for row, part in zip(cells, parts)))
+        return Values(np.where(data.missing(self.columns), -1, codes.ravel()), tuple(levels))
+
+    def fit(self, data: Variables, used: Array) -> tuple[Values, list[str]]:
+        """Its labels, with only the levels that the sample has, and notes."""
+        values = self.read(data)
+        levels = values.seen(used)
+        return values.relabel(levels), warn_of_lookalikes(self.role, levels)
+
+
+def _check_name(role: str, name: str, data: Variables) -> str:
+    if name not in data:
+        raise ValueError(f"{role}={name!r} must name a column. {absent_column(name, data.names)}")
+    return name
+
+
+def _add_array(role: str, given: Any, data: Variables) -> str:
+    data.add(name := f"{role} (array)", as_column(given, data.index, role))
+    return name
+
+
+def row_fields(vectors: Mapping[str, Array]) -> dict[str, Any]:
+    """The vectors, by role, as the fields of `Rows`. The log of an exposure joins the offset."""
+    extra = dict(vectors)
+    weight, trials, offset, exposure = (extra.pop(role, None) for role in WEIGHTS + OFFSETS)
+    if exposure is not None:
+        offset = np.log(np.where(exposure > 0, exposure, np.nan)) + (
+            0 if offset is None else offset
+        )
+    return {"weight": weight, "offset": offset, "trials": trials, "extra": extra}
 
 
 def group_codes(value: Any, argument: str, used: Array, frame: pd.DataFrame | None) -> Array:

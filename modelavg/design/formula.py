@@ -33,6 +33,11 @@ class Formula:
     #: Factors after a minus sign that took nothing away, and may be misspelt.
     unmatched: tuple[str, ...] = ()
 
+    @property
+    def factors(self) -> list[str]:
+        """The code of each factor on the right, once."""
+        return list(dict.fromkeys(code for term in self.terms for code in term))
+
 
 @dataclass
 class _Sum:
@@ -59,13 +64,17 @@ class Parser:
         self._unmatched: list[str] = []
         self._products = 0
 
-    def parse(self, text: str) -> Formula:
-        """Expand one formula."""
-        tree = _syntax_tree(text)
+    def response_of(self, text: str) -> str:
+        """The code of a formula's response."""
+        return self._only_factor(self._expand(_syntax_tree(text, 2).args[0]), text)
+
+    def parse(self, text: str, response: str | None = None) -> Formula:
+        """Expand one formula, or only a right-hand side if `response` is given."""
+        tree = _syntax_tree(text, 2 if response is None else 1)
         self._response, self._unmatched, self._products = "", [], 0
         try:
-            self._response = self._only_factor(self._expand(tree.args[0]), text)
-            right = self._expand(tree.args[1])
+            self._response = response or self._only_factor(self._expand(tree.args[0]), text)
+            right = self._expand(tree.args[-1])
         except RecursionError:
             raise ValueError("The formula is nested too deeply. Write it as a sum.") from None
         if any(self._response in term for term in right.terms):
@@ -171,7 +180,7 @@ def _not_a_term(node: Any) -> ValueError:
     )
 
 
-def _syntax_tree(text: str) -> Any:
+def _syntax_tree(text: str, sides: int) -> Any:
     if not isinstance(text, str):
         raise TypeError(f"A formula must be a string such as 'y ~ a + b', not {text!r:.80}.")
     check_habits(text)
@@ -183,6 +192,8 @@ def _syntax_tree(text: str) -> Any:
             f"The formula {text[:200]!r} cannot be read: {reason}. Check its brackets, quotes "
             "and operators."
         ) from None
-    if len(tree.args) != 2:
+    if len(tree.args) > sides:
+        raise ValueError("It takes only the right-hand side of a formula, such as 'a + b'.")
+    if len(tree.args) < sides:
         raise ValueError(f"The formula {text[:200]!r} has no response. Write it as 'y ~ a + b'.")
     return tree

@@ -160,10 +160,12 @@ def check_aligned(own: pd.Index, index: pd.Index, what: str) -> None:
 
 
 class Variables:
-    """A frame's columns, each converted once by `plain`, and any vectors given beside it."""
+    """A frame's columns and index levels, each converted once, and any vectors given beside it."""
 
     def __init__(self, frame: pd.DataFrame, place: str = "the data") -> None:
-        self.frame, self.index, self.names = frame, frame.index, frame.columns
+        self.frame, self.index = frame, frame.index
+        self._levels = [n for n in frame.index.names if isinstance(n, str) and n not in frame]
+        self.names = frame.columns.append(pd.Index(self._levels)) if self._levels else frame.columns
         #: What to call the frame in a message.
         self.place = place
         self._columns: dict[Hashable, Any] = {}
@@ -178,7 +180,12 @@ class Variables:
         if name not in self._columns:
             if name not in self:
                 raise ValueError(absent_column(name, self.names, self.place))
-            self._columns[name] = plain(self.frame[name])
+            is_level = name in self._levels
+            self._columns[name] = plain(
+                self.index.get_level_values(name).to_series(self.index)
+                if is_level
+                else self.frame[name]
+            )
         return self._columns[name]
 
     def add(self, name: Hashable, values: Any) -> None:
@@ -194,7 +201,7 @@ class Variables:
         """The named columns as they were given. pandas 3 copies them only if either side writes."""
         frame = self.frame.drop(columns=[name for name in self.frame if name not in names])
         for name, values in self._columns.items():
-            if name in names and name not in frame and values.ndim == 1:
+            if name in names and name not in self and values.ndim == 1:
                 frame[name] = values.array
         return frame
 

@@ -80,10 +80,18 @@ def check_labels(code: str, levels: Sequence[Any], rows: int, origin: str) -> li
             f"number, or write C({code}) if it is a factor."
         )
     check_size(0, len(levels) - 1, code)
+    return [warn(message, DataWarning) for message in doubts] + warn_of_lookalikes(code, levels)
+
+
+def warn_of_lookalikes(code: str, levels: Sequence[Any]) -> list[str]:
+    """Warn of levels such as "North" and "north ", and return the note."""
+    if not any(isinstance(level, str) for level in levels):
+        return []
     folded = pd.Index([" ".join(str(level).split()).casefold() for level in levels])
-    if alike := [level for level, twice in zip(levels, folded.duplicated(keep=False)) if twice]:
-        doubts.append(
-            f"{code!r} has levels that differ only in case or spaces: {listing(alike)}. They are "
-            "kept apart; .str.strip().str.lower() would merge them."
-        )
-    return [warn(message, DataWarning) for message in doubts]
+    if not (alike := [level for level, twice in zip(levels, folded.duplicated(False)) if twice]):
+        return []
+    message = (
+        f"{code!r} has levels that differ only in case or spaces: {listing(alike)}. They are "
+        "kept apart; .str.strip().str.lower() would merge them."
+    )
+    return [warn(message, DataWarning)]

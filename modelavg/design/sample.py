@@ -6,12 +6,14 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design.expression import Expression
-from modelavg.design.extras import ExtraColumn
+from modelavg.design.extras import WEIGHTS, ExtraNumbers
 from modelavg.design.frames import Variables
+from modelavg.design.inputs import BoundInputs
 from modelavg.design.values import Values, learn
 from modelavg.exceptions import DataWarning, check_choice, listing, warn
 
-#: Each factor as it was fitted, and its values, by its code.
+#: Each factor as it was fitted, and its values, by its code. An extra column is there too, by
+#: its role and an equals sign.
 Evaluated = dict[str, tuple[Expression, Values]]
 
 
@@ -19,26 +21,32 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def choose_sample(
-    data: Variables, expressions: list[Expression], extras: dict[ExtraColumn, Array], missing: str
-) -> tuple[Array, Evaluated, list[str]]:
+def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, list[str]]:
     """The mask of the sample's rows, the factors on all the rows, and notes on what was dropped.
 
     Rows with a missing value or no weight are dropped. Transforms learn from those that remain.
     """
+    data = inputs.data
     check_choice("missing", missing, ("drop", "raise"))
     if not len(data):
         raise ValueError("The data have no rows. Check the filter or the file they came from.")
-    required = dict.fromkeys(name for expression in expressions for name in expression.required)
-    masks = {str(name): data.missing([name]) for name in required}
-    masks |= {extra.column or extra.argument: np.isnan(values) for extra, values in extras.items()}
+    expressions = inputs.expressions | {
+        f"{extra.role}=": extra.expression for extra in inputs.numbers
+    }
+    required = [name for expression in expressions.values() for name in expression.required]
+    required += [name for labels in inputs.labels for name in labels.columns]
     used = np.ones(len(data), dtype=bool)
-    notes = _drop_missing(used, masks, missing) + _drop_weightless(used, extras, data)
-    evaluated = {e.code: learn(e, data, used) for e in expressions}
-    if later := _drop_undefined(used, evaluated, data, missing):
-        evaluated |= {e.code: learn(e, data, used) for e, _ in evaluated.values() if e.memory}
+    notes = _drop_missing(
+        used, {str(n): data.missing([n]) for n in dict.fromkeys(required)}, missing
+    )
+    for extra in inputs.numbers:
+        notes += _drop_weightless(used, extra, data)
+    evaluated = {key: learn(expression, data, used) for key, expression in expressions.items()}
+    if later := _drop_undefined(used, evaluated, data, missing) + _drop_excluded(used, inputs):
+        evaluated |= {key: learn(e, data, used) for key, (e, _) in evaluated.items() if e.memory}
         notes += later + _drop_undefined(used, evaluated, data, missing)
-    for code, (expression, values) in evaluated.items():
+    for expression, values in evaluated.values():
+        code = expression.code
         check_finite(code, values.infinite() & used, data)
         if expression.filled and (count := int((data.missing(expression.filled) & used).sum())):
             notes.append(f"{code!r} gives a value to {_rows(count)} with missing values.")
@@ -68,29 +76,25 @@ def _drop_missing(used: Array, masks: dict[str, Array], missing: str) -> list[st
     return [f"Dropped {dropped} with missing values in {listing(found)}."]
 
 
-def _drop_weightless(used: Array, extras: dict[ExtraColumn, Array], data: Variables) -> list[str]:
-    notes = []
-    for extra, values in extras.items():
-        extra.check(values, used, data)
-        if extra.argument != "offset" and (zero := used & (values == 0)).any():
-            used &= ~zero
-            notes.append(f"Dropped {_rows(int(zero.sum()))} with zero {extra.field}.")
-            if not used.any():
-                raise ValueError(
-                    f"No rows are left: {extra} is zero in all. Some must be positive."
-                )
-    return notes
+def _drop_weightless(used: Array, extra: ExtraNumbers, data: Variables) -> list[str]:
+    vector = extra.checked(learn(extra.expression, data, used)[1], used, data)
+    if extra.role not in WEIGHTS or not (zero := used & (vector == 0)).any():
+        return []
+    used &= ~zero
+    if not used.any():
+        raise ValueError(f"No rows are left: {extra} is zero in all. Some must be positive.")
+    return [f"Dropped {_rows(int(zero.sum()))} with zero {extra.role.removeprefix('sample_')}."]
 
 
 def _drop_undefined(used: Array, evaluated: Evaluated, data: Variables, missing: str) -> list[str]:
     """Drop the rows where a factor came out missing although its required columns were not."""
     notes = []
-    for code, (expression, values) in evaluated.items():
+    for expression, values in evaluated.values():
+        code = expression.code
         if expression.source is None or not (lost := values.missing() & used).any():
             continue
-        notes += _drop_missing(
-            used, {code: lost & data.missing(expression.columns.values())}, missing
-        )
+        incomplete = data.missing(expression.columns.values())
+        notes += _drop_missing(used, {code: lost & incomplete}, missing)
         if not (lost := lost & used).any():
             continue
         used &= ~lost
@@ -100,6 +104,18 @@ def _drop_undefined(used: Array, evaluated: Evaluated, data: Variables, missing:
             remedy = "or pass missing='drop'" if used.any() else "since no rows are left"
             raise ValueError(f"{fact}. Change the term or the data, {remedy}.")
         notes.append(warn(f"{fact}. Such rows were dropped.", DataWarning))
+    return notes
+
+
+def _drop_excluded(used: Array, inputs: BoundInputs) -> list[str]:
+    notes = []
+    for reason, find in inputs.extra.exclusions.items():
+        codes = {labels.role: labels.read(inputs.data).data[used] for labels in inputs.labels}
+        if (excluded := find(codes)).all():
+            raise ValueError(f"No rows are left: the data have only rows {reason}.")
+        if excluded.any():
+            used[np.flatnonzero(used)[excluded]] = False
+            notes.append(f"Dropped {_rows(int(excluded.sum()))} {reason}.")
     return notes
 
 

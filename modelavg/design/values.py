@@ -30,6 +30,8 @@ class Values:
     #: How the levels were chosen: by "C" itself, from a "category" column, or "inferred".
     origin: str = "inferred"
     contrast: Any = None
+    #: Whether the user gave the levels their order.
+    ordered: bool = False
 
     def missing(self) -> Array:
         """Mask of the rows without a value."""
@@ -202,7 +204,9 @@ def read_labels(vector: pd.Series, code: str) -> Values:
     """A column as a factor, whose levels are its categories or else its sorted values."""
     if isinstance(vector.dtype, pd.CategoricalDtype):
         codes = vector.cat.codes.to_numpy(dtype=np.intp)
-        return Values(codes, tuple(vector.cat.categories.tolist()), "category")
+        return Values(
+            codes, tuple(vector.cat.categories.tolist()), "category", None, vector.cat.ordered
+        )
     try:
         codes, uniques = pd.factorize(vector)
     except (TypeError, NotImplementedError):
@@ -226,7 +230,7 @@ def _declared(factor: Any, code: str) -> Values:
     levels = tuple(level.item() if isinstance(level, scalars) else level for level in factor.levels)
     if unknown := values.outside(levels):
         raise ValueError(f"{code!r} meets {listing(unknown)}, not among its levels=. Add them.")
-    return values.relabel(levels)
+    return replace(values.relabel(levels), ordered=True)
 
 
 def as_numbers(values: Values, code: str, remedy: str) -> Values:
