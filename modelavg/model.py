@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -28,6 +28,15 @@ from modelavg.search.settings import MCMC, FitSettings
 Missing = Literal["drop", "raise"]
 
 
+class _RowNumbers(NamedTuple):
+    """The arguments that give each row a number, as the user passed them."""
+
+    sample_weight: Any
+    offset: Any
+    exposure: Any
+    trials: Any
+
+
 class ModelAverage:
     """A response, a full design and the candidate models within it.
 
@@ -38,7 +47,7 @@ class ModelAverage:
     ----------
     endog : array or Series
     exog : array or DataFrame
-    candidates, keep, family, sample_weight, offset, trials, missing
+    candidates, keep, family, sample_weight, offset, exposure, trials, missing
         As in `from_formula`.
     """
 
@@ -52,15 +61,15 @@ class ModelAverage:
         family: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
+        exposure: Any = None,
         trials: Any = None,
         missing: Missing = "drop",
     ) -> None:
-        chosen = as_candidates(candidates)
-        design = designs.from_arrays(
-            endog, exog, sample_weight=sample_weight, offset=offset, trials=trials, missing=missing
-        )
         frame = designs.as_frame(exog) if isinstance(exog, pd.DataFrame) else None
-        self._build(design, frame, chosen, keep, family)
+        environment = designs.capture(reference=1)
+        read = partial(designs.from_arrays, endog, exog, missing=missing, environment=environment)
+        numbers = _RowNumbers(sample_weight, offset, exposure, trials)
+        self._build(read, frame, as_candidates(candidates), keep, family, numbers)
 
     @classmethod
     def from_formula(
@@ -73,6 +82,7 @@ class ModelAverage:
         family: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
+        exposure: Any = None,
         trials: Any = None,
         missing: Missing = "drop",
         eval_env: Any = 0,
@@ -91,9 +101,12 @@ class ModelAverage:
         family : statsmodels family, optional
             Fit GLMs in place of least squares.
         sample_weight : str or array, optional
-            Precision weights, as in WLS. This and the next two are a column's name or its values.
+            Precision weights, as in WLS. This and the next three are each a column's name, an
+            expression such as ``"log(effort)"``, or a value for each row.
         offset : str or array, optional
             A term whose coefficient is 1.
+        exposure : str or array, optional
+            Under a log link, the time or area at risk. Its log is added to the offset.
         trials : str or array, optional
             For a binomial, the number of trials of which the response counts the successes.
         missing : {"drop", "raise"}
@@ -110,17 +123,11 @@ class ModelAverage:
         >>> model.fit("bic").n_models
         8
         """
-        chosen, frame = as_candidates(candidates), designs.as_frame(data)
-        design = designs.from_formula(
-            formula,
-            frame,
-            sample_weight=sample_weight,
-            offset=offset,
-            trials=trials,
-            missing=missing,
-            environment=designs.capture(eval_env, reference=1),
-        )
-        return cls.__new__(cls)._build(design, frame, chosen, keep, family)
+        frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
+        read = partial(designs.from_formula, formula, frame, missing=missing, environment=env)
+        numbers = _RowNumbers(sample_weight, offset, exposure, trials)
+        chosen = as_candidates(candidates)
+        return cls.__new__(cls)._build(read, frame, chosen, keep, family, numbers)
 
     @classmethod
     def from_formulas(
@@ -132,6 +139,7 @@ class ModelAverage:
         family: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
+        exposure: Any = None,
         trials: Any = None,
         missing: Missing = "drop",
         eval_env: Any = 0,
@@ -142,31 +150,36 @@ class ModelAverage:
         coefficients are matched by name. Terms common to all count as kept. The other arguments
         are those of `from_formula`.
         """
-        frame = designs.as_frame(data)
-        design = designs.from_formulas(
-            formulas,
-            frame,
-            sample_weight=sample_weight,
-            offset=offset,
-            trials=trials,
-            missing=missing,
-            environment=designs.capture(eval_env, reference=1),
-        )
-        return cls.__new__(cls)._build(design, frame, ListedFormulas(), keep, family)
+        frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
+        read = partial(designs.from_formulas, formulas, frame, missing=missing, environment=env)
+        numbers = _RowNumbers(sample_weight, offset, exposure, trials)
+        return cls.__new__(cls)._build(read, frame, ListedFormulas(), keep, family, numbers)
 
     def _build(
         self,
-        design: designs.Design,
+        read: Callable[..., designs.Design],
         frame: pd.DataFrame | None,
         candidates: Candidates,
         keep: Sequence[str],
         family: Any,
+        numbers: _RowNumbers,
     ) -> ModelAverage:
+        """`read` makes the design, given the further columns that the model needs."""
         kind = as_family(family)
-        if design.sample.trials is not None and not kind._takes_trials:
+        if numbers.trials is not None and not kind._takes_trials:
             raise ValueError("trials goes only with family=sm.families.Binomial().")
+        if numbers.exposure is not None and not kind._takes_exposure:
+            raise ValueError(
+                "exposure goes only with a log link, as in family='poisson'. To add "
+                "its log to any other linear predictor, write offset='log(name)'."
+            )
+        design = read(extra=kind._inputs, **numbers._asdict())
         formula = kind._terms(design)
-        wanted = formula.find(names_of(() if keep is None else keep, "keep"), "keep")
+        wanted = [
+            term
+            for argument, names in {"keep": keep, **kind._kept_terms}.items()
+            for term in formula.find(names_of(() if names is None else names, argument), argument)
+        ]
         self._fitter = kind._bind(design, candidates._kept(formula, wanted))
         self._space = space_of(candidates, self._fitter)
         self._frame, self._candidates, self._family = frame, candidates, family

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import modelavg as ma
+from modelavg.design import ExtraInputs
+from modelavg.families.linear.fitter import LeastSquares
 
 
 def test_the_model_has_statsmodels_members(sample):
@@ -54,3 +56,44 @@ def test_models_fitted_elsewhere_have_no_common_model(sample):
     res = ma.average([smf.ols(f, sample).fit() for f in ("y ~ a", "y ~ b")])
     with pytest.raises(AttributeError, match="submodel"):
         _ = res.model
+
+
+@pytest.mark.parametrize("options", [{"exposure": "w"}, {"offset": "log(w)"}])
+def test_exposures_agree_with_statsmodels(sample, options):
+    family, new = sm.families.Poisson(), sample[["a", "w"]].head(3).assign(w=[1, 2, 30])
+    theirs = smf.glm("k ~ a", sample, family=family, exposure=sample["w"]).fit(tol=1e-12)
+    options = {**options, "family": family}
+    for model in (
+        ma.ModelAverage.from_formula("k ~ .", sample[["k", "a", "w"]], keep="a", **options),
+        ma.ModelAverage.from_formulas(["k ~ a"], sample, **options),
+        ma.ModelAverage(sample["k"], sm.add_constant(sample[["a", "w"]]), keep="a", **options),
+    ):
+        res = model.fit()
+        assert_allclose(res.params, theirs.params, rtol=1e-7)
+        expected = theirs.predict(new, exposure=new["w"])
+        assert_allclose(res.predict(new.assign(const=1)), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("family", [None, sm.families.Binomial()])
+def test_an_exposure_needs_a_log_link(sample, family):
+    with pytest.raises(ValueError, match=r"log link.*offset='log"):
+        ma.ModelAverage.from_formula("z ~ a", sample, family=family, exposure="w")
+
+
+def test_a_family_names_further_columns_and_kept_terms(sample):
+    class Grouped(LeastSquares):
+        _inputs = ExtraInputs(labels={"groups": "g"})
+        _kept_terms = {"slopes": ["b"]}
+
+    data = sample[["y", "a", "b", "g"]].assign(g=sample["g"].mask(sample["id"] == 3))
+    expected = ma.ModelAverage.from_formula("y ~ a + b", data.dropna(), keep="b").fit()
+    for model in (
+        ma.ModelAverage.from_formula("y ~ .", data, family=Grouped()),
+        ma.ModelAverage.from_formulas(["y ~ b", "y ~ ."], data, family=Grouped()),
+        ma.ModelAverage(data["y"], data[["a", "b", "g"]].assign(const=1), family=Grouped()),
+    ):
+        assert_allclose(model.fit().params[["a", "b"]], expected.params[["a", "b"]])
+    with pytest.raises(ValueError, match="slopes names 'b', which is not a term"):
+        ma.ModelAverage.from_formula("y ~ a", data, family=Grouped())
+    with pytest.raises(ValueError, match="must keep 'b', which some of the formulas lack"):
+        ma.ModelAverage.from_formulas(["y ~ a", "y ~ b"], data, family=Grouped())

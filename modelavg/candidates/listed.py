@@ -95,8 +95,8 @@ class ListedFormulas(Candidates):
         common = frozenset(np.flatnonzero(formula.listing.terms.all(axis=0)).tolist())
         if absent := [formula.terms[term].name for term in keep if term not in common]:
             raise ValueError(
-                f"keep names {listing(absent)}, which some of the formulas lack. Listed formulas "
-                "are fitted as written: add the term to each of them."
+                f"Every candidate must keep {listing(absent)}, which some of the formulas lack. "
+                "Listed formulas are fitted as written: add the term to each of them."
             )
         return common
 

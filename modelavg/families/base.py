@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -16,7 +17,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.terms import FormulaTerms, TermLayout
 from modelavg.candidates.units import Models
-from modelavg.design import Design
+from modelavg.design import Design, ExtraInputs
 from modelavg.families.covariance import Covariance
 from modelavg.families.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
 from modelavg.kernels.qr import chunks
@@ -32,6 +33,21 @@ class Family(ABC):
 
     #: Whether the response may count successes out of `trials`.
     _takes_trials = False
+
+    @property
+    def _takes_exposure(self) -> bool:
+        """Whether the mean is in proportion to an `exposure`, as it is under a log link."""
+        return False
+
+    @property
+    def _inputs(self) -> ExtraInputs:
+        """What it needs from the data besides the response and the regressors."""
+        return ExtraInputs()
+
+    @property
+    def _kept_terms(self) -> Mapping[str, Sequence[str]]:
+        """The terms that it needs in every candidate, by the option that names them."""
+        return {}
 
     def _terms(self, design: Design) -> FormulaTerms:
         """The terms that candidates are made of."""

@@ -65,6 +65,10 @@ class GeneralizedLinear(Family):
     def _takes_trials(self) -> bool:  # type: ignore[override]
         return self.name == "Binomial"
 
+    @property
+    def _takes_exposure(self) -> bool:
+        return type(self.distribution.link).__name__.lower() == "log"
+
     def _bind(self, design: Design, kept: frozenset[int]) -> GLMFitter:
         self._check_response(design)
         return GLMFitter(self, design, kept)
