@@ -7,7 +7,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
-from modelavg.kernels.g_integrals import ShrinkageTable, hyper_g, hyper_g_n, zellner_siow
+from modelavg.kernels.g_integrals import (
+    ShrinkageTable,
+    WaldTable,
+    hyper_g,
+    hyper_g_n,
+    robust_scale,
+    zellner_siow,
+)
 
 PRIORS = {
     "a=2.002": lambda n: partial(hyper_g, a=2.002),
@@ -101,3 +108,50 @@ def test_order_of_calls_and_pickling_change_no_bit():
 def test_refuses_what_is_out_of_range(x, j):
     with pytest.raises(ValueError, match="must"):
         ShrinkageTable(partial(hyper_g, a=3), 9, 20)([x], [j])
+
+
+@pytest.mark.parametrize("robust", [False, True])
+@pytest.mark.parametrize(("j", "flat", "n"), [(1, 1, 20), (7, 3, 200), (300, 0, 10**6)])
+def test_wald_integrals_are_incomplete_gamma_functions(j, flat, n, robust):
+    """Under hyper-g and the robust prior, u has a truncated gamma posterior (Li and Clyde 2018)."""
+    wald = np.array([0.3 * j + 1, j, 2.5 * j, 1e3, 1e7, 1e30])
+    scale = robust_scale(n, flat, j) if robust else None
+    log_integral, mean, variance = WaldTable(partial(hyper_g, a=3), j, scale)(wald, j)
+    f = (1 + n) / (j + flat) if robust else 1
+
+    def log_moment(k):
+        power, end = (j + 1) / 2 + k, wald / (2 * f)
+        series = np.log(special.hyp1f1(1, power + 1, np.minimum(end, power)) / power) - end
+        tail = special.gammaln(power) + np.log(special.gammainc(power, np.maximum(end, power)))
+        return np.where(end < power, series, tail - power * np.log(end)) - power * np.log(f)
+
+    assert_allclose(log_integral, np.log(np.sqrt(f) / 2) + log_moment(0), atol=2e-9, rtol=1e-13)
+    assert_allclose(mean, np.exp(log_moment(1) - log_moment(0)), rtol=2e-9)
+    assert_allclose(variance + mean**2, np.exp(log_moment(2) - log_moment(0)), rtol=4e-9)
+
+
+@pytest.mark.parametrize("prior", PRIORS)
+def test_wald_integrals_are_the_limit_of_least_squares(prior):
+    wald, j, nu = np.array([0, 0.5, 4, 30, 200]), np.array([1, 9, 2, 5, 3]), 10**12
+    log_integral, *moments = WaldTable(PRIORS[prior](100), 9)(wald, j)
+    log_bf, *expected = ShrinkageTable(PRIORS[prior](100), nu, 9)(wald / nu, j)
+    assert_allclose(log_integral + wald / 2, log_bf, atol=2e-8)
+    assert_allclose(moments, expected, rtol=2e-8)
+
+
+@pytest.mark.parametrize(("n", "j", "r2"), [(12, 1, 0.1), (47, 6, 0.8), (500, 20, 0.3)])
+def test_robust_prior_against_its_density(n, j, r2):
+    nu, f = n - 2, (1 + n) / (j + 2)
+
+    def integral(power):
+        def integrand(u):  # the density of u = 1/(1 + g) is sqrt(f/u)/2 on (0, 1/f)
+            bayes_factor = u ** (j / 2) * (1 - r2 + u * r2) ** (-nu / 2)
+            return bayes_factor * u**power * math.sqrt(f / u) / 2
+
+        return integrate.quad(integrand, 0, 1 / f, epsabs=0, epsrel=1e-12)[0]
+
+    table = ShrinkageTable(partial(hyper_g, a=3), nu, j, robust_scale(n, 2, j))
+    log_bf, mean, variance = table(-math.log1p(-r2), j)
+    assert_allclose(log_bf, math.log(integral(0)), atol=2e-9)
+    assert_allclose(mean, integral(1) / integral(0), rtol=2e-9)
+    assert_allclose(variance + mean**2, integral(2) / integral(0), rtol=4e-9)
