@@ -25,6 +25,7 @@ from modelavg.methods.g_priors import HyperG, HyperGN
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.jackknife import Jackknife
 from modelavg.methods.mallows import Mallows
+from modelavg.methods.plug_in import PlugIn
 from modelavg.methods.select import Select
 from modelavg.model import ModelAverage
 from modelavg.postestimation.comparison import compare
@@ -61,6 +62,7 @@ __all__ = [
     "ModelAverageWarning",
     "Nested",
     "PenalizedPath",
+    "PlugIn",
     "Select",
     "Uniform",
     "average",

@@ -10,7 +10,7 @@ import modelavg as ma
 
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC
-    InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select
+    InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier
     ModelAverageWarning CandidateWarning ConvergenceWarning DataWarning InferenceWarning

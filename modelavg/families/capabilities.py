@@ -27,6 +27,7 @@ from modelavg.kernels.subset_regression import SubsetRegression
 if TYPE_CHECKING:
     from modelavg.candidates.units import Models
     from modelavg.families.linear.estimators import Shrinkage
+    from modelavg.families.linear.orthonormal import OrthonormalFit
     from modelavg.families.linear.resampling import ResidualBootstrap
 
 
@@ -127,6 +128,9 @@ class HasTriangularFactor(HasDesign):
 
     @abstractmethod
     def shrunk_estimator(self, shrinkage: Shrinkage) -> Estimator: ...
+
+    @abstractmethod
+    def orthonormal_fit(self) -> OrthonormalFit: ...
 
     @abstractmethod
     def residual_bootstrap(self) -> ResidualBootstrap: ...

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,13 @@ class Covariance:
     @property
     def groups(self) -> Array | None:
         return self.options.get("groups")
+
+    def resampled(self, origin: Array | None) -> Covariance:
+        """The same kind on a resample, whose rows are copies of the rows at `origin`."""
+        if self.groups is None or origin is None:
+            return self
+        ways = [_redrawn_clusters(way, origin) for way in self.groups]
+        return replace(self, options={**self.options, "groups": np.array(ways)})
 
     def df(self, residual: Array) -> Array:
         """Degrees of freedom of one model's interval. Robust ones are normal, as in statsmodels."""
@@ -101,6 +108,14 @@ def sandwich(bread: Array, meat: Array) -> Array:
     return cov
 
 
+def covariance_root(cov: Array) -> Array:
+    """An L with LL' = `cov`, whose negative eigenvalues are set to zero."""
+    values, vectors = np.linalg.eigh(cov)
+    if values.min(initial=0) < -1e-9 * values.max(initial=0):
+        warn(_INDEFINITE + "Its negative eigenvalues were set to 0.", InferenceWarning)
+    return vectors * np.sqrt(np.maximum(values, 0.0))
+
+
 def not_negative(variances: Array, bound: Array) -> Array:
     """Variances of linear functions, with a warning if rounding cannot explain a negative one."""
     if (variances < -1e-9 * bound).any():
@@ -130,6 +145,16 @@ def _clustered(scores: Array, groups: Array, correct: bool) -> Array:
     starts = np.flatnonzero(np.diff(groups[0][order], prepend=-1))
     factor = len(starts) / (len(starts) - 1) * (rows - 1) / (rows - columns) if correct else 1.0
     return factor * _outer(np.add.reduceat(scores[:, order], starts, axis=1))
+
+
+def _redrawn_clusters(codes: Array, origin: Array) -> Array:
+    """Codes for a resample's rows. Each copy of a cluster that was drawn whole is a new cluster."""
+    times, order = np.bincount(origin, minlength=len(codes)), np.argsort(origin, kind="stable")
+    copy = np.empty(len(origin), dtype=int)
+    copy[order] = np.arange(len(origin)) - np.repeat(np.cumsum(times) - times, times)
+    mean_times = np.bincount(codes, times) / np.bincount(codes)
+    drawn_whole = (times == mean_times[codes]).all()
+    return np.unique(codes[origin] * times.max() + copy * drawn_whole, return_inverse=True)[1]
 
 
 def read_covariance(cov_type: Any, cov_kwds: Any, codes: Callable[[Any, str], Array]) -> Covariance:

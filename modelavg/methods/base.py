@@ -58,6 +58,10 @@ class Method(Option, ABC):
         """Labels, or a column's name, whose codes the rule wants in `settings.clusters`."""
         return None
 
+    def _uses_covariance(self, fitter: Fitter) -> bool:
+        """Whether the weights depend on `cov_type`, so that a resample must keep it."""
+        return False
+
     @abstractmethod
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting: ...
 

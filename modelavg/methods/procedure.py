@@ -32,10 +32,17 @@ class Procedure:
         notes = overfit_notes(weighting.fitter, space, weighting.weights.best)
         return replace(weighting, notes=weighting.notes + notes)
 
-    def repeat(self, fitter: Fitter, origin: Array | None) -> Weighting:
+    def repeat(
+        self, fitter: Fitter, origin: Array | None, covariance: Covariance | None = None
+    ) -> Weighting:
         """Weigh on another sample, for its estimates alone. It may be a job of its own.
 
-        `origin` says which row of the first sample each row copies.
+        `origin` says which row of the first sample each row copies, and `covariance` is that
+        sample's.
         """
         again = replace(self, settings=replace(self.settings, workers=Workers(), origin=origin))
-        return again.weigh(fitter.with_covariance(Covariance()), space_of(self.candidates, fitter))
+        plain, space = fitter.with_covariance(Covariance()), space_of(self.candidates, fitter)
+        if covariance is None or not self.method._uses_covariance(fitter):
+            return again.weigh(plain, space)
+        weighting = again.weigh(fitter.with_covariance(covariance.resampled(origin)), space)
+        return replace(weighting, fitter=plain)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.methods.fic import FocusedScore, fic_effort
+from modelavg.methods.focus import check_focus, read_focus
 from modelavg.methods.fold_errors import FoldCriterion
 from modelavg.methods.fold_loss import fold_loss
 from modelavg.methods.information import CRITERIA, information_score
@@ -25,7 +27,7 @@ from modelavg.search.scores import PenalizedRule, RssScore, Score
 from modelavg.search.selection import select_best, select_stepwise
 from modelavg.search.settings import FitSettings
 
-_NAMES = {**CRITERIA, "cp": "Cp", "loo": "leave-one-out error", "cv": "10-fold error"}
+_NAMES = {**CRITERIA, "cp": "Cp", "loo": "leave-one-out error", "cv": "10-fold error", "fic": "FIC"}
 #: The criteria whose penalty stays finite as a model runs out of degrees of freedom.
 _OVERFITTING = ("aic", "bic", "cp")
 _WHAT, _STEPWISE = "selection weights", "Select(..., stepwise='both'), "
@@ -33,15 +35,25 @@ _WHAT, _STEPWISE = "selection weights", "Select(..., stepwise='both'), "
 
 @dataclass(frozen=True, repr=False)
 class Select(Method):
-    """All the weight on the one model with the lowest criterion.
+    r"""All the weight on the one model with the lowest criterion.
 
-    Its standard errors are that model's own, and ignore the choice.
+    Its standard errors are that model's own, and ignore the choice. AIC, AICc and BIC are as under
+    `InformationCriterion`, and the errors out of sample as under `Jackknife` and
+    `CrossValidation`. Mallows' criterion and the focused information criterion are
+
+    .. math::
+
+        C_p = \mathrm{RSS}_k + 2 s^2 p_k, \qquad
+        \mathrm{FIC} = n (\theta_k - \theta)^2 + 2 n\, \mathrm{se}(\theta_k)^2,
+
+    where :math:`\theta_k` is the estimate of the `focus` in candidate k, with its error under the
+    fit's `cov_type`, and :math:`\theta` is the full model's.
 
     Parameters
     ----------
-    criterion : {"aic", "aicc", "bic", "cp", "loo", "cv"}
-        ``"cp"`` is RSS + 2 s² p; ``"loo"`` and ``"cv"`` sum the squared leave-one-out and 10-fold
-        errors, or a family's 10-fold loss, as in `CrossValidation`.
+    criterion : {"aic", "aicc", "bic", "cp", "loo", "cv", "fic"}
+        ``"loo"`` and ``"cv"`` sum the squared leave-one-out and 10-fold errors, or outside least
+        squares the family's 10-fold loss.
     stepwise : {"forward", "backward", "both"}, optional
         Add or drop one term at a time while the criterion falls, in place of trying every subset.
         ``"backward"`` starts from all the terms, the others from none.
@@ -49,13 +61,37 @@ class Select(Method):
         Cp's s², by default as for `Mallows`.
     model_prior : Uniform, Bernoulli, BetaBinomial, Dilution, or a probability a candidate
         For AIC, AICc and BIC: minimise IC − 2 log(prior).
+    focus : str, dict or array, optional
+        For ``"fic"``: one combination of the coefficients, as
+        `ModelAverageResults.linear_combination` takes it.
+
+    References
+    ----------
+    Mallows, C. L. (1973). Some comments on Cp. *Technometrics* 15, 661-675.
+
+    Claeskens, G. and Hjort, N. L. (2003). The focused information criterion. *Journal of the
+    American Statistical Association* 98, 900-916.
+
+    Hansen, B. E. (2022). *Econometrics*, chapter 28. Princeton University Press.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban + hs_grad", data)
+    >>> model.fit(ma.Select("bic")).weights.index[0]
+    'poverty + single + hs_grad'
+    >>> model.fit(ma.Select("fic", focus="poverty"), cov_type="HC1").weights.index[0]
+    'poverty + single + urban + hs_grad'
     """
 
-    criterion: Literal["aic", "aicc", "bic", "cp", "loo", "cv"] = "bic"
+    criterion: Literal["aic", "aicc", "bic", "cp", "loo", "cv", "fic"] = "bic"
     _: KW_ONLY
     stepwise: Literal["forward", "backward", "both"] | None = None
     sigma2: float | None = None
     model_prior: ModelPrior | ByModel = Uniform()
+    focus: Any = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         check_choice("criterion", self.criterion, _NAMES)
@@ -70,6 +106,15 @@ class Select(Method):
             raise ValueError(
                 f"model_prior goes with 'aic', 'aicc' or 'bic', not with {self.criterion!r}."
             )
+        if self.focus is not None:
+            self._set("focus", check_focus(self.focus))
+            if self.criterion != "fic":
+                raise ValueError(f"focus goes only with 'fic', not with {self.criterion!r}.")
+        elif self.criterion == "fic":
+            raise ValueError("Select('fic') needs a focus, such as focus='x1' or focus='a + 2*b'.")
+
+    def _uses_covariance(self, fitter: Fitter) -> bool:
+        return self.criterion == "fic"
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         name, criterion = _NAMES[self.criterion], self.criterion
@@ -85,6 +130,8 @@ class Select(Method):
             if criterion in _OVERFITTING and weights.best.widths[0] > fitter.nobs / 2:
                 checks.check_bounded(fitter, space, name)
         facts = [("Selected by", name + (f", {self.stepwise}" if self.stepwise else ""))]
+        if isinstance(score, FocusedScore):
+            facts.append(("Focus", score.focus.label))
         has_prior = criterion in CRITERIA
         return Weighting(
             "selection",
@@ -110,8 +157,8 @@ class Select(Method):
         if self.stepwise is None:
             if self.criterion in _OVERFITTING:
                 checks.check_bounded(fitter, space, _NAMES[self.criterion])
-            each = {"loo": fitter.nobs / 8, "cv": 160.0}.get(self.criterion, 1.0)
-            check_exact(fitter, space, settings, _WHAT, each, _STEPWISE)
+            efforts = {"loo": fitter.nobs / 8, "cv": 160.0, "fic": fic_effort(fitter)}
+            check_exact(fitter, space, settings, _WHAT, efforts.get(self.criterion, 1.0), _STEPWISE)
         elif space.subsets is None or settings.search != "auto":
             refuse_sampling(settings, "stepwise selection")
             raise ValueError(
@@ -128,6 +175,8 @@ class Select(Method):
         if self.criterion == "cv":
             return self._fold_score(fitter, space, settings), None
         what = f"Select({self.criterion!r})"
+        if self.criterion == "fic":
+            return FocusedScore(fitter, read_focus(self.focus, fitter, what)), None
         fitter = require(fitter, HasTriangularFactor, what, "Select('cv') or Select('aic')")
         if self.criterion == "loo":
             return JackknifeCriterion(fitter, space.units, settings.origin), None

@@ -105,7 +105,7 @@ class Resampler:
         with silenced():
             try:
                 fitter = fitter if rows is None else fitter.on_rows(rows)
-                weighting = self.procedure.repeat(fitter, rows)
+                weighting = self.procedure.repeat(fitter, rows, self.fitter.covariance)
                 for restriction in self.restrictions:
                     weighting = restriction.apply(weighting)
             except ValueError as error:

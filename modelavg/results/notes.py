@@ -19,6 +19,10 @@ _COLUMNS = {
     "coefficient",
     "LOO error": "LOO error is the model's sum of squared leave-one-out errors",
     "CV error": "CV error is the model's own loss out of fold",
+    "FIC": "FIC is n times the squared distance of the focus from the full model's estimate, plus "
+    "2n times its variance",
+    "focus MSE": "focus MSE is the criterion with all the weight on that model",
+    "Wald": "Wald is the full model's statistic for the columns that the model leaves out",
 }
 
 

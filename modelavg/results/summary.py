@@ -22,7 +22,7 @@ Label = Callable[[str], str]
 _HEADINGS = {
     **{"aic": "AIC", "aicc": "AICc", "bic": "BIC", "llf": "log-lik", "n_params": "params"},
     **{"cp": "Cp", "loo": "LOO error", "cv": "CV error", "log_marginal": "log BF"},
-    "rsquared": "R-squared",
+    **{"fic": "FIC", "focus_mse": "focus MSE", "wald": "Wald", "rsquared": "R-squared"},
 }
 _SHARES = ("inclusion", "P(>0 if in)")
 _VARIANCES = ("within var", "between var")

@@ -23,6 +23,7 @@ from modelavg.families.linear.estimators import (
     SandwichEstimator,
     Shrinkage,
 )
+from modelavg.families.linear.orthonormal import OrthonormalFit
 from modelavg.families.linear.reduction import Reduction, reduce_design
 from modelavg.families.linear.resampling import ResidualBootstrap
 from modelavg.kernels.subset_regression import NestedFits, SubsetRegression
@@ -144,6 +145,9 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
         if width < self.n_kept and reduction.estimable_columns[0] != self.design.intercept:
             raise ValueError("kept='g' needs an intercept column. Add one, or use kept='flat'.")
         return max(float(np.sum(reduction.factor[width:, -2] ** 2)), reduction.floor), width
+
+    def orthonormal_fit(self) -> OrthonormalFit:
+        return OrthonormalFit(self)
 
     def residual_bootstrap(self) -> ResidualBootstrap:
         return ResidualBootstrap(self)

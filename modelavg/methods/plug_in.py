@@ -1,0 +1,137 @@
+"""Plug-in averaging: the weights that suit one combination of the coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.base import Space
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models, Units
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasTriangularFactor, require
+from modelavg.families.covariance import covariance_root
+from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.kernels.tally import Shortlist
+from modelavg.kernels.tree import TreePlan
+from modelavg.kernels.tree_prices import GainWalk
+from modelavg.kernels.workers import Workers
+from modelavg.methods.base import Method, Weighting
+from modelavg.methods.focus import Focus, check_focus, read_focus
+from modelavg.search.column_generation import minimize_on_simplex
+from modelavg.search.quadratic_criterion import QuadraticCriterion
+from modelavg.search.settings import FitSettings
+from modelavg.search.tree_plan import suits_tree
+
+
+@dataclass(frozen=True, repr=False)
+class PlugIn(Method):
+    r"""The weights that minimise the estimated mean squared error of one quantity, the focus.
+
+    With :math:`\theta_k` its estimate in candidate k and :math:`\theta` the full model's, they
+    minimise
+
+    .. math::
+
+        \Bigl(\sum_k w_k \theta_k - \theta\Bigr)^2
+        + \operatorname{Var}\Bigl(\sum_k w_k \theta_k\Bigr).
+
+    The variance uses the full model's residuals, under the fit's `cov_type`. The estimate of the
+    focus is unique, but the weights need not be, and they are not meant for any other coefficient.
+    It is for least squares; ``Select("fic", focus=...)`` serves every family.
+
+    Parameters
+    ----------
+    focus : str, dict or array
+        One combination of the coefficients, as `ModelAverageResults.linear_combination` takes it:
+        ``"educ"``, ``"a + 2*b"``, a dict by name, or a number for each coefficient.
+
+    References
+    ----------
+    Liu, C.-A. (2015). Distribution theory of the least squares averaging estimator. *Journal of
+    Econometrics* 186, 142-159.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> formula = "murder ~ single + urban + white + hs_grad"
+    >>> model = ma.ModelAverage.from_formula(formula, data, keep=["single"])
+    >>> res = model.fit(ma.PlugIn("single"), cov_type="HC1")
+    >>> print(f"{res.params['single']:.3f}, {res.full_model.params['single']:.3f}")
+    0.792, 0.831
+    """
+
+    focus: Any = field(hash=False)
+
+    def __post_init__(self) -> None:
+        self._set("focus", check_focus(self.focus))
+
+    def _uses_covariance(self, fitter: Fitter) -> bool:
+        return True
+
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        fitter = require(fitter, HasTriangularFactor, "PlugIn", "Select('fic', focus=...)")
+        focus = read_focus(self.focus, fitter, "PlugIn")
+        criterion = PlugInCriterion(fitter, space.units, focus)
+        return Weighting(
+            "plug-in",
+            "Weights minimise the estimated mean squared error of the focus, and are not meant "
+            "for the other coefficients.",
+            fitter,
+            minimize_on_simplex(criterion, space, settings, "plug-in weights", "focus_mse"),
+            columns=("size", "rsquared", "focus_mse"),
+            facts=(("Focus", focus.label),),
+        )
+
+
+class PlugInCriterion(QuadraticCriterion):
+    """‖Σ w_k e_k‖², where e_k holds θ_k − θ and then a root of θ_k's variance.
+
+    On an orthonormal basis the full model's estimates z have covariance LL', and θ = a'z. Model k
+    gives θ_k = (a − ρ_k)'z, where ρ_k is the residual of a on that model's columns. So
+    e_k = (−z'ρ_k, L'a − L'ρ_k), and every e_k comes from regressions with a as their response.
+    """
+
+    def __init__(self, fitter: HasTriangularFactor, units: Units, focus: Focus) -> None:
+        super().__init__(fitter, units)
+        full, optional = fitter.orthonormal_fit(), slice(fitter.n_kept, None)
+        loadings, root = full.loadings(focus.row[0]), covariance_root(full.cov())
+        matrix = np.column_stack([full.factor[optional, optional], loadings[optional]])
+        self._regression = SubsetRegression(matrix, fitter.regression.tolerance)
+        #: e_k is `_full_errors` − `_slopes` @ ρ_k.
+        self._full_errors = np.append(0.0, loadings @ root)
+        self._slopes = np.vstack([full.params, root.T])[:, optional]
+        self.length = len(self._full_errors)
+        self.response_norm = float(np.linalg.norm(self._full_errors))
+
+    def _residuals(self, models: Models, functions: Array) -> Array:
+        """Linear `functions` of each ρ_k, a row each."""
+        rows = functions @ self._regression.matrix
+        return self._regression.residuals(models.columns, models.nesting, rows)
+
+    def errors(self, models: Models) -> Iterator[Array]:
+        yield self._full_errors[:, None] - self._residuals(models, self._slopes)
+
+    def products(self, models: Models, residual: Array) -> Array:
+        slopes = residual[None] @ self._slopes
+        return residual @ self._full_errors - self._residuals(models, slopes)[0]
+
+    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+        return 0.25 if suits_tree(space) else 8
+
+    def walk(
+        self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
+    ) -> bool:
+        if residual is None:
+            return False
+        matrix, slopes = self._regression.matrix, residual @ self._slopes
+        empty = slopes @ matrix[:, -1] - residual @ self._full_errors
+        order = self.units.order(plan.units)
+        GainWalk(plan, 0.0, best, 1).start([(matrix, -slopes)], order, empty, workers)
+        return True
