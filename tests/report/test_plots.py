@@ -164,9 +164,25 @@ def test_the_model_maps_columns_are_as_wide_as_their_weights_and_differ_in_grey(
 
 def test_the_spike_at_zero_is_read_on_the_probability_scale():
     grid = np.linspace(1, 2, 9)
-    ax = plots.plot_posterior("x", grid, np.full(9, 0.7), 0.3).axes[0]
-    assert ax.lines[1].get_ydata()[1] / ax.get_ylim()[1] == pytest.approx(0.3)
+    ax, right = plots.plot_posterior("x", grid, np.full(9, 0.7), 0.3).axes
+    assert right.get_ylim() == (0, 1)
+    assert_allclose(right.lines[0].get_xydata(), [[0, 0], [0, 0.3]])
     assert ax.get_xlim()[0] < 0
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("beforehand", [True, False])
+@pytest.mark.parametrize("scale", ["xscale", "yscale"])
+def test_a_posterior_on_a_log_axis(scale, beforehand):
+    ax, grid = plt.figure(layout="constrained").add_subplot(), np.linspace(1, 2, 9)
+    ax.set(**{scale: "log"} if beforehand else {})
+    figure = plots.plot_posterior("x", grid, 1 / grid, 0.3, ax)
+    ax.set(**{scale: "log"})
+    figure.draw_without_rendering()
+    assert all(
+        ax.bbox.contains(*point) for point in ax.transData.transform(ax.lines[0].get_xydata())
+    )
+    assert "exactly 0: 0.300" in ax.get_legend().get_texts()[1].get_text()
 
 
 def test_degenerate_values_draw():

@@ -75,8 +75,9 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
     """A legend above the axes, where it can hide nothing."""
     labels = [shorten(name, 44, lines=2) for name in names]
     longest = max((width(line) for label in labels for line in label.split("\n")), default=0)
-    one_row = sum(width(label) + 6 for label in labels) <= 66
-    columns = max(1, len(labels) if one_row else 66 // (longest + 7))
+    room = min(66, int(ax.bbox.width / ax.figure.dpi * 15))  # characters
+    one_row = sum(width(label) + 6 for label in labels) <= room
+    columns = max(1, len(labels) if one_row else room // (longest + 7))
     # Filled in afterwards, since matplotlib skips a label that starts with an underscore.
     box = ax.legend(
         handles,
@@ -94,6 +95,7 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
         text.set(text=label, **literal_text(label))
     # A title that the user adds rises above a top axis, though not above a legend.
     spacer = ax.secondary_xaxis("top", functions=(np.positive, np.positive))
+    spacer.tick_params(which="both", top=False, labeltop=False)
     spacer.set_ticks([])
     spacer.spines["top"].set_visible(False)
     lines = [1 + label.count("\n") for label in labels]
@@ -102,9 +104,16 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
 
 
 def plain_ticks(ax: Axes) -> None:
-    """Few and short enough for the x axis, whatever the units."""
-    ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
-    ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+    """Give the x axis few and short tick labels, whatever the units."""
+    if ax.get_xscale() == "linear":  # other scales have ticks of their own
+        ax.locator_params(axis="x", nbins=6, steps=[1, 2, 5, 10])
+        ax.ticklabel_format(axis="x", scilimits=(-3, 5))
+
+
+def whole_ticks(ax: Axes) -> None:
+    """Put the ticks of the x axis on whole numbers."""
+    if ax.get_xscale() == "linear":
+        ax.locator_params(axis="x", integer=True, min_n_ticks=1)
 
 
 def finish(ax: Axes, xlabel: str, *notes: str) -> Figure:

@@ -72,21 +72,21 @@ def plot_posterior(
     """A coefficient's density where it is in the model, and a spike for where it is not."""
     ax = axes(ax)
     density = np.asarray(density, dtype=float)
-    ceiling = 1.05 * float(np.max(density, where=np.isfinite(density), initial=0)) or 1.0
     ax.fill_between(grid, density, color=DARK, alpha=0.15, linewidth=0)
     handles = ax.plot(grid, density, color=DARK)
+    handles[0].sticky_edges.y.append(0)  # unlike a fixed limit, this suits a log axis too
     names = [f"in the model: {1 - mass_at_zero:.3f}"]
     if mass_at_zero >= 0.0005:
         # A mass is no density, so it gets its own scale, from 0 to 1.
-        handles += ax.plot(
-            [0, 0], [0, mass_at_zero * ceiling], "o-", color=RED, markevery=[1], clip_on=False
+        right = ax.twinx()
+        ax.figure.sca(ax)
+        right.set(ylim=(0, 1), ylabel="Probability of exactly 0")
+        right.spines[["top", "left", "bottom"]].set_visible(False)
+        # On a logarithmic x axis the spike lies infinitely far to the left.
+        handles += right.plot(
+            [0, 0], [0, mass_at_zero], "o-", c=RED, markevery=[1], clip_on=False, in_layout=False
         )
         names.append(f"left out, so exactly 0: {mass_at_zero:.3f}")
-        scale = ax.secondary_yaxis(
-            "right", functions=(lambda d: np.divide(d, ceiling), lambda p: np.multiply(p, ceiling))
-        )
-        scale.set_ylabel("Probability of exactly 0")
-    ax.set_ylim(0, ceiling)
     ax.set_ylabel("Density")
     plain_ticks(ax)
     ax.yaxis.set_major_formatter("{x:g}")  # a common factor would sit where the legend is

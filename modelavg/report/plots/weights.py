@@ -18,6 +18,7 @@ from modelavg.report.plots.canvas import (
     literal_text,
     series_style,
     shorten,
+    whole_ticks,
 )
 from modelavg.report.plots.model_labels import abbreviate
 from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
@@ -70,7 +71,7 @@ def _plot_by_position(weights: pd.Series, ax: Axes) -> Figure:
     ax.vlines(positive + 1, 0, values[positive], color=DARK)
     ax.plot(positive + 1, values[positive], "o", color=DARK, markersize=3)
     ax.hlines(0, 1, len(values), color=GREY, linewidth=0.8)
-    ax.locator_params(axis="x", integer=True)
+    whole_ticks(ax)
     ax.set_ylabel("Weight")
     best = int(np.argmax(values))
     note = f"The heaviest is number {best + 1:,}: {shorten(weights.index[best], 100)}"
@@ -93,7 +94,7 @@ def plot_size(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
         marker = "o" if len(table) < 100 else ""
         (line,) = ax.plot(sizes, table["prior"], color=LIGHT, marker=marker, markersize=4)
         legend(ax, [bars, line], ["weight", "prior"])
-    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    whole_ticks(ax)
     pad = max(0.7, 0.02 * np.ptp(sizes))
     ax.set_xlim(sizes.min() - pad, sizes.max() + pad)
     ax.set_ylabel("Weight")
