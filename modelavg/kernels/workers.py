@@ -5,8 +5,10 @@ How work is cut into jobs depends on the problem alone, and results come back in
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -15,41 +17,57 @@ import numpy as np
 
 T = TypeVar("T")
 
-#: Seconds before an automatic progress bar appears.
-_PATIENCE = 2.0
+_BAR_DELAY = 2.0  # seconds before an automatic progress bar appears
 
 
 @dataclass(frozen=True)
 class Workers:
+    """How many jobs run at once, and whether their progress is shown."""
+
     n_jobs: int = 1
     progress: bool | str = False
 
-    def bar(self, total: int, title: str, items: Iterable[T] | None = None) -> Any:
-        """A progress bar; an empty `title` shows none."""
+    def bar(self, total: int, title: str) -> Any:
+        """A progress bar. An empty `title` shows none, and ``"auto"`` none in a log or a pipe."""
         from tqdm import tqdm
 
+        disable: bool | None = not (self.progress and title)
+        if self.progress == "auto" and "ipykernel" not in sys.modules:
+            disable = disable or None  # tqdm then shows the bar in a terminal only
         return tqdm(
-            items,
             total=total,
             desc=title,
-            disable=not (self.progress and title),
-            delay=_PATIENCE if self.progress == "auto" else 0,
+            disable=disable,
+            delay=_BAR_DELAY if self.progress == "auto" else 0,
             leave=False,
             bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left",
         )
 
     def map(
         self, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], count: int, title: str
-    ) -> Iterator[T]:
-        """`function(*job)` for each of the `count` jobs, in order."""
-        if self.n_jobs == 1 or count == 1:
-            results = (_run_steady(function, job) for job in jobs)
-        else:
-            from joblib import Parallel, delayed
+    ) -> Generator[T, None, None]:
+        """`function(*job)` for each of the `count` jobs, in order. Closing it stops the workers."""
+        results = self._run(function, jobs, count)
+        if not (self.progress and title):
+            yield from results
+            return
+        with closing(results), self.bar(count, title) as bar:
+            for result in results:
+                bar.update()
+                yield result
 
-            run = Parallel(self.n_jobs, return_as="generator", batch_size=1)
-            results = run(delayed(_run_steady)(function, job) for job in jobs)
-        return iter(self.bar(count, title, results)) if self.progress and title else results
+    def _run(
+        self, function: Callable[..., T], jobs: Iterable[tuple[Any, ...]], count: int
+    ) -> Generator[T, None, None]:
+        if self.n_jobs == 1 or count == 1:
+            yield from (_run_job(function, job) for job in jobs)
+            return
+        from joblib import Parallel, delayed
+        from joblib.parallel import get_active_backend
+
+        streams = get_active_backend()[0].supports_return_generator  # "multiprocessing" does not
+        parallel = Parallel(self.n_jobs, return_as="generator" if streams else "list", batch_size=1)
+        yield from parallel(delayed(_run_job)(function, job) for job in jobs)
 
 
 @cache
@@ -59,17 +77,43 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
+# Most BLAS libraries have one limit for the whole process. So a block that starts inside another,
+# in any thread, finds it lowered already, and only the last block to end may raise it again.
+_lock = threading.Lock()
+_open_blocks = 0
+_first_limit: Any = None
+
+
 @contextmanager
 def steady() -> Iterator[None]:
-    """The setting for a long loop over small arrays."""
+    """Run a block on one BLAS thread, since BLAS rounds differently on different numbers."""
+    global _open_blocks, _first_limit
     # glibc hands freed memory back to the system until it has once freed a block this large
     # (M_MMAP_THRESHOLD in mallopt(3)). The page faults that follow would take a sixth of the time.
     np.empty(30 * 2**20, dtype=np.uint8)
-    # BLAS rounds differently on different numbers of threads.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with _lock:
+        limit = _thread_pools().limit(limits=1, user_api="blas")
+        _first_limit = _first_limit if _open_blocks else limit
+        _open_blocks += 1
+        _release_control()
+    try:
         yield
+    finally:
+        with _lock:
+            _open_blocks -= 1
+            if limit is not _first_limit:
+                limit.restore_original_limits()
+            if not _open_blocks:
+                _first_limit.restore_original_limits()
+            _release_control()
 
 
-def _run_steady(function: Callable[..., T], job: tuple[Any, ...]) -> T:
+def _release_control() -> None:
+    """Let other threads set the limit: threadpoolctl ignores them until a ``with`` block ends."""
+    with _thread_pools().limit():
+        pass
+
+
+def _run_job(function: Callable[..., T], job: tuple[Any, ...]) -> T:
     with steady():
         return function(*job)

@@ -5,7 +5,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import time
 
 import joblib
 import pytest
@@ -117,33 +116,104 @@ def test_a_dask_worker_is_killed_in_the_middle(small_jobs, monkeypatch):
     check_same_bits(got, want)
 
 
+@pytest.mark.parametrize("backend", ["threading", "multiprocessing"])
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_the_same_bits_from_joblibs_other_backends(small_jobs, backend):
+    def run(n_jobs):
+        res = model(9).fit("bma", n_jobs=n_jobs)
+        small = model(3).fit("cv", n_jobs=n_jobs)
+        draws = small.bootstrap(60, n_jobs=n_jobs).draws
+        return res, draws, ma.evaluate(model(3), ["aic"], cv=3, n_jobs=n_jobs).losses
+
+    one = run(1)
+    with joblib.parallel_config(backend):
+        two = run(2)
+    check_same_bits(one[0], two[0])
+    assert one[1].equals(two[1]) and one[2].equals(two[2])
+
+
+OVERLAPPING = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info
+from modelavg.kernels.workers import steady
+
+def blas_threads():
+    return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+def second():
+    with steady():
+        second_is_in.set()
+        first_is_out.wait()
+        return blas_threads()
+
+before, second_is_in, first_is_out = blas_threads(), threading.Event(), threading.Event()
+with ThreadPoolExecutor(1) as pool:
+    with steady():
+        during = pool.submit(second)
+        second_is_in.wait()
+    first_is_out.set()
+    print(before, during.result(), blas_threads())
+"""
+
+
+def test_overlapping_threads_keep_one_blas_thread_and_then_give_the_rest_back():
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "2", "OMP_NUM_THREADS": "2"}
+    counts = subprocess.check_output([sys.executable, "-c", OVERLAPPING], env=env, timeout=120)
+    if counts.startswith(b"1"):
+        pytest.skip("this BLAS has no threads to limit")
+    assert counts.split() == [b"2", b"1", b"2"]
+
+
+@pytest.mark.parametrize(
+    ("progress", "terminal", "shown"), [("auto", 0, 0), ("auto", 1, 1), (True, 0, 1), (False, 1, 0)]
+)
+def test_an_automatic_bar_stays_out_of_pipes(capsys, monkeypatch, progress, terminal, shown):
+    monkeypatch.setattr("modelavg.kernels.workers._BAR_DELAY", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: bool(terminal))
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    assert list(Workers(1, progress).map(abs, [(-1,), (-2,)], 2, "Working")) == [1, 2]
+    assert ("Working" in capsys.readouterr().err) == shown
+
+
 INTERRUPTED = """
-import sys
+import signal, sys
 import numpy as np, psutil
 import modelavg as ma
+from modelavg.kernels import tree
+
+def interrupt_at_the_first_result(self, results):
+    next(results)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    if sys.argv[2] == "between jobs":
+        signal.raise_signal(signal.SIGALRM)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    list(results)
+
+def is_busy(child):
+    try:
+        return child.cpu_percent(0.3) > 10
+    except psutil.NoSuchProcess:
+        return False
 
 x = np.random.default_rng(0).normal(size=(100, 37))
 model = ma.ModelAverage(x[:, 0], x[:, 1:])
+for walk in tree.Walk.__subclasses__():
+    walk.gather = interrupt_at_the_first_result
 try:
     model.fit("bic", search="enumerate", n_jobs=int(sys.argv[1]), progress=True)
 except KeyboardInterrupt:
-    children = psutil.Process().children(recursive=True)
-    print(sum(child.cpu_percent(0.3) > 10 for child in children), "busy")
+    print(sum(map(is_busy, psutil.Process().children(recursive=True))), "busy")
 print(model.fit(ma.Select("bic", stepwise="forward")).nobs, "rows")
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-@pytest.mark.parametrize("n_jobs", [1, 2])
-def test_ctrl_c_stops_a_run_of_hours(n_jobs):
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    # A process that a shell starts in the background ignores the signal.
-    code = f"import signal; signal.signal(2, signal.default_int_handler)\n{INTERRUPTED}"
-    with subprocess.Popen([sys.executable, "-c", code, str(n_jobs)], **pipes) as process:
-        try:
-            assert process.stderr.read(12) == b"\rEnumerating"
-            time.sleep(3)
-            process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=120)[0].split() == b"0 busy 100 rows".split()
-        finally:
-            process.kill()
+@pytest.mark.skipif(sys.platform == "win32", reason="uses a POSIX timer")
+@pytest.mark.parametrize(
+    ("n_jobs", "when"), [(1, "in a job"), (2, "in a job"), (2, "between jobs")]
+)
+def test_ctrl_c_stops_a_run_of_hours(n_jobs, when):
+    """The process interrupts itself at a known point, so the machine's load plays no part."""
+    command = [sys.executable, "-c", INTERRUPTED, str(n_jobs), when]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert run.stdout.split() == "0 busy 100 rows".split(), run.stderr
