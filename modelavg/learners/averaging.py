@@ -6,45 +6,24 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MetaEstimatorMixin,
+    RegressorMixin,
+    is_classifier,
+)
+from sklearn.utils import Bunch, assert_all_finite, indexable
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from modelavg._typing import Array
 from modelavg.exceptions import check_choice, listing
 from modelavg.kernels.simplex import solve_simplex
+from modelavg.learners.fitting import fit_copy, make_folds, tags_of, take_rows
 from modelavg.learners.options import given_weights, named_learners, row_weights
-
-try:
-    from sklearn.base import (
-        BaseEstimator,
-        ClassifierMixin,
-        MetaEstimatorMixin,
-        RegressorMixin,
-        clone,
-        is_classifier,
-    )
-    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
-    from sklearn.utils import Bunch, _safe_indexing, assert_all_finite, get_tags, indexable
-    from sklearn.utils.metaestimators import available_if
-    from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.parallel import Parallel, delayed
-    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
-except ImportError as error:
-    raise ImportError(
-        "AveragingRegressor and AveragingClassifier need scikit-learn 1.6 or later. "
-        'Run pip install ".[learners]" in the clone of modelavg.'
-    ) from error
-
-
-def _fit_one(
-    learner: Any, X: Any, y: Array, weight: Array | None, rows: Array | None = None
-) -> Any:
-    if rows is not None:
-        X, y, weight = _safe_indexing(X, rows), y[rows], None if weight is None else weight[rows]
-    learner = clone(learner)
-    if weight is None:
-        learner.fit(X, y)
-    else:
-        learner.fit(X, y, sample_weight=weight)
-    return learner
 
 
 class _Averaging(MetaEstimatorMixin, BaseEstimator):
@@ -79,7 +58,8 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         y : array
             One outcome for each row.
         sample_weight : array, optional
-            Passed to every learner, and weighs the cross-validated loss.
+            Passed to every learner (in a pipeline, to each step that takes it), and weighs the
+            cross-validated loss.
         groups : array, optional
             With ``weights="cv"``, the rows of a group stay in one fold.
 
@@ -100,25 +80,19 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
             weights = self._cross_validate(learners, X, y, weight, groups)
         elif groups is not None:
             raise ValueError(f"groups has no use with weights={self.weights!r}. Use weights='cv'.")
-        jobs = (delayed(_fit_one)(learner, X, y, weight) for learner in learners.values())
+        jobs = (delayed(fit_copy)(learner, X, y, weight) for learner in learners.values())
         self.estimators_ = Parallel(self.n_jobs)(jobs)
         self.named_estimators_ = Bunch(**dict(zip(learners, self.estimators_)))
         self.weights_ = pd.Series(weights, list(learners), name="weight")
         return self
-
-    def _folds(self, X: Any, y: Array, groups: Any) -> list[tuple[Array, Array]]:
-        if groups is not None and isinstance(self.cv, int | np.integer):
-            splitter = (StratifiedGroupKFold if is_classifier(self) else GroupKFold)(self.cv)
-        else:
-            splitter = check_cv(self.cv, y, classifier=is_classifier(self))
-        return list(splitter.split(X, y, groups))
 
     def _held_out_errors(
         self, learner: Any, X: Any, y: Array, weight: Array | None, fold: tuple[Array, Array]
     ) -> Array:
         """One fold's errors, scaled so that their squares sum to its weighted loss."""
         train, test = fold
-        output = self._output(_fit_one(learner, X, y, weight, train), _safe_indexing(X, test))
+        fitted = fit_copy(learner, X, y, weight, train)
+        output = self._output(fitted, take_rows(learner, X, test, train))
         errors = self._encode(y[test]) - output
         return (errors.T * (1 if weight is None else np.sqrt(weight[test]))).ravel()
 
@@ -126,7 +100,7 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
         self, learners: dict[str, Any], X: Any, y: Array, weight: Array | None, groups: Any
     ) -> Array:
         """The weights on the simplex with the least squared error out of fold."""
-        folds = self._folds(X, y, groups)
+        folds = make_folds(self.cv, X, y, groups, is_classifier(self))
         parts = Parallel(self.n_jobs)(
             delayed(self._held_out_errors)(learner, X, y, weight, fold)
             for learner in learners.values()
@@ -235,11 +209,10 @@ class _Averaging(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        learners = self._valid_learners().values()
-        if all(hasattr(learner, "__sklearn_tags__") for learner in learners):
-            inputs = [get_tags(learner).input_tags for learner in learners]
-            tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
-            tags.input_tags.sparse = all(each.sparse for each in inputs)
+        inputs = [tags_of(learner).input_tags for learner in self._valid_learners().values()]
+        tags.input_tags.allow_nan = all(each.allow_nan for each in inputs)
+        tags.input_tags.sparse = all(each.sparse for each in inputs)
+        tags.input_tags.pairwise = any(each.pairwise for each in inputs)
         return tags
 
 
@@ -314,7 +287,7 @@ class AveragingRegressor(RegressorMixin, _Averaging):
         return y.astype(float)
 
     def _check_learner(self, name: str, learner: Any) -> None:
-        if _kind(learner) == "classifier":
+        if tags_of(learner).estimator_type == "classifier":
             raise TypeError(f"The learner {name!r} is a classifier. Use AveragingClassifier.")
 
     def _output(self, learner: Any, X: Any) -> Array:
@@ -434,7 +407,7 @@ class AveragingClassifier(ClassifierMixin, _Averaging):
 
     def _check_learner(self, name: str, learner: Any) -> None:
         check_choice("voting", self.voting, ("soft", "hard"))
-        if _kind(learner) == "regressor":
+        if tags_of(learner).estimator_type == "regressor":
             raise TypeError(f"The learner {name!r} is a regressor. Use AveragingRegressor.")
         if self.voting == "soft" and not hasattr(learner, "predict_proba"):
             raise TypeError(
@@ -450,7 +423,3 @@ class AveragingClassifier(ClassifierMixin, _Averaging):
 
     def _encode(self, y: Array) -> Array:
         return (y[:, None] == self.classes_).astype(float)
-
-
-def _kind(learner: Any) -> str | None:
-    return get_tags(learner).estimator_type if hasattr(learner, "__sklearn_tags__") else None

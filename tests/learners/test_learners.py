@@ -15,12 +15,13 @@ from sklearn.datasets import load_diabetes, load_iris
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, TimeSeriesSplit, cross_val_predict
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
@@ -129,6 +130,45 @@ def test_sample_weights_weigh_the_loss_and_folds_need_not_cover_the_rows():
     ]
     fit = AveragingRegressor(regressors()[:2], weights="cv", cv=cv).fit(X, Y, weight)
     assert_allclose(fit.weights_, best_on_simplex(np.column_stack(errors)), atol=1e-5)
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_pipelines_sample_weights_act_as_repeated_rows(nested):
+    steps = make_pipeline(StandardScaler(), "passthrough", Ridge(300))
+    learner = make_pipeline(FunctionTransformer(), steps) if nested else steps
+    weight = np.random.default_rng(0).integers(1, 4, len(Y))
+    rows = np.repeat(np.arange(len(Y)), weight)
+    weighted = AveragingRegressor([learner]).fit(X, Y, weight)
+    assert_allclose(weighted.predict(X), learner.fit(X.iloc[rows], Y[rows]).predict(X))
+    assert AveragingRegressor([learner, Ridge()], weights="cv").fit(X, Y, weight).cv_loss_.all()
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
+def test_a_precomputed_kernel_gives_what_its_features_do(container):
+    def scores(kernel, data):
+        learners = [KernelRidge(alpha, kernel=kernel) for alpha in (1e-4, 1)]
+        average = AveragingRegressor(learners, weights="cv")
+        outer = cross_val_predict(average, np.asarray(data), Y, cv=3)
+        return [*average.fit(data, Y).cv_loss_, *outer]
+
+    kernel = container(X.to_numpy() @ X.to_numpy().T)
+    assert_allclose(scores("precomputed", kernel), scores("linear", X), rtol=1e-6, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"cv": None}, {"cv": 3}])
+def test_a_learner_that_memorises_groups_gains_nothing(options):
+    groups = np.tile(np.arange(30), 5)
+    y = np.random.default_rng(0).normal(size=30)[groups]
+    average = AveragingRegressor([KNeighborsRegressor(1)], weights="cv", **options)
+    assert average.fit(groups[:, None], y).cv_loss_.iloc[0] == 0
+    assert average.fit(groups[:, None], y, groups=groups).cv_loss_.iloc[0] > y.var()
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter")
+def test_a_splitter_that_cuts_groups_is_refused():
+    average = AveragingRegressor([Ridge()], weights="cv", cv=TimeSeriesSplit(3))
+    with pytest.raises(ValueError, match="both sides of a fold"):
+        average.fit(X, Y, groups=np.arange(len(Y)) % 17)
 
 
 def test_spread_is_the_weighted_standard_deviation():
