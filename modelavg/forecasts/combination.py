@@ -68,6 +68,9 @@ class ForecastCombination:
     ``"simplex"``
         .. math:: \min_w \|Ew\|^2 \quad\text{subject to}\quad w \ge 0,\ \sum_j w_j = 1.
 
+    With ``discount`` :math:`\delta`, period t's term in each sum of squared errors is multiplied by
+    :math:`\delta^{T-t}`. For ``"inverse-mse"`` that is the rule of Stock and Watson (2004).
+
     References
     ----------
     Bates, J. M. and Granger, C. W. J. (1969). The combination of forecasts. *Operational Research
@@ -78,6 +81,9 @@ class ForecastCombination:
 
     Granger, C. W. J. and Ramanathan, R. (1984). Improved methods of combining forecasts. *Journal
     of Forecasting* 3, 197-204.
+
+    Stock, J. H. and Watson, M. W. (2004). Combination forecasts of output growth in a seven-country
+    data set. *Journal of Forecasting* 23, 405-430.
 
     Examples
     --------
@@ -101,7 +107,7 @@ class ForecastCombination:
         return f"<ForecastCombination: {self._x.shape[1]} forecasts, {len(self._x)} periods>"
 
     def fit(
-        self, method: Method = "equal", *, trim: float | None = None
+        self, method: Method = "equal", *, trim: float | None = None, discount: float = 1.0
     ) -> ForecastCombinationResults:
         """Weigh the forecasts once, from all the periods.
 
@@ -114,12 +120,17 @@ class ForecastCombination:
         trim : float, optional
             For ``"trimmed"``, the share of the forecasts cut from each end, rounded down to whole
             forecasts. The default is 0.2.
+        discount : float
+            A squared error counts this many times as much as the one a row later. Below 1, the
+            weights follow recent accuracy, and the rows must be in order of time.
 
         Returns
         -------
         ForecastCombinationResults
         """
-        rule = make_rule(method, trim, self._x.shape[1])
+        rule = make_rule(method, trim, discount, self._x.shape[1])
+        if discount != 1:
+            check_time_order(self._forecasts.index, "discount")
         self._check_enough(rule, len(self._complete), f"only {len(self._complete)} are complete")
         combination = self._weigh(rule, self._complete)
         notes = [*self._notes, *_check_unique([combination])]
@@ -133,12 +144,13 @@ class ForecastCombination:
         min_periods: int | None = None,
         horizon: int = 1,
         trim: float | None = None,
+        discount: float = 1.0,
     ) -> RollingCombinationResults:
         """Weigh each period's forecasts from earlier periods only.
 
         Parameters
         ----------
-        method, trim
+        method, trim, discount
             As in :meth:`fit`.
         window : int, optional
             Use only this many of the latest complete periods. By default, all.
@@ -153,9 +165,9 @@ class ForecastCombination:
         -------
         RollingCombinationResults
         """
-        rule = make_rule(method, trim, self._x.shape[1])
+        rule = make_rule(method, trim, discount, self._x.shape[1])
         check_count("horizon", horizon)
-        check_time_order(self._forecasts.index)
+        check_time_order(self._forecasts.index, "rolling()")
         least = self._required_history(rule, window, min_periods)
         known = np.searchsorted(self._complete, np.arange(len(self._x)) - horizon, side="right")
         if known[-1] < least:
@@ -169,14 +181,14 @@ class ForecastCombination:
             for t, stop in enumerate(known)
             if stop >= least
         }
-        facts = [("Window", window or "expanding"), ("Horizon", horizon)]
         notes = [*self._notes, *_check_unique(list(combinations.values()))]
         return RollingCombinationResults(
-            rule, self._actual, self._forecasts, combinations, facts, notes
+            rule, self._actual, self._forecasts, combinations, window, horizon, notes
         )
 
     def _weigh(self, rule: CombinationRule, rows: Array) -> Combination:
-        return rule.weigh(self._y[rows], self._x[rows])
+        age = rows.max(initial=0) - rows
+        return rule.weigh(self._y[rows], self._x[rows], float(rule.discount) ** age)
 
     def _required_history(
         self, rule: CombinationRule, window: int | None, min_periods: int | None

@@ -65,7 +65,7 @@ def read_new_forecasts(forecasts: Any, names: pd.Index) -> pd.DataFrame:
     return read_forecasts(frame[names])
 
 
-def check_time_order(index: pd.Index) -> None:
+def check_time_order(index: pd.Index, needed_by: str) -> None:
     """Refuse periods out of order, since an earlier row would then not be an earlier period."""
     timed = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
     sortable = timed or index.inferred_type in ("integer", "floating", "date", "datetime")
@@ -78,7 +78,7 @@ def check_time_order(index: pd.Index) -> None:
     else:
         return
     raise ValueError(
-        f"rolling() needs one row for each period, oldest first, but the index {problem}. Use "
+        f"{needed_by} needs one row for each period, oldest first, but the index {problem}. Use "
         "sort_index(), or reset_index(drop=True) if the rows are already in order of time."
     )
 

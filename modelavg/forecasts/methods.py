@@ -1,4 +1,8 @@
-"""The rules that weigh forecasts. Arrays have a row for each period and a column a forecast."""
+"""The rules that weigh forecasts.
+
+Each takes the outcomes, the forecasts (a row for each period and a column for each forecast), and
+how much each period's squared error counts. E holds the errors times the roots of those numbers.
+"""
 
 from __future__ import annotations
 
@@ -48,49 +52,54 @@ def _middle_weights(forecasts: Array, n_trimmed: int) -> Array:
     return (np.clip(upto, *ends) - np.clip(below, *ends)) / (upto - below) / (ends[1] - ends[0])
 
 
-def equal(actual: Array, forecasts: Array) -> Combination:
+def equal(actual: Array, forecasts: Array, period_weights: Array) -> Combination:
     """w = 1/k."""
     return Combination(np.full(forecasts.shape[1], 1 / forecasts.shape[1]))
 
 
-def trimmed_mean(actual: Array, forecasts: Array, n_trimmed: int) -> Combination:
+def trimmed_mean(
+    actual: Array, forecasts: Array, period_weights: Array, n_trimmed: int
+) -> Combination:
     """Each period's mean without its `n_trimmed` lowest and highest forecasts."""
     weights = _middle_weights(forecasts, n_trimmed).sum(axis=0) / max(len(forecasts), 1)
     return Combination(weights, n_trimmed=n_trimmed)
 
 
-def inverse_mse(actual: Array, forecasts: Array) -> Combination:
+def inverse_mse(actual: Array, forecasts: Array, period_weights: Array) -> Combination:
     """w ∝ 1 / diag(E'E). Forecasts without any error share all the weight."""
-    mse = np.mean((actual[:, None] - forecasts) ** 2, axis=0)
+    mse = period_weights @ (actual[:, None] - forecasts) ** 2
     precision = mse.min() / mse if mse.all() else mse == 0
     return Combination(precision / precision.sum())
 
 
-def min_variance(actual: Array, forecasts: Array) -> Combination:
+def min_variance(actual: Array, forecasts: Array, period_weights: Array) -> Combination:
     """w ∝ (E'E)⁻¹1, found by least squares as a step from equal weights that sums to zero."""
     count, mean = forecasts.shape[1], forecasts.mean(axis=1)
-    step, rank = _least_squares(forecasts - mean[:, None], actual - mean, forecasts)
+    step, rank = _least_squares(forecasts - mean[:, None], actual - mean, period_weights, forecasts)
     return Combination(1 / count + step - step.mean(), unique=rank >= count - 1)
 
 
-def granger_ramanathan(actual: Array, forecasts: Array) -> Combination:
+def granger_ramanathan(actual: Array, forecasts: Array, period_weights: Array) -> Combination:
     """OLS of the outcome on the forecasts and a constant."""
-    means = forecasts.mean(axis=0)
-    weights, rank = _least_squares(forecasts - means, actual - actual.mean(), forecasts)
-    return Combination(weights, actual.mean() - means @ weights, unique=rank == len(weights))
+    shares = period_weights / period_weights.sum()
+    means, level = shares @ forecasts, shares @ actual
+    weights, rank = _least_squares(forecasts - means, actual - level, period_weights, forecasts)
+    return Combination(weights, level - means @ weights, unique=rank == len(weights))
 
 
-def _least_squares(x: Array, y: Array, uncentred: Array) -> tuple[Array, int]:
+def _least_squares(x: Array, y: Array, weights: Array, uncentred: Array) -> tuple[Array, int]:
     """The minimum-norm solution and the rank, judged by the rounding error in `uncentred`."""
-    u, s, vt = np.linalg.svd(x, full_matrices=False)
-    nonzero = s > _ROUNDING * np.linalg.norm(uncentred)
-    return vt[nonzero].T @ (y @ u[:, nonzero] / s[nonzero]), int(nonzero.sum())
+    root = np.sqrt(weights)
+    u, s, vt = np.linalg.svd(root[:, None] * x, full_matrices=False)
+    nonzero = s > _ROUNDING * np.linalg.norm(root[:, None] * uncentred)
+    return vt[nonzero].T @ (root * y @ u[:, nonzero] / s[nonzero]), int(nonzero.sum())
 
 
-def simplex(actual: Array, forecasts: Array) -> Combination:
+def simplex(actual: Array, forecasts: Array, period_weights: Array) -> Combination:
     """Minimise ||Ew||² over w ≥ 0 that sum to 1. Copies of a forecast share its weight."""
     _, group = np.unique(forecasts.T, axis=0, return_inverse=True)
-    weights, group = solve_simplex(actual[:, None] - forecasts).weights, group.ravel()
+    errors = np.sqrt(period_weights)[:, None] * (actual[:, None] - forecasts)
+    weights, group = solve_simplex(errors).weights, group.ravel()
     return Combination(np.bincount(group, weights)[group] / np.bincount(group)[group])
 
 
@@ -98,12 +107,13 @@ class CombinationRule(NamedTuple):
     """A way to weigh a given number of forecasts."""
 
     name: str
-    weigh: Callable[[Array, Array], Combination]
+    weigh: Callable[..., Combination]
     min_periods: int  # the fewest outcomes that determine the weights
     note: str
+    discount: float
 
 
-def make_rule(method: str, trim: float | None, k: int) -> CombinationRule:
+def make_rule(method: str, trim: float | None, discount: float, k: int) -> CombinationRule:
     """The rule called `method`, for `k` forecasts."""
     share, half = _DEFAULT_TRIM if trim is None else trim, (k - 1) // 2
     if share != 0:
@@ -112,7 +122,7 @@ def make_rule(method: str, trim: float | None, k: int) -> CombinationRule:
     trimmed = f"Each period's mean, without its {cut} lowest and {cut} highest forecasts."
     least = "Weights minimise the squared error. They sum to 1 and "
     ols = "Weights are OLS coefficients, with an intercept. They need not sum to 1."
-    rules: dict[str, tuple[Callable[[Array, Array], Combination], int, str]] = {
+    rules: dict[str, tuple[Callable[..., Combination], int, str]] = {
         "equal": (equal, 0, "Every forecast has the same weight."),
         "median": (partial(trimmed_mean, n_trimmed=half), 0, "Each period's median forecast."),
         "trimmed": (partial(trimmed_mean, n_trimmed=cut), 0, trimmed),
@@ -125,4 +135,12 @@ def make_rule(method: str, trim: float | None, k: int) -> CombinationRule:
     if trim is not None and method != "trimmed":
         raise ValueError(f"trim={trim!r} has no use with method={method!r}. Use 'trimmed'.")
     name = "inverse-mse" if method == "bates-granger" else method
-    return CombinationRule(name, *rules[name])
+    rule = CombinationRule(name, *rules[name], discount)
+    if discount != 1:
+        check_between("discount", discount, 0, 1)
+        if not rule.min_periods:
+            raise ValueError(
+                f"discount={discount!r} has no use with method={method!r}, which ignores past "
+                "errors. Use 'inverse-mse'."
+            )
+    return rule

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from modelavg.exceptions import InferenceWarning, warn
+from modelavg.forecasts.accuracy import accuracy_table
 from modelavg.forecasts.inputs import aligned, read_new_forecasts
 from modelavg.forecasts.methods import Combination, CombinationRule
 from modelavg.report import Summary, Table, plots
@@ -15,31 +17,6 @@ from modelavg.report import Summary, Table, plots
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-
-def _accuracy(actual: pd.Series, forecasts: pd.DataFrame, combined: pd.Series) -> pd.DataFrame:
-    """The errors of each forecast and of the combination, on the periods that all of them have."""
-    errors = actual.to_numpy()[:, None] - np.column_stack([forecasts, combined])
-    known = ~np.isnan(errors).any(axis=1)
-    if not known.any():
-        raise ValueError(
-            "No period has the outcome, every forecast and their combination, so there is no "
-            "accuracy to report. Give periods whose outcome is known."
-        )
-    errors, level = errors[known], abs(actual.to_numpy()[known, None])
-    label = "combined"
-    while label in forecasts.columns:
-        label += "_"
-    mse = np.mean(errors**2, axis=0)
-    columns = {
-        "me": errors.mean(axis=0),
-        "mae": abs(errors).mean(axis=0),
-        "mse": mse,
-        "rmse": np.sqrt(mse),
-        "mape": 100 * np.mean(abs(errors) / level, axis=0) if level.all() else np.nan,
-        "nobs": len(errors),
-    }
-    return pd.DataFrame(columns, pd.Index([*forecasts.columns, label], tupleize_cols=False))
 
 
 class _CombinationResults:
@@ -88,7 +65,7 @@ class _CombinationResults:
         notes: list[str],
         digits: int,
     ) -> Summary:
-        table = _accuracy(self._actual, self._forecasts, self._combined)
+        table = accuracy_table(self._actual, self._forecasts, self._combined)
         table = table[["me", "mae", "rmse", "mape"]]
         table.insert(0, str(weights.name), [*weights, weights.sum()])
         header: list[tuple[str, Any]] = [
@@ -96,6 +73,7 @@ class _CombinationResults:
             ("Method", self.method),
             ("No. Forecasts", len(weights)),
             ("No. Periods", self.nobs),
+            *[("Discount", f"{self._rule.discount:g}")] * int(self._rule.discount != 1),
             *facts,
         ]
         key = (
@@ -154,29 +132,74 @@ class ForecastCombinationResults(_CombinationResults):
         new = read_new_forecasts(forecasts, self._forecasts.columns)
         return pd.Series(self._combination.combine(new.to_numpy()), new.index, name="combined")
 
-    def accuracy(self, actual: Any = None, forecasts: Any = None) -> pd.DataFrame:
-        """Measure the errors of each forecast and of the combination, on the same periods.
+    def accuracy(
+        self,
+        actual: Any = None,
+        forecasts: Any = None,
+        *,
+        benchmark: Hashable | None = None,
+        horizon: int = 1,
+    ) -> pd.DataFrame:
+        r"""Measure the errors of each forecast and of the combination, on the same periods.
 
         Parameters
         ----------
         actual, forecasts : optional
             Held-out periods. Without them the figures are in sample, which flatters any rule
             that estimates its weights.
+        benchmark : str, optional
+            The name of a forecast, or ``"combined"``, to test every other against.
+        horizon : int
+            How many rows ahead the forecasts were made. The test allows for errors that are
+            correlated up to ``horizon - 1`` rows apart.
 
         Returns
         -------
         DataFrame
             A row for each forecast, then ``combined``. The columns are ``me`` (mean of outcome
             less forecast), ``mae``, ``mse``, ``rmse``, ``mape`` (percent; NaN if an outcome is 0)
-            and ``nobs``.
+            and ``nobs``. A benchmark adds ``relative_mse``, the Diebold-Mariano statistic ``dm``,
+            which is negative where the row is the more accurate, and its two-sided ``dm_pvalue``.
+
+        Notes
+        -----
+        Let d be the n differences between a row's squared errors and the benchmark's, with
+        autocovariances :math:`\gamma_j`, and h the horizon. The statistic
+
+        .. math:: \bar d \sqrt{\frac{n + 1 - 2h + h(h - 1)/n}{\gamma_0 + 2\sum_{0<j<h} \gamma_j}}
+
+        is referred to Student's t with n - 1 degrees of freedom.
+
+        References
+        ----------
+        Diebold, F. X. and Mariano, R. S. (1995). Comparing predictive accuracy. *Journal of
+        Business and Economic Statistics* 13, 253-263.
+
+        Harvey, D., Leybourne, S. and Newbold, P. (1997). Testing the equality of prediction mean
+        squared errors. *International Journal of Forecasting* 13, 281-291.
+
+        Examples
+        --------
+        >>> import modelavg as ma
+        >>> forecasts = {"a": [11, 19, 31, 39], "b": [12, 22, 27, 38]}
+        >>> res = ma.ForecastCombination([10, 20, 30, 40], forecasts).fit("equal")
+        >>> res.accuracy(benchmark="a").loc["b", ["relative_mse", "dm"]].round(2).tolist()
+        [5.25, 3.4]
         """
-        if actual is None and forecasts is None:
-            return _accuracy(self._actual, self._forecasts, self._combined)
-        if actual is None or forecasts is None:
+        if (actual is None) != (forecasts is None):
             absent = "actual" if actual is None else "forecasts"
             raise ValueError(f"{absent} is missing. Give both actual and forecasts, or neither.")
-        outcome, new = aligned(actual, forecasts, self._forecasts.columns)
-        return _accuracy(outcome, new, self.predict(new))
+        if actual is not None:
+            outcome, new = aligned(actual, forecasts, self._forecasts.columns)
+            return accuracy_table(outcome, new, self.predict(new), benchmark, horizon)
+        table = accuracy_table(self._actual, self._forecasts, self._combined, benchmark, horizon)
+        if benchmark is not None and self._rule.min_periods:
+            warn(
+                "The weights were fitted to these periods, so the Diebold-Mariano test favours "
+                "the combination. Use rolling(), or give accuracy() held-out periods.",
+                InferenceWarning,
+            )
+        return table
 
     def summary(self, digits: int = 4) -> Summary:
         """Report the weights and the accuracy in sample.
@@ -225,7 +248,8 @@ class RollingCombinationResults(_CombinationResults):
         actual: pd.Series,
         forecasts: pd.DataFrame,
         combinations: dict[int, Combination],
-        facts: list[tuple[str, Any]],
+        window: int | None,
+        horizon: int,
         notes: Sequence[str],
     ) -> None:
         values = forecasts.to_numpy()
@@ -236,7 +260,7 @@ class RollingCombinationResults(_CombinationResults):
             self._intercept[t] = combination.intercept
             combined[t] = combination.combine(values[[t]])[0]
         super().__init__(rule, actual, forecasts, combined, notes)
-        self._facts = facts
+        self._window, self._horizon = window, horizon
 
     @property
     def weights(self) -> pd.DataFrame:
@@ -258,15 +282,27 @@ class RollingCombinationResults(_CombinationResults):
         """
         return self.fittedvalues
 
-    def accuracy(self) -> pd.DataFrame:
+    def accuracy(
+        self, *, benchmark: Hashable | None = None, horizon: int | None = None
+    ) -> pd.DataFrame:
         """Measure the errors out of sample, all on the periods that have a combination.
+
+        Parameters
+        ----------
+        benchmark : str, optional
+            The name of a forecast, or ``"combined"``, to test every other against.
+        horizon : int, optional
+            The test allows for errors that are correlated up to ``horizon - 1`` rows apart. The
+            default is the horizon given to ``rolling``.
 
         Returns
         -------
         DataFrame
             The table of :meth:`ForecastCombinationResults.accuracy`.
         """
-        return _accuracy(self._actual, self._forecasts, self._combined)
+        if horizon is None:
+            horizon = 1 if benchmark is None else self._horizon
+        return accuracy_table(self._actual, self._forecasts, self._combined, benchmark, horizon)
 
     def summary(self, digits: int = 4) -> Summary:
         """Report the mean weights and the accuracy out of sample.
@@ -284,7 +320,8 @@ class RollingCombinationResults(_CombinationResults):
         weights = self.weights.mean().rename("mean weight")
         title = "Rolling Forecast Combination Results"
         intercept = float(self.intercept.mean())
-        facts = [*self._facts, ("Mean Intercept", intercept)] if intercept else self._facts
+        facts: list[tuple[str, Any]] = [("Window", self._window or "expanding")]
+        facts += [("Horizon", self._horizon)] + [("Mean Intercept", intercept)] * bool(intercept)
         return self._summary(title, facts, weights, [note], digits)
 
     def plot_weights(self, ax: Axes | None = None) -> Figure:

@@ -276,6 +276,13 @@ def test_more_forecasts_than_periods(data):
         (lambda y, f: ForecastCombination(y, f).rolling("simplex", 60), "only 59 before"),
         (lambda y, f: ForecastCombination(y, f).rolling("equal", horizon=0), "horizon must"),
         (lambda y, f: ForecastCombination(y, f).rolling("equal", 5, min_periods=6), "exceeds"),
+        (lambda y, f: ForecastCombination(y, f).fit("median", discount=0.9), "has no use"),
+        (lambda y, f: ForecastCombination(y, f).fit("simplex", discount=1.1), "between 0 and 1"),
+        (lambda y, f: ForecastCombination(y, f[::-1]).fit("simplex", discount=0.9), "oldest"),
+        (lambda y, f: ForecastCombination(y, f).fit().accuracy(benchmark="z"), "'z' is not one"),
+        (lambda y, f: ForecastCombination(y, f).fit().accuracy(benchmark=f["a"]), "is not one"),
+        (lambda y, f: ForecastCombination(y, f).fit().accuracy(horizon=2), "Give benchmark"),
+        (lambda y, f: ForecastCombination(y, f[:1]).fit().accuracy(benchmark="a"), "there are 1"),
         (lambda y, f: ForecastCombination(f, y), "one series of outcomes"),
         (lambda y, f: ForecastCombination(y, f.to_numpy().T), "60 periods.*5 rows"),
         (lambda y, f: ForecastCombination(y.reset_index(drop=True), f), "share no period"),
@@ -311,3 +318,62 @@ def test_summary_and_plot(data, method):
         figure = res.plot_weights()
         figure.canvas.draw()
         plt.close(figure)
+
+
+@pytest.mark.parametrize("method", ESTIMATED)
+def test_halving_the_past_is_doubling_each_later_period(data, method):
+    y, f = data[0][:10].copy(), data[1].iloc[:10, :3]
+    y.iloc[4] = np.nan  # a gap still ages the periods before it
+    rows = np.repeat(np.arange(10), 2 ** np.arange(10))
+    repeated = ForecastCombination(y.to_numpy()[rows], f.to_numpy()[rows]).fit(method)
+    discounted = ForecastCombination(y, f).fit(method, discount=0.5)
+    assert_allclose(discounted.weights, repeated.weights, atol=1e-9)
+    assert_allclose(discounted.intercept, repeated.intercept, atol=1e-8)
+    assert "Discount: 0.5" in " ".join(str(discounted.summary()).split())
+
+
+@pytest.mark.parametrize("method", ESTIMATED)
+def test_a_rolling_discount_is_a_discounted_fit_to_the_past(data, method):
+    y, f = data
+    rolled = ForecastCombination(y, f).rolling(method, 30, horizon=2, discount=0.9)
+    past = ForecastCombination(y, f[19:49]).fit(method, discount=0.9)
+    assert_allclose(rolled.weights.iloc[50], past.weights, atol=1e-10)
+
+
+def test_diebold_mariano_agrees_with_r():
+    f = pd.read_csv(shared_file("data/electricity_forecasts.csv"))
+    table = ForecastCombination(f.pop("Actual"), f).fit().accuracy(benchmark="dotm")
+    assert_allclose(table.loc["arima", ["dm", "dm_pvalue"]], [2.518098, 0.013094], atol=5e-7)
+    assert_allclose(table["relative_mse"], table["mse"] / table.loc["dotm", "mse"])
+    assert table["dm"].isna().tolist() == list(table.index == "dotm")
+
+
+def test_at_horizon_one_the_test_is_the_paired_t_test(data):
+    y, f = data
+    res = ForecastCombination(y, f[:30]).fit("simplex")
+    row = res.accuracy(y, f[30:], benchmark="combined").loc["b"]
+    paired = stats.ttest_rel((y - f["b"])[30:] ** 2, (y[30:] - res.predict(f[30:])) ** 2)
+    assert_allclose(row[["dm", "dm_pvalue"]], paired[:2])
+
+
+@pytest.mark.parametrize("gaps", [[], [20, 21, 40]])
+def test_longer_horizons_use_the_covariances_of_nearby_periods(data, gaps):
+    y, f = data
+    y.iloc[gaps] = np.nan
+    rolled = ForecastCombination(y, f).rolling("inverse-mse", horizon=3)
+    d = (rolled.resid**2 - (y - f["a"]) ** 2).reset_index(drop=True).dropna()
+    n, near = len(d), abs(np.subtract.outer(d.index.to_numpy(), d.index.to_numpy())) < 3
+    variance = (d - d.mean()) @ near @ (d - d.mean()) / n**2
+    expected = d.mean() / np.sqrt(variance) * np.sqrt((n - 5 + 6 / n) / n)
+    row = rolled.accuracy(benchmark="a").loc["combined"]
+    assert_allclose(row[["dm", "dm_pvalue"]], [expected, 2 * stats.t.sf(abs(expected), n - 1)])
+
+
+def test_a_test_that_is_undefined_or_in_sample_says_so(data):
+    swinging = ForecastCombination(np.zeros(8), {"a": np.ones(8), "b": [0, 2] * 4}).fit()
+    with pytest.warns(InferenceWarning, match="'b', 'combined' is NaN"):
+        assert swinging.accuracy(benchmark="a", horizon=2)["dm"].isna().all()
+    with pytest.warns(InferenceWarning, match="favours the combination"):
+        ForecastCombination(*data).fit("simplex").accuracy(benchmark="a")
+    copies = ForecastCombination(data[0], dict.fromkeys("abc", data[1]["a"])).fit()
+    assert copies.accuracy(benchmark="a")["dm"].isna().all()  # and no test of rounding errors
