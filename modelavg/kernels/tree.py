@@ -8,6 +8,7 @@ other, so memory is flat. Subclasses say what a node holds and what happens at t
 from __future__ import annotations
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -121,7 +122,8 @@ class Walk:
             return self.leaves(nodes)
         if level and level == self._split:
             jobs = ((self.fresh(k), level, self.select(nodes, [k])) for k in range(count))
-            return self.gather(self._workers.map(_visit, jobs, count, self._title))
+            with closing(self._workers.map(_visit, jobs, count, self._title)) as results:
+                return self.gather(results)
         can_take, can_drop = self.allowed(level, nodes)
         takers, droppers = self.select(nodes, can_take), self.select(nodes, can_drop)
         step = np.array([[1 << level], [1], [self.plan.widths[level]]])
