@@ -34,7 +34,12 @@ from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import MCMC
 
 if TYPE_CHECKING:
-    from modelavg.learners.averaging import AveragingClassifier, AveragingRegressor
+    from modelavg.learners import (
+        AveragingClassifier,
+        AveragingRegressor,
+        ModelAverageClassifier,
+        ModelAverageRegressor,
+    )
 
 __version__ = "0.1.0"
 
@@ -71,13 +76,14 @@ __all__ = [
 ]
 if find_spec("sklearn"):  # so that `from modelavg import *` works without the extra
     __all__ += ["AveragingClassifier", "AveragingRegressor"]
+    __all__ += ["ModelAverageClassifier", "ModelAverageRegressor"]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("AveragingClassifier", "AveragingRegressor"):
-        from modelavg.learners import averaging  # imports scikit-learn, which is slow and optional
+    if name.endswith(("Classifier", "Regressor")):
+        from modelavg import learners  # imports scikit-learn, which is slow and optional
 
-        return getattr(averaging, name)
+        return getattr(learners, name)
     raise AttributeError(f"module 'modelavg' has no attribute {name!r}")
 
 

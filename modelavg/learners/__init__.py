@@ -7,3 +7,13 @@ except ImportError as error:
         "modelavg's scikit-learn estimators need scikit-learn 1.6 or later. "
         'Run pip install ".[learners]" in the clone of modelavg.'
     ) from error
+
+from modelavg.learners.averaging import AveragingClassifier, AveragingRegressor
+from modelavg.learners.subsets import ModelAverageClassifier, ModelAverageRegressor
+
+__all__ = [
+    "AveragingClassifier",
+    "AveragingRegressor",
+    "ModelAverageClassifier",
+    "ModelAverageRegressor",
+]
