@@ -7,8 +7,8 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from modelavg.forecasts.inputs import check_time_order
 from modelavg.postestimation.diebold_mariano import against_benchmark, check_benchmark
+from modelavg.postestimation.periods import check_time_order
 
 
 def accuracy_table(
@@ -46,5 +46,5 @@ def accuracy_table(
         return table
     if horizon > 1:
         check_time_order(forecasts.index, f"horizon={horizon}")
-    losses = pd.DataFrame(np.where(known[:, None], every**2, np.nan), columns=names)
-    return table.join(against_benchmark(losses, benchmark, horizon))
+    losses = pd.DataFrame(errors**2, np.flatnonzero(known), names)
+    return table.join(against_benchmark(losses, mse, benchmark, horizon))

@@ -15,9 +15,10 @@ from modelavg.exceptions import (
     listing,
     warn,
 )
-from modelavg.forecasts.inputs import aligned, check_time_order
+from modelavg.forecasts.inputs import aligned
 from modelavg.forecasts.methods import Combination, CombinationRule, make_rule
 from modelavg.forecasts.results import ForecastCombinationResults, RollingCombinationResults
+from modelavg.postestimation.periods import check_time_order
 
 Method = Literal[
     "equal",

@@ -80,9 +80,10 @@ class _CombinationResults:
             "me is the mean of outcome less forecast, mae the mean absolute error, rmse the root "
             "mean squared error, and mape the mean absolute error in percent of the outcome."
         )
-        return Summary(
-            title, header, [Table(table)], [self._rule.note, *notes, key, *self._notes], digits
+        shown = Table(
+            table, shares=[str(weights.name)], scales={("me", "mae", "rmse"): table["mae"]}
         )
+        return Summary(title, header, [shown], [self._rule.note, *notes, key, *self._notes], digits)
 
 
 class ForecastCombinationResults(_CombinationResults):

@@ -13,7 +13,7 @@ from modelavg.exceptions import InferenceWarning, check_count, listing, warn
 _ROUNDING = 1e-9  # losses that differ by less than this share are the same
 
 
-def diebold_mariano(differences: Array, horizon: int) -> tuple[Array, Array]:
+def diebold_mariano(differences: Array, periods: Array, horizon: int) -> tuple[Array, Array]:
     r"""The statistic and its two-sided p-value for each column of differences in loss.
 
     With :math:`\gamma_j` the autocovariances of the n differences d, the statistic with the
@@ -22,13 +22,13 @@ def diebold_mariano(differences: Array, horizon: int) -> tuple[Array, Array]:
     .. math:: \bar d \sqrt{\frac{n + 1 - 2h + h(h - 1)/n}{\gamma_0 + 2\sum_{0<j<h} \gamma_j}},
 
     and is referred to Student's t with n - 1 degrees of freedom. It is NaN where the denominator
-    is not positive. A row of NaN is a gap: it adds nothing, and the lags count it.
+    is not positive. `periods` numbers the rows, so that the lags count any gaps.
     """
     from scipy.special import stdtr
 
-    n = np.sum(~np.isnan(differences[:, 0]))
-    mean = np.nanmean(differences, axis=0)
-    centred = np.nan_to_num(differences - mean)
+    n, mean = len(differences), differences.mean(axis=0)
+    centred = np.zeros((periods.max() + 1, len(mean)))
+    centred[periods] = differences - mean
     variance = np.sum(centred**2, axis=0) / n
     for lag in range(1, horizon):
         variance += 2 * np.sum(centred[lag:] * centred[:-lag], axis=0) / n
@@ -46,28 +46,30 @@ def check_benchmark(benchmark: Hashable | None, names: pd.Index, horizon: int) -
         raise ValueError(f"benchmark={benchmark!r:.60} is not one of the names {listing(names)}.")
 
 
-def against_benchmark(losses: pd.DataFrame, benchmark: Hashable, horizon: int) -> pd.DataFrame:
+def against_benchmark(
+    losses: pd.DataFrame, mse: Array, benchmark: Hashable, horizon: int
+) -> pd.DataFrame:
     """The columns ``relative_mse``, ``dm`` and ``dm_pvalue``, with a row for each of `losses`'.
 
-    `losses` has a row for each period, oldest first. Periods that are not scored are NaN.
+    `losses` has a row for each period that is scored, under that period's number.
     """
-    values = losses.to_numpy(float)
-    base = values[:, [list(losses.columns).index(benchmark)]]
-    if (count := np.sum(~np.isnan(base))) <= horizon:
+    if len(losses) <= horizon:
         raise ValueError(
             f"The test against a benchmark needs more than horizon={horizon} periods, but there "
-            f"are {count}."
+            f"are {len(losses)}."
         )
-    statistic, pvalue = diebold_mariano(values - base, horizon)
-    same = np.nanmean(abs(values - base), axis=0) <= _ROUNDING * np.nanmean(abs(base))
-    if len(undefined := losses.columns[np.isnan(statistic) & ~same]):
+    values, base = losses.to_numpy(float), list(losses.columns).index(benchmark)
+    with np.errstate(divide="ignore", invalid="ignore"):  # a loss may be 0, or infinite
+        differences, relative = values - values[:, [base]], mse / mse[base]
+        statistic, pvalue = diebold_mariano(differences, losses.index.to_numpy(), horizon)
+    gap = abs(differences).mean(axis=0)
+    differ = np.isfinite(gap) & (gap > _ROUNDING * abs(values[:, base]).mean())
+    if len(undefined := losses.columns[np.isnan(statistic) & differ]):
         warn(
             f"The Diebold-Mariano test of {listing(undefined)} is NaN: with horizon={horizon} the "
             "estimated variance of the difference is not positive. It needs more periods.",
             InferenceWarning,
         )
-    with np.errstate(divide="ignore", invalid="ignore"):  # the benchmark may be perfect
-        relative = np.nanmean(values, axis=0) / np.nanmean(base)
-    columns = {"dm": statistic, "dm_pvalue": pvalue}
-    columns = {name: np.where(same, np.nan, column) for name, column in columns.items()}
-    return pd.DataFrame({"relative_mse": relative, **columns}, losses.columns)
+    statistic, pvalue = np.where(differ, [statistic, pvalue], np.nan)
+    columns = {"relative_mse": relative, "dm": statistic, "dm_pvalue": pvalue}
+    return pd.DataFrame(columns, losses.columns)

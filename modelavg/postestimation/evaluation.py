@@ -14,12 +14,16 @@ from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
 from modelavg.exceptions import CandidateWarning, DataWarning, check_choice, listing, warn
 from modelavg.families.capabilities import HasDesign
+from modelavg.methods.base import Method
 from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
 from modelavg.methods.select import Select
 from modelavg.methods.splits import check_folds, make_splits
 from modelavg.model import ModelAverage, cluster_codes_of, fitter_of, procedure_of
+from modelavg.postestimation.diebold_mariano import check_benchmark
+from modelavg.postestimation.held_out import HeldOutScores
 from modelavg.postestimation.losses import Loss, loss_of
+from modelavg.postestimation.periods import check_time_order
 from modelavg.report import Summary, Table, plots
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import averaged
@@ -36,6 +40,8 @@ def evaluate(
     clusters: Any = None,
     *,
     loss: Literal["deviance", "log-score"] = "deviance",
+    benchmark: Any = None,
+    horizon: int = 1,
     rng: Any = 0,
     n_jobs: int = 1,
     progress: bool | Literal["auto"] = "auto",
@@ -60,6 +66,13 @@ def evaluate(
         ``"deviance"`` is the loss that `CrossValidation` minimises: the squared error, a GLM's
         deviance, or -2 times another family's log-likelihood. ``"log-score"`` is minus the log of
         ``get_prediction().dist`` at the outcome, so it judges the stated uncertainty too.
+    benchmark : str or method, optional
+        One of `methods`, or its name. Every other is tested against it by the Diebold-Mariano
+        test on `loss`, as in a forecast combination's ``accuracy``. With `clusters`, each cluster
+        is one observation of the test.
+    horizon : int
+        How many rows ahead the predictions are. The test allows for losses that are correlated up
+        to ``horizon - 1`` rows apart.
     rng, n_jobs, progress
         As in `ModelAverage.fit`. The results are the same for any `n_jobs`.
 
@@ -86,18 +99,20 @@ def evaluate(
     fitter = fitter_of(model)
     measure = loss_of(fitter, loss)
     seed, workers = read_rng(rng), read_workers(n_jobs, progress)
-    procedures = {name: procedure_of(model, m, rng=seed) for name, m in _named(methods).items()}
+    methods = _named(methods)
+    procedures = {name: procedure_of(model, method, rng=seed) for name, method in methods.items()}
     named = None if clusters is None else cluster_codes_of(model, clusters, "clusters")
     splits = make_splits(cv, fitter, named, None, seed)
     groups = fitter.clusters if named is None else named
+    benchmark = _benchmark_name(benchmark, horizon, methods)
+    if horizon > 1:
+        _check_periods(fitter, groups, horizon)
     job = _FoldJob(fitter, procedures, measure)
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes = _left_out(folds, sum(len(test) for _, test in splits)) + _warnings(folds, procedures)
-    facts = [("Folds", len(splits))]
-    if groups is not None:
-        facts.append(("No. Clusters", len(np.unique(groups))))
-    return Evaluation(fitter, measure, list(procedures), folds, groups, facts, notes)
+    held_out = _joined(folds, fitter, list(procedures), groups)
+    return Evaluation(held_out, measure, len(splits), benchmark, horizon, notes)
 
 
 def _named(methods: Any) -> dict[str, Any]:
@@ -121,6 +136,25 @@ def _name(method: Any) -> str:
     if isinstance(method, Select) and method == Select(method.criterion, stepwise=method.stepwise):
         return f"select {method.criterion}" + (f", {method.stepwise}" if method.stepwise else "")
     return str(method)
+
+
+def _benchmark_name(benchmark: Any, horizon: int, methods: dict[str, Any]) -> str | None:
+    """A benchmark may be given as its name, or as the method that has that name."""
+    if isinstance(benchmark, str | Method) and str(benchmark) not in methods:
+        benchmark = next((name for name, own in methods.items() if own == benchmark), benchmark)
+    elif isinstance(benchmark, Method | int):
+        benchmark = str(benchmark)
+    check_benchmark(benchmark, pd.Index(methods), horizon)
+    return benchmark
+
+
+def _check_periods(fitter: HasDesign, groups: Array | None, horizon: int) -> None:
+    if groups is not None:
+        raise ValueError(
+            f"horizon={horizon} is for one series. With clusters the test allows for any "
+            "correlation within a cluster, so leave horizon out."
+        )
+    check_time_order(fitter.design.sample.index, f"horizon={horizon}")
 
 
 class _Fold(NamedTuple):
@@ -170,6 +204,17 @@ class _FoldJob:
         return means, losses, average.weights.mean_size, str(caught[0].message) if caught else None
 
 
+def _joined(
+    folds: list[_Fold], fitter: HasDesign, names: list[str], groups: Array | None
+) -> HeldOutScores:
+    rows = np.concatenate([fold.rows for fold in folds])
+    order = np.argsort(rows, kind="stable")
+    means = np.vstack([fold.means for fold in folds])[order]
+    losses = np.vstack([fold.losses for fold in folds])[order]
+    sizes = np.mean([fold.sizes for fold in folds], axis=0)
+    return HeldOutScores(fitter, names, rows[order], means, losses, sizes, groups)
+
+
 def _left_out(folds: list[_Fold], tested: int) -> list[str]:
     scored = sum(len(fold.rows) for fold in folds)
     if scored == tested:
@@ -193,66 +238,52 @@ def _warnings(folds: list[_Fold], names: Iterable[str]) -> list[str]:
     return notes
 
 
-def _mean_and_error(values: Array, weights: Array, groups: Array) -> tuple[Array, Array]:
-    """Each column's weighted mean, and its standard error over independent groups."""
-    shares = weights / weights.sum()
-    with np.errstate(invalid="ignore"):
-        mean = shares @ values
-        deviations = shares[:, None] * (values - mean)
-    codes = np.unique(groups, return_inverse=True)[1]
-    sums, count = np.array([np.bincount(codes, column) for column in deviations.T]), codes.max() + 1
-    return mean, np.sqrt((sums**2).sum(axis=1) * (count / (count - 1) if count > 1 else np.nan))
-
-
 class Evaluation(Summary):
     """Losses out of sample, from `evaluate`. It prints and exports as its `summary()` does."""
 
     def __init__(
         self,
-        fitter: HasDesign,
+        scores: HeldOutScores,
         measure: Loss,
-        names: list[str],
-        folds: list[_Fold],
-        groups: Array | None,
-        facts: list[tuple[str, Any]],
+        n_folds: int,
+        benchmark: str | None,
+        horizon: int,
         notes: list[str],
     ) -> None:
-        rows = np.concatenate([fold.rows for fold in folds])
-        order = np.argsort(rows, kind="stable")
-        rows, means = rows[order], np.vstack([fold.means for fold in folds])[order]
-        losses = np.vstack([fold.losses for fold in folds])[order]
-        index = fitter.design.sample.index[rows]
-        weights = np.ones(len(rows)) if fitter.weight is None else fitter.weight[rows]
-        loss = weights @ losses / weights.sum()
-        # A row that a splitter tests several times is still one piece of evidence.
-        units = rows if groups is None else groups[rows]
-        with np.errstate(invalid="ignore"):
-            excess = losses - losses[:, [np.argmin(loss)]]
-        difference, error = _mean_and_error(excess, weights, units)
-        columns = {"loss": loss, "difference": difference, "difference_se": error}
-        columns["mean_size"] = np.mean([fold.sizes for fold in folds], axis=0)
-        self._table = pd.DataFrame(columns, pd.Index(names, name="method"))
-        self._predictions = pd.DataFrame(means, index, names)
-        self._losses = pd.DataFrame(losses, index, names)
-        self._facts = [
-            ("Dep. Variable", fitter.response),
+        self._table, self._benchmark = scores.table(), benchmark
+        self._predictions, self._losses = scores.by_row(scores.means), scores.by_row(scores.losses)
+        self._facts: list[tuple[str, Any]] = [
+            ("Dep. Variable", scores.fitter.response),
             ("Loss", f"mean {measure.name}"),
-            ("No. Test Rows", len(np.unique(rows))),
-            *facts,
+            ("No. Test Rows", len(np.unique(scores.rows))),
+            ("Folds", n_folds),
         ]
-        by = "rows" if groups is None else "clusters"
+        if scores.clusters is not None:
+            self._facts.append(("No. Clusters", len(np.unique(scores.clusters))))
+        by = "rows" if scores.clusters is None else "clusters"
         self._notes = [
             "Weights and coefficients were fitted again in each fold. The difference is from the "
             f"lowest loss. Its standard error treats {by} as independent and ignores how the fits "
-            "vary between samples, so it is a rough guide. Size counts the optional terms.",
-            *[f"An infinite loss means that {measure.infinite}."] * bool(np.isinf(loss).any()),
-            *notes,
+            "vary between samples, so it is a rough guide. Size counts the optional terms."
         ]
+        if benchmark is not None:
+            self._table = self._table.join(scores.against(benchmark, horizon))
+            self._facts += [("Benchmark", benchmark), ("Horizon", horizon)]
+            self._notes.append(
+                "The MSE is relative to the benchmark's. DM is the Diebold-Mariano statistic on "
+                "the loss, with Harvey's correction, and is negative where a method is the better."
+            )
+        if np.isinf(self._table["loss"]).any():
+            self._notes.append(f"An infinite loss means that {measure.infinite}.")
+        self._notes += notes
         super().__init__(*self._contents())
 
     @property
     def table(self) -> pd.DataFrame:
-        """By method: `loss`, its `difference` from the lowest, `difference_se` and `mean_size`."""
+        """By method: `loss`, its `difference` from the lowest, `difference_se` and `mean_size`.
+
+        A benchmark adds `relative_mse`, `dm` and `dm_pvalue`.
+        """
         return self._table.copy()
 
     @property
@@ -271,15 +302,44 @@ class Evaluation(Summary):
         return self._losses.copy()
 
     def summary(self, digits: int = 4) -> Summary:
-        """The table, lowest loss first, with `digits` decimals."""
+        """Report the table, lowest loss first.
+
+        Parameters
+        ----------
+        digits : int
+            Decimals.
+
+        Returns
+        -------
+        Summary
+        """
         return Summary(*self._contents(), digits)
 
     def plot(self, ax: Axes | None = None) -> Figure:
-        """Each method's loss above the lowest, with two standard errors either way."""
+        """Draw each method's loss above the lowest, with two standard errors either way.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.plot_losses(self._table, ax)
 
     def _contents(self) -> tuple[str, list[tuple[str, Any]], list[Table], list[str]]:
         table = self._table.sort_values("loss", kind="stable").rename_axis(None).astype(object)
-        table.columns = pd.Index(["loss", "difference", "std err", "mean size"])
         table.iloc[0, 1:3] = None
-        return "Out-of-Sample Evaluation", self._facts, [Table(table)], self._notes
+        if self._benchmark is not None:
+            table.loc[self._benchmark, ["dm", "dm_pvalue"]] = None
+        scales: dict[Any, Any] = {("difference", "std err"): table["difference_se"]}
+        shown = Table(table.rename(columns=_HEADINGS), shares=["DM", "p-value"], scales=scales)
+        return "Out-of-Sample Evaluation", self._facts, [shown], self._notes
+
+
+_HEADINGS = {
+    **{"difference_se": "std err", "mean_size": "mean size"},
+    **{"relative_mse": "relative MSE", "dm": "DM", "dm_pvalue": "p-value"},
+}

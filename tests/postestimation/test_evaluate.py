@@ -222,3 +222,42 @@ def test_the_log_score_is_that_of_the_predictive_distribution(sample, response, 
 def test_an_unknown_loss_is_refused(sample):
     with pytest.raises(ValueError, match="Did you mean 'log-score'"):
         ma.evaluate(build(sample), ["bic"], loss="logscore")
+
+
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_a_benchmark_gives_the_test_of_the_same_predictions_as_forecasts(sample, horizon):
+    data = sample.reset_index(drop=True)
+    data.loc[[70, 71, 90], "b"] = np.nan  # the lags count the rows that are dropped
+    splitter = TimeSeriesSplit(4)
+    model, methods = ma.ModelAverage.from_formula("y ~ a + b + c", data), ["aic", "bic", "mallows"]
+    found = ma.evaluate(model, methods, splitter, benchmark="bic", horizon=horizon)
+    forecasts = found.predictions.reindex(data.index)
+    combination = ma.ForecastCombination(data["y"].where(forecasts["bic"].notna()), forecasts)
+    expected = combination.fit().accuracy(benchmark="bic", horizon=horizon)
+    columns = ["relative_mse", "dm", "dm_pvalue"]
+    assert_allclose(found.table[columns], expected.loc[methods, columns])
+    assert f"{found.table.loc['aic', 'dm_pvalue']:.4f}" in str(found)
+
+
+def test_with_clusters_the_test_is_a_t_test_of_their_weighted_losses(sample):
+    model = ma.ModelAverage.from_formula("z ~ a + b", sample, family="logit", sample_weight="w")
+    methods = {"average": "aic", "pick": ma.Select("bic")}
+    found = ma.evaluate(model, methods, 3, "id", benchmark=ma.Select("bic"))
+    sums = found.losses.mul(sample["w"], axis=0).groupby(sample["id"]).sum()
+    row, squares = found.table.loc["average"], found.predictions.sub(sample["z"], axis=0) ** 2
+    assert_allclose(row[["dm", "dm_pvalue"]], stats.ttest_rel(sums["average"], sums["pick"])[:2])
+    assert_allclose(row["relative_mse"], np.divide(*sample["w"] @ squares))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"benchmark": "bma"}, "'bma' is not one of the names 'aic', 'bic'"),
+        ({"horizon": 2}, "Give benchmark"),
+        ({"benchmark": "aic", "horizon": 2}, "oldest first"),
+        ({"benchmark": "aic", "horizon": 2, "clusters": "id"}, "is for one series"),
+    ],
+)
+def test_a_test_that_is_not_defined_is_refused(sample, options, message):
+    with pytest.raises(ValueError, match=message):
+        ma.evaluate(ma.ModelAverage.from_formula("y ~ a", sample), ["aic", "bic"], **options)
