@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
 
+import numpy as np
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _SILENT = ContextVar("silent", default=False)
 
@@ -81,6 +83,25 @@ def check_choice(argument: str, value: object, choices: Iterable[str], *, also: 
         + (f", or {also}." if also else ".")
         + (f" Did you mean {close[0]!r}?" if close else "")
     )
+
+
+def read_choices(argument: str, values: object, choices: Iterable[str]) -> list[str]:
+    """One or more of `choices`, each once. A space may stand for an underscore."""
+    values, known = [values] if isinstance(values, str) else values, list(choices)
+    if isinstance(values, set) or not isinstance(values, Iterable):
+        raise TypeError(f"{argument} must be a list from {listing(known, 20)}, not {values!r:.60}.")
+    names = [name.replace(" ", "_") if isinstance(name, str) else name for name in values]
+    if not names:
+        raise ValueError(f"{argument} is empty. Choose from {listing(known, 20)}.")
+    for name in names:
+        check_choice(argument, name, known)
+    return list(dict.fromkeys(names))
+
+
+def check_flag(argument: str, value: object) -> None:
+    """Refuse anything but True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{argument} must be True or False, not {value!r:.60}.")
 
 
 def check_count(argument: str, value: object, least: int = 1) -> None:

@@ -20,6 +20,7 @@ from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs
 from modelavg.families.covariance import Covariance
 from modelavg.families.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
+from modelavg.families.predictor_scale import PredictorScale
 from modelavg.kernels.qr import chunks
 
 if TYPE_CHECKING:
@@ -87,6 +88,8 @@ class Fitter(ABC):
     n_scale_params = 0
     #: The range of the mean.
     bounds = (-np.inf, np.inf)
+    #: What the linear predictor measures: the response, log odds, a log rate.
+    predictor_scale = PredictorScale.UNKNOWN
     #: Whether the mean is linear in the parameters, so that averaged ones predict the average.
     is_linear = False
     #: Whether the error of the mean is that of a new observation, as for a forecast.
@@ -159,6 +162,11 @@ class Fitter(ABC):
     def family_coordinates(self) -> Array:
         """The parameters in `family_names`, as functions of the vector. They lead it."""
         return np.eye(len(self.family_names), self.n_kept + self.layout.n_optional)
+
+    @property
+    def coefficient_scales(self) -> list[PredictorScale]:
+        """The `predictor_scale` of each coefficient. A family with two equations may have two."""
+        return [self.predictor_scale] * len(self.names)
 
     @property
     def kept_mask(self) -> Array:

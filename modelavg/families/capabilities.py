@@ -52,7 +52,17 @@ def require(fitter: Fitter, capability: type[Needed], what: str, instead: str) -
     )
 
 
-class HasDesign(Capability):
+class HasRegressors(Capability):
+    """Opens standardised coefficients."""
+
+    description = "a column of the sample for each coefficient"
+
+    @abstractmethod
+    def regressors(self) -> Array:
+        """The sample's column behind each coefficient."""
+
+
+class HasDesign(HasRegressors):
     """Opens all subsets, the pairs bootstrap, folds and the dilution prior."""
 
     description = "one design on which the models can be fitted again"

@@ -47,6 +47,9 @@ class DesignFitter(HasDesign):
     def estimable_exog(self) -> Array:
         return self.design.sample.exog[:, self.columns]
 
+    def regressors(self) -> Array:
+        return self.estimable_exog()
+
     def on_rows(self, positions: Array) -> HasDesign:
         return self.family._bind(self.design.take(positions), self.layout.kept)
 

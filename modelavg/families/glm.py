@@ -19,6 +19,7 @@ from modelavg.families.design_fitter import precision
 from modelavg.families.estimates import CandidateFits, Status
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.families.linear.fitter import GaussianLoglike
+from modelavg.families.predictor_scale import glm_scale
 from modelavg.kernels.irls import SubsetFitter
 from modelavg.kernels.qr import r_factor
 from modelavg.kernels.subset_regression import SubsetRegression
@@ -100,6 +101,7 @@ class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
         self.title = f"{family.name}, {type(self.link).__name__.lower()}"
         estimates_scale, self.bounds = GLM_FAMILIES[family.name]
         self.n_scale_params = int(estimates_scale)
+        self.predictor_scale = glm_scale(family.name, self.link)
         if design.sample.trials is not None:
             self.endog = self.endog / design.sample.trials
         if family.name == "NegativeBinomial":

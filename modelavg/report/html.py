@@ -48,11 +48,7 @@ def _cell(tag: str, text: str, style: str, attributes: str = "") -> str:
     if isinstance(text, Number):
         # An error's closing parenthesis hangs, so that its digits line up with those above.
         style += ";white-space:nowrap"
-        room = ".25em" if text.endswith(")") else ".6em"
-        if slack := text.slack(lambda tail: len(tail) - 0.45 * ("e-" in tail)):  # a narrow hyphen
-            style += f";padding-right:calc({room} + {slack:.3g}ch)"
-        elif text.endswith(")"):
-            style += f";padding-right:{room}"
+        style += ";padding-right:.25em" * text.endswith(")")
     elif len(text) <= 12:
         style += ";white-space:nowrap"
     elif len(text) > 30:  # a long name gives way before the numbers leave the page
@@ -87,12 +83,20 @@ def _table(table: FormattedTable) -> str:
     if table.title:
         style = "caption-side:top;text-align:left;font-weight:bold;color:inherit;padding:.2em .6em"
         parts.append(f'<caption style="{style}">{escape(table.title)}</caption>')
-    parts.append(f'<thead style="border-bottom:1px solid"><tr>{headings}</tr></thead>')
+    parts += ['<thead style="border-bottom:1px solid">', *_groups(table)]
+    parts.append(f"<tr>{headings}</tr></thead>")
     parts += ["<tbody>", *(_row(row, aligns) for row in table.rows), "</tbody>"]
     if table.footer:
         rows = (_row(row, aligns) for row in table.footer)
         parts += ['<tbody style="border-top:1px solid">', *rows, "</tbody>"]
     return "\n".join([*parts, "</table>"])
+
+
+def _groups(table: FormattedTable) -> list[str]:
+    """The headings of groups of columns, each centred and underlined."""
+    style = "text-align:center;text-decoration:underline"
+    cells = (_cell("th", text, style, f' colspan="{len(part)}"') for text, part in table.spans)
+    return [f"<tr>{''.join(cells)}</tr>"] if any(table.groups) else []
 
 
 def _row(row: Row, aligns: list[str]) -> str:

@@ -75,15 +75,15 @@ def _tables(table: FormattedTable, longtable: bool | None) -> list[str]:
 def _table(panel: Panel, longtable: bool) -> str:
     table = panel.table
     columns = "".join("l" if left else "r" for left in table.left)
-    head = [r"\toprule", _row(table.header, panel, "b"), r"\midrule"]
+    head = [r"\toprule", *_groups(panel), _row(table.header, panel, "b"), r"\midrule"]
     if table.title:
         title = rf"\textit{{{_cell(table.title, _LINE)}}}"
         head.insert(0, rf"\multicolumn{{{len(columns)}}}{{@{{}}l@{{}}}}{{{title}}} \\")
     # In a longtable, a star keeps a row on one page with its errors.
     body = [
-        _row(row, panel) + "*" * (longtable and row is not group[-1])
-        for group in table.body
-        for row in group
+        _row(row, panel) + "*" * (longtable and row is not lines[-1])
+        for lines in table.body
+        for row in lines
     ]
     if table.footer:
         body += [r"\midrule", *(_row(row, panel) for row in table.footer)]
@@ -92,6 +92,17 @@ def _table(panel: Panel, longtable: bool) -> str:
     begin = rf"\begin{{longtable}}{{@{{}}{columns}@{{}}}}"
     end = r"\end{longtable}\addtocounter{table}{-1}"  # it takes a number even without a caption
     return "\n".join([begin, *head, r"\endhead\bottomrule\endfoot", *body, end])
+
+
+def _groups(panel: Panel) -> list[str]:
+    """The headings of groups of columns, each centred over a rule."""
+    spans = panel.table.spans
+    cells = [
+        rf"\multicolumn{{{len(part)}}}{{c}}{{{_cell(heading, panel.span_width(part), False, 'b')}}}"
+        for heading, part in spans
+    ]
+    rules = [rf"\cmidrule(l){{{part[0] + 1}-{part[-1] + 1}}}" for heading, part in spans if heading]
+    return [" & ".join(cells) + r" \\", "".join(rules)] if rules else []
 
 
 def _tabular(columns: str, lines: list[str]) -> str:
@@ -107,7 +118,7 @@ def _row(row: Row, panel: Panel, baseline: str = "t") -> str:
 def _cell(text: str, room: int, left: bool = True, baseline: str = "t") -> str:
     """Text in a cell, on several lines if it has more than `room` characters."""
     if isinstance(text, Number):
-        return _number(text) + (rf"\hphantom{{{'0' * int(text.slack())}}}" if text.slack() else "")
+        return _number(text)
     lines = [escape(line) for line in wrap(text, room)]
     if len(lines) == 1:
         return lines[0]

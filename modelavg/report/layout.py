@@ -62,16 +62,19 @@ class Panel:
         """The number of lines that a row takes."""
         return max(len(wrap(text, room)) for text, room in zip(row, self.widths))
 
+    def span_width(self, columns: list[int]) -> int:
+        return total_width([self.widths[j] for j in columns])
+
 
 def panels(table: FormattedTable, room: int) -> list[Panel]:
     """Split a table by columns into the fewest panels that are no wider than `room`."""
     columns = list(zip(table.header, *table.rows, *table.footer))
     full = [max(map(width, column)) for column in columns]
     options = [[_min_width(column, text) for column in columns] for text in _MIN_TEXT_WIDTHS]
-    least = min(options, key=lambda option: len(_split_evenly(option, room)))
+    least = min(options, key=lambda option: len(_split_evenly(table, option, room)))
     return [
         Panel(table.take(part), _widen([least[j] for j in part], [full[j] for j in part], room))
-        for part in _split_evenly(least, room)
+        for part in _split_evenly(table, least, room)
     ]
 
 
@@ -90,20 +93,26 @@ def _min_width(column: tuple[str, ...], text_width: int) -> int:
     return max([min(max(longest_word, width(heading) // 3), _MIN_HEADING_WIDTH), *needs])
 
 
-def _split(widths: list[int], room: int, max_columns: int) -> list[list[int]]:
+def _split(table: FormattedTable, widths: list[int], room: int, most: int) -> list[list[int]]:
     """The columns of each panel, filled from the left. Column 0, the labels, is in all."""
+
+    def fit(columns: list[int]) -> bool:
+        return total_width([widths[j] for j in columns]) <= room
+
     parts = [[0]]
-    for j in range(1, len(widths)):
-        if len(parts[-1]) > max_columns or total_width([widths[i] for i in (*parts[-1], j)]) > room:
-            parts.append([0])
-        parts[-1].append(j)
+    for heading, columns in table.spans:
+        stay_together = heading and fit([0, *columns])
+        for piece in [columns] if stay_together else [[j] for j in columns if j]:
+            if len(parts[-1]) > most or not fit(parts[-1] + piece):
+                parts.append([0])
+            parts[-1] += piece
     return parts
 
 
-def _split_evenly(widths: list[int], room: int) -> list[list[int]]:
+def _split_evenly(table: FormattedTable, widths: list[int], room: int) -> list[list[int]]:
     """The same with panels of about one size, so that no column is left alone."""
-    greedy = _split(widths, room, len(widths))
-    even = _split(widths, room, -(-(len(widths) - 1) // len(greedy)))
+    greedy = _split(table, widths, room, len(widths))
+    even = _split(table, widths, room, -(-(len(widths) - 1) // len(greedy)))
     return even if len(even) == len(greedy) else greedy
 
 

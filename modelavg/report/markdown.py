@@ -40,7 +40,8 @@ def _bold(text: str) -> str:
 
 def _table(table: FormattedTable) -> str:
     rule = [[""] * len(table.header)] if table.footer else []
-    return _pipe(table.header, table.rows + rule + table.footer, table.left)
+    header = [": ".join(filter(None, names)) for names in zip(table.groups, table.header)]
+    return _pipe(header, table.rows + rule + table.footer, table.left)
 
 
 def _pipe(header: Row, rows: list[Row], left: list[bool]) -> str:

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from modelavg.exceptions import check_count
-from modelavg.report.cells import cell, plain
+from modelavg.report.cells import format_column, plain
+from modelavg.report.csv import write_csv
 from modelavg.report.html import write_html
 from modelavg.report.latex import write_latex
 from modelavg.report.markdown import write_markdown
@@ -31,7 +32,7 @@ class Summary:
     notes : list of str
         Printed under the tables.
     digits : int
-        Decimals. A number that they would hide gets an exponent, and a large one gets fewer.
+        Decimals. A column gets up to three more if they would hide a number, and else exponents.
 
     Attributes
     ----------
@@ -49,9 +50,13 @@ class Summary:
     ) -> None:
         check_count("digits", digits, least=0)
         self.tables: list[pd.DataFrame] = [table.frame.copy() for table in tables]
+        self._parts = title, list(facts), list(tables), list(notes)
         self._formatted = FormattedSummary(
             plain(title),
-            [(plain(name).rstrip(":") + ":", cell(value, digits)) for name, value in facts],
+            [
+                (plain(name).rstrip(":") + ":", format_column([value], digits)[0])
+                for name, value in facts
+            ],
             [format_table(table, digits) for table in tables],
             [plain(note) for note in notes],
         )
@@ -101,6 +106,17 @@ class Summary:
             Paragraphs and pipe tables.
         """
         return write_markdown(self._formatted)
+
+    def as_csv(self) -> str:
+        """Export as comma-separated values, unrounded.
+
+        Returns
+        -------
+        str
+            The parts, with a blank line between them. Text that a spreadsheet would run as a
+            formula, such as ``=name``, has an apostrophe in front.
+        """
+        return write_csv(*self._parts)
 
     def __str__(self) -> str:
         return self.as_text()

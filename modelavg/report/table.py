@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 
+import numpy as np
 import pandas as pd
 
 from modelavg.exceptions import listing
-from modelavg.report.cells import Number, cell, line_up, one_notation, plain
+from modelavg.report.cells import Number, cell, format_column, number_format, plain
 
 Row = list[str]
 
@@ -21,25 +23,27 @@ class Table:
     ----------
     frame : DataFrame
         Floats, integers or text. The index holds the row labels, and its name heads them.
-        NaN prints as "nan", and None (in a column of dtype object) as a blank.
+        NaN prints as "nan", and None (in a column of dtype object) as a blank. Of two levels of
+        columns, the first is printed once above each group.
     title : str
         Printed above the table.
     errors : DataFrame, optional
         Labelled as `frame`; printed in parentheses under each cell.
     footer : DataFrame, optional
         More rows with the same columns, below a rule.
-    shares : sequence of str
+    shares : sequence
         The columns that hold weights or shares, where 1e-12 is rightly printed as 0.0000.
-    variances : sequence of str
-        Columns that span many powers of ten. They share one notation.
+    scales : dict, optional
+        From a tuple of columns that share one number format, to the sizes that it must keep
+        legible, such as the standard errors. Any other column keeps all its own values legible.
     """
 
     frame: pd.DataFrame
     title: str = ""
     errors: pd.DataFrame | None = None
     footer: pd.DataFrame | None = None
-    shares: Sequence[str] = ()
-    variances: Sequence[str] = ()
+    shares: Sequence[Hashable] = ()
+    scales: Mapping[tuple[Hashable, ...], Iterable[float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, part in (("errors", self.errors), ("footer", self.footer)):
@@ -61,17 +65,24 @@ class FormattedTable:
 
     title: str
     header: Row
-    body: list[list[Row]]  # groups that stay together: a row, then perhaps its errors
+    groups: Row  # the heading above each column's own, or ""
+    body: list[list[Row]]  # lines that stay together: a row, then perhaps its errors
     footer: list[Row]
     left: list[bool]  # whether each column is text, and so aligned left
 
     @property
     def rows(self) -> list[Row]:
-        return [row for group in self.body for row in group]
+        return [row for lines in self.body for row in lines]
 
     @property
     def has_errors(self) -> bool:
-        return any(len(group) > 1 for group in self.body)
+        return any(len(lines) > 1 for lines in self.body)
+
+    @property
+    def spans(self) -> list[tuple[str, list[int]]]:
+        """Each group's heading, and the positions of its columns."""
+        runs = groupby(range(len(self.groups)), self.groups.__getitem__)
+        return [(heading, list(columns)) for heading, columns in runs]
 
     def take(self, columns: Sequence[int]) -> FormattedTable:
         """The same table with only these columns."""
@@ -82,7 +93,8 @@ class FormattedTable:
         return replace(
             self,
             header=cut(self.header),
-            body=[[cut(row) for row in group] for group in self.body],
+            groups=cut(self.groups),
+            body=[[cut(row) for row in lines] for lines in self.body],
             footer=[cut(row) for row in self.footer],
             left=[self.left[j] for j in columns],
         )
@@ -99,33 +111,41 @@ class FormattedSummary:
 
 
 def format_table(table: Table, digits: int) -> FormattedTable:
-    """Format every cell of a table."""
-    frame = table.frame
-    rows = _rows(frame, digits, table.shares)
-    variance = one_notation(frame[list(table.variances)].to_numpy(object).ravel(), digits)
-    for name in table.variances:
-        for row, value in zip(rows, frame[name]):
-            row[frame.columns.get_loc(name) + 1] = variance(value)
+    """Format every cell of a table, with one number format in each column."""
+    frame, formats = table.frame, _column_formats(table, digits)
+    rows = _rows(frame, formats)
     body = [[row] for row in rows]
     if table.errors is not None:
-        for group, errors in zip(body, _rows(table.errors, digits, table.shares)):
+        for lines, errors in zip(body, _rows(table.errors, formats)):
             if any(errors[1:]):
-                group.append(["", *map(_parenthesised, errors[1:])])
-    header = [plain(name) for name in (frame.index.name, *frame.columns)]
+                lines.append(["", *map(_parenthesised, errors[1:])])
+    header = [plain(name) for name in (frame.index.name, *frame.columns.get_level_values(-1))]
+    groups = ["", *(plain(name[0]) if frame.columns.nlevels > 1 else "" for name in frame)]
     left = [_is_text([row[j] for row in rows]) for j in range(1, len(header))]
-    footer = [] if table.footer is None else _rows(table.footer, digits, table.shares)
-    formatted = FormattedTable(plain(table.title), header, body, footer, [True, *left])
-    for column in zip(*formatted.rows, *footer):
-        line_up(column, digits)
-    return formatted
+    # Each row of the footer is another quantity, so there the formats go by row.
+    below = () if table.footer is None else table.footer.itertuples(name=None)
+    footer = [[plain(label), *format_column(values, digits)] for label, *values in below]
+    return FormattedTable(plain(table.title), header, groups, body, footer, [True, *left])
 
 
-def _rows(frame: pd.DataFrame, digits: int, shares: Sequence[str]) -> list[Row]:
-    is_share = [name in shares for name in frame.columns]
-    return [
-        [plain(label), *(cell(value, digits, share) for value, share in zip(values, is_share))]
-        for label, *values in frame.itertuples(name=None)
+def _column_formats(table: Table, digits: int) -> list[str]:
+    names = list(table.frame.columns)
+    parts = [table.frame] if table.errors is None else [table.frame, table.errors]
+    values = np.vstack([part.to_numpy(object) for part in parts])
+    formats = [
+        number_format(column, digits, () if name in table.shares else None)
+        for name, column in zip(names, values.T)
     ]
+    for group, scales in table.scales.items():
+        inside = [name in group for name in names]
+        shared = number_format(values[:, inside].ravel(), digits, scales)
+        formats = [shared if is_in else own for is_in, own in zip(inside, formats)]
+    return formats
+
+
+def _rows(frame: pd.DataFrame, formats: list[str]) -> list[Row]:
+    rows = frame.itertuples(name=None)
+    return [[plain(label), *map(cell, values, formats)] for label, *values in rows]
 
 
 def _parenthesised(text: str) -> str:

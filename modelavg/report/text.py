@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from modelavg.report.cells import Number
 from modelavg.report.layout import GAP, Panel, pair_facts, panels, total_width, width, wrap
-from modelavg.report.table import FormattedSummary, FormattedTable, Row
+from modelavg.report.table import FormattedSummary, Row
 
 WIDTH = 78
 _HALF = 37
@@ -22,7 +21,7 @@ def write_text(summary: FormattedSummary) -> str:
     for number, table in enumerate(summary.tables):
         if table.title:
             lines += [""] * (number > 0) + wrap(table.title, WIDTH) + ["-" * WIDTH]
-        for panel in panels(_lined_up(table), WIDTH - table.has_errors):
+        for panel in panels(table, WIDTH - table.has_errors):
             lines += [*_panel(_fill_line(panel)), "=" * WIDTH]
     if summary.notes:
         lines += ["", "Notes:"]
@@ -31,16 +30,8 @@ def write_text(summary: FormattedSummary) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _lined_up(table: FormattedTable) -> FormattedTable:
-    def padded(row: Row) -> Row:
-        return [Number(c + " " * int(c.slack())) if isinstance(c, Number) else c for c in row]
-
-    body = [list(map(padded, group)) for group in table.body]
-    return replace(table, body=body, footer=list(map(padded, table.footer)))
-
-
-def _centred(line: str) -> str:
-    return " " * ((WIDTH - width(line)) // 2) + line
+def _centred(line: str, room: int = WIDTH) -> str:
+    return " " * ((room - width(line)) // 2) + line
 
 
 def _pad(text: str, room: int, left: bool) -> str:
@@ -77,7 +68,7 @@ def _fill_line(panel: Panel) -> Panel:
 
 def _panel(panel: Panel) -> list[str]:
     table = panel.table
-    lines = [*_row(table.header, panel, heading=True), "-" * WIDTH]
+    lines = [*_groups(panel), *_row(table.header, panel, heading=True), "-" * WIDTH]
     for first, *errors in table.body:
         top, *rest = _row(first, panel)
         under = [line for row in errors for line in _row(row, panel, hang=True)]
@@ -85,6 +76,20 @@ def _panel(panel: Panel) -> list[str]:
     if table.footer:
         lines += ["-" * WIDTH, *(line for row in table.footer for line in _row(row, panel))]
     return lines
+
+
+def _groups(panel: Panel) -> list[str]:
+    """The headings of groups of columns, each centred over a rule."""
+    if not any(panel.table.groups):
+        return []
+    rooms = [panel.span_width(columns) for _, columns in panel.table.spans]
+    cells = [
+        [*(_centred(line, room) for line in wrap(heading, room)), "-" * room * bool(heading)]
+        for (heading, _), room in zip(panel.table.spans, rooms)
+    ]
+    height = max(map(len, cells))
+    lines = zip(*([""] * (height - len(cell)) + cell for cell in cells))
+    return [(" " * GAP).join(_pad(t, room, True) for t, room in zip(line, rooms)) for line in lines]
 
 
 def _overlay(wrapped: list[str], errors: list[str], label: int) -> list[str]:

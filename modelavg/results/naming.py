@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
-from modelavg.exceptions import listing
+from modelavg.exceptions import check_choice, listing
 from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
 
 Labels = Mapping[str, str]
 
 
-def resolve_names(
-    argument: str, names: Any, average: AveragedEstimates, also: Sequence[str] = ()
-) -> list[str]:
-    """The user's names as the fit spells them: spaces do not matter, nor ``Q("")`` or ``C()``."""
+def known_names(average: AveragedEstimates) -> list[str]:
+    """The coefficients, the terms and the lines that terms are folded into."""
     fitter = average.fitter
-    known = dict.fromkeys(
-        filter(None, [*fitter.names, *fitter.coefficient_terms, *tables.folds(average), *also])
-    )
+    return [*fitter.names, *fitter.coefficient_terms, *tables.folds(average)]
+
+
+def resolve_names(argument: str, names: Iterable[Any], known: Iterable[str]) -> list[str]:
+    """The user's names as `known` spells them: spaces do not matter, nor ``Q("")`` or ``C()``."""
+    known, names = dict.fromkeys(filter(None, known)), list(names)
     by_key: dict[str, list[str]] = {}
     for name in known:
         by_key.setdefault(_key(name), []).append(name)
@@ -40,21 +41,44 @@ def _key(name: object) -> str:
     return re.sub(r'^Q\("([^"]*)"\)$|^C\((\w+)\)$', r"\1\2", text)
 
 
-def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
+def read_labels(labels: Any, known: Iterable[str]) -> dict[str, str]:
+    """The user's `labels`, by the names in `known`."""
     if labels is None:
         return {}
     if not isinstance(labels, Mapping | pd.Series):
         raise TypeError(f"labels must be a dict from name to label, not {labels!r:.60}.")
-    given, models = dict(labels), average.weights.retained.models.labels
-    also = [average.fitter.response, *average.fitter.family_names]
-    also += [] if models is None else list(models)
-    return dict(zip(resolve_names("labels", given, average, also), map(str, given.values())))
+    given = dict(labels)
+    return dict(zip(resolve_names("labels", given, known), map(str, given.values())))
+
+
+def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
+    models = average.weights.retained.models.labels
+    known = [*known_names(average), average.fitter.response, *average.fitter.family_names]
+    return read_labels(labels, [*known, *(() if models is None else models)])
+
+
+def read_order(order: Any, known: Iterable[str]) -> list[str]:
+    """The names that the user's `order` puts first. ``"inclusion"`` puts none there."""
+    if isinstance(order, str):
+        check_choice("order", order, ("inclusion",), also="a list of coefficients or terms")
+    if order is None or isinstance(order, str):
+        return []
+    if isinstance(order, set | Mapping) or not isinstance(order, Iterable):
+        raise TypeError(f"order must be 'inclusion' or a list of names, not {order!r:.60}.")
+    return resolve_names("order", order, known)
+
+
+def label_of(name: str, term: str, labels: Labels) -> str:
+    """A coefficient's own label, or else its name with its term's label in it."""
+    if name in labels or term not in labels:
+        return labels.get(name, name)
+    # Before the term may stand an equation, as in "Labour: age", and after it a level.
+    parts = re.fullmatch(r"(.*: )?" + re.escape(term) + r"(?:\[(?:T\.)?(.*)\])?", name)
+    if parts is None:
+        return name
+    return (parts[1] or "") + labels[term] + ("" if parts[2] is None else f": {parts[2]}")
 
 
 def coefficient_label(average: AveragedEstimates, position: int, labels: Labels) -> str:
-    """Its own label, or else its term's with the level, or else its name."""
-    name, term = average.fitter.names[position], average.fitter.coefficient_terms[position]
-    if term in labels and name not in labels:
-        level = re.fullmatch(re.escape(term) + r"\[(?:T\.)?(.*)\]", name)
-        return f"{labels[term]}: {level[1]}" if level else name
-    return labels.get(name, name)
+    fitter = average.fitter
+    return label_of(fitter.names[position], fitter.coefficient_terms[position], labels)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from modelavg.candidates.base import Space
+from modelavg.results import intervals
+from modelavg.results.coefficient_tables import FULL, CoefficientTables
 from modelavg.results.estimates import AveragedEstimates
 
 #: What each column of the table of models means, where its heading does not say.
@@ -44,6 +47,39 @@ def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float)
         sentences.append("R-squared is 1 - SSR/TSS, on the scale of the response.")
     if conditional and (average.inclusion == 0).any():
         sentences.append("Where those have no weight, the figures are nan.")
+    return " ".join(sentences)
+
+
+def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str:
+    """Whose intervals the `printed` columns hold, and how far they can be trusted."""
+    average, sentences = coefficients.average, []
+    mixture = "lower" in printed or "upper" in printed
+    if mixture and average.weighting.posterior:
+        over = "the models that hold the term"
+        if not coefficients.conditional:
+            over = f"all models, with its mass at {coefficients.scale.no_effect}"
+        sentences.append(f"The intervals are quantiles of the posterior over {over}.")
+    elif mixture and average.fitter.has_full:
+        sentences.append(
+            "The average's intervals are the mixture's quantiles. They may cover less often than "
+            "stated, and only the full model's are sure to keep their level."
+        )
+    elif mixture:
+        sentences.append(intervals.NO_FULL_MODEL)
+    if "prob_positive" in printed:
+        sentences.append(
+            f"{coefficients.heading('prob_positive')} is the probability of a positive "
+            "coefficient, given that the term is in."
+        )
+    if set(FULL).intersection(printed):
+        sentences.append(
+            "The full model holds every term."
+            if mixture or "full_lower" not in printed
+            else "The intervals are those of the full model, which holds every term, since one "
+            "centred on the average can cover too seldom (Hjort and Claeskens 2003)."
+        )
+        if np.isnan(coefficients.column("full_coef")).any():
+            sentences.append("That model cannot identify the coefficients shown as nan.")
     return " ".join(sentences)
 
 

@@ -14,13 +14,14 @@ from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
-from modelavg.exceptions import big_number, check_choice, check_count, listing
+from modelavg.exceptions import big_number, check_choice, check_count, listing, silenced
 from modelavg.families.capabilities import HasDesign, HasForecasts, require
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots
 from modelavg.results import bootstrap, figures, intervals, tables
 from modelavg.results.bootstrap import BootstrapResults, Kind
+from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.estimates import AveragedEstimates, Components
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
@@ -432,8 +433,13 @@ class ModelAverageResults:
         order: Sequence[str] | Literal["inclusion"] | None = None,
         top: int = 5,
         conditional: bool = False,
+        *,
+        eform: bool = False,
+        standardize: bool = False,
+        columns: Sequence[str] | None = None,
+        blocks: Sequence[str] | None = None,
     ) -> Summary:
-        """A report that prints as text, shows as HTML, and exports to LaTeX and Markdown.
+        """A report that prints as text, shows as HTML, and exports to LaTeX, Markdown and CSV.
 
         Parameters
         ----------
@@ -449,6 +455,24 @@ class ModelAverageResults:
             How many of the heaviest models to list.
         conditional : bool
             Average each coefficient over only the models that hold it.
+        eform : bool
+            Show exp(coefficient): an odds, rate or hazard ratio, as the family has it. Intervals
+            are exponentiated, and standard errors are by the delta method.
+        standardize : bool
+            Multiply each coefficient by its column's standard deviation. Where coefficients are in
+            the response's units, also divide by the response's. The intercept is left out.
+        columns : list of str, optional
+            The columns of the table of coefficients. The default is ``"coef"``, ``"std_err"``,
+            ``"within"``, ``"between"`` and ``"inclusion"``. The mixture gives ``"lower"``,
+            ``"upper"`` and ``"prob_positive"``, and the full model ``"full_coef"``,
+            ``"full_std_err"``, ``"full_lower"`` and ``"full_upper"``.
+        blocks : list of str, optional
+            What to print, of ``"header"``, ``"coefficients"``, ``"intervals"``,
+            ``"family_params"``, ``"models"`` and ``"notes"``. By default, all.
+
+        Returns
+        -------
+        Summary
         """
         return summarise(
             self._average,
@@ -460,7 +484,14 @@ class ModelAverageResults:
             order=order,
             top=top,
             conditional=conditional,
+            scale=coefficient_scale(self._fitter, eform, standardize),
+            columns=columns,
+            blocks=blocks,
         )
+
+    def _repr_html_(self) -> str:
+        with silenced():  # the notes say what a warning would
+            return self.summary().as_html()
 
     def plot_weights(self, ax: Axes | None = None) -> Figure:
         """A bar for each model's weight."""

@@ -216,4 +216,4 @@ def test_ctrl_c_stops_a_run_of_hours(n_jobs, when):
     """The process interrupts itself at a known point, so the machine's load plays no part."""
     command = [sys.executable, "-c", INTERRUPTED, str(n_jobs), when]
     run = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert run.stdout.split() == "0 busy 100 rows".split(), run.stderr
+    assert run.stdout.split() == ["0", "busy", "100", "rows"], run.stderr

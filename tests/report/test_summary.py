@@ -1,5 +1,7 @@
 """The table writer: what it prints is read back and compared with what it was given."""
 
+import csv
+import io
 import pickle
 import re
 import subprocess
@@ -18,7 +20,7 @@ AWKWARD = [
     *(r"\(a\)", "a&amp;b", "~~a~~", "#{x^2}", 'Q("GDP per head")', "收入", "e\u0301cole", "007"),
     *("long_name_" * 6, "很长的名字" * 12),
 ]
-FORMATS = ["as_text", "as_html", "as_latex", "as_markdown"]
+FORMATS = ["as_text", "as_html", "as_latex", "as_markdown", "as_csv"]
 
 
 def awkward_summary():
@@ -53,16 +55,20 @@ class Parsed(HTMLParser):
             self.cells[-1] += data
 
 
-def test_numbers_of_every_size_read_back():
-    values = [
-        sign * m * 10.0**e
-        for e in range(-12, 13)
-        for m in (1, 1.2345678, 9.99999)
-        for sign in (1, -1)
-    ]
-    texts = printed(values)
-    np.testing.assert_allclose([float(text) for text in texts], values, rtol=0.05)
-    assert max(map(len, texts)) <= 12
+@pytest.mark.parametrize("digits", [2, 4, 6])
+@pytest.mark.parametrize("span", [0, 2, 5, 12])
+def test_a_column_has_one_format_and_every_number_reads_back(span, digits):
+    for power in range(-12, 13):
+        values = [m * 10.0**e for e in (power, power + span) for m in (1, -1.2345678, 9.99999)]
+        texts = printed(values, digits)
+        assert (
+            len({re.sub(r"\d", "0", text.partition(".")[2]).replace("-", "+") for text in texts})
+            == 1
+        )
+        np.testing.assert_allclose(
+            list(map(float, texts)), values, rtol=0.05 if digits > 2 else 0.5
+        )
+        assert max(map(len, texts)) <= digits + 10
 
 
 def test_special_values():
@@ -82,7 +88,7 @@ def test_special_values():
     expected = ["0.0000", "0.0000", "nan", "nan", "", "-inf", "526", "3", "True", "HC1", "0.5000"]
     assert printed(values) == expected
     assert printed([1e-12, -1e-12, 0.25], shares=["v"]) == ["0.0000", "0.0000", "0.2500"]
-    assert printed([0.051, 0.001, 12.345], digits=2) == ["0.05", "1.0e-03", "12.35"]
+    assert printed([0.051, 0.001, 12.345], digits=2) == ["0.051", "0.001", "12.345"]
 
 
 def test_text_lines_up_and_loses_nothing():
@@ -152,8 +158,8 @@ def test_markdown_keeps_names_as_text():
     ],
 )
 def test_latex_keeps_names_as_text(name, source):
-    latex = Summary("", [], [Table(pd.DataFrame({"v": -1.5e-7}, [name]))]).as_latex()
-    assert source + r" & $-1.500{\times}10^{-7}$ \\" in latex.splitlines()
+    latex = Summary("", [], [Table(pd.DataFrame({"v": -1.5e-9}, [name]))]).as_latex()
+    assert source + r" & $-1.500{\times}10^{-9}$ \\" in latex.splitlines()
 
 
 def test_only_a_table_longer_than_a_page_is_a_longtable_unless_told_otherwise():
@@ -197,21 +203,39 @@ def test_importing_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_decimal_points_line_up():
-    table = Table(pd.DataFrame({"v": [12.5, -0.00019, 3.283e-06]}, list("abc")))
-    lines = str(Summary("", [], [table])).splitlines()[3:-1]
-    assert len({line.index(".") for line in lines}) == 1
+def test_points_brackets_and_headings_line_up():
+    frame = pd.DataFrame({"first": [12.5, -0.00019], "other": [-67.665368, 2.9e-5]}, list("ab"))
+    lines = str(Summary("", [], [Table(frame, errors=abs(frame))])).splitlines()
+    header, rows = lines[1], lines[3:-1]
+    assert len({(row.index("."), row.rindex(".")) for row in rows}) == 1
+    assert {len(row.rstrip(")")) for row in rows} == {len(header)}
 
 
 @pytest.mark.parametrize(
-    ("small", "expected"),
+    ("error", "expected"),
     [
-        (0.25, ["0.0091", "0.2500"]),
-        (3.283e-05, ["0.009100", "0.000033"]),
-        (3.283e-06, ["9.10e-03", "3.28e-06"]),
-        (2e5, ["9.10e-03", "2.00e+05"]),
+        (0.25, ["0.0000", "0.2500"]),
+        (3.283e-05, ["0.000000", "0.000033"]),
+        (3.283e-09, ["-1.000e-12", "3.283e-09"]),
+        (2e5, ["0.00", "200000.00"]),
     ],
 )
-def test_variances_share_one_notation(small, expected):
-    table = Table(pd.DataFrame({"a": [0.0091], "b": [small]}), variances=["a", "b"])
+def test_columns_share_the_format_that_their_scale_needs(error, expected):
+    table = Table(pd.DataFrame({"a": [-1e-12], "b": [error]}), scales={("a", "b"): [error]})
     assert str(Summary("", [], [table])).splitlines()[3].split()[1:] == expected
+
+
+def test_csv_reads_back_unrounded_with_errors_in_columns_of_their_own():
+    frame = pd.DataFrame({"v": -np.pi * 10.0 ** -np.arange(len(AWKWARD))}, AWKWARD)
+    source = Summary("", [], [Table(frame, "Title", abs(frame))]).as_csv()
+    read = pd.read_csv(io.StringIO(source), index_col=0)
+    pd.testing.assert_frame_equal(
+        read, frame.assign(**{"v std err": -frame["v"]}), rtol=1e-9, atol=0
+    )
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+a", "-a", "@SUM(A1)", " =a", '=f("a,b")'])
+def test_csv_keeps_a_formula_as_text_wherever_it_stands(name):
+    table = Table(pd.DataFrame({name: [name], "v": [-1.5]}, [name]), name)
+    rows = csv.reader(io.StringIO(Summary(name, [(name, name)], [table], [name]).as_csv()))
+    assert {field for row in rows for field in row} == {"'" + name, "", "v", "-1.5"}

@@ -231,6 +231,9 @@ def test_labels_and_order(data):
         *({"labels": value} for value in ({"x9": "a"}, ["a"])),
         *({"order": value} for value in (["x9"], "x0", {"x0"})),
         *({"top": -1}, {"alpha": 95}, {"digits": 1.5}, {"conditional": "no"}),
+        *({"eform": value} for value in (True, "yes")),
+        *({"columns": value} for value in (["mean"], [], {"coef"}, 3)),
+        *({"standardize": 1}, {"blocks": ["weights"]}, {"blocks": "models", "columns": "coef"}),
     ],
 )
 def test_a_bad_option_is_named(data, option):

@@ -26,6 +26,7 @@ from modelavg.families.linear.estimators import (
 from modelavg.families.linear.orthonormal import OrthonormalFit
 from modelavg.families.linear.reduction import Reduction, reduce_design
 from modelavg.families.linear.resampling import ResidualBootstrap
+from modelavg.families.predictor_scale import PredictorScale
 from modelavg.kernels.subset_regression import NestedFits, SubsetRegression
 from modelavg.kernels.tree_prices import FULL_LEVERAGE
 
@@ -54,6 +55,7 @@ class LeastSquares(Family):
 
 class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
     is_linear, n_scale_params, loss_name = True, 1, "squared error"
+    predictor_scale = PredictorScale.RESPONSE
 
     def __init__(self, family: Family, reduction: Reduction) -> None:
         super().__init__(family, reduction)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.report.cells import cell
+from modelavg.report.cells import format_column
 from modelavg.report.plots.canvas import (
     DARK,
     LIGHT,
@@ -37,7 +37,7 @@ def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = Non
     rows.ax.hlines(rows.y, lower, upper, color=SKY, linewidth=2)
     rows.ax.plot(coef, rows.y, "o", color=DARK, markersize=0.55 * rows.font)
     # On one axis with a large coefficient, a small one looks like 0.
-    rows.margin("coef", [cell(value, 4) for value in coef])
+    rows.margin("coef", format_column(coef, scales=upper - lower))
     rows.guides()
     rows.reference(0)
     return finish(rows.ax, "Coefficient", note, cut)
@@ -61,7 +61,7 @@ def plot_variance(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     within = rows.ax.barh(rows.y, 1 - share, left=share, height=0.7, color=LIGHT)
     if len(kept):
         legend(rows.ax, [between, within], ["between models", "within models"])
-    rows.margin("std err", [cell(value, 4) for value in np.sqrt(total)])
+    rows.margin("std err", format_column(np.sqrt(total)))
     rows.ax.set_xlim(0, 1)
     return finish(rows.ax, "Share of the coefficient's variance", note)
 

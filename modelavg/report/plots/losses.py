@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from modelavg.report.cells import cell
+from modelavg.report.cells import format_column
 from modelavg.report.plots.canvas import DARK, SKY, finish
 from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
@@ -23,7 +23,7 @@ def plot_losses(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     rows = labelled_rows(ax, table.index[kept], pitch=0.3, empty="methods")
     rows.ax.hlines(rows.y, excess - 2 * error, excess + 2 * error, color=SKY, linewidth=2)
     rows.ax.plot(excess, rows.y, "o", color=DARK, markersize=0.6 * rows.font)
-    rows.margin("loss", [cell(value, 4) for value in loss])
+    rows.margin("loss", format_column(loss))
     rows.guides()
     rows.reference(0)
     lines = "Lines span two standard errors of the difference either way."

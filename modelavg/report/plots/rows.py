@@ -45,9 +45,8 @@ class RowAxes:
 
     def margin(self, heading: str, values: Sequence[str]) -> None:
         """A column of numbers to the right of the axes."""
-        style: dict[str, Any] = {"xytext": (6, 0), "textcoords": "offset points"}
-        if any(value.startswith("-") for value in values):  # keep the digits in line
-            values = [value if value.startswith("-") else f" {value}" for value in values]
+        right = 6 + 0.64 * max(self.font * max(map(len, values), default=0), FONT * len(heading))
+        style: dict[str, Any] = {"xytext": (right, 0), "textcoords": "offset points", "ha": "right"}
         for y, value in zip(self.y, values):
             where = self.ax.get_yaxis_transform()
             self.ax.annotate(value, (1, y), xycoords=where, va="center", size=self.font, **style)

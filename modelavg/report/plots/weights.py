@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from modelavg.report.cells import cell, plain, with_exponent
+from modelavg.report.cells import format_column, plain
 from modelavg.report.plots.canvas import (
     DARK,
     GREY,
@@ -47,18 +47,10 @@ def plot_weights(weights: pd.Series, ordered: bool, ax: Axes | None = None) -> F
     labels, key = abbreviate([plain(label) for label in shown.index], ordered)
     rows = labelled_rows(ax, labels, empty="models")
     rows.ax.barh(rows.y, shown.to_numpy(float), height=0.7, color=DARK)
-    rows.margin("", _weight_labels(shown))
+    rows.margin("", format_column(shown, 3, scales=[abs(shown).max() / 10]))
     rows.guides()
     rows.reference(0)
     return finish(rows.ax, "Weight", note, key)
-
-
-def _weight_labels(weights: pd.Series) -> list[str]:
-    """One notation for all, with at least two figures of the largest."""
-    largest = abs(weights).max()
-    if 0 < largest < 0.001:
-        return [with_exponent(float(weight), 4) for weight in weights]
-    return [cell(float(weight), 3 if largest >= 0.1 else 4, share=True) for weight in weights]
 
 
 def _percent(share: float) -> str:

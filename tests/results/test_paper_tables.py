@@ -1,0 +1,105 @@
+"""Ratios, standardised coefficients, and the choice of columns and blocks."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import modelavg as ma
+
+links = sm.families.links
+
+
+def fit(data, formula="y ~ a + b + c + g", method="bic", **options):
+    return ma.ModelAverage.from_formula(formula, data, **options).fit(method)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "heading"),
+    [
+        ("z", "logit", "odds ratio"),
+        ("z", sm.families.Binomial(links.CLogLog()), "hazard ratio"),
+        ("k", "poisson", "rate ratio"),
+        ("p", sm.families.Gamma(links.Log()), "mean ratio"),
+    ],
+)
+def test_eform_names_the_familys_ratio(sample, response, family, heading):
+    res = fit(sample, f"{response} ~ a + b", "aic", family=family)
+    averaged, full = res.summary(eform=True, alpha=0.1).tables[:2]
+    assert_allclose(averaged[heading], np.exp(res.params))
+    assert_allclose(averaged["std err"], np.exp(res.params) * res.bse)
+    assert_allclose(averaged["within var"] + averaged["between var"], averaged["std err"] ** 2)
+    assert_allclose(full[heading], np.exp(res.full_model.params), rtol=1e-6)
+    assert_allclose(full.iloc[:, 2:], np.exp(res.full_model.conf_int(0.1)), rtol=1e-5)
+
+
+def test_one_binary_regressor_gives_the_cross_product_ratio(sample):
+    (a, b), (c, d) = pd.crosstab(sample["a"] > 0, sample["z"]).to_numpy()
+    for link, heading, ratio in (
+        (links.Logit(), "odds ratio", a * d / (b * c)),
+        (links.Log(), "risk ratio", d / (c + d) / (b / (a + b))),
+    ):
+        res = fit(sample, "z ~ I(a > 0)", keep="I(a > 0)", family=sm.families.Binomial(link))
+        assert res.summary(eform=True).tables[0][heading].iloc[1] == pytest.approx(ratio)
+
+
+def test_a_probit_has_no_ratio(sample):
+    with pytest.raises(ValueError, match=r"eform=True needs.*probit"):
+        fit(sample, "z ~ a", family="probit").summary(eform=True)
+
+
+@pytest.mark.parametrize("method", ["bma", "mallows"])
+def test_standardising_is_fitting_standardised_data(sample, method):
+    scaled = sample[["y", "a", "b", "c"]] * [30, 1e-3, 1e4, 1] + 5
+    found = fit(scaled, "y ~ .", method).summary(standardize=True).tables
+    expected = fit(scaled / scaled.std(), "y ~ .", method).summary().tables
+    for ours, theirs in zip(found[:2], expected):
+        pd.testing.assert_frame_equal(ours, theirs.drop("Intercept"), atol=1e-9)
+
+
+def test_a_logits_standardised_odds_ratios_are_per_standard_deviation(sample):
+    found = fit(sample, "z ~ a + b", family="logit").summary(eform=True, standardize=True)
+    scaled = sample.assign(a=sample["a"] / sample["a"].std(), b=sample["b"] / sample["b"].std())
+    expected = np.exp(fit(scaled, "z ~ a + b", family="logit").params[["a", "b"]])
+    assert_allclose(found.tables[0]["odds ratio"], expected)
+
+
+def test_weighted_standardising_makes_one_slope_the_weighted_correlation(sample):
+    res = fit(sample, "y ~ a", keep="a", sample_weight="w")
+    cov = np.cov(sample["y"], sample["a"], aweights=sample["w"])
+    slope = res.summary(standardize=True).tables[0].loc["a", "coef"]
+    assert slope == pytest.approx(cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1]))
+
+
+def test_one_call_gives_one_tabular(sample):
+    res = fit(sample, method="bma")
+    summary = res.summary(columns=["inclusion", "coef", "std err"], blocks=["coefficients"])
+    assert summary.as_latex().count(r"\begin{tabular}") == 1
+    assert "Notes" not in str(summary)
+    read = pd.read_csv(io.StringIO(summary.as_csv()), index_col=0)
+    assert list(read) == ["inclusion", "coef", "std err"]
+    assert_allclose(read[["coef", "std err"]].T, [res.params, res.bse])
+
+
+def test_intervals_beside_the_average_are_its_own_and_say_so(sample):
+    res = fit(sample)
+    columns = ["coef", "lower", "upper", "full_coef", "full_lower", "full_upper"]
+    summary = res.summary(columns=columns, blocks=["coefficients", "notes"])
+    (table,) = summary.tables
+    assert_allclose(table[["[0.025", "0.975]"]], res.conf_int(method="mixture"))
+    assert_allclose(table[["full [0.025", "full 0.975]"]], res.full_model.conf_int())
+    assert "only the full model's are sure" in " ".join(str(summary).split())
+
+
+def test_a_term_with_next_to_no_weight_does_not_turn_a_table_to_exponents(sample):
+    res = fit(sample, "y ~ a + c", ma.Fixed({"a": 1, "a + c": 1e-30}))
+    assert 0 < res.bse["c"] < 1e-12
+    assert "e-" not in str(res.summary(columns=["coef", "std_err"], blocks="coefficients"))
+
+
+def test_bare_results_show_the_summary_in_a_notebook(sample):
+    res = fit(sample)
+    assert res._repr_html_() == res.summary().as_html()
