@@ -33,7 +33,7 @@ def as_family(value: Any) -> Family:
     if isinstance(value, Family):
         return value
     if isinstance(value, str):
-        check_choice("family", value, SHORTHANDS, also="a family object, or None for least squares")
+        check_choice("family", value, SHORTHANDS, also="an object such as sm.families.Binomial()")
         return SHORTHANDS[value]()
     if glm_name(value) is not None:
         return GeneralizedLinear.of(value)
