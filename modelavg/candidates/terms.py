@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from modelavg._typing import Array
-from modelavg.design import Design, Listing, Term
+from modelavg.design import Design, Listing, Term, listed_lags
 from modelavg.exceptions import listing
 
 #: For each term, the terms without which it may not enter.
@@ -35,7 +35,7 @@ class FormulaTerms:
         """Positions of terms, however they are spelt. The intercept is passed over."""
         known = {term.name: position for position, term in enumerate(self.terms)}
         found = []
-        for typed in names:
+        for typed in (one for n in names for one in ([n] if n in known else listed_lags(n))):
             name = typed if typed in known else self.spelling(typed)
             if name in known:
                 found.append(known[name])

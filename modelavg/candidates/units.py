@@ -10,6 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.terms import Needs, TermLayout, closure
+from modelavg.design import quote
 from modelavg.exceptions import listing
 
 
@@ -103,11 +104,14 @@ class Units:
 
     def parse(self, label: str) -> Array | None:
         """The mask of the units in a label, however it is spelt; None if it names no model."""
+        if str(label).strip() == "1":
+            return np.zeros(len(self), dtype=bool)
         spelling, known = self.layout.formula.spelling, self.by_term()
         names, part = set(), ""
         for piece in str(label).split("+"):  # a term may hold a plus of its own
             part += piece
             name = part.strip() if part.strip() in known else spelling(part.strip())
+            name = self._unquoted.get(part.strip(), name)
             if name in known or name == "1":
                 names.add(name)
                 part = ""
@@ -120,7 +124,18 @@ class Units:
     def labels(self, models: Models) -> list[str]:
         if models.labels is not None:
             return list(models.labels)
-        return [" + ".join(names) or "1" for names in self.term_names(models)]
+        terms, quoted = self.term_names(models), {name: q for q, name in self._unquoted.items()}
+        if quoted:
+            beside = quoted | {"1": "1"}  # beside another term, 1 is no empty model
+            terms = [tuple((beside if t[1:] else quoted).get(n, n) for n in t) for t in terms]
+        return [" + ".join(names) or "1" for names in terms]
+
+    @cached_property
+    def _unquoted(self) -> dict[str, str]:
+        """Columns whose names read as another model's label, such as "1", by their quoted form."""
+        names = {term.name for term in self.layout.terms}
+        sums = [name for name in names if " + " in name and names.issuperset(name.split(" + "))]
+        return {quote(name): name for name in [*sums, *names & {"1"}]}
 
 
 def make_units(

@@ -7,6 +7,8 @@ from modelavg.design.design import Design, Listing, Rows, Term
 from modelavg.design.environment import capture
 from modelavg.design.extras import ExtraInputs, group_codes
 from modelavg.design.frames import as_frame
+from modelavg.design.row_dependence import reads_other_rows, warn_of_other_rows
+from modelavg.design.spelling import listed_lags, quote
 
 __all__ = [
     "Design",
@@ -20,5 +22,9 @@ __all__ = [
     "from_formula",
     "from_formulas",
     "group_codes",
+    "listed_lags",
     "parse_combinations",
+    "quote",
+    "reads_other_rows",
+    "warn_of_other_rows",
 ]

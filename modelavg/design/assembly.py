@@ -13,6 +13,7 @@ from modelavg.design.extras import row_fields
 from modelavg.design.factors import fit_factor
 from modelavg.design.formula import Formula
 from modelavg.design.inputs import BoundInputs
+from modelavg.design.limits import check_magnitudes
 from modelavg.design.response import categorical_response, numeric_response
 from modelavg.design.sample import choose_sample
 from modelavg.design.values import Values
@@ -52,6 +53,7 @@ def assemble(
         notes += more
     index, source = data.index[rows].copy(), data.select(inputs.variables)
     fields = row_fields(vectors)
+    given = inputs.binder.given_rows(source)
 
     def design_of(
         listed: list[Formula], names: tuple[str, ...] | None
@@ -59,14 +61,17 @@ def assemble(
         coded = code_formulas(listed, factors, len(index))
         own = {code: factors[code] for formula in listed for code in formula.factors}
         regressors = Regressors(own, coded.columns, coded.factors)
+        exog = regressors.matrix(values, rows, len(index))
+        columns = tuple(column.name for column in coded.columns)
+        check_magnitudes(response, outcome.data, columns, exog)
         design = Design(
             response,
             outcome.data,
-            Rows(regressors.matrix(values, rows, len(index)), index, fields["weight"]),
-            tuple(column.name for column in coded.columns),
+            Rows(exog, index, fields["weight"]),
+            columns,
             coded.terms,
             coded.intercept,
-            FrameEncoder(regressors),
+            FrameEncoder(regressors, given=given),
             used,
             source,
             positions,
@@ -86,7 +91,7 @@ def assemble(
     return replace(
         design,
         sample=replace(design.sample, **fields, equations=matrices),
-        encoder=FrameEncoder(regressors, numbers, labels, needed),
+        encoder=FrameEncoder(regressors, numbers, labels, needed, given),
         notes=(*notes, *design.notes),
         levels={group.role: levels for group, levels in labels},
         equations=equations,

@@ -18,9 +18,10 @@ from modelavg.design.extras import OFFSETS, ExtraLabels, ExtraNumbers, row_field
 from modelavg.design.factors import Factor
 from modelavg.design.formula import Factors
 from modelavg.design.frames import Variables, as_frame
-from modelavg.design.limits import check_size
+from modelavg.design.limits import check_size, empty_design
 from modelavg.design.sample import check_finite
 from modelavg.design.spelling import find_term
+from modelavg.design.timeline import GivenRows
 from modelavg.design.values import Values
 
 
@@ -35,7 +36,7 @@ class Regressors:
     def matrix(self, values: Mapping[str, Values], rows: Array | slice, count: int) -> Array:
         """The design's columns in the `count` rows that `rows` selects."""
         codes = {code: v.data[rows] for code, v in values.items() if v.levels is not None}
-        exog = np.empty((count, len(self.columns)), order="F")
+        exog = empty_design(count, len(self.columns))
         for column, out in zip(self.columns, exog.T):
             vectors = [
                 values[code].data[:, part][rows]
@@ -63,6 +64,7 @@ class FrameEncoder:
     #: Each with the levels that the sample had.
     labels: Sequence[tuple[ExtraLabels, tuple[Any, ...]]] = ()
     equations: Mapping[str, Regressors] = field(default_factory=dict)
+    given: GivenRows | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The factors may hold local functions and patsy's objects, which plain pickle refuses.
@@ -79,8 +81,9 @@ class FrameEncoder:
         new = _new_rows(data, {name for f in factors.values() for name in f.expression.variables})
         widest = max(factors, key=lambda code: factors[code].width, default="Intercept")
         check_size(len(new), sum(len(side.columns) for side in sides), widest)
-        numbers = [(e, factor.code_rows(new)) for e, factor in self.numbers if e.is_in(new)]
-        values = {code: factor.code_rows(new) for code, factor in factors.items()}
+        same = np.full(len(new), -1) if self.given is None else self.given.find(new)
+        numbers = [(e, factor.code_rows(new, same)) for e, factor in self.numbers if e.is_in(new)]
+        values = {code: factor.code_rows(new, same) for code, factor in factors.items()}
         missing = np.zeros(len(new), dtype=bool)
         for value in [*values.values(), *(v for extra, v in numbers if extra.role in OFFSETS)]:
             missing |= value.missing()

@@ -12,7 +12,7 @@ import types
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,9 @@ from modelavg.design.frames import Variables
 from modelavg.design.hints import absent_column, random_effect, unknown_function
 from modelavg.design.patsy_internals import transform_class
 from modelavg.design.spelling import python_tree, quoted_name
+
+if TYPE_CHECKING:
+    from modelavg.design.lags import Lag
 
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -49,11 +52,18 @@ class Expression:
     ordered: frozenset[Hashable] = frozenset()
     #: Fitted transforms and summaries of the sample, by their place in the code.
     memory: dict[int, Any] = field(default_factory=dict)
+    #: Whether its syntax alone shows that it reads one row at a time, and whether a trial showed
+    #: that it does not.
+    elementwise: bool = True
+    reads_other_rows: bool = False
+    #: Those of its columns that `lag` or `diff` computes.
+    lags: tuple[Lag, ...] = ()
 
     @property
     def variables(self) -> set[Hashable]:
         """The columns of the data that it is made from."""
-        return set(self.columns.values())
+        raw = set(self.columns.values()) - {lag.name for lag in self.lags}
+        return raw.union(*(lag.variables for lag in self.lags))
 
     @property
     def required(self) -> list[Hashable]:
@@ -66,8 +76,8 @@ def bare(code: str, column: Hashable) -> Expression:
     return Expression(code, {"_column0_": column})
 
 
-def bind(code: str, data: Variables, environment: Any) -> Expression:
-    """Resolve the names in a factor's code."""
+def bind(code: str, data: Variables, environment: Any, name: str | None = None) -> Expression:
+    """Resolve the names in a factor's code. `name` is the code as typed, if it was rewritten."""
     if code.isidentifier() and code in data:
         return bare(code, code)
     if code in data and all(part.isidentifier() for part in code.split(".")):
@@ -79,7 +89,7 @@ def bind(code: str, data: Variables, environment: Any) -> Expression:
         )
     if isinstance(tree, ast.BinOp) and isinstance(tree.op, ast.BitOr):
         raise ValueError(random_effect(code))
-    binder = _Binder(code, tree, data, environment)
+    binder = _Binder(name or code, tree, data, environment)
     try:
         return binder.finish(binder.visit(tree))
     except RecursionError:
@@ -105,6 +115,8 @@ class _Binder(ast.NodeTransformer):
         self.places = {node: place for place, node in enumerate(nodes)}
         names = [node for node in nodes if isinstance(node, ast.Name)]
         self.integers = code.startswith("C(") or any(name.id == "str" for name in names)
+        self.called = {node.func for node in nodes if isinstance(node, ast.Call)}
+        self.elementwise = not any(isinstance(node, (ast.MatMult, *_SCOPES)) for node in nodes)
         # What lies inside a lambda or a comprehension, and the names that those define.
         self.scoped = {inner for n in nodes if isinstance(n, _SCOPES) for inner in ast.walk(n)}
         self.local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
@@ -129,6 +141,7 @@ class _Binder(ast.NodeTransformer):
             frozenset(() if self.code.startswith("C(") else self.operands),
             self.integers,
             {name: getattr(self.data[name], "dtype", None) for name in self.columns.values()},
+            elementwise=self.elementwise,
         )
 
     def _has_rows(self, value: Any) -> bool:
@@ -186,15 +199,23 @@ class _Binder(ast.NodeTransformer):
         """Take `settings.k` or `frame["x"]` now, so as not to keep the whole of its owner."""
         node.value = owner
         if not isinstance(owner, ast.Name) or owner.id not in self.constants:
-            return node
+            return self._remembered(node)
         whole, code = self.constants[owner.id], ast.unparse(node)
         try:
             member = eval(code, {owner.id: whole})
         except Exception:  # it depends on the rows, or evaluation will report it
-            return node
+            return self._remembered(node)
         if self._has_rows(whole) and not self._has_rows(member):
-            return node
+            return self._remembered(node)
         return self._constant(member, code.replace(owner.id, self.labels[owner.id]))
+
+    def _remembered(self, node: ast.expr) -> ast.expr:
+        """Code that may summarise the rows, as `x.mean()` and `t.iloc[0]` do."""
+        self.elementwise = False
+        if node in self.called or node in self.scoped:
+            return node
+        later = ast.Lambda(ast.arguments([], [], None, [], [], None, []), node)
+        return _operation("remember", ast.Constant(self.places[node]), later)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         name = node.func.id if isinstance(node.func, ast.Name) else None
@@ -210,7 +231,7 @@ class _Binder(ast.NodeTransformer):
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
         key, place = getattr(node.func, "id", ""), ast.Constant(self.places[node])
         function = self.constants.get(key)
-        if node in self.scoped or name == "len":
+        if node in self.scoped:
             return node
         if kind := transform_class(function):
             self.constants[key] = kind
@@ -219,7 +240,7 @@ class _Binder(ast.NodeTransformer):
         if is_maths or str(getattr(function, "__module__", "")).startswith("patsy."):
             return node
         self.calls.append(node)
-        return _operation("remember", place, node)
+        return self._remembered(node)
 
     def _quoted(self, node: ast.Call) -> Hashable:
         name = quoted_name(node)

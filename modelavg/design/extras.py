@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.expression import Expression, bare, bind
+from modelavg.design.expression import Expression, bare
 from modelavg.design.frames import Variables, as_column, as_series, check_aligned
 from modelavg.design.hints import absent_column
 from modelavg.design.labels import warn_of_lookalikes
-from modelavg.design.missing import find_missing_policy
+from modelavg.design.lags import FactorBinder
 from modelavg.design.spelling import python_tree
 from modelavg.design.values import Values, as_numbers, read_labels
 
@@ -71,14 +71,15 @@ class ExtraNumbers:
     is_array: bool
 
     @classmethod
-    def bind(cls, role: str, given: Any, data: Variables, environment: Any) -> ExtraNumbers:
+    def bind(cls, role: str, given: Any, binder: FactorBinder) -> ExtraNumbers:
         """From a column's name, an expression or an array."""
+        data = binder.data
         if not isinstance(given, str):
             return cls(role, bare(role, _add_array(role, given, data)), True)
         if given in data or given.isidentifier() or python_tree(given) is None:
             return cls(role, bare(given, _check_name(role, given, data)), False)
         try:
-            return cls(role, find_missing_policy(bind(given, data, environment), data), False)
+            return cls(role, binder.bind(given), False)
         except ValueError as error:
             raise ValueError(
                 f"{role}={given!r} is not a column or an expression. {error}"
@@ -89,7 +90,7 @@ class ExtraNumbers:
 
     def is_in(self, new: Variables) -> bool:
         """Whether new rows have it. They must if it is an offset."""
-        names = self.expression.columns.values()
+        names = sorted(self.expression.variables, key=str)
         if self.role not in OFFSETS:
             return not self.is_array and all(name in new for name in names)
         if self.is_array:

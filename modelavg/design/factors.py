@@ -13,11 +13,10 @@ from modelavg._typing import Array
 from modelavg.design.expression import Expression
 from modelavg.design.frames import Variables
 from modelavg.design.labels import check_labels
-from modelavg.design.values import Values, agree, as_numbers, evaluate, read, read_labels
-from modelavg.exceptions import DataWarning, listing, warn
-
-#: Rows on which a factor is evaluated again, to see whether it depends on the others.
-_PROBED = 5
+from modelavg.design.lags import evaluate_new_rows
+from modelavg.design.row_dependence import find_row_dependence
+from modelavg.design.values import Values, as_numbers, read, read_labels
+from modelavg.exceptions import listing
 
 
 @dataclass(frozen=True)
@@ -30,19 +29,10 @@ class Factor:
     #: Its columns if it is numeric, else its levels.
     width: int
     contrast: Any = None
-    #: Whether its value in a row depends on which other rows there are.
-    reads_other_rows: bool = False
 
-    def code_rows(self, data: Variables) -> Values:
-        """Its values in new rows, coded as in the sample."""
-        code = self.expression.code
-        if self.reads_other_rows:
-            warn(
-                f"{code!r} depends on the other rows, and is computed from the new rows alone. "
-                "Make it a column of the data, or use center() or standardize().",
-                DataWarning,
-            )
-        values = evaluate(self.expression, data)
+    def code_rows(self, data: Variables, same: Array) -> Values:
+        """Its values in new rows, coded as in the sample. `same` is from `GivenRows.find`."""
+        values = evaluate_new_rows(self.expression, data, same)
         if values.missing().all():
             shape = (len(data),) if self.levels else (len(data), self.width)
             return Values(np.full(shape, -1 if self.levels else np.nan), self.levels)
@@ -76,9 +66,9 @@ def fit_factor(
     expression: Expression, values: Values, data: Variables, used: Array
 ) -> tuple[Factor, Values, list[str]]:
     """Settle a factor's levels on the sample. Also gives its values in them, and notes."""
-    unstable = bool(expression.calls) and _reads_other_rows(expression, values, data, used)
+    expression = find_row_dependence(expression, values, data, used)
     if values.levels is None:
-        return Factor(expression, None, values.data.shape[1], None, unstable), values, []
+        return Factor(expression, None, values.data.shape[1]), values, []
     code, levels = expression.code, values.seen(used)
     notes = check_labels(code, levels, int(used.sum()), values.origin)
     if _has_fixed_size(values.contrast):
@@ -87,24 +77,10 @@ def fit_factor(
         absent = pd.Index(values.levels, object).difference(pd.Index(levels, object), sort=False)
         notes.append(f"{code!r} has no column for {listing(absent, 4)}: not in the sample.")
         values = values.relabel(levels)
-    return Factor(expression, levels, len(levels), values.contrast, unstable), values, notes
+    return Factor(expression, levels, len(levels), values.contrast), values, notes
 
 
 def _has_fixed_size(contrast: Any) -> bool:
     """A matrix, or scores, written for all the levels."""
     matrices = ContrastMatrix | np.ndarray | pd.DataFrame | list | tuple
     return isinstance(contrast, matrices) or getattr(contrast, "scores", None) is not None
-
-
-def _reads_other_rows(expression: Expression, values: Values, data: Variables, used: Array) -> bool:
-    """Evaluate again on a few scattered rows, and compare."""
-    names = list(expression.columns.values())
-    if not all(name in data for name in names):
-        return False
-    rows = np.flatnonzero(used)
-    rows = rows[:: max(2, len(rows) // _PROBED)]
-    try:
-        again = evaluate(expression, Variables(data.frame[names].iloc[rows]))
-    except ValueError:
-        return True
-    return not agree(values.take(rows).decoded(), again.decoded()).all()

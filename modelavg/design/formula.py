@@ -17,7 +17,6 @@ from patsy import PatsyError
 from modelavg.design.hints import check_habits
 from modelavg.design.limits import MAX_PRODUCTS, MAX_TERMS, check_terms
 from modelavg.design.patsy_internals import code_of, parse_formula
-from modelavg.design.spelling import factor_key
 
 #: A term, as the code of its factors.
 Factors = tuple[str, ...]
@@ -55,9 +54,15 @@ class _Sum:
 class Parser:
     """Expands formulas, giving a factor or term in all of them the spelling it had first."""
 
-    def __init__(self, dot: Callable[[str], list[str]]) -> None:
-        """`dot` gives the factors that "." stands for, given the response."""
-        self._dot = dot
+    def __init__(
+        self,
+        dot: Callable[[str], list[str]],
+        expand: Callable[[str], list[str]],
+        key: Callable[[str], str],
+    ) -> None:
+        """`dot` gives the factors in "." for a response, and `expand` those in any other code.
+        `key` gives one text for all the spellings of a factor."""
+        self._dot, self._codes, self._key = dot, expand, key
         self._factors: dict[str, str] = {}
         self._terms: dict[frozenset[str], Factors] = {}
         self._response = ""
@@ -111,8 +116,8 @@ class Parser:
         # patsy takes a column named inf or nan for a number.
         if node.type == "PYTHON_EXPR" or (node.type == "NUMBER" and code_of(node).isalpha()):
             is_dot = code_of(node) == "." and self._response
-            codes = self._dot(self._response) if is_dot else [code_of(node)]
-            return _Sum().extend((self._factors.setdefault(factor_key(c), c),) for c in codes)
+            codes = self._dot(self._response) if is_dot else self._codes(code_of(node))
+            return _Sum().extend((self._factors.setdefault(self._key(c), c),) for c in codes)
         if node.type in ("ZERO", "ONE"):
             return _Sum(intercept=node.type == "ONE")
         if node.type == "+":

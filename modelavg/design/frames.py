@@ -43,9 +43,10 @@ def _convert(data: Any) -> pd.DataFrame:
     if isinstance(data, Mapping):
         return _from_mapping(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
-        return pd.DataFrame(np.atleast_1d(data))
+        return _from_mapping({name: np.atleast_1d(data)[name] for name in data.dtype.names})
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
-        return pd.DataFrame(data)
+        names = dict.fromkeys(name for row in data for name in row)
+        return _from_mapping({name: [row.get(name) for row in data] for name in names})
     if is_foreign_frame(data):
         return _from_foreign(data)
     raise TypeError(
@@ -59,21 +60,43 @@ def is_foreign_frame(data: Any) -> bool:
     return hasattr(type(data), "to_pandas") and hasattr(type(data), "columns")
 
 
+def _library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
 def _from_foreign(data: Any) -> pd.DataFrame:
-    frame = data.to_pandas()
-    schema = getattr(data, "schema", None)
-    for name, dtype in schema.items() if isinstance(schema, Mapping) else ():
-        # Unlike an Enum's, these categories come in order of appearance.
-        if str(dtype).startswith("Categorical"):
-            frame[name] = frame[name].cat.reorder_categories(sorted(frame[name].cat.categories))
-    return frame
+    """By default both libraries turn integers into floats if one of them is null."""
+    if _library(data) == "polars":
+        return pd.DataFrame({name: _exact(data[name]) for name in data.columns}, copy=False)
+    if _library(data) == "pyarrow":
+        return data.to_pandas(integer_object_nulls=True)
+    return data.to_pandas()
+
+
+def _exact(column: Any) -> Any:
+    """One column of polars or Arrow, a masked array or a list, with its integers and its order."""
+    if isinstance(column, np.ma.MaskedArray):
+        return as_array(column)
+    if isinstance(column, list) and any(value is None for value in column):
+        return as_array(column) if pd.api.types.infer_dtype(column) == "integer" else column
+    if _library(column) == "pyarrow":
+        return column.to_pandas(integer_object_nulls=True).array
+    if _library(column) != "polars":
+        return column
+    if "Int128" in str(column.dtype):  # Arrow has no such type
+        return pd.Series(column.to_list(), dtype=object).array
+    nullable = column.dtype.is_integer() and column.null_count() > 0
+    values = column.to_pandas(use_pyarrow_extension_array=nullable).array
+    if str(column.dtype).startswith("Categorical"):  # unlike an Enum's, these have no order
+        return values.reorder_categories(sorted(values.categories))
+    return values
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
     if data and all(pd.api.types.is_scalar(value) for value in data.values()):
         return pd.DataFrame([dict(data)])
     try:
-        return pd.DataFrame(dict(data), copy=False)
+        return pd.DataFrame({name: _exact(column) for name, column in data.items()}, copy=False)
     except (ValueError, TypeError):
         shapes = [f"{name}: {np.asarray(v, dtype=object).shape}" for name, v in data.items()]
         raise ValueError(
@@ -89,6 +112,8 @@ def plain(column: pd.Series) -> pd.Series:
         return column
     if isinstance(dtype, pd.SparseDtype):
         return plain(column.sparse.to_dense())
+    if isinstance(dtype, pd.ArrowDtype) and getattr(dtype.pyarrow_dtype, "ordered", False):
+        return pd.Series(_exact(column.array.__arrow_array__()), column.index)
     kind = dtype.kind
     if kind == "O":
         column = column.astype(object)
@@ -97,14 +122,23 @@ def plain(column: pd.Series) -> pd.Series:
         return column
     if kind == "f":
         return pd.Series(floats(column), column.index)
-    if kind not in "iub":
-        return column
-    try:
-        if column.hasnans:
-            return column.astype("boolean" if kind == "b" else "Int64")
-        return column.astype(bool if kind == "b" else np.int64)
-    except (OverflowError, TypeError, ValueError):  # integers beyond 64 bits
-        return pd.Series(floats(column), column.index)
+    if kind == "b":
+        return column.astype("boolean" if column.hasnans else bool)
+    return _integers(column) if kind in "iu" else column
+
+
+def _integers(column: pd.Series) -> pd.Series:
+    """In 64 bits if they fit. Beyond that floats serve, unless they would merge identifiers."""
+    known = column.dropna()
+    low, high = (int(known.min()), int(known.max())) if len(known) else (0, 0)
+    for limits in (np.iinfo(np.int64), np.iinfo(np.uint64)):
+        if limits.min <= low and high <= limits.max:
+            values, missing = np.zeros(len(column), limits.dtype), column.isna().to_numpy()
+            values[~missing] = known.to_numpy(limits.dtype)
+            nullable = pd.arrays.IntegerArray(values, missing)
+            return pd.Series(nullable if missing.any() else values, column.index)
+    rounded = pd.Series(floats(column), column.index)
+    return rounded if rounded.nunique() == known.nunique() else column
 
 
 def floats(column: pd.Series) -> Array:
@@ -127,6 +161,8 @@ def as_column(values: Any, index: pd.Index, what: str) -> pd.Series:
 
 def as_series(values: Any, what: str) -> pd.Series:
     """A vector, or a matrix of one column, as a plain Series."""
+    if _library(values) in ("polars", "pyarrow"):
+        values = as_frame(values) if is_foreign_frame(values) else _exact(values)
     if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         array = as_array(values)
         if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
@@ -169,12 +205,13 @@ class Variables:
         #: What to call the frame in a message.
         self.place = place
         self._columns: dict[Hashable, Any] = {}
+        self._defined: set[Hashable] = set()
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __contains__(self, name: Hashable) -> bool:
-        return name in self.names
+        return name in self.names or name in self._defined
 
     def __getitem__(self, name: Hashable) -> Any:
         if name not in self._columns:
@@ -196,6 +233,17 @@ class Variables:
         elif np.ndim(values) == 1:
             values = as_column(values, self.index, repr(name))
         self._columns[name] = values
+
+    def define(self, name: str, values: Any) -> None:
+        """Add a computed column, which formulas then find by name."""
+        self.add(name, values)
+        self._defined.add(name)
+
+    def take(self, names: Iterable[Hashable], positions: Array) -> Variables:
+        """The named columns on some of the rows."""
+        part = Variables(pd.DataFrame(index=self.index[positions]), self.place)
+        part._columns = {name: self[name].take(positions, axis=0) for name in names}
+        return part
 
     def select(self, names: set[Hashable]) -> pd.DataFrame:
         """The named columns as they were given. pandas 3 copies them only if either side writes."""

@@ -11,6 +11,12 @@ from modelavg.exceptions import listing
 
 _STRINGS = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _SPLINE = "Write cr(x, df=4) for a natural spline, or bs(x, df=4) for a B-spline."
+_LAG = "Write lag(x, 1), or lags(x, 4) for four terms."
+_ABSORB = "To absorb fixed effects, pass them beside the formula: absorb=['firm', 'year']."
+_INSTRUMENTS = (
+    "For instruments, make the endogenous variable an ordinary term and pass "
+    "family=IV(endogenous=['educ'], instruments='z1 + z2')."
+)
 _RANDOM = (
     "Random effects such as (1|g) are not fitted here. Use C(g) for fixed effects, or fit "
     "MixedLM models and pass them to modelavg.average. For a logical or, write I(a | b)."
@@ -24,13 +30,16 @@ _R_FUNCTIONS = {
     "as.integer": "Write x.astype(int).",
     "is.na": "Write x.isna().",
     "poly": "Write x + I(x**2) for a polynomial, or bs(x, df=4) for a spline.",
-    "offset": "Pass the offset as a column of the data: offset='name'.",
+    "offset": "Pass it beside the formula, as in offset='log(effort)'.",
     "cbind": "For a binomial response write successes ~ ... and pass trials='name'.",
     "ifelse": "Write np.where(condition, a, b).",
     "interaction": "Write a:b.",
     "c": "Write a list, such as [1, 2].",
     "cut": "Write pd.cut(x, [0, 10, 20]), with pandas imported as pd.",
-    "lag": "Write x.shift(1).",
+    "l": _LAG,
+    "L": _LAG,
+    "d": "Write diff(x).",
+    "i": "Write C(x) for a factor.",
     "ln": "Write log(x).",
     "ns": _SPLINE,
     "s": _SPLINE,
@@ -43,7 +52,9 @@ def absent_column(name: Hashable, columns: Iterable[Hashable], place: str = "the
     folded = {_folded(str(column)): column for column in known}
     joined = [s for s in ";\t|," for c in known if s in str(c) and name in re.split(r"\W", str(c))]
     hint = ""
-    if joined:
+    if name in ("EntityEffects", "TimeEffects", "FixedEffects"):
+        hint = f"That is linearmodels' syntax. {_ABSORB} "
+    elif joined:
         hint = f"Its header was not split: read the file with sep={joined[0]!r}. "
     elif close := difflib.get_close_matches(_folded(str(name)), folded, n=1):
         found = folded[close[0]]
@@ -71,6 +82,7 @@ def check_habits(formula: str) -> None:
     code = _STRINGS.sub('""', formula)
     if ticked := re.search(r"`([^`]*)`", code):
         raise ValueError(f"Backticks do not quote names here. Write Q({ticked[1]!r}).")
+    _check_panel_syntax(code)
     if "^" in code:
         power = re.search(r"(?<![\w.])(\w+)\s*\^\s*(-?[\w.]+)", code)
         example = f"I({power[1]}**{power[2]})" if power else "I(x**2)"
@@ -84,6 +96,20 @@ def check_habits(formula: str) -> None:
         raise ValueError("%in% is R's. Write a/b to nest b in a, or x.isin([1, 2]) to test values.")
     if dotted := re.search(r"(?<![\w.])((?:as|is)\.\w+)\s*\(", code):
         raise ValueError(unknown_function(dotted[1]))
+
+
+def _check_panel_syntax(code: str) -> None:
+    if re.search(r"\[[^\[\]]*[\w)]\s*~[^\[\]]*\]", code):
+        raise ValueError(f"[endogenous ~ instruments] is linearmodels' syntax. {_INSTRUMENTS}")
+    outside, count = code, 1
+    while count:
+        outside, count = re.subn(r"\([^()]*\)|\[[^\[\]]*\]", "", outside)
+    if "|" in outside:
+        parts = outside.split("|")[1:]
+        remedies = dict.fromkeys(_INSTRUMENTS if "~" in part else _ABSORB for part in parts)
+        raise ValueError(
+            f"A formula in parts, split by |, is fixest's syntax. {' '.join(remedies)}"
+        )
 
 
 def random_effect(code: str) -> str:

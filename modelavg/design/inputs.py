@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from modelavg.design.expression import Expression, bind
+from modelavg.design.expression import Expression
 from modelavg.design.extras import ExtraInputs, ExtraLabels, ExtraNumbers
 from modelavg.design.formula import Formula, Parser
 from modelavg.design.frames import Variables
 from modelavg.design.hints import unquoted_column
-from modelavg.design.missing import find_missing_policy
+from modelavg.design.lags import FactorBinder
 from modelavg.design.spelling import quote
 
 
@@ -28,11 +28,12 @@ class BoundInputs:
         extra: ExtraInputs | None = None,
         environment: Any = None,
     ) -> None:
-        self.data, self.extra, self._environment = data, extra or ExtraInputs(), environment
+        self.data, self.extra = data, extra or ExtraInputs()
+        self.binder = FactorBinder(data, environment)
         given = {"sample_weight": sample_weight, "offset": offset, "exposure": exposure}
         given |= {"trials": trials, **self.extra.numbers}
         self.numbers = [
-            ExtraNumbers.bind(role, value, data, environment)
+            ExtraNumbers.bind(role, value, self.binder)
             for role, value in given.items()
             if value is not None
         ]
@@ -48,10 +49,10 @@ class BoundInputs:
         #: The columns that are not regressors unless a formula names them.
         self.reserved = {name for labels in self.labels for name in labels.columns}
         self.reserved.update(*(numbers.expression.variables for numbers in self.numbers))
-        self._parser = Parser(self._dot)
+        self._parser = Parser(self._dot, self.binder.expand, self.binder.key)
 
     def _dot(self, response: str) -> list[str]:
-        expression = self.expressions.get(response) or bind(response, self.data, self._environment)
+        expression = self.expressions.get(response) or self.binder.bind(response)
         taken = self.reserved | expression.variables
         return [quote(column) for column in self.data.frame if column not in taken]
 
@@ -61,11 +62,10 @@ class BoundInputs:
             formula = self._parser.parse(text, response)
             for code in [formula.response, *formula.factors]:
                 if code not in self.expressions:
-                    expression = bind(code, self.data, self._environment)
-                    self.expressions[code] = find_missing_policy(expression, self.data)
+                    self.expressions[code] = self.binder.bind(code)
             # A misspelt name after a minus would leave its column in.
             for code in formula.unmatched:
-                bind(code, self.data, self._environment)
+                self.binder.bind(code)
         except ValueError as error:  # a name that needs Q() fails in many ways, with one remedy
             raise ValueError(f"{unquoted_column(text, self.data.names)} {error}".strip()) from None
         return formula

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from modelavg._typing import Array
@@ -36,9 +38,9 @@ def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, 
     required = [name for expression in expressions.values() for name in expression.required]
     required += [name for labels in inputs.labels for name in labels.columns]
     used = np.ones(len(data), dtype=bool)
-    notes = _drop_missing(
-        used, {str(n): data.missing([n]) for n in dict.fromkeys(required)}, missing
-    )
+    notes = inputs.binder.notes + _drop_unreached(used, inputs.binder.unreached, required)
+    masks = {str(name): data.missing([name]) & used for name in dict.fromkeys(required)}
+    notes += _drop_missing(used, masks, missing)
     for extra in inputs.numbers:
         notes += _drop_weightless(used, extra, data)
     evaluated = {key: learn(expression, data, used) for key, expression in expressions.items()}
@@ -51,6 +53,24 @@ def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, 
         if expression.filled and (count := int((data.missing(expression.filled) & used).sum())):
             notes.append(f"{code!r} gives a value to {_rows(count)} with missing values.")
     return used, evaluated, notes
+
+
+def _drop_unreached(
+    used: Array, unreached: dict[Hashable, Array], required: list[Hashable]
+) -> list[str]:
+    """Drop the rows that a lag has nothing for. No value is missing there, so this never raises."""
+    names = [name for name, mask in unreached.items() if name in required and mask.any()]
+    for name in names:
+        used &= ~unreached[name]
+    if not used.any():
+        raise ValueError(
+            f"No rows are left: none has the earlier period for all of {listing(names)}. Use "
+            "shorter lags, and check that the times are evenly spaced within each unit."
+        )
+    dropped = _rows(int((~used).sum()))
+    return (
+        [f"Dropped {dropped} without an earlier period for {listing(names, 4)}."] if names else []
+    )
 
 
 def _drop_missing(used: Array, masks: dict[str, Array], missing: str) -> list[str]:

@@ -6,14 +6,21 @@ import ast
 import keyword
 import re
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import lru_cache
+
+from modelavg.design.limits import MAX_TERMS
 
 
 def quote(column: Hashable) -> str:
     """A column's name as a formula has to spell it."""
     if isinstance(column, str) and column.isidentifier() and not keyword.iskeyword(column):
         return column
-    return f'Q("{column}")' if repr(column) == f"'{column}'" else f"Q({column!r})"
+    return (
+        f'Q("{column}")'
+        if repr(column) == f"'{column}'" and '"' not in str(column)
+        else f"Q({column!r})"
+    )
 
 
 def quoted_name(node: ast.AST | None) -> Hashable | None:
@@ -49,11 +56,29 @@ def factor_key(code: str) -> str:
 
 @lru_cache(maxsize=2**14)
 def _column_key(code: str, inside_c: bool) -> str:
-    """The same, without spaces and with only the column of `Q("...")`, and perhaps of `C(...)`."""
+    """The same, without spaces and with only the column of `Q("...")`, and perhaps of `C(...)`.
+
+    Of a lag it keeps the variable and the number of periods.
+    """
     match tree := python_tree(code):
         case ast.Call(func=ast.Name(id="C"), args=[inner, *_]) if inside_c:
             return _column_key(ast.unparse(inner), True)
+        case ast.Call(func=ast.Name(id="lag" | "diff" as name), args=[inner, *rest]):
+            rest += [keyword.value for keyword in tree.keywords if keyword.arg == "k"]
+            periods = ast.unparse(rest[0]) if rest else 1
+            return f"{name}({_column_key(ast.unparse(inner), False)},{periods})"
     return "".join(str(quoted_name(tree) or factor_key(code)).split())
+
+
+def listed_lags(typed: str) -> list[str]:
+    """The terms that an option means by `lags(x, 4)` or `lags(x, [1, 12])`; else `typed` alone."""
+    match python_tree(typed) if typed.lstrip().startswith("lags") else None:
+        case ast.Call(func=ast.Name(id="lags"), args=[inner, *rest], keywords=keywords):
+            with suppress(ValueError, TypeError, IndexError):
+                count = ast.literal_eval([*rest, *(k.value for k in keywords if k.arg == "k")][0])
+                periods = range(1, min(count, MAX_TERMS) + 1) if isinstance(count, int) else count
+                return [f"lag({ast.unparse(inner)}, {k})" for k in periods] or [typed]
+    return [typed]
 
 
 def find_term(typed: str, terms: Sequence[tuple[str, ...]]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,11 +28,13 @@ class Operations:
     def _has_rows(self, value: Any) -> bool:
         return getattr(value, "shape", ())[:1] == (len(self._index),)
 
-    def remember(self, place: int, value: Any) -> Any:
-        """A single number, such as `x.mean()`, stays what it was at the fit."""
-        if self._sample is not None and isinstance(value, numbers.Number | pd.Timestamp):
+    def remember(self, place: int, compute: Callable[[], Any]) -> Any:
+        """A single value, such as `x.mean()`, stays what it was at the fit."""
+        if self._sample is None and place in self._memory:
+            return self._memory[place]
+        if pd.api.types.is_scalar(value := compute()) and self._sample is not None:
             self._memory[place] = value
-        return self._memory.get(place, value)
+        return value
 
     def compare(self, value: Any) -> Any:
         """One side of a comparison, whose missing values are noted."""
