@@ -1,0 +1,161 @@
+"""Response distributions against SciPy's, and their mixtures against integration on a fine grid."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special, stats
+
+from modelavg.kernels import distributions as d
+from modelavg.kernels.predictive import PredictiveMixture
+
+
+def beta_binomial(p, trials, dispersion):
+    total = (trials - dispersion) / (dispersion - 1)
+    return stats.betabinom(trials, p * total, (1 - p) * total)
+
+
+# By name: our distribution of (eta, theta), SciPy's, and theta for each of three models.
+KINDS = {
+    "normal": (
+        lambda eta, v: d.NormalDistribution(np.exp(eta), v),
+        lambda eta, v: stats.norm(np.exp(eta), np.sqrt(v)),
+        [1.0, 2.0, 0.7],
+    ),
+    "gamma": (
+        lambda eta, phi: d.GammaDistribution(np.exp(eta), phi),
+        lambda eta, phi: stats.gamma(1 / phi, scale=np.exp(eta) * phi),
+        [0.05, 2.0, 0.3],
+    ),
+    "inverse Gaussian": (
+        lambda eta, phi: d.InverseGaussianDistribution(np.exp(eta), phi),
+        lambda eta, phi: stats.invgauss(np.exp(eta) * phi, scale=1 / phi),
+        [0.02, 1.0, 0.2],
+    ),
+    "Poisson": (
+        lambda eta, _: d.CountDistribution(np.exp(eta), 0 * eta),
+        lambda eta, _: stats.poisson(np.exp(eta)),
+        [0.0] * 3,
+    ),
+    "negative binomial": (
+        lambda eta, alpha: d.CountDistribution(np.exp(eta), alpha),
+        lambda eta, alpha: stats.nbinom(1 / alpha, 1 / (1 + alpha * np.exp(eta))),
+        [0.01, 0.5, 3.0],
+    ),
+    "binary": (
+        lambda eta, n: d.BinomialDistribution(special.expit(eta), n, 1 + 0 * n),
+        lambda eta, n: stats.binom(n, special.expit(eta)),
+        [1.0] * 3,
+    ),
+    "binomial": (
+        lambda eta, n: d.BinomialDistribution(special.expit(eta), n, 1 + 0 * n),
+        lambda eta, n: stats.binom(n, special.expit(eta)),
+        [40.0] * 3,
+    ),
+    "beta-binomial": (
+        lambda eta, c: d.BinomialDistribution(special.expit(eta), 12 + 0 * c, c),
+        lambda eta, c: beta_binomial(special.expit(eta), 12, c),
+        [1.5, 3.0, 8.0],
+    ),
+}
+kinds = pytest.mark.parametrize("kind", KINDS)
+WEIGHTS, LINEAR = np.array([0.7, 0.299, 0.001]), np.array([1.0, 1.3, -0.5])
+Q = np.array([[1e-4], [0.025], [0.5], [0.975], [0.9999]])
+
+
+def mixture(kind, sd, linear=LINEAR):
+    ours, _, theta = KINDS[kind]
+    variance = np.full((3, 1), sd**2)
+    return PredictiveMixture(WEIGHTS, linear[:, None], variance, ours, (np.c_[theta],))
+
+
+def integrated(kind, sd, method, y):
+    """By the trapezoid rule on a fine grid."""
+    _, theirs, theta = KINDS[kind]
+    z = np.linspace(-8, 8, 1601 if sd > 0.5 else 161)
+    given = theirs(LINEAR[:, None] + sd * z, np.c_[theta])
+    if method == "pdf":
+        values = given.pmf(y) if hasattr(given, "pmf") else given.pdf(y)
+    elif kind == "beta-binomial":
+        values = sum(given.pmf(k) for k in range(int(y) + 1))
+    else:
+        values = given.cdf(y)
+    return WEIGHTS @ values @ stats.norm.pdf(z) * (z[1] - z[0])
+
+
+@kinds
+@pytest.mark.parametrize("sd", [0.0, 0.05, 0.3, 1.0])
+def test_matches_integration(kind, sd):
+    dist = mixture(kind, sd)
+    y = dist.ppf(Q)[1:4]
+    cdf, pdf = ([[integrated(kind, sd, f, v)] for v in y[:, 0]] for f in ("cdf", "pdf"))
+    assert_allclose(dist.cdf(y), cdf, atol=1e-8, rtol=0)
+    assert_allclose(np.exp(dist.logpdf(y)), pdf, rtol=1e-6)
+
+
+@kinds
+@pytest.mark.parametrize("sd", [0.0, 0.3, 2.0])
+def test_ppf_inverts_cdf(kind, sd):
+    dist = mixture(kind, sd)
+    y = dist.ppf(Q)
+    if kind in ("normal", "gamma", "inverse Gaussian"):
+        assert_allclose(dist.cdf(y), Q, rtol=1e-9)
+    else:
+        assert (dist.cdf(y) >= Q).all() and (dist.cdf(y - 1) < Q).all()
+        assert_array_equal(dist.ppf(dist.cdf(y)), y)
+
+
+@kinds
+def test_draws_follow_the_cdf(kind):
+    dist = mixture(kind, 0.4)
+    draws, y = dist.rvs(40_000, np.random.default_rng(0)), dist.ppf(Q)
+    assert_allclose((draws.T <= y).mean(axis=1), dist.cdf(y)[:, 0], atol=0.008)
+
+
+@kinds
+def test_moments_match_scipy(kind):
+    ours, theirs, theta = KINDS[kind]
+    got, want = ours(LINEAR, np.array(theta)), theirs(LINEAR, np.array(theta))
+    assert_allclose([got.mean, got.variance], [want.mean(), want.var()], rtol=1e-12)
+
+
+def test_uncertainty_that_dwarfs_the_noise():
+    ones = np.ones((1, 1))
+    dist = PredictiveMixture(ones[0], 3 * ones, 900 * ones, d.NormalDistribution, (1.0,))
+    y = np.linspace(-100, 100, 31)[:, None]
+    assert_allclose(dist.logpdf(y), stats.norm.logpdf(y, 3, np.sqrt(901)), atol=1e-8)
+
+
+@pytest.mark.parametrize("trials", [3000, 50_000])
+def test_beta_binomial_with_many_trials(trials):
+    want = beta_binomial(0.3, trials, 5)
+    y = np.round(want.mean() + want.std() * np.array([-2.0, 0, 2]))
+    got = d.BinomialDistribution(0.3 + 0 * y, trials + 0 * y, 5 + 0 * y).cdf(y)
+    assert_allclose(got, want.cdf(y), atol=1e-9 if trials < 4000 else 1e-3)
+
+
+def test_values_outside_the_support():
+    y = np.c_[[-np.inf, -1, 0.5, 41, np.inf, np.nan]]
+    dist = mixture("binomial", 0.3)
+    assert_array_equal(dist.logpdf(y)[:, 0], [-np.inf] * 5 + [np.nan])
+    assert_array_equal(dist.cdf(y)[:, 0], [0, 0, dist.cdf(np.zeros((1, 1)))[0, 0], 1, 1, np.nan])
+    assert_array_equal(dist.ppf(np.c_[[0.0, 1.0]])[:, 0], [0, 40])
+    assert_array_equal(mixture("gamma", 0.3).cdf(y[[0, 1, 4]])[:, 0], [0, 0, 1])
+
+
+@pytest.mark.parametrize("kind", ["Poisson", "negative binomial", "binomial", "beta-binomial"])
+def test_a_limit_is_a_point_mass(kind):
+    dist = mixture(kind, np.inf, np.full(3, -np.inf))
+    assert_allclose(np.exp(dist.logpdf(np.c_[[0.0, 1.0]]))[:, 0], [1, 0], atol=1e-14)
+    assert not dist.ppf(Q).any() and not dist.rvs(9, np.random.default_rng(0)).any()
+
+
+def test_proportions_and_missing_rows():
+    trials = np.array([49.0, 7.0, 3.0])
+    linear = np.array([[0.2, -1.0, np.nan]])
+    dist = PredictiveMixture(
+        np.ones(1), linear, 0 * linear, KINDS["binomial"][0], (trials,), trials
+    )
+    want = stats.binom(trials, special.expit(linear[0]))
+    assert_allclose(dist.logpdf(1 / trials[None])[0], want.logpmf(1))
+    assert_allclose(dist.ppf(np.full((1, 3), 0.9))[0], want.ppf(0.9) / trials)
+    assert_array_equal(np.isnan(dist.rvs(2, np.random.default_rng(0))), [[0, 0, 1]] * 2)
