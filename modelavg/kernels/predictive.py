@@ -5,7 +5,7 @@ At one row, model k has weight w_k and a normal linear predictor with mean m_k a
     F(y) = sum_k w_k * integral of F(y | eta, theta_k) N(eta; m_k, v_k) d eta
 
 The integral is by Gauss-Hermite quadrature. Each model gets as many nodes as it needs for an error
-near 1e-10: a few where the mean is well known or the model is light, and hundreds where the
+below 1e-8: a few where the mean is well known or the model is light, and hundreds where the
 uncertainty of the mean dwarfs the noise. Past a ratio of about 40 in standard deviations the nodes
 run out: the density then has ripples, and a quantile can be off by 1% of a standard deviation.
 """
@@ -21,7 +21,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.kernels.distributions import LARGEST_COUNT, ResponseDistribution
 
-_TOLERANCE = 1e-10
+_TOLERANCE = 1e-8
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096, 16384)
 _BLOCK = 2**15  # models times rows worked at once
 
@@ -212,48 +212,56 @@ class _Quadrature:
 
     def ppf(self, q: Array) -> Array:
         result, rows = np.where(q < 1, self.low, self.high), np.flatnonzero((q > 0) & (q < 1))
-        # The search starts from the moments of the heaviest node, which no wild model can spoil.
-        most = np.maximum.reduceat(self.weight, self.first).repeat(self.count)
-        heaviest = np.where(self.weight == most, np.arange(len(most)), 0)
-        node = np.maximum.reduceat(heaviest, self.first)[rows]
-        mean, sd = self.nodes.mean[node], np.sqrt(self.nodes.variance[node])
-        search = self._discrete_quantile if self.nodes.discrete else self._continuous_quantile
-        result[rows] = search(q[rows], rows, mean, sd)
+        guess, sd = self._guess(q[rows], rows)
+        if self.nodes.discrete:
+            result[rows] = self._discrete_quantile(q[rows], rows, guess)
+        else:
+            result[rows] = self._continuous_quantile(q[rows], rows, guess, sd)
         return result / self.divisor
 
-    def _discrete_quantile(self, q: Array, rows: Array, mean: Array, sd: Array) -> Array:
-        """Steps that double until they pass the quantile, and then bisection."""
-        from scipy.special import ndtri
+    def _guess(self, q: Array, rows: Array) -> tuple[Array, Array]:
+        """A gamma's or a normal's quantile, and its standard deviation.
 
+        It has the moments of the heaviest node, which no wild model can spoil.
+        """
+        from scipy.special import gammaincinv, ndtri
+
+        most = np.maximum.reduceat(self.weight, self.first).repeat(self.count)
+        node = np.maximum.reduceat(np.arange(len(most)) * (self.weight == most), self.first)[rows]
+        mean, variance = self.nodes.mean[node], self.nodes.variance[node]
+        if self.low < 0:
+            return mean + np.sqrt(variance) * ndtri(q), np.sqrt(variance)
+        shape = np.fmin(np.fmax(mean**2 / variance, 0.1), 1e30)
+        return mean * gammaincinv(shape, q) / shape, mean / np.sqrt(shape)
+
+    def _discrete_quantile(self, q: Array, rows: Array, guess: Array) -> Array:
+        """Steps that double until they pass the quantile, and then bisection."""
         below, above = np.full(len(q), -1.0), np.minimum(self.high[rows], LARGEST_COUNT)
-        trial, step = np.clip(np.nan_to_num(np.round(mean + sd * ndtri(q))), 0, above - 1), 1.0
-        while len(open_ := np.flatnonzero(above - below > 1)):
-            y = trial[open_]
-            reached = self._cdf_at(y, rows[open_]) >= q[open_] * (1 - 1e-14)
-            above[open_[reached]], below[open_[~reached]] = y[reached], y[~reached]
-            distance = np.minimum(step, np.floor((above - below)[open_] / 2))
-            trial[open_], step = y + np.where(reached, -distance, distance), 2 * step
+        trial, step = np.minimum(np.round(guess), above - 1), 1.0
+        while len(left := np.flatnonzero(above - below > 1)):
+            y = trial[left]
+            reached = self._cdf_at(y, rows[left]) >= q[left] * (1 - 1e-14)
+            above[left[reached]], below[left[~reached]] = y[reached], y[~reached]
+            distance = np.minimum(step, np.floor((above - below)[left] / 2))
+            trial[left], step = y + np.where(reached, -distance, distance), 2 * step
         return np.where(above < LARGEST_COUNT, above, np.inf)
 
-    def _continuous_quantile(self, q: Array, rows: Array, mean: Array, sd: Array) -> Array:
+    def _continuous_quantile(self, q: Array, rows: Array, guess: Array, sd: Array) -> Array:
         """A root on scales where the cdf is nearly linear: probit against y, or against log y."""
         from scipy.optimize.elementwise import bracket_root, find_root
         from scipy.special import ndtri
 
-        positive, z = self.low == 0, ndtri(q)
-        if positive:
-            sd = np.sqrt(np.log1p(np.fmin((sd / mean) ** 2, 1e4)))
-            mean = np.log(mean) - sd**2 / 2
-
         def value(t: Array, i: Array) -> Array:
-            y = mean[i] + sd[i] * t
-            return np.exp(np.clip(y, -700, 700)) if positive else y
+            if self.low < 0:
+                return guess[i] + sd[i] * t
+            return np.exp(
+                np.clip(np.log(guess[i]) + np.minimum(sd[i] / guess[i], 3) * t, -700, 700)
+            )
 
         def excess(t: Array, i: Array) -> Array:
-            return np.clip(ndtri(self._cdf_at(value(t, i), rows[i])), -40, 40) - z[i]
+            return np.clip(ndtri(self._cdf_at(value(t, i), rows[i])), -40, 40) - ndtri(q[i])
 
         every = np.arange(len(q))
-        bracket = bracket_root(excess, z - 0.25, z + 0.25, factor=4, args=(every,)).bracket
-        tolerances = {"xatol": 1e-11, "fatol": 1e-11}
-        root = find_root(excess, bracket, args=(every,), tolerances=tolerances).x
-        return value(root, every)
+        bracket = bracket_root(excess, -0.3, 0.3, factor=4, args=(every,)).bracket
+        tolerances = {"xatol": 1e-10, "fatol": 1e-10}
+        return value(find_root(excess, bracket, args=(every,), tolerances=tolerances).x, every)
