@@ -5,8 +5,9 @@ design's columns are formed once, so that a batch's information matrices are one
 Steps are Fisher scoring, halved until the mean is valid and the deviance does not rise. Scoring is
 only linear under a non-canonical link, so near the optimum the observed information takes over.
 
-A model that is not shown to be free of separation (see `separation`) is always fitted from the
-default start, so a start inherited from a separated parent does no harm.
+Small fitted probabilities do not prove separation, but convergence with moderate standard errors
+disproves it: the residuals then have the right signs and are orthogonal to the columns (Stiemke's
+lemma). Any other model goes to `find_limit`, and if it is separated, is fitted to the other rows.
 
 Some links reach the edge of the mean's range at a finite predictor, as a binomial's log does. Step
 halving can stall there, short of the optimum. Such a model is fitted again with the responses
@@ -15,8 +16,10 @@ shrunk towards their mean, less at each stage, which acts as a logarithmic barri
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,9 +27,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.kernels.likelihoods import EPS, TINY, DevianceTerms, Likelihood, is_a, likelihood_of
 from modelavg.kernels.products import BLOCK, ColumnProducts
-from modelavg.kernels.separation import is_separated, limit_signs, separates
+from modelavg.kernels.separation import Limit, find_limit
 
 _TOLERANCE = 1e-9  # distance from the optimum, in standard errors
+_FAR = 1000.0  # a predictor at which the usual links have reached their limit to the last bit
 _WARM_STEPS, _COLD_STEPS, _HALVINGS = 20, 100, 40
 
 
@@ -35,11 +39,15 @@ class GLMFits:
     """B models of p columns on n rows.
 
     ``inverse_information`` is that of the expected information at ``params``, with unit scale.
-    A ``separated`` model is never ``converged``; its numbers are finite and its deviance is close
-    to the infimum. A model whose optimum is on the edge of the mean's range, as can happen under a
-    binomial's log link, has the deviance of that optimum but is not ``converged``, for its
-    standard errors mean nothing. If no parameters with a valid mean were found,
-    ``deviance`` and ``pearson`` are infinite.
+
+    A separated model has the ``mu`` and ``deviance`` of its limit, and ``params`` far along the
+    way there. The non-zero columns of ``divergent``, (B, p, p), span its divergent directions, and
+    ``inverse_information`` holds only for the linear functions that are orthogonal to them.
+
+    A model whose optimum is on the edge of the mean's range, as can happen under a binomial's log
+    link, has the deviance of that optimum but is not ``converged``, for its standard errors mean
+    nothing. If no parameters with a valid mean were found, ``deviance`` and ``pearson`` are
+    infinite.
     """
 
     params: Array
@@ -48,7 +56,16 @@ class GLMFits:
     deviance: Array
     pearson: Array
     converged: Array
-    separated: Array
+    divergent: Array
+
+    @classmethod
+    def zeros(cls, models: int, p: int, n: int) -> GLMFits:
+        numbers = (np.zeros((models, *shape)) for shape in [(p,), (p, p), (n,), (), ()])
+        return cls(*numbers, np.zeros(models, dtype=bool), np.zeros((models, p, p)))
+
+    @property
+    def separated(self) -> Array:
+        return self.divergent.any(axis=(1, 2))
 
     def _put(self, rows: Array | slice, part: GLMFits) -> None:
         for field in fields(self):
@@ -83,7 +100,7 @@ class SubsetFitter:
         )
         self._unit_scale = is_a(family, "Binomial", "Poisson", "NegativeBinomial")
         with np.errstate(all="ignore"):
-            self._limit_signs = limit_signs(family, y)
+            self._limit_signs = self._likelihood.limit_signs()
             # A response that is all zero would start at the edge of the range.
             mu = family.starting_mu(y) if y.any() else np.full(len(y), 0.25)
             # The size of the terms that cancel in a deviance, and so of its rounding error.
@@ -96,26 +113,90 @@ class SubsetFitter:
         ``start``, (B, p), only saves time: a model that it fails is fitted afresh.
         """
         index = np.asarray(index, dtype=np.intp)
-        (models, p), n = index.shape, len(self._design.weight)
-        numbers = (np.empty((models, *shape)) for shape in [(p,), (p, p), (n,), (), ()])
-        flags = (np.empty(models, dtype=bool) for _ in range(2))
-        fitted = GLMFits(*numbers, *flags)
-        size = max(1, BLOCK // n)
+        n = len(self._design.weight)
+        fitted, regular = GLMFits.zeros(*index.shape, n), np.zeros(len(index), dtype=bool)
         # A trial step may overflow or leave the range; its deviance then rejects it.
         with np.errstate(all="ignore"):
-            refit = np.ones(models, dtype=bool)
             if start is not None:
-                start = np.asarray(start, dtype=float)
-                for first in range(0, models, size):
-                    part = slice(first, first + size)
-                    result, regular = self._fit_from(index[part], start[part], _WARM_STEPS)
-                    fitted._put(part, result)
-                    refit[part] = ~regular
-            rest = np.flatnonzero(refit)
-            for first in range(0, len(rest), size):
-                rows = rest[first : first + size]
+                fitted.params[:] = start
+            # The child of a separated model is separated too, and no step would converge.
+            reach = np.sum(np.abs(fitted.params) * self._design.extent[index], axis=1)
+            for rows in self._blocks(~(reach > _FAR / 2) | ~self._limit_signs.any()):
+                first = self._default_start(index[rows]) if start is None else fitted.params[rows]
+                result, regular[rows] = self._fit_from(index[rows], first, _WARM_STEPS)
+                fitted._put(rows, result)
+            for rows, limits in self._separated_groups(index, np.flatnonzero(~regular)):
+                fitted._put(rows, self._fit_limit(index[rows], fitted.params[rows], limits))
+            for rows in self._blocks(~regular & ~fitted.separated):
                 fitted._put(rows, self._fit_from_default(index[rows]))
             return fitted if self._used.all() else self._with_unused_rows(index, fitted)
+
+    def _blocks(self, mask: Array) -> Iterator[Array]:
+        models, size = np.flatnonzero(mask), max(1, BLOCK // len(self._design.weight))
+        return (models[first : first + size] for first in range(0, len(models), size))
+
+    @cached_property
+    def _separating_columns(self) -> Array:
+        """Mask of the columns that diverge in the full model, as no others can in any model."""
+        limit = find_limit(self._design.columns.T, self._limit_signs)
+        if limit is None:
+            return np.zeros(len(self._design.columns), dtype=bool)
+        return np.linalg.norm(limit.divergent, axis=1) > 1e-10
+
+    def _separated_groups(self, index: Array, models: Array) -> list[tuple[Array, list[Limit]]]:
+        """Those of `models` that are separated, by their separated rows, each with its limit."""
+        if not len(models) or not self._limit_signs.any():
+            return []
+        found: dict[bytes, Limit | None] = {}
+        groups: dict[tuple[bytes, int], dict[int, Limit]] = {}
+        for k in models:
+            own = self._separating_columns[index[k]]
+            if (key := index[k, own].tobytes()) not in found:
+                found[key] = find_limit(self._design.columns[index[k, own]].T, self._limit_signs)
+            if (limit := found[key]) is not None:
+                embed, count = np.eye(len(own))[:, own], limit.divergent.shape[1]
+                limit = Limit(limit.separated, embed @ limit.divergent, embed @ limit.direction)
+                groups.setdefault((limit.separated.tobytes(), count), {})[k] = limit
+        return [(np.array(list(group)), list(group.values())) for group in groups.values()]
+
+    def _fit_limit(self, index: Array, start: Array, limits: list[Limit]) -> GLMFits:
+        """Models that separate the same rows, in the same number of directions."""
+        from scipy.linalg import qr
+
+        design, y, separated = self._design, self._likelihood.y, limits[0].separated
+        divergent = np.array([limit.divergent for limit in limits])
+        (models, p, q), each = divergent.shape, np.arange(len(index))[:, None]
+        fitted = GLMFits.zeros(models, p, len(y))
+        fitted.divergent[..., :q], fitted.converged[:] = divergent, True
+        if not separated.all():
+            # The other rows make q of each model's columns redundant.
+            order = np.array([qr(own.T, mode="r", pivoting=True)[1] for own in divergent])
+            dropped, left = order[:, :q], order[:, q:]
+            along = np.linalg.solve(divergent[each, dropped], start[each, dropped, None])
+            start = start - (divergent @ along)[..., 0]
+            rest = self._on_rows(~separated).fit(index[each, left], start[each, left])
+            fitted.params[each, left], fitted.mu[:, ~separated] = rest.params, rest.mu
+            block = each[:, None], left[:, :, None], left[:, None, :]
+            fitted.inverse_information[block] = rest.inverse_information
+            fitted.deviance[:], fitted.pearson[:] = rest.deviance, rest.pearson
+            fitted.converged[:] = rest.converged & ~rest.separated
+        # Only a Gaussian response can lie beyond the limit of the mean, below 0.
+        fitted.mu[:, separated] = np.maximum(y[separated], 0)
+        beyond = np.minimum(y[separated], 0) ** 2 @ design.weight[separated]
+        fitted.deviance[:] += beyond
+        fitted.pearson[:] += beyond
+        for k, limit in enumerate(limits):
+            # Starting from the least predictors, so that the choice of `dropped` leaves no trace.
+            x = design.columns[index[k]][:, separated].T
+            along = np.linalg.lstsq(x @ limit.divergent, x @ fitted.params[k], rcond=None)[0]
+            fitted.params[k] += _FAR * limit.direction - limit.divergent @ along
+        return fitted
+
+    def _on_rows(self, rows: Array) -> SubsetFitter:
+        design = self._design
+        offset = None if design.offset is None else design.offset[rows]
+        data = design.columns.T[rows], self._likelihood.y[rows]
+        return SubsetFitter(*data, self._family, design.weight[rows], offset)
 
     def _with_unused_rows(self, index: Array, fitted: GLMFits) -> GLMFits:
         exog, offset = self._unused
@@ -147,20 +228,11 @@ class SubsetFitter:
 
     def _fit_from_default(self, index: Array) -> GLMFits:
         fitted, regular = self._fit_from(index, self._default_start(index), _COLD_STEPS)
-        if self._limit_signs.any():
-            for i in np.flatnonzero(~regular & ~fitted.separated & np.isfinite(fitted.deviance)):
-                fitted.separated[i] = is_separated(
-                    self._design.columns[index[i]].T, self._limit_signs
-                )
-        fitted.converged[fitted.separated] = False
         stalled = np.flatnonzero(~regular & np.isfinite(fitted.deviance))
         if len(stalled) and self._can_reach_boundary():
             start = self._barrier_path(index[stalled])
             again, regular = self._fit_from(index[stalled], start, _WARM_STEPS)
-            separated = fitted.separated[stalled]
-            fitted._put(
-                stalled, replace(again, converged=regular & ~separated, separated=separated)
-            )
+            fitted._put(stalled, replace(again, converged=regular))
         return fitted
 
     def _can_reach_boundary(self) -> bool:
@@ -182,7 +254,7 @@ class SubsetFitter:
 
     def _fit_from(self, index: Array, start: Array, steps: int) -> tuple[GLMFits, Array]:
         """The fits, and which of them are sure to be at a maximum inside the range."""
-        params, converged, separated = self._iterate(index, start, steps)
+        params, converged = self._iterate(index, start, steps)
         terms = self._at(index, params)
         valid = np.isfinite(terms.deviance)
         inverse, inflation = _invert(self._design.gram(index, terms.information))
@@ -195,12 +267,12 @@ class SubsetFitter:
             variances = np.einsum("bii->bi", inverse) * self._dispersion(deviance)[:, None]
             regular &= np.sum(np.sqrt(variances) * self._design.extent[index], axis=1) < 1e4
         pearson[~valid] = np.inf
-        return GLMFits(params, inverse, terms.mu, deviance, pearson, converged, separated), regular
+        divergent = np.zeros_like(inverse)
+        return GLMFits(params, inverse, terms.mu, deviance, pearson, converged, divergent), regular
 
-    def _iterate(self, index: Array, params: Array, steps: int) -> tuple[Array, Array, Array]:
-        """The final parameters, and which models converged or were seen to be separated."""
-        final = np.array(params)
-        converged, separated = np.zeros((2, len(index)), dtype=bool)
+    def _iterate(self, index: Array, params: Array, steps: int) -> tuple[Array, Array]:
+        """The final parameters, and which models converged."""
+        final, converged = np.array(params), np.zeros(len(index), dtype=bool)
         rows: Array = np.arange(len(index))
         previous: Array = np.full(len(index), np.inf)
         terms, moved = self._at(index, params), np.ones(len(index), dtype=bool)
@@ -209,12 +281,10 @@ class SubsetFitter:
             step, decrement = self._step(index, params, terms, dispersion)
             finite = np.isfinite(terms.deviance) & np.isfinite(decrement)
             done = finite & self._has_converged(index, step, decrement / dispersion, previous)
-            flat = finite & (decrement < 1e-9 * dispersion + 1e-12 * self._magnitude)
-            separating = self._is_separating(index, params, step, flat & ~done)
-            converged[rows], separated[rows] = done, separating
+            converged[rows] = done
             if self._likelihood.canonical:
                 final[rows[done]] += step[done]
-            running = finite & moved & ~done & ~separating
+            running = finite & moved & ~done
             if not running.any():
                 break
             # The allowance is for the deviance's rounding, which the last steps fall below.
@@ -223,7 +293,7 @@ class SubsetFitter:
             params, step, ceiling = params[running], step[running], ceiling[running]
             params, terms, moved = self._halve(index, params, step, ceiling)
             final[rows] = params
-        return final, converged, separated
+        return final, converged
 
     def _step(
         self, index: Array, params: Array, terms: DevianceTerms, dispersion: Array
@@ -254,15 +324,6 @@ class SubsetFitter:
             return (at_rounding | (decrement <= _TOLERANCE**2)) & (shift < 0.1)
         return at_rounding | (decrement <= _TOLERANCE**2)
 
-    def _is_separating(self, index: Array, params: Array, step: Array, flat: Array) -> Array:
-        """Which of the ``flat`` models have a step or parameters that separate the data."""
-        separating = np.zeros(len(index), dtype=bool)
-        if flat.any() and self._limit_signs.any():
-            for direction in (step, params):
-                change = self._design.times(index[flat], direction[flat])
-                separating[flat] |= separates(change, self._limit_signs)
-        return separating
-
     def _halve(
         self, index: Array, params: Array, step: Array, ceiling: Array
     ) -> tuple[Array, DevianceTerms, Array]:
@@ -292,14 +353,14 @@ def _starting_regressions(
     predictor, which is valid if the model has an intercept.
     """
     link, ones = likelihood.family.link, np.ones(len(mu))
-    eta = link(mu)
+    eta = likelihood.link(mu)
     slope = link.inverse_deriv(eta)
     weight, response = (
         slope**2 / likelihood.variance(mu),
         eta - offset + (likelihood.y - mu) / slope,
     )
     usable = np.isfinite(weight * response)
-    level = link(np.array([mu.mean()]))[0]
+    level = likelihood.link(np.array([mu.mean()]))[0]
     constants = [
         (ones, (level - shift) * ones) for shift in np.unique([offset.min(), offset.max()])
     ]

@@ -40,12 +40,20 @@ class Likelihood:
     def __init__(self, family: Any, y: Array, weight: Array) -> None:
         self.family, self.y, self.weight = family, y, weight
 
+    def link(self, mu: Array) -> Array:
+        # statsmodels' log stops at 2e-16, whatever the units of the response.
+        is_log = link_name(self.family) == "log"
+        return np.log(np.maximum(mu, TINY)) if is_log else self.family.link(mu)
+
     def variance(self, mu: Array) -> Array:
         return self.family.variance(mu)
 
+    def _unit_deviance(self, mu: Array) -> Array:
+        return self.family.resid_dev(self.y, mu) ** 2
+
     def at(self, eta: Array) -> DevianceTerms:
         mu, slope = self.family.link.inverse(eta), self.family.link.inverse_deriv(eta)
-        deviance = self.family.resid_dev(self.y, mu) ** 2 @ self.weight
+        deviance = self._unit_deviance(mu) @ self.weight
         if not is_a(self.family, "Gaussian"):
             deviance[~(mu.min(axis=1) > 0)] = np.inf
         if getattr(self.family.link, "power", None) == 0.5:
@@ -54,6 +62,16 @@ class Likelihood:
         variance = np.maximum(self.variance(mu), TINY)
         ratio = slope / variance
         return DevianceTerms(deviance, (self.y - mu) * ratio, slope * ratio, mu, variance)
+
+    def limit_signs(self) -> Array:
+        """+1 or -1 for a row whose fit improves without end as eta goes that way; else 0."""
+        y, signs = self.y, np.zeros(len(self.y))
+        for sign in (-1.0, 1.0):
+            near, limit = self.family.link.inverse(sign * np.array([1.0, np.inf]))
+            if near > 0:
+                beyond = link_name(self.family) == "log" and sign < 0
+                signs[y <= limit if beyond else y == limit] = sign
+        return signs
 
     def observed_information(self, eta: Array, score: Array) -> Array:
         """By a finite difference. Its error affects the rate of convergence, not the estimates."""
@@ -147,10 +165,68 @@ class _LogPoisson(Likelihood):
         return DevianceTerms(deviance, score, mu, mu, mu)
 
 
+class _Gamma(Likelihood):
+    """statsmodels clips y / mu at 2e-16, which a shape below 0.1 goes past."""
+
+    def _unit_deviance(self, mu: Array) -> Array:
+        ratio = self.y / mu
+        return 2 * (ratio - 1 - np.log(ratio))
+
+
 def likelihood_of(family: Any, y: Array, weight: Array) -> Likelihood:
     """The fastest likelihood that suits a statsmodels family and its link."""
     if is_a(family, "Binomial"):
         return (_Logit if link_name(family) == "logit" else _Binomial)(family, y, weight)
     if is_a(family, "Poisson") and link_name(family) == "log":
         return _LogPoisson(family, y, weight)
-    return Likelihood(family, y, weight)
+    return (_Gamma if is_a(family, "Gamma") else Likelihood)(family, y, weight)
+
+
+def profile_loglike(family: Any, y: Array, weight: Array, deviance: Array) -> Array:
+    """The log-likelihood at its maximum over the scale, for each deviance.
+
+    `family` is Gaussian, gamma or inverse Gaussian, and row i has the scale over `weight[i]`.
+    A deviance below the rounding error of `y` is raised to it, so that exact fits tie.
+    """
+    deviance = np.maximum(deviance, 1e-26 * (y**2 / family.variance(y)) @ weight)
+    if is_a(family, "Gamma"):
+        return _gamma_profile(weight, deviance) - np.log(y).sum()
+    n, constant = len(y), np.log(weight).sum()
+    if is_a(family, "InverseGaussian"):
+        constant -= 3 * np.log(y).sum()
+    return (constant - n * (np.log(2 * np.pi * deviance / n) + 1)) / 2
+
+
+def _gamma_profile(weight: Array, deviance: Array) -> Array:
+    """The maximum over v of the sum of g(v w) - v deviance / 2, where g(a) = log(a^a / e^a Γ(a)).
+
+    The sum of w g'(v w) is convex and nearly linear in 1 / v, so Newton's method runs on that.
+    """
+    weights, counts = np.unique(weight, return_counts=True)
+    llf, size = np.empty(len(deviance)), max(1, 2**16 // len(weights))
+    for first in range(0, len(deviance), size):
+        half = deviance[first : first + size] / 2
+        scale = 2 * half / len(weight)
+        for _ in range(50):
+            shape = weights / scale[:, None]
+            value, slope, curvature = (part @ counts for part in _gamma_constant(shape))
+            step = (half / scale - slope) / curvature
+            if not (np.abs(step) > 1e-7).any():  # the error in the maximum is its square
+                break
+            scale *= 1 + step
+        llf[first : first + size] = value - half / scale
+    return llf
+
+
+def _gamma_constant(a: Array) -> tuple[Array, Array, Array]:
+    """g(a), a g'(a) and -a² g''(a). For large a the terms cancel, and Stirling's series is used."""
+    from scipy.special import digamma, gammaln, polygamma
+
+    u = 1 / np.maximum(a, 100)
+    value = np.log(a / (2 * np.pi)) / 2 - u / 12 + u**3 / 360 - u**5 / 1260
+    slope, curvature = 1 / 2 + u / 12 - u**3 / 120 + u**5 / 252, 1 / 2 + u / 6
+    small = a < 100
+    a = a[small]
+    value[small] = a * np.log(a) - a - gammaln(a)
+    slope[small], curvature[small] = a * (np.log(a) - digamma(a)), a * (a * polygamma(1, a) - 1)
+    return value, slope, curvature

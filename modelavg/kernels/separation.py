@@ -1,54 +1,101 @@
-"""Whether a generalised linear model has a maximum.
+"""The limit of a likelihood that has no maximum.
 
-The likelihood has no maximum when the data are *separated*: some direction in the parameters moves
-rows' means towards responses that the link reaches only at infinity, and moves no other row. Small
-fitted probabilities prove nothing either way, so each verdict rests on a certificate:
-
-- If a scoring step changes each row's predictor by less than its working residual, the residuals
-  that are left keep their signs and are orthogonal to the columns, so that by Stiemke's lemma no
-  such direction exists. Convergence with moderate standard errors implies this.
-- A step, or the parameters themselves, may be such a direction. The model stops there, once its
-  deviance has reached its limit.
-- A linear programme decides the rare model that has neither certificate.
+The data are *separated* if some direction in the parameters moves rows towards responses that the
+link reaches only at infinity, and moves no other row. Along it the likelihood rises to a limit, in
+which the separated rows are fitted perfectly and the others have an ordinary maximum. Those others
+determine a linear function of the parameters only if it is orthogonal to the *divergent*
+directions, which are the ones that leave them unmoved (Geyer 2009, Electronic Journal of
+Statistics 3, 259-289).
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.likelihoods import (
-    link_name,
-)
+
+#: Rows that differ by less than this many standard deviations are taken as tied.
+_TIE = 1e-7
 
 
-def limit_signs(family: Any, y: Array) -> Array:
-    """+1 or -1 for a row whose fit improves without end as eta goes that way; else 0."""
-    signs = np.zeros(len(y))
-    for sign in (-1.0, 1.0):
-        near, limit = family.link.inverse(sign * np.array([1.0, np.inf]))
-        if near > 0:
-            signs[y <= limit if link_name(family) == "log" and sign < 0 else y == limit] = sign
-    return signs
+class Limit(NamedTuple):
+    """How a model of p columns separates n rows."""
+
+    #: (n,): the mask of all the rows that any direction can separate.
+    separated: Array
+    #: (p, q): an orthonormal basis of the divergent directions.
+    divergent: Array
+    #: (p,): one of them, which moves every separated row by at least 1 towards its response.
+    direction: Array
 
 
-def separates(change: Array, signs: Array) -> Array:
-    """Whether each change in eta takes some rows towards their limits, and moves no other."""
-    gain = np.where(signs == 0, -np.abs(change), change * signs)
-    return gain.min(axis=1) > -1e-8 * gain.max(axis=1)
+def find_limit(x: Array, signs: Array) -> Limit | None:
+    """The limit for the columns `x`, (n, p), or None if the likelihood has a maximum.
+
+    `signs` is +1 or -1 for a row whose fit improves without end as its predictor goes that way,
+    and 0 for the others. Of the directions that reach the limit, this gives the one that moves the
+    predictors least, in their sum of squares, so it does not depend on how the columns are coded.
+
+    Either a direction moves all the rows that are still in question, or a positive combination of
+    some of them is zero (Gordan's theorem). Those cannot move, and the search goes on without them.
+    """
+    left, values, right = np.linalg.svd(x, full_matrices=False)
+    rank = np.count_nonzero(values > 1e-12 * values.max(initial=0))
+    rows = left[:, :rank] * (np.sqrt(len(x)) * np.where(signs < 0, -1, 1))[:, None]
+    null, separated = _null_space(rows[signs == 0]), signs != 0
+    while null.shape[1]:
+        gains = rows @ null
+        separated &= np.linalg.norm(gains, axis=1) > _TIE
+        if not separated.any():
+            return None
+        shares = _least_distance(gains[separated])
+        direction = shares @ gains[separated]
+        least = np.min(gains[separated] @ direction)
+        if least > 0 and np.linalg.norm(direction) > _TIE:
+            to_params = right[:rank].T / values[:rank] * np.sqrt(len(x)) @ null
+            # Dependent columns leave the rows unmoved too.
+            divergent = np.linalg.qr(np.hstack([to_params, _null_space(right[:rank])]))[0]
+            return Limit(separated, divergent, to_params @ direction / least)
+        fixed = np.flatnonzero(separated)[shares > 1e-6]
+        separated[fixed] = False
+        null = null @ _null_space(gains[fixed])
+    return None
 
 
-def is_separated(x: Array, signs: Array) -> bool:
-    """Search for a separating direction by linear programming (Konis 2007)."""
-    from scipy.optimize import linprog
+def _null_space(rows: Array) -> Array:
+    """An orthonormal basis of the directions that move no row."""
+    _, values, vectors = np.linalg.svd(np.linalg.qr(rows, mode="r"))
+    return vectors[np.count_nonzero(values > 10 * _TIE) :].T
 
-    if not x.shape[1]:
-        return False
-    # An orthonormal basis keeps collinear columns from passing under the solver's tolerance.
-    basis = np.linalg.qr(x)[0] * np.sqrt(len(x))
-    free, pinned = basis[signs != 0] * signs[signs != 0, None], basis[signs == 0]
-    zeros = np.zeros(len(free)), np.zeros(len(pinned))
-    best = linprog(-free.sum(axis=0), -free, zeros[0], pinned, zeros[1], bounds=(-1, 1))
-    return bool(best.success and -best.fun > 0.5 and separates((basis @ best.x)[None], signs)[0])
+
+def _least_distance(gains: Array) -> Array:
+    """Non-negative u such that u'G points along the shortest d with Gd >= 1, or is 0 if none is.
+
+    This is least-distance programming (Lawson and Hanson 1974, chapter 23).
+    """
+    from scipy.optimize import nnls
+
+    target = np.append(np.zeros(gains.shape[1]), 1.0)
+    return nnls(np.vstack([gains.T, np.ones(len(gains))]), target)[0]
+
+
+def diverges(rows: Array, divergent: Array) -> Array:
+    """Which linear functions of the parameters have no finite estimate.
+
+    Parameters
+    ----------
+    rows : (..., m, p)
+        The functions' coefficients.
+    divergent : (..., p, q)
+        Columns of length 1 or 0 that span the divergent directions.
+
+    Returns
+    -------
+    (..., m) mask
+    """
+    size = np.abs(divergent)
+    # A solver leaves noise in place of zeros, which counts for nothing however large the row is.
+    tolerance = np.abs(rows) @ np.where(size > 1e-6, 1e-6, 2 * size)
+    return (np.abs(rows @ divergent) > tolerance).any(axis=-1)

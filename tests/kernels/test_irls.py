@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
 
 from modelavg.kernels.irls import SubsetFitter
+from modelavg.kernels.likelihoods import profile_loglike
+from modelavg.kernels.separation import diverges
 
 F, L = sm.families, sm.families.links
 FAMILIES = [
@@ -18,7 +20,7 @@ FAMILIES = [
     *(F.NegativeBinomial(link(), alpha=0.3) for link in (L.Log, L.Identity)),
     *(F.Gamma(link()) for link in (L.InversePower, L.Log, L.Identity)),
     *(F.Gaussian(link()) for link in (L.Identity, L.Log, L.InversePower)),
-    F.InverseGaussian(),
+    *(F.InverseGaussian(link()) for link in (L.InverseSquared, L.Log)),
     F.Tweedie(var_power=1.5),
 ]
 
@@ -105,8 +107,10 @@ def test_rows_of_zero_weight_are_only_predicted():
     assert_allclose(fit.mu[0], x[:, :2] @ expected.params)
 
 
-@pytest.mark.parametrize("family", [f for f in FAMILIES if name(f).startswith("Ga")], ids=name)
-@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize(
+    "family", [f for f in FAMILIES if name(f).startswith(("Ga", "Inv"))], ids=name
+)
+@pytest.mark.parametrize("unit", [1e-30, 1e9])
 def test_units_of_the_response_do_not_matter(family, unit):
     x, y, *_ = sample(family)
     plain, scaled = (SubsetFitter(x, u * y, family).fit(subsets(4, 2)) for u in (1, unit))
@@ -158,14 +162,18 @@ def test_a_group_of_zeros_is_separated_and_spares_the_rest(family):
     parents = fitter.fit(index[:, [0, 2]]).params
     for fit in (fitter.fit(index), fitter.fit(index, np.insert(parents, 1, 0, axis=1))):
         assert_array_equal(fit.separated, [False, True, True])
-        assert_array_equal(fit.converged, [True, False, False])
-        assert np.isfinite(fit.params).all() and np.isfinite(fit.pearson).all()
-        assert np.all(np.einsum("bii->bi", fit.inverse_information) > 0)
+        assert fit.converged.all()
         assert_allclose(fit.params[0], glm(y, x[:, :3], family, var_weights=weight).params)
-        limit = glm(y[~group], x[~group, :2], family, var_weights=weight[~group]).deviance
-        assert fit.deviance[1] == pytest.approx(
-            limit, abs=1e-3 if "Cauchy" in name(family) else 1e-7
-        )
+        limit = glm(y[~group], x[~group, :2], family, var_weights=weight[~group])
+        assert_allclose(fit.deviance[1], limit.deviance, rtol=1e-12)
+        assert_allclose(fit.mu[1, ~group], limit.mu, rtol=1e-8)
+        assert not fit.mu[1:, group].any()
+        # The other group's intercept and the slope are estimable; the two columns apart are not.
+        rows = np.array([[1, 0, x[-1, 3]], [0, 1, 0], [1, 0, 0], [0, 0, 1]])
+        assert_array_equal(diverges(rows, fit.divergent[1]), [False, False, True, True])
+        assert_allclose(rows[:2] @ fit.params[1], limit.params, rtol=1e-8)
+        cov = rows[:2] @ fit.inverse_information[1] @ rows[:2].T
+        assert_allclose(cov, limit.cov_params(), rtol=1e-7)
 
 
 @pytest.mark.parametrize("family", FAMILIES[:4], ids=name)
@@ -174,7 +182,7 @@ def test_one_swapped_pair_tells_separation_from_extreme_fits(family):
     x[:, 1].sort()
     y = 1.0 * (np.arange(200) >= 90)
     fit = SubsetFitter(x, y, family).fit([[0, 1]])
-    assert fit.separated[0] and fit.deviance[0] < 1e-7
+    assert fit.separated[0] and fit.deviance[0] == 0
     y[[89, 90]] = 1, 0
     fit = SubsetFitter(x, y, family).fit([[0, 1]])
     assert fit.converged[0] and not fit.separated[0] and fit.mu.min() < 1e-30
@@ -195,7 +203,7 @@ def test_separation_agrees_with_stiemkes_alternative(family, seed):
     ]
     fit = SubsetFitter(x, y, family).fit(index)
     assert_array_equal(~fit.separated, exists)
-    assert_array_equal(fit.converged, exists)
+    assert fit.converged.all()
 
 
 def test_trials_remembered_by_the_family_are_ignored():
@@ -204,3 +212,20 @@ def test_trials_remembered_by_the_family_are_ignored():
     expected = glm(np.c_[y * weight, (1 - y) * weight], x, family)
     fit = SubsetFitter(x, y, family, weight).fit([[0, 1, 2, 3]])
     assert_allclose(fit.deviance[0], expected.deviance)
+
+
+@pytest.mark.parametrize(
+    "family", [F.Gaussian(L.Log()), F.Gamma(L.Log()), F.InverseGaussian(L.Log())], ids=name
+)
+@pytest.mark.parametrize("shape", [0.3, 8, 1e4])
+def test_profile_is_the_maximum_over_the_scale(family, shape):
+    x, rng = design(60, 3)
+    y, weight = rng.gamma(shape, np.exp(0.3 * x[:, 1]) / shape), rng.uniform(0.2, 5, 60)
+    fit = SubsetFitter(x, y, family, weight).fit(subsets(3, 1))
+    for llf, mu in zip(profile_loglike(family, y, weight, fit.deviance), fit.mu):
+        best = optimize.minimize_scalar(
+            lambda t, mu=mu: -family.loglike(y, mu, weight, scale=np.exp(t)),
+            bounds=(-15, 12),
+            options={"xatol": 1e-8},
+        )
+        assert llf == pytest.approx(-best.fun, abs=1e-8)

@@ -108,7 +108,7 @@ def test_ppf_inverts_cdf(kind, sd):
 def test_draws_follow_the_cdf(kind):
     dist = mixture(kind, 0.4)
     draws, y = dist.rvs(40_000, np.random.default_rng(0)), dist.ppf(Q)
-    assert_allclose((draws.T <= y).mean(axis=1), dist.cdf(y)[:, 0], atol=0.008)
+    assert_allclose((y >= draws.T).mean(axis=1), dist.cdf(y)[:, 0], atol=0.008)
 
 
 @kinds
