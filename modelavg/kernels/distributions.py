@@ -242,3 +242,29 @@ def _beta_binomial_cdf(y: Array, n: Array, a: Array, b: Array) -> Array:
         log_term += np.log((n - k) * (a + k) / ((k + 1) * (b + (n - k - 1))))
     result[short] = np.where(upper[short], 1 - tail, tail)
     return result
+
+
+@dataclass(frozen=True)
+class CategoricalDistributions:
+    """`RowDistributions` on the codes 0, 1, ... of L levels, from `probabilities`, (m, L)."""
+
+    probabilities: Array
+
+    def _total(self, mask: Array, x: Array) -> Array:
+        return np.where(np.isnan(x), np.nan, (mask * self.probabilities).sum(axis=-1))
+
+    def logpdf(self, x: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log(self._total(np.arange(self.probabilities.shape[1]) == x[..., None], x))
+
+    def cdf(self, x: Array) -> Array:
+        codes = np.arange(self.probabilities.shape[1])
+        return np.minimum(self._total(codes <= x[..., None], x), 1)
+
+    def ppf(self, q: Array) -> Array:
+        cumulative = self.probabilities.cumsum(axis=1)
+        codes = (cumulative[:, :-1] < q[..., None] * (1 - 1e-14)).sum(axis=-1)
+        return np.where(np.isnan(q + cumulative[:, -1]), np.nan, codes)
+
+    def rvs(self, size: int, rng: np.random.Generator) -> Array:
+        return self.ppf(1 - rng.random((size, len(self.probabilities))))

@@ -1,9 +1,5 @@
 """Finite mixtures of location-scale Student t distributions, many at once.
 
-``loc`` and ``scale`` are (m, K), a row a mixture. ``weights`` is (K,) or (m, K) with rows that sum
-to 1, and ``df`` is (K,), where ``inf`` means normal. A component of scale 0 is a point mass. A row
-with a NaN, an infinite parameter or a negative scale gives NaN.
-
 Rows are worked in blocks that fit the cache, with their continuous components of positive weight
 packed end to end, so that point masses cost next to nothing. In large calls the t tail comes from
 a table of quintics for each ``df``, many times faster than ``scipy.special.stdtr`` and within
@@ -19,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -32,22 +29,55 @@ _KNOTS = 460  # up to |z| = 35, where the normal tail is about to underflow
 _MAX_STEPS = 5000  # enough to bisect across all floats, one step in two
 
 
-def logpdf(x: Array, weights: Array, loc: Array, scale: Array, df: Array) -> Array:
-    """Log density at ``x`` of each row's continuous part, which is not renormalised."""
-    return _by_block(_logpdf, x, weights, loc, scale, df, passes=0)
+class RowDistributions(Protocol):
+    """A distribution for each of m rows. Arguments and results have shape (g, m)."""
+
+    def logpdf(self, x: Array) -> Array:
+        """The log density or, for a discrete distribution, the log probability."""
+
+    def cdf(self, x: Array) -> Array:
+        """P(X <= x)."""
+
+    def ppf(self, q: Array) -> Array:
+        """The least x with P(X <= x) >= q. A q of 0 or 1 gives that end of the support."""
+
+    def rvs(self, size: int, rng: np.random.Generator) -> Array:
+        """Independent draws, (size, m)."""
 
 
-def cdf(x: Array, weights: Array, loc: Array, scale: Array, df: Array) -> Array:
-    """P(X <= x) for each row, point masses included."""
-    return _by_block(_cdf, x, weights, loc, scale, df, passes=1)
+class StudentMixture(NamedTuple):
+    """`RowDistributions` that are mixtures of K Student t distributions.
 
-
-def ppf(q: Array, weights: Array, loc: Array, scale: Array, df: Array) -> Array:
-    """The least x with P(X <= x) >= q for each row; NaN for q outside [0, 1].
-
-    A q of 0 or 1 gives that end of the support.
+    A component of scale 0 is a point mass, which `logpdf` leaves out. One of infinite scale has
+    half its mass at each infinity. A row with a NaN or a negative scale gives NaN.
     """
-    return _by_block(_ppf, q, weights, loc, scale, df, passes=4)
+
+    #: (K,) or (m, K), with rows that sum to 1.
+    weights: Array
+    #: (m, K).
+    loc: Array
+    scale: Array
+    #: (K,), where infinity means normal.
+    df: Array
+
+    def logpdf(self, x: Array) -> Array:
+        return _by_block(_logpdf, x, self, passes=0)
+
+    def cdf(self, x: Array) -> Array:
+        return _by_block(_cdf, x, self, passes=1)
+
+    def ppf(self, q: Array) -> Array:
+        return _by_block(_ppf, q, self, passes=4)
+
+    def rvs(self, size: int, rng: np.random.Generator) -> Array:
+        draws, weights = (
+            np.empty((size, len(self.loc))),
+            np.broadcast_to(self.weights, self.loc.shape),
+        )
+        for out, chances, loc, scale in zip(draws.T, weights, self.loc, self.scale):
+            k = rng.choice(len(self.df), size, p=chances / chances.sum())
+            out[:] = loc[k] + scale[k] * rng.standard_t(np.minimum(self.df[k], 1e12))
+        return draws
 
 
 class _StandardT:
@@ -183,31 +213,30 @@ class _Packed:
 def _by_block(
     function: Callable[[Array, _Packed, _Packed, _StandardT], Array],
     x: Array,
-    weights: Array,
-    loc: Array,
-    scale: Array,
-    df: Array,
+    mixtures: StudentMixture,
     passes: int,
 ) -> Array:
     """Apply ``function(x, continuous part, point masses, t)`` to the rows that are defined."""
-    loc, scale, weights = (np.asarray(a, dtype=float) for a in (loc, scale, weights))
-    x = np.broadcast_to(np.asarray(x, dtype=float), len(loc))
-    weights = np.broadcast_to(weights, loc.shape)
-    result = np.full(len(loc), np.nan)
-    distinct, kind = np.unique(np.asarray(df, dtype=float), return_inverse=True)
+    weights, loc, scale, df = (np.asarray(a, dtype=float) for a in mixtures)
+    x, weights = np.asarray(x, dtype=float), np.broadcast_to(weights, loc.shape)
+    result = np.full(x.shape, np.nan)
+    distinct, kind = np.unique(df, return_inverse=True)
     if not loc.size or not np.all(distinct > 0):
         return result
     # Far tails overflow and underflow by design, and the safeguards reject what is not finite.
     with np.errstate(all="ignore"):
-        t = _StandardT(distinct, passes * loc.size)
-        defined = (np.isfinite(loc) & np.isfinite(scale) & (scale >= 0) & (weights >= 0)).all(1)
-        rows = np.flatnonzero(defined & ~np.isnan(x))
-        size = max(1, _BLOCK // loc.shape[1])
+        t = _StandardT(distinct, passes * len(x) * loc.size)
+        defined = ((np.isfinite(loc) | (scale == np.inf)) & (scale >= 0) & (weights >= 0)).all(1)
+        (points, rows), size = np.nonzero(defined & ~np.isnan(x)), max(1, _BLOCK // loc.shape[1])
         for first in range(0, len(rows), size):
-            block = rows[first : first + size]
-            w, m, s = weights[block], loc[block], scale[block]
-            smooth = _Packed.where((w > 0) & (s > 0), w, m, s, kind)
-            masses = _Packed.where((w > 0) & (s == 0), w, m, s, kind)
+            block = points[first : first + size], rows[first : first + size]
+            w, m, s, kinds = weights[block[1]], loc[block[1]], scale[block[1]], kind
+            if (infinite := s == np.inf).any():
+                half, ends = (w * infinite).sum(axis=1, keepdims=True) / 2, np.ones((len(w), 2))
+                w, kinds = np.hstack([w * ~infinite, half * ends]), np.append(kind, [0, 0])
+                m, s = np.hstack([m, ends * [-np.inf, np.inf]]), np.hstack([s, 0 * ends])
+            smooth = _Packed.where((w > 0) & (s > 0), w, m, s, kinds)
+            masses = _Packed.where((w > 0) & (s == 0), w, m, s, kinds)
             result[block] = function(x[block], smooth, masses, t)
     return result
 
@@ -239,13 +268,15 @@ def _ppf(q: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:
     below = q - _mass_up_to(low, masses)
     above = (1 - q) - masses.sum(masses.weight * (masses.loc >= masses.repeat(high)))
     # With no continuous part, a gap is left only if rounding keeps the total mass under q.
-    x = np.where(continuous & (above <= 0), high, low)
+    at_infinity = masses.max(masses.loc) == np.inf
+    x = np.where((continuous | at_infinity) & (above <= 0) & (below > 0), high, low)
     solve = interior & continuous & (low < high) & (below > 0) & (above > 0)
     if solve.any():
         part, sign = smooth.rows(solve), np.where(below <= above, 1.0, -1.0)[solve]
         mirrored = replace(part, loc=part.loc * part.repeat(sign))
         root = sign * _lower_quantile(np.minimum(below, above)[solve], mirrored, t)
         x[solve] = np.clip(root, low[solve], high[solve])
+    x[_mass_up_to(np.full(len(q), -np.inf), masses) >= q] = -np.inf
     x[~interior] = np.nan
     x[q == 0] = np.where(continuous, -np.inf, masses.min(masses.loc))[q == 0]
     x[q == 1] = np.where(continuous, np.inf, masses.max(masses.loc))[q == 1]

@@ -31,9 +31,7 @@ Conditional = Callable[..., ResponseDistribution]
 
 @dataclass(frozen=True)
 class PredictiveMixture:
-    """The predictive distributions of K models at m rows.
-
-    `logpdf`, `cdf` and `ppf` take and return arrays of shape (g, m). A row with a NaN gives NaN.
+    """The predictive `RowDistributions` of K models at m rows. A row with a NaN gives NaN.
 
     Attributes
     ----------
@@ -57,19 +55,15 @@ class PredictiveMixture:
     divisor: Array | float = 1.0
 
     def logpdf(self, x: Array) -> Array:
-        """The log density or, for a discrete family, the log probability."""
         return self._by_block(_Quadrature.logpdf, x, 0.0)
 
     def cdf(self, x: Array) -> Array:
-        """The probability of `x` or less."""
         return self._by_block(_Quadrature.cdf, x, _TOLERANCE)
 
     def ppf(self, q: Array) -> Array:
-        """The least value whose `cdf` is at least `q`."""
         return self._by_block(_Quadrature.ppf, q, _TOLERANCE)
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
-        """Independent draws, (size, m)."""
         draws, rows = np.full((size, self.linear.shape[1]), np.nan), np.flatnonzero(self._defined())
         models = rng.choice(
             len(self.weights), (size, len(rows)), p=self.weights / self.weights.sum()

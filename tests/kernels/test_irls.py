@@ -225,7 +225,7 @@ def test_profile_is_the_maximum_over_the_scale(family, shape):
     for llf, mu in zip(profile_loglike(family, y, weight, fit.deviance), fit.mu):
         best = optimize.minimize_scalar(
             lambda t, mu=mu: -family.loglike(y, mu, weight, scale=np.exp(t)),
-            bounds=(-15, 12),
+            bounds=(-15, 20),
             options={"xatol": 1e-8},
         )
         assert llf == pytest.approx(-best.fun, abs=1e-8)
