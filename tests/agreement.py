@@ -132,7 +132,8 @@ def check_models(res, want, tol=1e-8, complete=True):
     close(table.n_params, loop.n_params[at])
     for name in ("aic", "aicc", "bic"):
         close(table[name], loop.information(name)[at], tol)
-    for name in ("llf", "deviance") if loop.family else ("llf", "ssr", "rsquared"):
+    close(table.llf, loop.llf[at], tol, 1 + abs(loop.llf).max())
+    for name in ("deviance",) if loop.family else ("ssr", "rsquared"):
         close(table[name], loop.each(name)[at], tol, 1 + abs(loop.each(name)).max())
     if "delta" in table and want.weights[at].min() > 1e-300:
         close(table.delta, -2 * np.log(want.weights[at] / want.weights.max()), tol, loop.nobs)
@@ -193,12 +194,12 @@ def check_mixtures(res, want, tol=1e-8):
     close(posterior.mass_at_zero, want.weights @ ~want.loop.holds[:, j], tol, 1)
 
 
-def check_quantiles(ends, want, loc, var, tol, inside=(True, True)):
+def check_quantiles(ends, want, loc, var, tol):
     """The mixture's cdf passes each tail's probability at that end."""
     step = tol * np.sqrt(loc**2 + var).max(axis=0) + 1e-300
-    for end, q, free in zip(np.asarray(ends).T, (ALPHA / 2, 1 - ALPHA / 2), inside):
+    for end, q in zip(np.asarray(ends).T, (ALPHA / 2, 1 - ALPHA / 2)):
         below, above = want.cdf(end - step, loc, var), want.cdf(end + step, loc, var)
-        assert np.all((below <= q + tol) & (above >= q - tol), where=free), (q, below, above)
+        assert np.all((below <= q + tol) & (above >= q - tol)), (q, below, above)
 
 
 def check_intervals(res, want, tol=1e-8):
@@ -237,6 +238,9 @@ def check_predictions(res, want, new, tol=1e-8, mixtures=True):
     table = prediction.summary_frame(ALPHA, "full-model")
     figures = np.c_[mean, np.sqrt(within + between), np.sqrt(total)]
     close(table[["mean", "mean_se", "obs_se"]], figures, tol)
+    close(
+        table.full_mean, loop.inverse_link(rows @ loop.full.params + loop.extra("offset", new)), tol
+    )
     ends = loop.full.t_test(rows).conf_int(ALPHA) + loop.extra("offset", new)[:, None]
     close(table[["mean_ci_lower", "mean_ci_upper"]], np.sort(loop.inverse_link(ends)), tol)
 
@@ -251,9 +255,14 @@ def check_predictions(res, want, new, tol=1e-8, mixtures=True):
     if not mixtures:
         return
     ends = table[["obs_ci_lower", "obs_ci_upper"]].to_numpy()
-    clipped = np.isin(ends, (0, 1)) & (loop.family is not None)
-    check_quantiles(ends, want, loc, var + noise, tol, ~clipped.T)
-    close(prediction.dist.pdf(mean + 0.1), want.pdf(mean + 0.1, loc, var + noise), tol)
+    if loop.family is None:
+        check_quantiles(ends, want, loc, var + noise, tol)
+        close(prediction.dist.pdf(mean + 0.1), want.pdf(mean + 0.1, loc, var + noise), tol)
+    else:
+        for end, q in zip(ends.T, (ALPHA / 2, 1 - ALPHA / 2)):
+            assert (want.outcome_at("cdf", end - 1e-6, new) <= q + tol).all()
+            assert (want.outcome_at("cdf", end + 1e-6, new) >= q - tol).all()
+            close(prediction.dist.pdf(end), want.outcome_at("pdf", end, new), 1e-6)
     ends = prediction.summary_frame(ALPHA, "mixture")[["mean_ci_lower", "mean_ci_upper"]].to_numpy()
     ends = ends if loop.family is None else np.sort(loop.family.link(ends))
     check_quantiles(ends, want, *linear, tol)

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import statsmodels.api as sm
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 
 def label(model):
@@ -67,6 +67,16 @@ def normalised(logs):
 def simplex_gap(weights, gradient):
     """For a convex criterion, a bound on how far `weights` leave it above its minimum."""
     return gradient @ weights - gradient.min()
+
+
+def profile_loglike(fit):
+    """A statsmodels GLM's log-likelihood, maximised over the scale."""
+
+    def loss(log_scale):
+        weight, scale = fit.model.var_weights, np.exp(log_scale)
+        return -fit.family.loglike(fit.model.endog, fit.mu, weight, scale=scale)
+
+    return -optimize.minimize_scalar(loss, np.log(fit.scale) + np.array([-1, 1]), tol=1e-12).fun
 
 
 class Loop:
@@ -139,11 +149,19 @@ class Loop:
     def each(self, name):
         return np.array([getattr(fit, name) for fit in self.fits])
 
+    @cached_property
+    def llf(self):
+        """statsmodels takes a GLM's at the Pearson scale. Here it is at the best one."""
+        if not (self.family and self.scaled):
+            return self.each("llf")
+        return np.array([profile_loglike(fit) for fit in self.fits])
+
     def information(self, name, dispersion=None):
         """AIC, AICc or BIC of each model."""
         values = self.each("aic" if name != "bic" else "bic_llf" if self.family else "bic")
+        values = values + 2 * (self.each("llf") - self.llf)
         if dispersion is not None:
-            values = values + 2 * self.each("llf") * (1 - 1 / dispersion)
+            values = values + 2 * self.llf * (1 - 1 / dispersion)
             values = values + (np.log(self.nobs) if name == "bic" else 2)
         if name != "aicc":
             return values
@@ -319,6 +337,26 @@ class Average:
         precision = loop.extra("weight", new) * loop.extra("trials", new)
         noise = self.noise[:, None] * variance / precision
         return rows, (linear, linear_var), (mean, linear_var * slope**2), noise
+
+    def outcome_at(self, method, y, new):
+        """A new observation's "cdf" or "pdf" under a GLM, by a fine grid over each predictor."""
+        loop, (linear, var) = self.loop, self.predictions(new)[1]
+        z = np.linspace(-7, 7, 57)[:, None, None]
+        mean, family = loop.inverse_link(linear + np.sqrt(var) * z), type(loop.family).__name__
+        scale, trials = self.noise[:, None] / loop.extra("weight", new), loop.extra("trials", new)
+        if family == "Binomial":
+            law, y = stats.binom(trials, mean), np.round(y * trials, 9)
+        elif family == "NegativeBinomial":
+            law = stats.nbinom(1 / loop.family.alpha, 1 / (1 + loop.family.alpha * mean))
+        else:
+            law = {
+                "Poisson": lambda: stats.poisson(mean),
+                "Gaussian": lambda: stats.norm(mean, np.sqrt(scale)),
+                "Gamma": lambda: stats.gamma(1 / scale, scale=mean * scale),
+                "InverseGaussian": lambda: stats.invgauss(mean * scale, scale=1 / scale),
+            }[family]()
+        values = getattr(law, method if method == "cdf" or loop.scaled else "pmf")(y)
+        return self.weights @ np.average(values, 0, stats.norm.pdf(z.ravel()))
 
     def members(self):
         """By model, the mask of the terms that it holds."""

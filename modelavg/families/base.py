@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.terms import FormulaTerms, TermLayout
@@ -86,6 +87,8 @@ class Fitter(ABC):
     covariance = Covariance()
     #: 1 if a scale is estimated that `n_params` leaves out, as statsmodels does. AICc counts it.
     n_scale_params = 0
+    #: The levels of a categorical response. `endog` and the predictions have a column for each.
+    levels: pd.Index | None = None
     #: The range of the mean.
     bounds = (-np.inf, np.inf)
     #: What the linear predictor measures: the response, log odds, a log rate.
@@ -132,13 +135,18 @@ class Fitter(ABC):
         """Mask of the models whose residuals are rounding error."""
         return np.zeros(len(models), dtype=bool)
 
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        """Warn of what is amiss in the models that were given these weights."""
+        return ()
+
     def sum_of_squares(self, resid: Array) -> Array:
-        return np.sum(resid**2, axis=-1) if self.weight is None else resid**2 @ self.weight
+        squares = resid**2 if self.levels is None else np.sum(resid**2, axis=-1)
+        return np.sum(squares, axis=-1) if self.weight is None else squares @ self.weight
 
     @property
     def tss(self) -> float:
         """The denominator of R², or NaN where that means nothing."""
-        return float(self.sum_of_squares(self.endog - np.average(self.endog, weights=self.weight)))
+        return float(self.sum_of_squares(self.endog - np.average(self.endog, 0, self.weight)))
 
     def statistics(self, models: Models) -> dict[str, Array]:
         """Columns for the table of models: `ssr`, `rsquared` and whatever else the family has."""
@@ -181,8 +189,12 @@ class Fitter(ABC):
     def prediction_rows(self, data: Any = None) -> PredictionRows:
         """The user's new rows, or those of the sample."""
 
+    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
+        """Each prediction and its variance, on the scale where its interval is symmetric."""
+        return found.linear, found.linear_var
+
     def inverse_link(self, linear: Array) -> Array:
-        """The mean at an end of an interval for the linear predictor."""
+        """The mean at an end of an interval on that scale."""
         return linear
 
     @abstractmethod

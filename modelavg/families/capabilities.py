@@ -21,6 +21,7 @@ from modelavg.families.estimates import (
     PredictionRows,
     Status,
 )
+from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.qr import chunks
 from modelavg.kernels.subset_regression import SubsetRegression
 
@@ -201,6 +202,20 @@ class HasRowScores(Capability):
     @abstractmethod
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         """The inverse observed information, (B, p, p), and each row's score, (B, n, p)."""
+
+
+class HasResponseDistribution(Capability):
+    """Opens `dist` and the intervals of a new observation, for a `LikelihoodFitter`."""
+
+    description = "a distribution for the response"
+
+    @abstractmethod
+    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
+        """One observation's distribution, given its linear predictor and `response_parameters`."""
+
+    def response_divisor(self, rows: PredictionRows) -> Array | float:
+        """What a count is divided by to give the response, as successes are by their trials."""
+        return 1.0
 
 
 class HasForecasts(Capability):

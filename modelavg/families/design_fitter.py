@@ -112,14 +112,14 @@ class DesignFitter(HasDesign):
 
     def full_estimates(self, rows: Array) -> LinearEstimates:
         full = self.estimator().project(self.full_candidate, rows)
-        return full._replace(
-            loc=full.loc + self._unidentified(rows), df=self.covariance.df(full.df)
-        )
+        loc = np.where(np.isinf(full.loc), np.nan, full.loc) + self._unidentified(rows)
+        return full._replace(loc=loc, df=self.covariance.df(full.df))
 
     def full_predictions(self, rows: PredictionRows) -> Predictions:
         full = self.estimator().predict(self.full_candidate, rows)
-        gaps, df = self._unidentified(rows.exog), self.covariance.df(full.df)
-        return full._replace(linear=full.linear + gaps, mean=full.mean + gaps, df=df)
+        gaps = self._unidentified(rows.exog)[:, None]
+        linear, mean = ((values.T + gaps).T for values in (full.linear, full.mean))
+        return full._replace(linear=linear, mean=mean, df=self.covariance.df(full.df))
 
     def checked_candidate(self, model: Models | None) -> tuple[Models, Array]:
         """A candidate that has a fit, by default the full model, and its mask of coefficients."""

@@ -16,19 +16,20 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Rows
 from modelavg.families.covariance import not_negative
+from modelavg.kernels.mixture import RowDistributions, StudentMixture
 from modelavg.kernels.moments import Moments, sparse_moments
 from modelavg.kernels.qr import chunks
+from modelavg.kernels.separation import diverges
 
 #: The most elements of covariance matrices that are kept for later.
 MAX_STORED = 2**24
 
 
 class Status(IntEnum):
-    """How a fit ended."""
+    """How a fit ended. One that reached the limit of a likelihood with no maximum converged."""
 
     CONVERGED = 0
     NOT_CONVERGED = 1
-    SEPARATED = 2
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,14 @@ class CandidateFits:
     df: Any = np.inf
     #: Columns for the table of models that come cheaply with the fit. With `ssr`, if any.
     statistics: Mapping[str, Array] = field(default_factory=dict)
+    #: (B, p, q). Where a likelihood has only a limit, as under separation, the non-zero columns are
+    #: unit vectors that span the directions in which the estimates run off. `params` is then far
+    #: along the way, and `cov` holds for the linear functions that are orthogonal to them.
+    divergent: Any = None
 
     def __post_init__(self) -> None:
+        spans = np.zeros((*self.index.shape, 0)) if self.divergent is None else self.divergent
+        object.__setattr__(self, "divergent", spans[..., spans.any(axis=(0, 1))])
         for name in ("llf", "status", "scale", "df"):
             object.__setattr__(self, name, np.full(len(self.index), getattr(self, name)))
 
@@ -63,16 +70,53 @@ class CandidateFits:
 
     @classmethod
     def _combine(cls, batches: Sequence[CandidateFits], join: Callable[..., Any]) -> CandidateFits:
-        names = [each.name for each in fields(cls) if each.name != "statistics"]
+        names = [each.name for each in fields(cls) if each.name not in ("statistics", "divergent")]
         arrays = {name: join([getattr(fits, name) for fits in batches]) for name in names}
         columns = {
             name: join([fits.statistics[name] for fits in batches])
             for name in batches[0].statistics
         }
-        return cls(**arrays, statistics=columns)
+        spans, most = [fits.divergent for fits in batches], max(f.n_divergent for f in batches)
+        if any(fits.n_divergent < most for fits in batches):
+            spans = [np.pad(own, ((0, 0), (0, 0), (0, most - own.shape[2]))) for own in spans]
+        return cls(**arrays, statistics=columns, divergent=join(spans))
+
+    @property
+    def n_divergent(self) -> int:
+        """Zero unless some model is separated."""
+        return int(self.divergent.shape[2])
+
+    @property
+    def separated(self) -> Array:
+        return self.divergent.any(axis=(1, 2))
+
+    @property
+    def finite_params(self) -> Array:
+        """`params` less their divergent part, which leaves every finite estimate as it is."""
+        if not self.n_divergent:
+            return self.params
+        along = np.linalg.pinv(self.divergent, 1e-10) @ self.params[..., None]
+        return self.params - (self.divergent @ along)[..., 0]
+
+    def padded(self, length: int) -> Array:
+        """`params` in the whole parameter vector, (B, `length`)."""
+        whole = np.zeros((len(self), length))
+        np.put_along_axis(whole, self.index, self.params, axis=1)
+        return whole
+
+    def diverges(self, rows: Array) -> Array:
+        """By model, the mask of the linear functions `rows` that have no finite estimate."""
+        mask, separated = np.zeros((len(self), len(rows)), bool), np.flatnonzero(self.separated)
+        for part in chunks(len(separated), self.index.shape[1] * len(rows)):
+            some = separated[part]
+            mask[some] = diverges(rows.T[self.index[some]].transpose(0, 2, 1), self.divergent[some])
+        return mask
 
     def project(self, rows: Array) -> LinearEstimates:
-        """The linear functions `rows` of the parameter vector, under each model."""
+        """The linear functions `rows` of the parameter vector, under each model.
+
+        One that diverges is at its limit of ±inf, with an infinite variance.
+        """
         loc, var = np.empty((2, len(self), len(rows)))
         columns = np.ascontiguousarray(rows.T)
         for part in chunks(len(self), self.index.shape[1] * len(rows)):
@@ -80,6 +124,9 @@ class CandidateFits:
             loc[part] = (self.params[part, None] @ own)[:, 0]
             bound = (abs(cov.diagonal(axis1=1, axis2=2)[:, None]) ** 0.5 @ abs(own))[:, 0] ** 2
             var[part] = not_negative(np.einsum("bjm,bjm->bm", cov @ own, own), bound)
+        if self.n_divergent:
+            infinite = self.diverges(rows)
+            loc[infinite], var[infinite] = np.copysign(np.inf, loc[infinite]), np.inf
         return LinearEstimates(loc, var, self.scale, self.df)
 
 
@@ -94,7 +141,7 @@ class LinearEstimates(NamedTuple):
 
 
 class Predictions(NamedTuple):
-    """Predictions by model (first axis) and row."""
+    """Predictions by model (first axis) and row; and last by level, if the response has levels."""
 
     #: The linear predictor and its variance.
     linear: Array
@@ -129,6 +176,21 @@ class PredictionRows:
         coded = None if self.coded is None else self.coded.take(part)
         return PredictionRows(*by_row, self.missing[part], self.index[part], coded)
 
+    def labelled(self, values: Array, levels: pd.Index | None) -> Any:
+        """A Series, or a frame with a column a level; NaN in the rows that are `missing`."""
+        values = np.where(self.missing, np.nan, values.T).T
+        if values.ndim == 1:
+            return pd.Series(values, self.index)
+        return pd.DataFrame(values, self.index, levels)
+
+
+class LinearIndices(NamedTuple):
+    """The K linear functions of the parameter vector on which the mean at each row depends."""
+
+    #: (K, m, P) and (K, m).
+    exog: Array
+    offset: Array
+
 
 def linear_predictions(estimates: LinearEstimates, rows: PredictionRows) -> Predictions:
     """Predictions of a model whose mean is its linear predictor."""
@@ -140,8 +202,9 @@ def delta_method(linear: Predictions, link: Any, variance: Callable[[Array], Arr
     """Linear predictions on the response scale, given a statsmodels link and V(mean)."""
     with np.errstate(all="ignore"):
         mean, slope = link.inverse(linear.mean), link.inverse_deriv(linear.mean)
-        noise = linear.noise * variance(mean)
-        return linear._replace(mean=mean, var=linear.var * slope**2, noise=noise)
+        # At a limit the slope vanishes faster than the variance grows.
+        var = np.where(np.isinf(linear.mean) & np.isfinite(mean), 0.0, linear.var * slope**2)
+        return linear._replace(mean=mean, var=var, noise=linear.noise * variance(mean))
 
 
 class Estimator(ABC):
@@ -149,6 +212,8 @@ class Estimator(ABC):
 
     #: The squared scale of each model's t distribution over its variance.
     t_scale_factor = 1.0
+    #: Whether a new observation has a distribution.
+    has_predictive = True
 
     @abstractmethod
     def moments(self, models: Models, weights: Array, exact: Moments | None = None) -> Moments:
@@ -163,6 +228,18 @@ class Estimator(ABC):
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return linear_predictions(self.project(models, rows.exog), rows)
+
+    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
+        """The distribution of a new observation at each row, mixed over the models."""
+        found = self.predict(models, rows)
+        scale = np.sqrt(self.t_scale_factor * (found.var + found.noise))
+        return StudentMixture(
+            weights, np.where(rows.missing, np.nan, found.mean).T, scale.T, found.df
+        )
+
+    def separated(self, models: Models) -> Array:
+        """Mask of the models in which some function of the parameters has no finite estimate."""
+        return np.zeros(len(models), dtype=bool)
 
 
 class BatchEstimator(Estimator):
@@ -195,8 +272,8 @@ class BatchEstimator(Estimator):
         return reduce(Moments.merge, parts)
 
     def _moments(self, fits: CandidateFits, weights: Array) -> Moments:
-        mass, cov = weights.sum(), fits.cov.transpose(1, 2, 0)
-        parts = sparse_moments(fits.index.T, fits.params.T, cov, weights / mass, self.length)
+        mass, params, cov = weights.sum(), fits.finite_params, fits.cov.transpose(1, 2, 0)
+        parts = sparse_moments(fits.index.T, params.T, cov, weights / mass, self.length)
         scale = weights @ fits.scale / mass
         return Moments(np.log(mass), *parts, scale, scale)
 

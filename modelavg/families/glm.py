@@ -14,14 +14,18 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.families.base import Family
-from modelavg.families.capabilities import HasDeviance, HasRowScores
+from modelavg.families.capabilities import HasDeviance, HasResponseDistribution, HasRowScores
 from modelavg.families.design_fitter import precision
-from modelavg.families.estimates import CandidateFits, Status
+from modelavg.families.estimates import CandidateFits, PredictionRows, Status
+from modelavg.families.glm_response import GLMResponse, is_whole
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.families.linear.fitter import GaussianLoglike
 from modelavg.families.predictor_scale import glm_scale
+from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.irls import SubsetFitter
+from modelavg.kernels.likelihoods import profile_loglike
 from modelavg.kernels.qr import r_factor
+from modelavg.kernels.separation import generalized_inverse
 from modelavg.kernels.subset_regression import SubsetRegression
 
 
@@ -46,6 +50,15 @@ def glm_name(family: Any) -> str | None:
     return next(
         (cls.__name__ for cls in type(family).__mro__ if cls.__name__ in GLM_FAMILIES), None
     )
+
+
+def maximized_loglike(results: Any) -> float:
+    """A statsmodels GLM's log-likelihood at the best scale. Its own `llf` is at Pearson's."""
+    model = results.model
+    if not GLM_FAMILIES[str(glm_name(model.family))].estimates_scale:
+        return float(results.llf)
+    data = model.endog, model.var_weights, np.array([results.deviance]), model.freq_weights
+    return float(profile_loglike(model.family, *data)[0])
 
 
 @dataclass(frozen=True)
@@ -87,9 +100,14 @@ class GeneralizedLinear(Family):
                 f"Under a {self.name} family {design.response!r} must be {wanted}, but row "
                 f"{row!r} has {design.endog[outside][0]:g}."
             )
+        if trials is not None and design.endog.max() <= 1 and not is_whole(design.endog):
+            raise ValueError(
+                f"With `trials`, {design.response!r} must count the successes, but it holds "
+                "proportions. Give the number of trials as sample_weight instead."
+            )
 
 
-class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
+class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores, HasResponseDistribution):
     """Fits by iteratively reweighted least squares. With trials, the response is a proportion."""
 
     weight: Array
@@ -104,6 +122,10 @@ class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
         self.predictor_scale = glm_scale(family.name, self.link)
         if design.sample.trials is not None:
             self.endog = self.endog / design.sample.trials
+            self.notes += (
+                f"The n of BIC and AICc is the {self.nobs:,} rows, not the "
+                f"{design.sample.trials.sum():,.0f} trials.",
+            )
         if family.name == "NegativeBinomial":
             alpha = self.distribution.alpha
             self.notes += (f"The negative binomial's alpha is {alpha:g}, not estimated.",)
@@ -117,27 +139,22 @@ class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
         valid, scale = np.isfinite(fitted.deviance), np.ones(len(index))
         if self.n_scale_params:
             scale = fitted.pearson / (self.nobs - index.shape[1])
-        status = np.where(fitted.converged & valid, Status.CONVERGED, Status.NOT_CONVERGED)
         ssr = self.sum_of_squares(self.endog - np.where(valid[:, None], fitted.mu, 0.0))
         return CandidateFits(
             index,
             fitted.params,
             fitted.inverse_information * np.where(valid, scale, 1.0)[:, None, None],
-            self._loglike(fitted.mu, fitted.deviance, scale),
-            np.where(fitted.separated, Status.SEPARATED, status),
+            self._loglike(np.where(valid, fitted.deviance, np.nan)),
+            np.where(fitted.converged & valid, Status.CONVERGED, Status.NOT_CONVERGED),
             scale,
             statistics={"ssr": ssr, "deviance": fitted.deviance},
+            divergent=fitted.divergent,
         )
 
-    def _loglike(self, mu: Array, deviance: Array, scale: Array) -> Array:
-        if not self.n_scale_params:
-            return self._saturated_loglike - deviance / 2
-        if self.title == "Gaussian, identity":
-            scale = deviance / self.nobs  # statsmodels' choice, which matches OLS
-        llf, scale = np.full(len(mu), np.nan), np.maximum(scale, 1e-30 * np.mean(self.endog**2))
-        for k in np.flatnonzero(np.isfinite(deviance)):
-            llf[k] = self.distribution.loglike(self.endog, mu[k], self.weight, scale=scale[k])
-        return llf
+    def _loglike(self, deviance: Array) -> Array:
+        if self.n_scale_params:
+            return profile_loglike(self.distribution, self.endog, self.weight, deviance)
+        return self._saturated_loglike - deviance / 2
 
     @cached_property
     def _saturated_loglike(self) -> float:
@@ -156,15 +173,34 @@ class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
     def unit_deviance(self, endog: Array, mean: Array) -> Array:
         return self.distribution.resid_dev(endog, mean) ** 2
 
+    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
+        linear, linear_var = super().response_parameters(fits, rows)
+        return linear, linear_var, *self._response.parameters(fits.scale, rows)
+
+    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
+        return self._response.distribution(self.inverse_link(linear), *parameters)
+
+    def response_divisor(self, rows: PredictionRows) -> Array | float:
+        return self._response.divisor(rows)
+
+    @cached_property
+    def _response(self) -> GLMResponse:
+        return GLMResponse.of(self.name, self.distribution, self.design.endog)
+
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         link, exog = self.link, self.exog.T[fits.index].transpose(0, 2, 1)
-        mu = link.inverse((exog @ fits.params[..., None])[..., 0] + self.offset)
+        linear = (exog @ fits.params[..., None])[..., 0] + self.offset
+        # A separated row has neither score nor information. Any valid mean stands in for its own.
+        counted = ~fits.diverges(self.exog)
+        mu = link.inverse(np.where(counted, linear, link(np.array([0.5]))))
         slope, variance, resid = link.deriv(mu), self.variance(mu), self.endog - mu
         variance_slope = self.distribution.variance.deriv(mu.ravel()).reshape(mu.shape)
         curvature = variance_slope / variance + link.deriv2(mu) / slope
-        information = self.weight / (variance * slope**2) * (1 + resid * curvature)
-        bread = np.linalg.inv(exog.transpose(0, 2, 1) @ (exog * information[..., None]))
-        return bread, exog * (self.weight * resid / (variance * slope))[..., None]
+        weight = self.weight * counted
+        by_row = weight / (variance * slope**2) * (1 + resid * curvature)
+        information = exog.transpose(0, 2, 1) @ (exog * by_row[..., None])
+        bread = generalized_inverse(information, fits.divergent)
+        return bread, exog * (weight * resid / (variance * slope))[..., None]
 
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
         """The weighted regression of one IRLS step from the model `around`. Unlike the Wald
@@ -176,17 +212,24 @@ class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores):
             model = Models(np.ones((1, 0), dtype=bool), columns[None])
             if np.isfinite(self.loglike(model)[0]):
                 fit = next(self.fits_of(model))[1]
-                mu = link.inverse(self.exog[:, fit.index[0]] @ fit.params[0] + self.offset)
+                mu = self._inside_range(self.predict(fit, self.prediction_rows()).mean[0], mu)
         working = link(mu) - self.offset + (self.endog - mu) * link.deriv(mu)
         root = np.sqrt(self.weight * self.distribution.weights(mu))
         factor = r_factor(np.column_stack([self.exog, working]) * root[:, None])
         loglike = GaussianLoglike(self.nobs) if self.n_scale_params else partial(np.multiply, -0.5)
         return SubsetRegression(factor[kept:, kept:], 0.0), loglike
 
+    def _inside_range(self, mu: Array, fallback: Array) -> Array:
+        """The means, with those at a limit moved back about as far as half an event would."""
+        at_limit = np.isin(mu, self.bounds) | (mu == 0)
+        return np.where(at_limit, mu + (fallback - mu) / (at_limit.sum() + 1), mu)
+
     def submodel(self, model: Models | None) -> Any:
-        from modelavg.families.submodel import fit_glm  # imports statsmodels, which takes a second
+        from modelavg.families.submodel import CandidateResults, fit_glm  # imports statsmodels
 
         model, mask = self.checked_candidate(model)
+        if self.separated(model)[0]:  # statsmodels would report where its iterations stopped
+            return CandidateResults(self, model, mask)
         # From its own start, statsmodels may not converge.
         start = self.estimator().project(model, self.coordinates(np.diag(mask)[mask])).loc[0]
         return fit_glm(self, mask, self.n_params(model)[0], self.distribution, start)

@@ -14,13 +14,14 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.families.base import Family
-from modelavg.families.capabilities import HasRowScores, require
+from modelavg.families.capabilities import HasResponseDistribution, HasRowScores, require
 from modelavg.families.covariance import Covariance, sandwich
 from modelavg.families.design_fitter import DesignFitter
 from modelavg.families.estimates import (
     BatchEstimator,
     CandidateFits,
     Estimator,
+    LinearIndices,
     PredictionRows,
     Predictions,
     Status,
@@ -29,12 +30,11 @@ from modelavg.families.estimates import (
 )
 from modelavg.families.fit_cache import FitCache
 from modelavg.families.linear.reduction import reduce_design
+from modelavg.families.separation import separation_notes
+from modelavg.kernels.distributions import CategoricalDistributions
+from modelavg.kernels.mixture import RowDistributions
+from modelavg.kernels.predictive import PredictiveMixture
 from modelavg.kernels.subset_regression import SubsetRegression
-
-FAILURES = {
-    Status.SEPARATED: "separation (some outcomes are predicted perfectly, so no estimate exists)",
-    Status.NOT_CONVERGED: "failure to converge inside the range of the mean",
-}
 
 
 class LikelihoodFitter(DesignFitter):
@@ -64,10 +64,24 @@ class LikelihoodFitter(DesignFitter):
         """The variance of an observation with this mean, before the scale and its weight."""
         return np.ones_like(mean)
 
+    def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
+        """The variance of a new observation about each model's `mean`."""
+        return (self.variance(mean).T * np.outer(rows.variance_multiplier, fits.scale)).T
+
+    def linear_indices(self, rows: PredictionRows) -> LinearIndices:
+        return LinearIndices(rows.exog[None], rows.offset[None])
+
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """Each model's mean at `rows`, with its variance by the delta method."""
         linear = linear_predictions(fits.project(rows.exog), rows)
-        return delta_method(linear, self.link, self.variance)
+        found = delta_method(linear, self.link, np.ones_like)
+        with np.errstate(all="ignore"):
+            return found._replace(noise=self.noise(fits, rows, found.mean))
+
+    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
+        """For `HasResponseDistribution`: the linear predictor, its variance, and any further
+        arguments of `response_distribution`. Each broadcasts to (models, rows)."""
+        return self.predict(fits, rows)[:2]
 
     def inverse_link(self, linear: Array) -> Array:
         return bounded_mean(self.link, linear, self.bounds)
@@ -105,7 +119,13 @@ class LikelihoodFitter(DesignFitter):
 
     def failures(self, models: Models) -> dict[str, Array]:
         status = self._by_model(models, lambda fits: fits.status)
-        return {reason: status == code for code, reason in FAILURES.items()}
+        return {"failure to converge inside the range of the mean": status == Status.NOT_CONVERGED}
+
+    def separated(self, models: Models) -> Array:
+        return self._by_model(models, lambda fits: fits.separated) == 1
+
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        return separation_notes(self, models, weights)
 
     def statistics(self, models: Models) -> dict[str, Array]:
         columns: dict[str, Array] = {}
@@ -144,6 +164,9 @@ class LikelihoodEstimator(BatchEstimator):
     def __init__(self, fitter: LikelihoodFitter) -> None:
         super().__init__(fitter.n_kept + fitter.layout.n_optional)
         self.fitter = fitter
+        self.has_predictive = fitter.levels is not None or isinstance(
+            fitter, HasResponseDistribution
+        )
 
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
         fitter, covariance = self.fitter, self.fitter.covariance
@@ -156,6 +179,23 @@ class LikelihoodEstimator(BatchEstimator):
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return Predictions(*self.gather(models, lambda fits: self.fitter.predict(fits, rows)))
+
+    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
+        if self.fitter.levels is not None:
+            chances = np.tensordot(weights, self.predict(models, rows).mean, 1)
+            return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
+        fitter = require(self.fitter, HasResponseDistribution, "dist", "predict() or se_mean")
+
+        def parameters(fits: CandidateFits) -> Sequence[Array]:
+            return np.broadcast_arrays(*self.fitter.response_parameters(fits, rows))
+
+        linear, linear_var, *others = self.gather(models, parameters)
+        linear[:, rows.missing] = np.nan
+        distribution, divisor = fitter.response_distribution, fitter.response_divisor(rows)
+        return PredictiveMixture(weights, linear, linear_var, distribution, tuple(others), divisor)
+
+    def separated(self, models: Models) -> Array:
+        return self.fitter.separated(models)
 
 
 def bounded_mean(link: Any, linear: Array, bounds: tuple[float, float]) -> Array:

@@ -123,12 +123,12 @@ class CandidateResults:
     def __init__(self, fitter: DesignFitter, model: Models, mask: Array) -> None:
         self._fitter, self._model, self._estimator = fitter, model, fitter.estimator()
         names = pd.Index(fitter.names)[mask]
-        rows = fitter.coordinates(np.diag(mask)[mask])
+        rows = self._unless_divergent(fitter.coordinates(np.diag(mask)[mask]))
         moments = self._estimator.moments(model, np.ones(1))
         self.params = pd.Series(rows @ moments.mean, names)
         self._cov = pd.DataFrame(rows @ moments.within @ rows.T, names, names)
         self.bse = pd.Series(np.sqrt(np.diag(self._cov)), names)
-        own = fitter.family_coordinates()
+        own = self._unless_divergent(fitter.family_coordinates())
         errors = np.sqrt(np.einsum("ij,jk,ik->i", own, moments.within, own))
         columns = {"coef": own @ moments.mean, "std_err": errors}
         self.family_params = pd.DataFrame(columns, list(fitter.family_names))
@@ -138,6 +138,9 @@ class CandidateResults:
         n_params = int(fitter.n_params(model)[0])
         self.aic = 2 * n_params - 2 * self.llf
         self.bic = np.log(fitter.criterion_nobs) * n_params - 2 * self.llf
+
+    def _unless_divergent(self, rows: Array) -> Array:
+        return np.where(np.isinf(self._estimator.project(self._model, rows).loc.T), np.nan, rows)
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`."""
@@ -153,8 +156,8 @@ class CandidateResults:
         check_choice("which", which, ("mean", "linear"))
         rows = self._fitter.prediction_rows(exog)
         found = self._estimator.predict(self._model, rows)
-        values = (found.mean if which == "mean" else found.linear)[0]
-        return pd.Series(np.where(rows.missing, np.nan, values), rows.index)
+        values = found.mean if which == "mean" else found.linear
+        return rows.labelled(values[0], self._fitter.levels)
 
     def summary(self, alpha: float = 0.05) -> Any:
         """statsmodels' table of the coefficients."""

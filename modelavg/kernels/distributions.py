@@ -6,6 +6,7 @@ separated fit predicts.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -25,7 +26,8 @@ class ResponseDistribution(Protocol):
     `y` is always finite and inside the support. If `discrete`, it is a whole number.
     """
 
-    discrete: ClassVar[bool]
+    @property
+    def discrete(self) -> bool: ...
 
     @property
     def support(self) -> tuple[float, Array | float]: ...
@@ -245,6 +247,47 @@ def _beta_binomial_cdf(y: Array, n: Array, a: Array, b: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class CompositeDistribution:
+    """Distributions of several kinds side by side: part i holds those at which `kind` is i."""
+
+    kind: Array
+    parts: Sequence[ResponseDistribution]
+
+    @property
+    def discrete(self) -> bool:
+        return self.parts[0].discrete
+
+    @property
+    def support(self) -> tuple[float, Array]:
+        low = min(part.support[0] for part in self.parts)
+        return low, self._joined(lambda part, _: part.support[1])
+
+    @property
+    def mean(self) -> Array:
+        return self._joined(lambda part, _: part.mean)
+
+    @property
+    def variance(self) -> Array:
+        return self._joined(lambda part, _: part.variance)
+
+    def logpdf(self, y: Array) -> Array:
+        return self._joined(lambda p, at: np.where(y[at] < p.support[0], -np.inf, p.logpdf(y[at])))
+
+    def cdf(self, y: Array) -> Array:
+        return self._joined(lambda p, at: np.where(y[at] < p.support[0], 0.0, p.cdf(y[at])))
+
+    def rvs(self, rng: np.random.Generator) -> Array:
+        return self._joined(lambda part, _: part.rvs(rng))
+
+    def _joined(self, compute: Callable[[ResponseDistribution, Array], Array | float]) -> Array:
+        values = np.empty(self.kind.shape)
+        for number, part in enumerate(self.parts):
+            at = self.kind == number
+            values[at] = compute(part, at)
+        return values
+
+
+@dataclass(frozen=True)
 class CategoricalDistributions:
     """`RowDistributions` on the codes 0, 1, ... of L levels, from `probabilities`, (m, L)."""
 
@@ -255,7 +298,10 @@ class CategoricalDistributions:
 
     def logpdf(self, x: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return np.log(self._total(np.arange(self.probabilities.shape[1]) == x[..., None], x))
+            return np.log(self.mass(x))
+
+    def mass(self, x: Array) -> Array:
+        return self._total(np.arange(self.probabilities.shape[1]) == x[..., None], x)
 
     def cdf(self, x: Array) -> Array:
         codes = np.arange(self.probabilities.shape[1])

@@ -60,12 +60,13 @@ class GLMFits:
 
     @classmethod
     def zeros(cls, models: int, p: int, n: int) -> GLMFits:
-        numbers = (np.zeros((models, *shape)) for shape in [(p,), (p, p), (n,), (), ()])
-        return cls(*numbers, np.zeros(models, dtype=bool), np.zeros((models, p, p)))
+        shapes = (p,), (p, p), (n,), (), (), (), (p, p)
+        fits = cls(*(np.zeros((models, *shape)) for shape in shapes))
+        return replace(fits, converged=np.zeros(models, dtype=bool))
 
     @property
     def separated(self) -> Array:
-        return self.divergent.any(axis=(1, 2))
+        return np.asarray(self.divergent.any(axis=(1, 2)))
 
     def _put(self, rows: Array | slice, part: GLMFits) -> None:
         for field in fields(self):
@@ -114,7 +115,10 @@ class SubsetFitter:
         """
         index = np.asarray(index, dtype=np.intp)
         n = len(self._design.weight)
-        fitted, regular = GLMFits.zeros(*index.shape, n), np.zeros(len(index), dtype=bool)
+        fitted, regular = (
+            GLMFits.zeros(len(index), index.shape[1], n),
+            np.zeros(len(index), dtype=bool),
+        )
         # A trial step may overflow or leave the range; its deviance then rejects it.
         with np.errstate(all="ignore"):
             if start is not None:

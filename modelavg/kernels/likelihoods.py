@@ -182,31 +182,35 @@ def likelihood_of(family: Any, y: Array, weight: Array) -> Likelihood:
     return (_Gamma if is_a(family, "Gamma") else Likelihood)(family, y, weight)
 
 
-def profile_loglike(family: Any, y: Array, weight: Array, deviance: Array) -> Array:
+def profile_loglike(
+    family: Any, y: Array, weight: Array, deviance: Array, frequency: Array | None = None
+) -> Array:
     """The log-likelihood at its maximum over the scale, for each deviance.
 
     `family` is Gaussian, gamma or inverse Gaussian, and row i has the scale over `weight[i]`.
     A deviance below the rounding error of `y` is raised to it, so that exact fits tie.
     """
+    frequency = np.ones(len(y)) if frequency is None else frequency
     deviance = np.maximum(deviance, 1e-26 * (y**2 / family.variance(y)) @ weight)
     if is_a(family, "Gamma"):
-        return _gamma_profile(weight, deviance) - np.log(y).sum()
-    n, constant = len(y), np.log(weight).sum()
+        return _gamma_profile(weight, frequency, deviance) - np.log(y) @ frequency
+    n, constant = frequency.sum(), np.log(weight) @ frequency
     if is_a(family, "InverseGaussian"):
-        constant -= 3 * np.log(y).sum()
+        constant -= 3 * np.log(y) @ frequency
     return (constant - n * (np.log(2 * np.pi * deviance / n) + 1)) / 2
 
 
-def _gamma_profile(weight: Array, deviance: Array) -> Array:
+def _gamma_profile(weight: Array, frequency: Array, deviance: Array) -> Array:
     """The maximum over v of the sum of g(v w) - v deviance / 2, where g(a) = log(a^a / e^a Γ(a)).
 
     The sum of w g'(v w) is convex and nearly linear in 1 / v, so Newton's method runs on that.
     """
-    weights, counts = np.unique(weight, return_counts=True)
+    weights, which = np.unique(weight, return_inverse=True)
+    counts = np.bincount(which, frequency)
     llf, size = np.empty(len(deviance)), max(1, 2**16 // len(weights))
     for first in range(0, len(deviance), size):
         half = deviance[first : first + size] / 2
-        scale = 2 * half / len(weight)
+        scale = 2 * half / counts.sum()
         for _ in range(50):
             shape = weights / scale[:, None]
             value, slope, curvature = (part @ counts for part in _gamma_constant(shape))

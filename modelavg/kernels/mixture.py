@@ -35,6 +35,9 @@ class RowDistributions(Protocol):
     def logpdf(self, x: Array) -> Array:
         """The log density or, for a discrete distribution, the log probability."""
 
+    def mass(self, x: Array) -> Array:
+        """P(X = x)."""
+
     def cdf(self, x: Array) -> Array:
         """P(X <= x)."""
 
@@ -62,6 +65,9 @@ class StudentMixture(NamedTuple):
 
     def logpdf(self, x: Array) -> Array:
         return _by_block(_logpdf, x, self, passes=0)
+
+    def mass(self, x: Array) -> Array:
+        return _by_block(_mass, x, self, passes=0)
 
     def cdf(self, x: Array) -> Array:
         return _by_block(_cdf, x, self, passes=1)
@@ -247,6 +253,10 @@ def _logpdf(x: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:
     peak = smooth.max(terms)
     peak[np.isinf(peak)] = 0
     return peak + np.log(smooth.sum(np.exp(terms - smooth.repeat(peak))))
+
+
+def _mass(x: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:
+    return masses.sum(masses.weight * (masses.loc == masses.repeat(x)))
 
 
 def _cdf(x: Array, smooth: _Packed, masses: _Packed, t: _StandardT) -> Array:

@@ -57,6 +57,9 @@ class PredictiveMixture:
     def logpdf(self, x: Array) -> Array:
         return self._by_block(_Quadrature.logpdf, x, 0.0)
 
+    def mass(self, x: Array) -> Array:
+        return self._by_block(_Quadrature.mass, x, 0.0)
+
     def cdf(self, x: Array) -> Array:
         return self._by_block(_Quadrature.cdf, x, _TOLERANCE)
 
@@ -78,7 +81,7 @@ class PredictiveMixture:
         missing = np.isnan(self.linear) | np.isfinite(self.linear) & ~np.isfinite(self.linear_var)
         for values in (*self.parameters, self.divisor):
             missing |= np.isnan(values)
-        return ~missing.any(axis=0)
+        return np.asarray(~missing.any(axis=0))
 
     def _components(self, models: Array, rows: Array) -> list[Array]:
         """The linear predictor, its standard deviation and the other parameters, at these pairs."""
@@ -188,6 +191,9 @@ class _Quadrature:
         peak[np.isinf(peak)] = 0
         total = np.add.reduceat(np.exp(terms - peak.repeat(self.count)), self.first)
         return np.where(possible, peak + np.log(total), -np.inf)
+
+    def mass(self, x: Array) -> Array:
+        return np.exp(self.logpdf(x)) if self.nodes.discrete else np.zeros(len(x))
 
     def cdf(self, x: Array) -> Array:
         y = np.floor(self._to_count(x)) if self.nodes.discrete else x

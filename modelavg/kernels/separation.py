@@ -99,3 +99,13 @@ def diverges(rows: Array, divergent: Array) -> Array:
     # A solver leaves noise in place of zeros, which counts for nothing however large the row is.
     tolerance = np.abs(rows) @ np.where(size > 1e-6, 1e-6, 2 * size)
     return (np.abs(rows @ divergent) > tolerance).any(axis=-1)
+
+
+def generalized_inverse(information: Array, divergent: Array) -> Array:
+    """Inverts information matrices, (B, p, p), that vanish along `divergent`, (B, p, q).
+
+    It is right for the linear functions that do not diverge.
+    """
+    size = np.abs(information).max(axis=(1, 2), keepdims=True, initial=0)
+    filling = divergent @ divergent.transpose(0, 2, 1) * np.where(size > 0, size, 1.0)
+    return np.linalg.inv(information + filling)

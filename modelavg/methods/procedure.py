@@ -27,9 +27,9 @@ class Procedure:
 
     def weigh(self, fitter: Fitter, space: Space) -> Weighting:
         weighting = self.method._weigh(fitter, space, self.settings)
-        if not weighting.data_driven:
-            return weighting
-        notes = overfit_notes(weighting.fitter, space, weighting.weights.best)
+        notes = weighting.fitter.weight_notes(*weighting.weights.support)
+        if weighting.data_driven:
+            notes += overfit_notes(weighting.fitter, space, weighting.weights.best)
         return replace(weighting, notes=weighting.notes + notes)
 
     def repeat(

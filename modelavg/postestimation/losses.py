@@ -65,4 +65,6 @@ def log_loss(average: AveragedEstimates, held_out: Design, endog: Array, mean: A
 def log_score(average: AveragedEstimates, held_out: Design, endog: Array, mean: Array) -> Array:
     """Minus the log of the predictive density, which allows for the error of the estimates."""
     rows = cast(HasDesign, average.fitter).rows_from(held_out.sample)
+    if (levels := average.fitter.levels) is not None:
+        endog = levels.to_numpy()[endog.argmax(axis=1)]
     return -np.asarray(Prediction(average, rows).dist.logpdf(endog))

@@ -111,7 +111,7 @@ class Resampler:
             except ValueError as error:
                 return str(error)
             average = AveragedEstimates(weighting)
-            params = average.rows @ average.moments.mean
+            params = average.coefficients.mean
         by_name = dict(zip(fitter.names, np.where(fitter.confounded(self.fitter), np.nan, params)))
         return np.array([by_name.get(name, np.nan) for name in self.fitter.names])
 
@@ -168,8 +168,8 @@ def run(
     draws = np.array([draw for draw in every if not isinstance(draw, str)])
     if gaps := [name for name, gap in zip(fitter.names, np.isnan(draws).any(axis=0)) if gap]:
         message = (
-            f"Some resamples cannot estimate {listing(gaps)}, as when a rare level is not drawn. "
-            "Their figures come from the other draws."
+            f"Some resamples cannot estimate {listing(gaps)}, as when a rare level is not drawn "
+            "or has no events. Their figures come from the other draws."
         )
         warn(message, InferenceWarning)
     return draws

@@ -10,6 +10,9 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.families.covariance import not_negative
+from modelavg.families.estimates import LinearEstimates
+from modelavg.families.separation import divergent_functions
+from modelavg.kernels.mixture import StudentMixture
 from modelavg.kernels.moments import Moments
 from modelavg.kernels.qr import chunks
 from modelavg.methods.base import Weighting
@@ -28,15 +31,6 @@ class VarianceSplit(NamedTuple):
     @property
     def se(self) -> Array:
         return np.sqrt(self.within + self.between)
-
-
-class Components(NamedTuple):
-    """Mixtures of t distributions: a row for each mixture and a column for each model."""
-
-    weights: Array
-    loc: Array
-    scale: Array
-    df: Array
 
 
 def split(weights: Array, loc: Array, var: Array) -> VarianceSplit:
@@ -86,7 +80,20 @@ class AveragedEstimates:
 
     def pieces(self, count: int) -> Iterator[slice]:
         """Slices over `count` rows, each few enough to hold for every model."""
-        return chunks(count, len(self.weights.support.weights), _ROOM)
+        each = len(self.weights.support.weights) * self.fitter.endog[:1].size
+        return chunks(count, each, _ROOM)
+
+    def diverges(self, rows: Array) -> Array:
+        """Mask of the linear functions that have no finite average, as under separation."""
+        return divergent_functions(self.fitter, self.estimator, *self.weights.support, rows)
+
+    def by_model(self, rows: Array) -> LinearEstimates:
+        """The linear functions in each model that is averaged over; NaN for those that diverge."""
+        found = self.estimator.project(self.weights.support.models, rows)
+        infinite, gaps = np.isinf(found.loc), self.diverges(rows)
+        for values in (found.loc, found.var):
+            values[infinite], values[:, gaps] = 0.0, np.nan
+        return found
 
     def of(self, rows: Array) -> VarianceSplit:
         """From the exact moments; or model by model, for a row in which they cancel too much."""
@@ -97,21 +104,31 @@ class AveragedEstimates:
         within, between = not_negative(within, bound), np.maximum(between, 0.0)
         doubtful = np.flatnonzero(bound > 1e9 * (within + between))
         for piece in self.pieces(len(doubtful)) if len(doubtful) else ():
-            (models, weights), some = self.weights.support, doubtful[piece]
-            found = self.estimator.project(models, rows[some])
+            weights, some = self.weights.support.weights, doubtful[piece]
+            found = self.by_model(rows[some])
             _, within[some], between[some] = split(weights, found.loc, found.var)
-        return VarianceSplit(rows @ moments.mean, within, between)
+        figures = np.where(self.diverges(rows), np.nan, [rows @ moments.mean, within, between])
+        return VarianceSplit(*figures)
 
-    def components(self, loc: Array, var: Array, df: Array) -> Components:
+    def cov(self, parts: tuple[str, ...]) -> Array:
+        """The coefficients' covariance: the sum of the parts "within" and "between" models."""
+        cov = self.rows @ sum(getattr(self.moments, part) for part in parts) @ self.rows.T
+        variances = sum(getattr(self.coefficients, part) for part in parts)
+        cov, gaps = (cov + cov.T) / 2, np.isnan(variances)
+        np.fill_diagonal(cov, variances)
+        cov[gaps] = cov[:, gaps] = np.nan
+        return cov
+
+    def components(self, loc: Array, var: Array, df: Array) -> StudentMixture:
         """The mixtures of the models' distributions, from arrays with the models first."""
         weights = np.broadcast_to(self.weights.support.weights, loc.T.shape)
-        return Components(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
+        return StudentMixture(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
 
-    def components_of(self, rows: Array) -> Components:
-        found = self.estimator.project(self.weights.support.models, rows)
+    def components_of(self, rows: Array) -> StudentMixture:
+        found = self.by_model(rows)
         return self.components(found.loc, found.var, found.df)
 
-    def coefficient_components(self, which: Array, conditional: bool) -> Components:
+    def coefficient_components(self, which: Array, conditional: bool) -> StudentMixture:
         """Coefficients' mixtures, with the mass at 0 exact even if the models are a sample."""
         components = self.components_of(self.rows[which])
         present = self.fitter.parameter_mask(self.weights.support.models)
@@ -124,7 +141,7 @@ class AveragedEstimates:
         if not conditional:
             extra = np.nan_to_num(extra)
         zeros, factor = np.zeros_like(seen), np.sqrt(self.estimator.t_scale_factor)
-        return Components(
+        return StudentMixture(
             np.hstack([inside / np.where(seen > 0, seen, 1.0) * inclusion, unseen, 1 - inclusion]),
             np.hstack([components.loc, extra[:, :1], zeros]),
             np.hstack([components.scale, extra[:, 1:] * factor, zeros]),
@@ -143,10 +160,8 @@ class AveragedEstimates:
 
     def positive(self, which: Array) -> Array:
         """P(coefficient > 0), given that it is in."""
-        from modelavg.kernels.mixture import cdf
-
         chances = np.empty(len(which))
         for piece in self.pieces(len(which)):
             components = self.coefficient_components(which[piece], conditional=True)
-            chances[piece] = 1 - cdf(np.zeros(1), *components)
+            chances[piece] = 1 - components.cdf(np.zeros((1, len(components.loc))))[0]
         return chances

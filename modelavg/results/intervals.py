@@ -10,8 +10,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
-from modelavg.kernels import mixture
-from modelavg.results.estimates import AveragedEstimates, Components, VarianceSplit
+from modelavg.kernels.mixture import RowDistributions
+from modelavg.results.estimates import AveragedEstimates, VarianceSplit
 
 Interval = Literal["full-model", "mixture", "wald"]
 
@@ -43,6 +43,7 @@ def symmetric(centre: Array, se: Array, df: float, alpha: float) -> Array:
     from scipy.special import ndtri, stdtrit
 
     critical = ndtri(alpha / 2) if np.isinf(df) else stdtrit(df, alpha / 2)
+    centre = np.where(np.isinf(centre), 0.0, centre)  # a limit, whose error is infinite too
     return centre[:, None] + np.outer(se, [critical, -critical])
 
 
@@ -51,15 +52,20 @@ def wald(estimate: VarianceSplit, alpha: float) -> Array:
 
 
 def quantiles(
-    average: AveragedEstimates, count: int, components: Callable[[slice], Components], alpha: float
+    average: AveragedEstimates,
+    count: int,
+    mixtures: Callable[[slice], RowDistributions],
+    alpha: float,
 ) -> Array:
     """Equal-tailed intervals of `count` mixtures."""
     ends = np.empty((count, 2))
     for piece in average.pieces(count):
-        some = components(piece)
-        for end, q in enumerate((alpha / 2, 1 - alpha / 2)):
-            ends[piece, end] = mixture.ppf(np.array(q), *some)
+        ends[piece] = equal_tailed(mixtures(piece), len(ends[piece]), alpha)
     return ends
+
+
+def equal_tailed(mixtures: RowDistributions, count: int, alpha: float) -> Array:
+    return mixtures.ppf(np.repeat([[alpha / 2], [1 - alpha / 2]], count, axis=1)).T
 
 
 def of_rows(average: AveragedEstimates, rows: Array, alpha: float, method: Interval) -> Array:

@@ -1,147 +1,229 @@
-"""Averaged predictions, with their errors and intervals."""
+"""Averaged predictions, with their errors and intervals.
+
+A categorical response has a prediction for each row and level. Here those are flattened into one
+axis, with the levels of a row side by side.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.families.estimates import PredictionRows, Predictions
-from modelavg.results import intervals
-from modelavg.results.estimates import AveragedEstimates, Components, VarianceSplit, split
+from modelavg.kernels.mixture import RowDistributions
+from modelavg.kernels.qr import chunks
+from modelavg.results import intervals, tables
+from modelavg.results.estimates import AveragedEstimates, VarianceSplit, split
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
 
-
-def blanked(values: Array, rows: PredictionRows) -> Array:
-    """NaN in the rows that have a missing value."""
-    values[rows.missing] = np.nan
-    return values
+#: The most values that `by_model=True` returns: 2 GB.
+MAX_BY_MODEL = 2**28
 
 
 def averaged(average: AveragedEstimates, rows: PredictionRows, linear: bool = False) -> Array:
     """The averaged mean, or linear predictor."""
     if average.fitter.is_linear:
-        return blanked(rows.exog @ average.moments.mean + rows.offset, rows)
+        return rows.exog @ average.moments.mean + rows.offset
     models, weights = average.weights.support
-    values = np.empty(len(rows.index))
-    for piece in average.pieces(len(values)):
+    parts = []
+    for piece in average.pieces(max(len(rows), 1)):
         found = average.estimator.predict(models, rows[piece])
-        values[piece] = weights @ (found.linear if linear else found.mean)
-    return blanked(values, rows)
+        with np.errstate(invalid="ignore"):  # limits of both signs
+            parts.append(np.tensordot(weights, found.linear if linear else found.mean, 1))
+    return np.concatenate(parts)
+
+
+def predict_by_model(
+    average: AveragedEstimates, rows: PredictionRows, linear: bool, labels: pd.Index
+) -> pd.DataFrame:
+    """A column for each listed model, or for each model and level."""
+    models, levels = tables.listed(average).models, average.fitter.levels
+    each = len(models) * average.fitter.endog[:1].size
+    if len(rows) * each > MAX_BY_MODEL:
+        raise ValueError(
+            f"by_model=True would give {len(rows):,} rows by {each:,} columns, and the limit is "
+            f"{MAX_BY_MODEL:,} values. Predict at most {MAX_BY_MODEL // each:,} rows at a time, or "
+            "keep the best models with restrict(top=...)."
+        )
+    values = np.empty((0, len(models)))
+    for piece in chunks(max(len(rows), 1), each, 2**21):
+        found = average.estimator.predict(models, rows[piece])
+        some = (found.linear if linear else found.mean).swapaxes(0, 1)
+        values = values if piece.start else np.empty((len(rows), *some.shape[1:]))
+        values[piece] = some
+    values[rows.missing] = np.nan
+    if values.ndim == 3:
+        labels = pd.MultiIndex.from_product([labels, levels])
+    return pd.DataFrame(values.reshape(len(rows), len(labels)), rows.index, labels, copy=False)
+
+
+def _flat(values: Array) -> Array:
+    """By model, the values of every row and level."""
+    return values.reshape(len(values), values[:1].size)
 
 
 class Prediction:
-    """Predictions at some rows, from `ModelAverageResults.get_prediction`."""
+    """Predictions at some rows, from `ModelAverageResults.get_prediction`.
+
+    For a categorical response the prediction is each level's probability. Then a Series becomes a
+    frame with a column a level, and a frame has a row for each row and level.
+    """
 
     def __init__(self, average: AveragedEstimates, rows: PredictionRows) -> None:
-        self._average, self._rows = average, rows
+        self._average, self._rows, self._levels = average, rows, average.fitter.levels
+        self._each = average.fitter.endog[:1].size
+        self._missing = rows.missing.repeat(self._each)
 
-    def _by_model(self, piece: slice) -> Predictions:
-        average = self._average
-        models = average.weights.support.models
-        return average.estimator.predict(models, self._rows[piece])
+    def _over_models(self, compute: Callable[[Predictions], Any], width: int) -> Array:
+        """The `width` figures that `compute` draws from the models' predictions, by row."""
+        average, table = self._average, np.empty((len(self._missing), width))
+        for piece in average.pieces(len(self._rows)):
+            found = average.estimator.predict(average.weights.support.models, self._rows[piece])
+            with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
+                table[piece.start * self._each : piece.stop * self._each] = compute(found)
+        return table
 
     @cached_property
     def _figures(self) -> tuple[VarianceSplit, Array]:
         """The mean with its variances, and the error variance."""
-        average, rows = self._average, self._rows
+        average, rows, weights = self._average, self._rows, self._average.weights.support.weights
+
+        def moments(found: Predictions) -> Array:
+            estimate = split(weights, _flat(found.mean), _flat(found.var))
+            return np.column_stack([*estimate, weights @ _flat(found.noise)])
+
         if average.fitter.is_linear:
             mean, within, between = average.of(rows.exog)
             noise = average.moments.noise * rows.variance_multiplier
             table = np.column_stack([mean + rows.offset, within, between, noise])
         else:
-            weights, table = average.weights.support.weights, np.empty((len(rows.index), 4))
-            for piece in average.pieces(len(table)):
-                found = self._by_model(piece)
-                table.T[:, piece] = *split(weights, found.mean, found.var), weights @ found.noise
-        *figures, noise = blanked(table, rows).T
+            table = self._over_models(moments, 4)
+        *figures, noise = np.where(self._missing, np.nan, table.T)
         return VarianceSplit(*figures), noise
 
-    def _series(self, values: Array) -> pd.Series:
-        return pd.Series(values, self._rows.index, copy=True)
+    def _by_row(self, values: Array) -> Any:
+        shape = len(self._rows), *self._average.fitter.endog.shape[1:]
+        return self._rows.labelled(values.reshape(shape), self._levels)
+
+    def _frame(self, names: Sequence[str], columns: Sequence[Array]) -> pd.DataFrame:
+        index, table = self._rows.index, np.column_stack(columns)
+        table[self._missing] = np.nan
+        if self._levels is not None:
+            by_row = index.repeat(self._each).to_frame(index=False)
+            parts = [*(by_row[name] for name in by_row), np.tile(self._levels, len(index))]
+            index = pd.MultiIndex.from_arrays(parts, names=[*index.names, self._levels.name])
+        return pd.DataFrame(table, index, list(names))
 
     @property
     def predicted_mean(self) -> pd.Series:
         """The averaged prediction."""
-        return self._series(self._figures[0].mean)
+        return self._by_row(self._figures[0].mean)
 
     @property
     def se_mean(self) -> pd.Series:
         """The standard error of the mean, within and between models."""
-        return self._series(self._figures[0].se)
+        return self._by_row(self._figures[0].se)
 
     @property
     def se_obs(self) -> pd.Series:
         """The standard error of a new observation."""
         estimate, noise = self._figures
-        return self._series(np.sqrt(estimate.within + estimate.between + noise))
+        return self._by_row(np.sqrt(estimate.within + estimate.between + noise))
 
     @property
     def dist(self) -> Mixture:
         """The predictive distribution of a new observation at each row.
 
-        For a GLM each model's part is normal, with that model's mean and variance.
+        It is the family's own, mixed over the models and over the uncertainty of each one's mean.
+        With `trials` the observation is a proportion.
         """
-        return Mixture(self._average, self._observation_components, self._rows.index)
+        self._predictive(slice(0))  # a family that has none refuses here
+        return Mixture(self._average, self._predictive, self._rows.index)
 
-    def _observation_components(self, piece: slice) -> Components:
-        found = self._by_model(piece)
-        loc = np.where(self._rows.missing[piece], np.nan, found.mean)
-        return self._average.components(loc, found.var + found.noise, found.df)
-
-    def _linear_components(self, piece: slice) -> Components:
-        found = self._by_model(piece)
-        return self._average.components(found.linear, found.linear_var, found.df)
+    def _predictive(self, piece: slice) -> RowDistributions:
+        return self._average.estimator.predictive(*self._average.weights.support, self._rows[piece])
 
     def variance_decomposition(self) -> pd.DataFrame:
-        """A new observation's variance: `within_mean`, `within_noise`, `between` and `total`."""
-        estimate, noise = self._figures
-        columns = {
-            "within_mean": estimate.within,
-            "within_noise": noise,
-            "between": estimate.between,
-            "total": estimate.within + noise + estimate.between,
-        }
-        return pd.DataFrame(columns, self._rows.index)
+        """The parts of a new observation's variance.
 
-    def _mean_interval(self, alpha: float, method: Interval) -> Array:
+        Returns
+        -------
+        DataFrame
+            With the columns `within_mean`, `within_noise`, `between` and `total`.
+        """
+        (_, within, between), noise = self._figures
+        names = "within_mean", "within_noise", "between", "total"
+        return self._frame(names, [within, noise, between, within + noise + between])
+
+    def _mean_interval(self, alpha: float, method: Interval, full: Predictions | None) -> Array:
         average, fitter = self._average, self._average.fitter
+
+        def quantiles(found: Predictions) -> Array:
+            loc, var = map(_flat, fitter.link_scale(found))
+            return intervals.equal_tailed(average.components(loc, var, found.df), len(loc.T), alpha)
+
         if method == "wald":
             return np.clip(intervals.wald(self._figures[0], alpha), *fitter.bounds)
-        if method == "mixture":
-            ends = intervals.quantiles(average, len(self._rows), self._linear_components, alpha)
+        if method == "mixture" or full is None:
+            ends = self._over_models(quantiles, 2)
         else:
-            full = fitter.full_predictions(self._rows)
-            se = np.sqrt(full.linear_var[0])
-            ends = intervals.symmetric(full.linear[0], se, full.df[0], alpha)
-        return blanked(np.sort(fitter.inverse_link(ends), axis=1), self._rows)
+            loc, var = fitter.link_scale(full)
+            ends = intervals.symmetric(loc.ravel(), np.sqrt(var.ravel()), full.df[0], alpha)
+        return np.sort(fitter.inverse_link(ends), axis=1)
+
+    def _observation_interval(self, alpha: float) -> Array:
+        average = self._average
+        if self._levels is not None:  # the quantiles of each level's indicator
+            chance = self._figures[0].mean
+            return np.column_stack([chance > 1 - alpha / 2, chance > alpha / 2])
+        if not average.estimator.has_predictive:
+            return np.full((len(self._rows), 2), np.nan)
+        ends = intervals.quantiles(average, len(self._rows), self._predictive, alpha)
+        return np.clip(ends, *average.fitter.bounds)
 
     def summary_frame(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
-        """statsmodels' table of predictions, with `obs_se` too.
+        """statsmodels' table of predictions, with `obs_se` and `full_mean` too.
 
-        The interval for the mean is chosen by `method`, as in `ModelAverageResults.conf_int`. So
-        by default it is the mixture's under BMA, and otherwise the full model's, which is centred
-        on that model's prediction. The interval for a new observation is always the mixture's.
+        Outside BMA the interval for the mean is by default the full model's. It lies about
+        `full_mean`, that model's prediction, so the averaged `mean` can be outside it. The interval
+        for a new observation is always from `dist`.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level.
+        method : {"full-model", "mixture", "wald"}, optional
+            The interval for the mean, as in `ModelAverageResults.conf_int`.
+
+        Returns
+        -------
+        DataFrame
+            With the columns `mean`, `mean_se`, `mean_ci_lower`, `mean_ci_upper`, `obs_ci_lower`,
+            `obs_ci_upper`, `obs_se` and `full_mean`.
         """
-        average, index = self._average, self._rows.index
-        if method is None and average.fitter.mean_is_outcome:
+        fitter, (estimate, _) = self._average.fitter, self._figures
+        if method is None and fitter.mean_is_outcome:
             method = "mixture"  # a forecast's interval is for a new observation
-        mean = self._mean_interval(alpha, intervals.choose(average, alpha, method))
-        new = intervals.quantiles(average, len(index), self._observation_components, alpha)
-        new = np.clip(new, *average.fitter.bounds)
+        method = intervals.choose(self._average, alpha, method)
+        full = fitter.full_predictions(self._rows) if fitter.has_full else None
+        mean, new = self._mean_interval(alpha, method, full), self._observation_interval(alpha)
         columns = {
-            "mean": self._figures[0].mean,
-            "mean_se": self._figures[0].se,
+            "mean": estimate.mean,
+            "mean_se": estimate.se,
             "mean_ci_lower": mean[:, 0],
             "mean_ci_upper": mean[:, 1],
             "obs_ci_lower": new[:, 0],
             "obs_ci_upper": new[:, 1],
-            "obs_se": self.se_obs.to_numpy(),
+            "obs_se": self.se_obs.to_numpy().ravel(),
+            "full_mean": np.full(len(mean), np.nan) if full is None else full.mean.ravel(),
         }
-        return pd.DataFrame(columns, index)
+        return self._frame(list(columns), list(columns.values()))
 
     def __repr__(self) -> str:
-        return f"<Prediction at {len(self._rows.index):,} rows: see summary_frame()>"
+        return f"<Prediction at {len(self._rows):,} rows: see summary_frame()>"

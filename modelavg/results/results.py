@@ -16,17 +16,18 @@ from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
 from modelavg.exceptions import big_number, check_choice, check_count, listing, silenced
 from modelavg.families.capabilities import HasDesign, HasForecasts, require
+from modelavg.kernels.mixture import StudentMixture
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots
 from modelavg.results import bootstrap, figures, intervals, tables
 from modelavg.results.bootstrap import BootstrapResults, Kind
 from modelavg.results.coefficient_scale import coefficient_scale
-from modelavg.results.estimates import AveragedEstimates, Components
+from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
-from modelavg.results.prediction import Prediction, averaged, blanked
+from modelavg.results.prediction import Prediction, averaged, predict_by_model
 from modelavg.results.restriction import Restriction
 from modelavg.results.summary import summarise
 
@@ -247,12 +248,8 @@ class ModelAverageResults:
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
         """Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum."""
         check_choice("part", part, ("total", "within", "between"))
-        average, names = self._average, self._fitter.names
-        parts = ("within", "between") if part == "total" else (part,)
-        cov = average.rows @ sum(getattr(average.moments, p) for p in parts) @ average.rows.T
-        cov = (cov + cov.T) / 2
-        np.fill_diagonal(cov, sum(getattr(average.coefficients, p) for p in parts))
-        return pd.DataFrame(cov, names, names)
+        cov = self._average.cov(("within", "between") if part == "total" else (part,))
+        return pd.DataFrame(cov, self._fitter.names, self._fitter.names)
 
     def variance_decomposition(self) -> pd.DataFrame:
         """Each coefficient's `within`, `between` and `total` variance, and `between_share`."""
@@ -391,6 +388,8 @@ class ModelAverageResults:
     ) -> Any:
         """The averaged prediction at new rows, or in the sample.
 
+        A categorical response has a column for each level's probability.
+
         Parameters
         ----------
         exog : DataFrame, dict or array, optional
@@ -401,13 +400,10 @@ class ModelAverageResults:
             Give a column for each model in `weights`.
         """
         check_choice("which", which, ("mean", "linear"))
-        rows = self._fitter.prediction_rows(exog)
-        if not by_model:
-            return pd.Series(averaged(self._average, rows, which == "linear"), rows.index)
-        models = tables.listed(self._average).models
-        found = self._average.estimator.predict(models, rows)
-        values = blanked((found.mean if which == "mean" else found.linear).T, rows)
-        return pd.DataFrame(values, rows.index, self._weights.index)
+        rows, linear = self._fitter.prediction_rows(exog), which == "linear"
+        if by_model:
+            return predict_by_model(self._average, rows, linear, self._weights.index)
+        return rows.labelled(averaged(self._average, rows, linear), self._fitter.levels)
 
     def get_prediction(self, exog: Any = None) -> Prediction:
         """Predictions with their errors, intervals and whole distribution."""
@@ -538,5 +534,5 @@ class ModelAverageResults:
         return figures.convergence(self._average, self._space.units, ax)
 
 
-def _same(components: Components, piece: slice) -> Components:
+def _same(components: StudentMixture, piece: slice) -> StudentMixture:
     return components

@@ -1,6 +1,5 @@
 """Generalised linear models, against the loop over `sm.GLM`."""
 
-import warnings
 from functools import cache
 
 import numpy as np
@@ -151,51 +150,10 @@ def test_intervals_stay_in_range(name, method):
     table = model.fit("aic").get_prediction(far).summary_frame(1e-6, method)
     assert not table.isna().any(axis=None)
     assert (table.mean_ci_lower <= table.mean_ci_upper).all()
-    assert (table.obs_ci_lower <= table["mean"]).all() and (
-        table["mean"] <= table.obs_ci_upper
-    ).all()
+    assert table["mean"].between(table.obs_ci_lower, table.obs_ci_upper).all()
     if not isinstance(loop.family, families.Gaussian):
         high = 1 if isinstance(loop.family, families.Binomial) else np.inf
         assert table.filter(like="_ci_").stack().between(0, high).all()
-
-
-@pytest.fixture
-def separated():
-    data = case("logit")[2].data.copy()
-    return data.assign(tell=(data.y == 1) & (data.x2 > data.x2.median()))
-
-
-@pytest.mark.parametrize("method", ["bic", "cv", "equal", ma.Select("aic"), ma.Select("cv")])
-@pytest.mark.parametrize("culprit", ["tell", "I(y + x3 / 100)"])
-def test_separation_spoils_nothing(separated, method, culprit):
-    options = {"data": separated, "family": families.Binomial()}
-    model = ma.ModelAverage.from_formula(f"y ~ x0 + x1 + {culprit}", **options)
-    with pytest.warns(ma.ConvergenceWarning, match="4 candidates for separation") as caught:
-        res = model.fit(method)
-    assert repr(culprit) in str(caught[0].message)
-    want = ma.ModelAverage.from_formula("y ~ x0 + x1", **options).fit(method)
-    close(res.weights[want.weights.index], want.weights, TOLERANCE)
-    assert res.n_models == 4 and res.inclusion[culprit] == 0
-    with pytest.raises(ValueError, match="left out, for separation"):
-        res.submodel(culprit)
-    with pytest.warns(ma.InferenceWarning, match="full model cannot be fitted"):
-        assert "separation" in res.summary().as_text()
-        close(res.conf_int().loc[want.params.index], want.conf_int(method="mixture"), TOLERANCE)
-
-
-def test_separation_is_told_by_stepwise_selection(separated):
-    model = ma.ModelAverage.from_formula("y ~ x0 + tell", separated, family=families.Binomial())
-    with pytest.warns(ma.ConvergenceWarning, match="separation.*tell"):
-        assert model.fit(ma.Select(stepwise="forward")).inclusion["tell"] == 0
-
-
-def test_separation_by_a_kept_term(separated):
-    model = ma.ModelAverage.from_formula(
-        "y ~ x0 + tell", separated, keep="tell", family=families.Binomial()
-    )
-    with warnings.catch_warnings(), pytest.raises(ValueError, match="No candidate.*separation"):
-        warnings.simplefilter("ignore", ma.ConvergenceWarning)
-        model.fit()
 
 
 @pytest.mark.parametrize(
@@ -214,7 +172,7 @@ def test_what_is_not_defined_is_refused(method, advice):
         (families.Poisson(), "x0", "zero or more"),
         (families.Gamma(), "c", "positive"),
         (families.Binomial, "c", "instance"),
-        ("binomial", "c", "sm.families.Binomial"),
+        ("binomial", "c", "logit"),
     ],
 )
 def test_responses_and_families_that_do_not_suit(family, response, message):

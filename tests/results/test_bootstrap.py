@@ -148,13 +148,23 @@ def test_one_model_gets_its_sandwich_errors():
 
 
 def test_draws_that_fail_are_counted():
-    data = frame(0, 30).assign(y=[1, 1] + [0] * 28)
-    res = ma.ModelAverage.from_formula("y ~ 1", data, family=families.Binomial()).fit()
+    data = frame(0, 30).assign(rare=[1, 1] + [0] * 28)
+    res = ma.ModelAverage.from_formula("y ~ rare", data, candidates=ma.AllSubsets(min_size=1)).fit()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         count = len(res.bootstrap(25, "pairs").draws)
     (warning,) = caught
     assert f"Left out {25 - count} of 25 draws" in str(warning.message)
+
+
+def test_a_separated_draw_leaves_its_coefficient_blank():
+    data = frame(0, 30).assign(y=[1, 1] + [0] * 28)
+    res = ma.ModelAverage.from_formula("y ~ 1", data, family=families.Binomial()).fit()
+    with pytest.warns(ma.InferenceWarning, match="cannot estimate 'Intercept'"):
+        draws = res.bootstrap(25, "pairs").draws.Intercept
+    assert len(draws) == 25 and draws.isna().any()
+    events = 30 / (1 + np.exp(-draws.dropna()))
+    close(events, events.round())
 
 
 def test_clusters_follow_the_rows_that_were_dropped():

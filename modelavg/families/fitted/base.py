@@ -25,6 +25,7 @@ from modelavg.families.estimates import (
     Predictions,
 )
 from modelavg.families.fitted.reading import FittedModel
+from modelavg.kernels.mixture import RowDistributions
 
 
 class PrefittedModels(Fitter):
@@ -101,6 +102,11 @@ class PrefittedModels(Fitter):
         self, models: Models, estimator: Estimator, rows: PredictionRows
     ) -> Predictions: ...
 
+    def predictive(
+        self, models: Models, weights: Array, estimator: Estimator, rows: PredictionRows
+    ) -> RowDistributions:
+        return Estimator.predictive(estimator, models, weights, rows)
+
     def submodel(self, model: Models | None) -> Any:
         return self.of(self._full_candidate if model is None else model)[0].results
 
@@ -162,3 +168,6 @@ class PrefittedEstimator(BatchEstimator):
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return self.fitter.predict(models, self, rows)
+
+    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
+        return self.fitter.predictive(models, weights, self, rows)

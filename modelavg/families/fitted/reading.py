@@ -11,7 +11,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.exceptions import listing
-from modelavg.families.glm import GLM_FAMILIES, glm_name
+from modelavg.families.glm import GLM_FAMILIES, glm_name, maximized_loglike
 from modelavg.families.linear.fitter import GaussianLoglike
 from modelavg.families.linear.reduction import rss_floor
 
@@ -205,7 +205,8 @@ def _glm(results: Any) -> FittedModel:
             f"was fitted with a scale of {results.scale:.4g}, so its llf is a quasi-likelihood. "
             "Fit it without `scale`, and use InformationCriterion('aic', dispersion=...)."
         )
-    return _regression(results, f"{name}, {type(family.link).__name__.lower()}", family)
+    fitted = _regression(results, f"{name}, {type(family.link).__name__.lower()}", family)
+    return replace(fitted, llf=maximized_loglike(results))
 
 
 def _discrete(results: Any) -> FittedModel:

@@ -25,7 +25,9 @@ from modelavg.families.fitted.base import PrefittedModels
 from modelavg.families.fitted.matching import same
 from modelavg.families.fitted.reading import FittedModel
 from modelavg.families.glm import GLM_FAMILIES, glm_name
+from modelavg.families.glm_response import GLMResponse, mixture_of_glms
 from modelavg.families.likelihood import bounded_mean
+from modelavg.kernels.mixture import RowDistributions
 
 #: A name in a formula that is neither called, quoted, an attribute nor a keyword argument.
 _VARIABLE = re.compile(r"""(?<![\w.'"])[^\W\d]\w*\b(?!\s*(?:\(|=[^=]))""")
@@ -136,6 +138,17 @@ class PrefittedRegressions(PrefittedModels):
             return np.array([fit.family.variance(own) for fit, own in zip(self.of(models), means)])
 
         return delta_method(linear, self.link, variance)
+
+    def predictive(
+        self, models: Models, weights: Array, estimator: Estimator, rows: PredictionRows
+    ) -> RowDistributions:
+        families = [fit.family for fit in self.of(models)]
+        responses = [GLMResponse.of(str(glm_name(own)), own, self.endog) for own in families]
+        is_identity = type(self.link).__name__.lower() == "identity"
+        if is_identity and all(response.name == "Gaussian" for response in responses):
+            return super().predictive(models, weights, estimator, rows)
+        found, scales = estimator.predict(models, rows), estimator.project(models, rows.exog).scale
+        return mixture_of_glms(responses, weights, scales, found, rows, self.inverse_link)
 
     def inverse_link(self, linear: Array) -> Array:
         return bounded_mean(self.link, linear, self.bounds)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import oracle
 import pandas as pd
 import pytest
 import statsmodels.api as sm
@@ -64,6 +65,8 @@ def test_agrees_with_sums_by_hand(fitted, sample, kind, method):
     results = ma.average(fitted[kind], method)
     glm = kind in ("Gamma", "trials")
     scores = np.array([getattr(f, "bic_llf" if glm and method == "bic" else method) for f in fits])
+    if kind == "Gamma":
+        scores += [2 * (fit.llf - oracle.profile_loglike(fit)) for fit in fits]
     weights, names = softmax(-scores / 2), results.params.index
     assert_allclose(results.models[method], scores)
     assert_allclose(results.weights, weights)
@@ -302,3 +305,14 @@ def test_refuses_what_cannot_be_compared(fitted, sample, reason):
 def test_refuses_methods_that_need_a_design(fitted, method):
     with pytest.raises(ValueError, match="from_formulas"):
         ma.average(fitted["OLS"], method)
+
+
+def test_each_model_predicts_by_its_own_family(sample):
+    families = sm.families.Gaussian, sm.families.Gamma, sm.families.InverseGaussian
+    fits = [smf.glm("p ~ a", sample, family=f(sm.families.links.Log())).fit() for f in families]
+    y, new = np.array([[-0.5], [0.5], [6.0]]), sample.head(2)
+    alone = [ma.average([fit]).get_prediction(new).dist for fit in fits]
+    mixed = ma.average(fits, "equal").get_prediction(new).dist
+    np.testing.assert_allclose(mixed.cdf(y), np.mean([d.cdf(y) for d in alone], 0), atol=1e-7)
+    np.testing.assert_allclose(mixed.pdf(y), np.mean([d.pdf(y) for d in alone], 0), atol=1e-7)
+    np.testing.assert_allclose(mixed.cdf(mixed.ppf(0.2)), 0.2)
