@@ -17,6 +17,10 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
+from modelavg.families.multinomial import Multinomial
+from modelavg.families.negative_binomial import NegativeBinomial
+from modelavg.families.ordinal import Ordinal
+from modelavg.families.zero_inflated import ZeroInflated
 from modelavg.forecasts.combination import ForecastCombination
 from modelavg.methods.bayes import BMA
 from modelavg.methods.cross_validation import CrossValidation
@@ -65,11 +69,15 @@ __all__ = [
     "ModelAverage",
     "ModelAverageResults",
     "ModelAverageWarning",
+    "Multinomial",
+    "NegativeBinomial",
     "Nested",
+    "Ordinal",
     "PenalizedPath",
     "PlugIn",
     "Select",
     "Uniform",
+    "ZeroInflated",
     "average",
     "compare",
     "evaluate",

@@ -10,6 +10,9 @@ from modelavg.exceptions import check_choice, listing
 from modelavg.families.base import Family
 from modelavg.families.glm import GLM_FAMILIES, GeneralizedLinear, glm_name
 from modelavg.families.linear.fitter import LeastSquares
+from modelavg.families.multinomial import Multinomial
+from modelavg.families.negative_binomial import NegativeBinomial
+from modelavg.families.ordinal import Ordinal
 
 
 def _glm(family: str, link: str) -> Family:
@@ -22,7 +25,10 @@ SHORTHANDS: dict[str, Callable[[], Family]] = {
     "logit": partial(_glm, "Binomial", "Logit"),
     "probit": partial(_glm, "Binomial", "Probit"),
     "poisson": partial(_glm, "Poisson", "Log"),
+    "negative-binomial": NegativeBinomial,
     "gamma": partial(_glm, "Gamma", "InversePower"),
+    "ordinal": Ordinal,
+    "multinomial": Multinomial,
 }
 
 

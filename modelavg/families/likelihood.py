@@ -29,7 +29,7 @@ from modelavg.families.estimates import (
     linear_predictions,
 )
 from modelavg.families.fit_cache import FitCache
-from modelavg.families.linear.reduction import reduce_design
+from modelavg.families.linear.reduction import Reduction, reduce_design
 from modelavg.families.separation import separation_notes
 from modelavg.kernels.distributions import CategoricalDistributions
 from modelavg.kernels.mixture import RowDistributions
@@ -47,11 +47,16 @@ class LikelihoodFitter(DesignFitter):
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
     ) -> None:
-        super().__init__(family, reduce_design(design, kept), family_names)
+        super().__init__(family, self.reduce(design, kept), family_names)
         #: The sample's rows over the parameter vector. The family's own parameters have zeros.
-        self.exog = self.scaled(design.sample.exog)
+        self.exog = self.scaled(self.design.sample.exog)
         self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
         self._cache = FitCache()
+
+    @staticmethod
+    def reduce(design: Design, kept: frozenset[int]) -> Reduction:
+        """The columns that the parameters belong to. A family with several equations has more."""
+        return reduce_design(design, kept)
 
     @abstractmethod
     def fit(self, index: Array, start: Array | None) -> CandidateFits:

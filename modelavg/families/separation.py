@@ -37,6 +37,12 @@ def divergent_functions(
     return mask
 
 
+def share_of_candidates(weights: Array) -> str:
+    """For a note: how many models these are, and their weight."""
+    count = f"{len(weights):,} candidate{'s' * (len(weights) > 1)}"
+    return f"{count}, with {100 * weights.sum():.3g}% of the weight"
+
+
 def separation_notes(fitter: LikelihoodFitter, models: Models, weights: Array) -> tuple[str, ...]:
     """Warn if models with weight are at a limit of their likelihood, and say where."""
     estimator, separated = fitter.estimator(), fitter.separated(models)
@@ -45,14 +51,12 @@ def separation_notes(fitter: LikelihoodFitter, models: Models, weights: Array) -
     rows = fitter.coordinates(np.eye(len(fitter.names)))
     blank = divergent_functions(fitter, estimator, models, weights, rows)
     names, models = np.array(fitter.names, dtype=object)[blank], models[separated]
-    if (weight := weights[separated].sum()) <= NEGLIGIBLE and not blank.any():
+    if weights[separated].sum() <= NEGLIGIBLE and not blank.any():
         return ()
     diverges = np.isinf(estimator.project(models, rows).loc)
-    count = f"{len(models):,} candidate{'s' * (len(models) > 1)}"
     message = (
-        f"The likelihood has no maximum (separation) in {count}, with {100 * weight:.3g}% "
-        f"of the weight: {_cause(fitter, models, diverges)}. Weights and predictions are those of "
-        "its limit."
+        f"The likelihood has no maximum (separation) in {share_of_candidates(weights[separated])}: "
+        f"{_cause(fitter, models, diverges)}. Weights and predictions are those of its limit."
     )
     if len(names):
         message += f" The coefficients that diverge are NaN: {listing(names)}."

@@ -61,6 +61,17 @@ class MultinomialDensity:
         return RowDerivatives(value, list(self._observed - prob), second)
 
 
+def multinomial_probabilities(eta: Array) -> tuple[Array, Array]:
+    """From L levels' log odds, (L, ...): their probabilities, (..., L), and slopes, (L, ..., L)."""
+    odds = np.exp(eta - eta.max(axis=0))
+    prob = odds / odds.sum(axis=0)
+    by_level = np.moveaxis(prob, 0, -1)
+    slopes = -prob[..., None] * by_level
+    for level, own in enumerate(prob):
+        slopes[level, ..., level] += own
+    return by_level, slopes
+
+
 class Latent(NamedTuple):
     """The distribution of an ordinal model's latent error, at some points."""
 
@@ -124,6 +135,18 @@ OUTER_CUT = 1e100
 def between(lower: Latent, upper: Latent) -> Array:
     """The probability between two points, written so that neither tail cancels."""
     return upper.cdf * lower.sf - lower.cdf * upper.sf
+
+
+def ordinal_probabilities(points: Array, link: str) -> tuple[Array, Array]:
+    """From each cut point less eta, (K, ...): the levels' probabilities, (..., K + 1), and their
+    slopes in those points, (K, ..., K + 1)."""
+    outer = np.full((1, *points.shape[1:]), OUTER_CUT)
+    at = CUMULATIVE_LINKS[link].at(np.concatenate([-outer, points, outer]))
+    prob = between(Latent(*(part[:-1] for part in at)), Latent(*(part[1:] for part in at)))
+    slopes = np.zeros((*points.shape, len(prob)))
+    for cut, pdf in enumerate(at.pdf[1:-1]):
+        slopes[cut, ..., cut], slopes[cut, ..., cut + 1] = pdf, -pdf
+    return np.moveaxis(prob, 0, -1), slopes
 
 
 class OrdinalDensity:

@@ -108,10 +108,10 @@ class ZeroInflatedDensity:
 
     def __call__(self, zeta: Array, *indices: Array) -> RowDerivatives:
         base, zero = self._counts(*indices), self._zero
-        softplus, pi, not_pi = _logistic_parts(zeta)
+        softplus, pi, not_pi = logistic_parts(zeta)
         value, by_zeta, by_zeta2 = base.value - softplus, -pi, -pi * not_pi
         # Given a zero, the chances that it is an extra one and that it is a count.
-        gain, extra, counted = _logistic_parts(zeta[:, zero] - base.value[:, zero])
+        gain, extra, counted = logistic_parts(zeta[:, zero] - base.value[:, zero])
         doubt, slopes = extra * counted, [slope[:, zero] for slope in base.first]
         value[:, zero] += gain
         by_zeta[:, zero] += extra
@@ -133,7 +133,7 @@ def _log_factorial(y: Array) -> Array:
     return gammaln(y + 1)
 
 
-def _logistic_parts(x: Array) -> tuple[Array, Array, Array]:
+def logistic_parts(x: Array) -> tuple[Array, Array, Array]:
     """log(1 + exp(x)), expit(x) and expit(-x), each precise in both tails."""
     odds = np.exp(np.minimum(x, 40.0))
     complement = 1 / (1 + odds)

@@ -171,6 +171,34 @@ class CountDistribution:
 
 
 @dataclass(frozen=True)
+class ZeroInflatedDistribution:
+    """A zero with probability `extra`, and otherwise a draw from `counts`."""
+
+    extra: Array
+    counts: CountDistribution
+    discrete: ClassVar[bool] = True
+    support = (0.0, np.inf)
+
+    @property
+    def mean(self) -> Array:
+        return (1 - self.extra) * self.counts.mean
+
+    @property
+    def variance(self) -> Array:
+        return (1 - self.extra) * (self.counts.variance + self.extra * self.counts.mean**2)
+
+    def logpdf(self, y: Array) -> Array:
+        counted = np.log1p(-self.extra) + self.counts.logpdf(y)
+        return np.where(y == 0, np.logaddexp(np.log(self.extra), counted), counted)
+
+    def cdf(self, y: Array) -> Array:
+        return self.extra + (1 - self.extra) * self.counts.cdf(y)
+
+    def rvs(self, rng: np.random.Generator) -> Array:
+        return np.where(rng.random(self.extra.shape) < self.extra, 0.0, self.counts.rvs(rng))
+
+
+@dataclass(frozen=True)
 class BinomialDistribution:
     """The number of successes, with the binomial variance times `dispersion`.
 

@@ -110,6 +110,10 @@ class IndexLikelihood:
         """The log-likelihoods at `params`, (B, p), with their gradients and Hessians."""
         return self._derivatives(self._subsets(index), params)
 
+    def log_densities(self, index: Array, params: Array) -> Array:
+        """Each row's log density before its weight, (B, n)."""
+        return self._rows(self._subsets(index), params).value
+
     def scores(self, index: Array, params: Array) -> Array:
         """The gradient of each row's weighted log density, (B, n, p)."""
         subsets = self._subsets(index)

@@ -35,7 +35,12 @@ class HeldOutScores:
         return weight / weight.sum()
 
     def by_row(self, values: Array) -> pd.DataFrame:
-        return pd.DataFrame(values, self.fitter.design.sample.index[self.rows], self.names)
+        """A column for each method, or for each method and level of the response."""
+        index, levels = self.fitter.design.sample.index[self.rows], self.fitter.levels
+        if values.ndim == 2:
+            return pd.DataFrame(values, index, self.names)
+        columns = pd.MultiIndex.from_product([self.names, levels])
+        return pd.DataFrame(values.reshape(len(index), -1), index, columns)
 
     def _sums(self, values: Array) -> pd.DataFrame:
         """Each cluster's part of the columns' means, or else each row's, by its place in the data.

@@ -11,6 +11,9 @@ MEANINGS = {
     "probit": ("z", sm.families.Binomial(sm.families.links.Probit())),
     "poisson": ("k", sm.families.Poisson()),
     "gamma": ("p", sm.families.Gamma()),
+    "negative-binomial": ("k", ma.NegativeBinomial()),
+    "ordinal": ("wins", ma.Ordinal()),
+    "multinomial": ("g", ma.Multinomial()),
 }
 
 
