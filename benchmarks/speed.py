@@ -232,15 +232,20 @@ CASES = {
 }
 
 
-def measure(name):
-    line, peak = CASES[name](), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def measure(case):
+    line, peak = case(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     get_reusable_executor().shutdown()  # idle workers would hold this process for minutes
-    return f"{name}: {line}; peak {peak / (1e6 if sys.platform == 'darwin' else 1e3):,.0f} MB"
+    return f"{line}; peak {peak / (1e6 if sys.platform == 'darwin' else 1e3):,.0f} MB"
+
+
+def run(cases):
+    """The cases that the command line names, or all, each in a new process."""
+    print(f"One yardstick fit takes {1e6 * yardstick():.0f} microseconds.")
+    for name, case in cases.items():
+        if not sys.argv[1:] or any(word.lower() in name.lower() for word in sys.argv[1:]):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                print(f"{name}: {pool.submit(measure, case).result()}", flush=True)
 
 
 if __name__ == "__main__":
-    print(f"One yardstick fit takes {1e6 * yardstick():.0f} microseconds.")
-    for name in CASES:
-        if not sys.argv[1:] or any(word.lower() in name.lower() for word in sys.argv[1:]):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                print(pool.submit(measure, name).result(), flush=True)
+    run(CASES)
