@@ -31,6 +31,7 @@ from modelavg.methods.jackknife import Jackknife
 from modelavg.methods.mallows import Mallows
 from modelavg.methods.plug_in import PlugIn
 from modelavg.methods.select import Select
+from modelavg.methods.wals import WALS
 from modelavg.model import ModelAverage
 from modelavg.postestimation.comparison import compare
 from modelavg.postestimation.evaluation import evaluate
@@ -50,6 +51,7 @@ __version__ = "0.1.0"
 __all__ = [
     "BMA",
     "MCMC",
+    "WALS",
     "AllSubsets",
     "Bernoulli",
     "BetaBinomial",

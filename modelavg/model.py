@@ -262,13 +262,15 @@ class ModelAverage:
         ----------
         method : str or object
             ``"aic"``, ``"aicc"``, ``"bic"``, ``"bma"``, ``"mallows"`` (``"mma"``), ``"jackknife"``
-            (``"jma"``), ``"cv"`` or ``"equal"``; or, for options, an `InformationCriterion`, `BMA`,
-            `Mallows`, `Jackknife`, `CrossValidation`, `Fixed` or `Select`.
+            (``"jma"``), ``"cv"``, ``"wals"`` or ``"equal"``; or, for options, an
+            `InformationCriterion`, `BMA`, `WALS`, `Mallows`, `Jackknife`, `CrossValidation`,
+            `PlugIn`, `Fixed` or `Select`.
         search : {"auto", "enumerate", "mcmc"} or MCMC
             ``"auto"`` enumerates what takes seconds and samples the rest, by a rule on the
             problem's size. Only BMA and the information criteria sample.
         cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}
-            Each model's covariance, as in statsmodels. It does not change the weights.
+            Each model's covariance, as in statsmodels. Only `PlugIn`, `WaldCriterion` and the
+            FIC use it for the weights.
         cov_kwds : dict, optional
             As in statsmodels. ``"groups"`` may be a column's name.
         retain : int

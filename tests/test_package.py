@@ -10,7 +10,7 @@ import modelavg as ma
 
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC
-    InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn
+    InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
     NegativeBinomial ZeroInflated Ordinal Multinomial
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier

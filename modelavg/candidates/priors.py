@@ -38,7 +38,29 @@ class ModelPrior(Option, ABC):
 
 @dataclass(frozen=True, repr=False)
 class Uniform(ModelPrior):
-    """The same prior probability for every candidate."""
+    r"""The same prior probability for every candidate.
+
+    .. math::
+
+        p(M) \propto 1
+
+    Over all subsets that is ``Bernoulli(0.5)``, which expects half the terms to be in.
+
+    References
+    ----------
+    Raftery, A. E., Madigan, D. and Hoeting, J. A. (1997). Bayesian model averaging for linear
+    regression models. *Journal of the American Statistical Association* 92, 179-191.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> res = model.fit(ma.BMA(model_prior=ma.Uniform()))
+    >>> res.size_distribution()["prior"].round(3).tolist()
+    [0.125, 0.375, 0.375, 0.125]
+    """
 
     def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
         return LogPrior()
@@ -49,12 +71,31 @@ class Uniform(ModelPrior):
 
 @dataclass(frozen=True, repr=False)
 class Bernoulli(ModelPrior):
-    """Each optional term enters independently.
+    r"""Each optional term enters independently.
+
+    .. math::
+
+        p(M) \propto \prod_{i \in M} p_i \prod_{i \notin M} (1 - p_i)
 
     Parameters
     ----------
     p : float or dict
         The probability that a term is in: one for all, or one for each optional term by name.
+
+    References
+    ----------
+    George, E. I. and McCulloch, R. E. (1993). Variable selection via Gibbs sampling. *Journal of
+    the American Statistical Association* 88, 881-889.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> res = model.fit(ma.BMA(model_prior=ma.Bernoulli(0.2)))
+    >>> res.size_distribution()["prior"].round(3).tolist()
+    [0.512, 0.384, 0.096, 0.008]
     """
 
     p: float | Mapping[str, float]
@@ -92,39 +133,103 @@ class Bernoulli(ModelPrior):
 
 @dataclass(frozen=True, repr=False)
 class BetaBinomial(ModelPrior):
-    """Terms enter with one probability, which has a Beta(a, b) prior (Ley and Steel 2009).
+    r"""Terms enter with one probability, which has a Beta(a, b) prior.
 
-    A model with k of the K optional terms has a prior in proportion to B(a + k, b + K − k). The
-    default is uniform over sizes, which corrects for the number of terms tried. For a prior mean
-    size m, use ``BetaBinomial(1, (K - m) / m)``.
+    A model with k of the K optional terms has the prior
+
+    .. math::
+
+        p(M) \propto B(a + k,\; b + K - k).
+
+    The default is uniform over sizes, which corrects for the number of terms tried.
+
+    Parameters
+    ----------
+    a, b : float
+        The parameters of the beta distribution.
+    mean_size : float, optional
+        The prior mean m of the number of optional terms, before any constraints on the
+        candidates. It sets b to a(K − m)/m.
+
+    References
+    ----------
+    Ley, E. and Steel, M. F. J. (2009). On the effect of prior assumptions in Bayesian model
+    averaging with applications to growth regression. *Journal of Applied Econometrics* 24, 651-674.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> res = model.fit(ma.BMA(model_prior=ma.BetaBinomial(mean_size=1)))
+    >>> res.size_distribution()["prior"].round(3).tolist()
+    [0.4, 0.3, 0.2, 0.1]
     """
 
     a: float = 1
     b: float = 1
+    _: KW_ONLY
+    mean_size: float | None = None
 
     def __post_init__(self) -> None:
         check_between("a", self.a)
         check_between("b", self.b)
+        if self.mean_size is not None:
+            check_between("mean_size", self.mean_size)
+            if self.b != 1:
+                raise ValueError("mean_size sets b, so give only one of the two.")
 
     def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
-        size = np.arange(len(units))
-        steps = np.log(self.a + size) - np.log(self.b + size[::-1])
+        size, b = np.arange(len(units)), self.b
+        if self.mean_size is not None:
+            if self.mean_size >= len(units):
+                raise ValueError(
+                    f"mean_size={self.mean_size:g} must be less than the number of optional terms, "
+                    f"{len(units)}. Kept terms do not count."
+                )
+            b = self.a * (len(units) - self.mean_size) / self.mean_size
+        steps = np.log(self.a + size) - np.log(b + size[::-1])
         return LogPrior(by_size=np.append(0.0, np.cumsum(steps)))
 
     def _describe(self) -> str:
-        return f"beta-binomial({self.a:.3g}, {self.b:.3g})"
+        if self.mean_size is None:
+            return f"beta-binomial({self.a:.3g}, {self.b:.3g})"
+        return f"beta-binomial, mean {self.mean_size:.3g}" + f", a {self.a:.3g}" * (self.a != 1)
 
 
 @dataclass(frozen=True, repr=False)
 class Dilution(ModelPrior):
-    """A base prior that is lowered for models whose terms are collinear (George 2010).
+    r"""A base prior that is lowered for models whose terms are collinear.
+
+    .. math::
+
+        p(M) \propto p_{\mathrm{base}}(M) \, \det(X'X)^{\mathrm{power}}
+
+    X holds the model's optional columns, with the kept and lower-order terms partialled out,
+    orthonormal within each term.
 
     Parameters
     ----------
     base : Uniform, Bernoulli or BetaBinomial
+        The prior that orthogonal terms would have.
     power : float
-        The base is multiplied by det(X'X) to this power. X holds the model's optional columns,
-        with the kept and lower-order terms partialled out, orthonormal within each term.
+        How hard collinearity counts against a model. At 0 it does not.
+
+    References
+    ----------
+    George, E. I. (2010). Dilution priors: compensating for model space redundancy. *IMS
+    Collections* 6, 158-165.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> res = model.fit(ma.BMA(model_prior=ma.Dilution()))
+    >>> res.size_distribution()["prior"].round(3).tolist()
+    [0.143, 0.428, 0.363, 0.066]
     """
 
     base: Uniform | Bernoulli | BetaBinomial = Uniform()

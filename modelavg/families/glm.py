@@ -18,13 +18,14 @@ from modelavg.families.capabilities import HasDeviance, HasResponseDistribution,
 from modelavg.families.design_fitter import precision
 from modelavg.families.estimates import CandidateFits, PredictionRows, Status
 from modelavg.families.glm_response import GLMResponse, is_whole
+from modelavg.families.information import HasInformation
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.families.linear.fitter import GaussianLoglike
 from modelavg.families.predictor_scale import glm_scale
 from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.irls import SubsetFitter
 from modelavg.kernels.likelihoods import profile_loglike
-from modelavg.kernels.qr import r_factor
+from modelavg.kernels.qr import chunks, r_factor
 from modelavg.kernels.separation import generalized_inverse
 from modelavg.kernels.subset_regression import SubsetRegression
 
@@ -43,6 +44,9 @@ GLM_FAMILIES = {
     "InverseGaussian": GLMTraits(True, (0.0, np.inf)),
     "Gaussian": GLMTraits(True, (-np.inf, np.inf)),
 }
+
+
+_CANONICAL = {("Binomial", "logit"), ("Poisson", "log"), ("Gaussian", "identity")}
 
 
 def glm_name(family: Any) -> str | None:
@@ -107,7 +111,9 @@ class GeneralizedLinear(Family):
             )
 
 
-class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores, HasResponseDistribution):
+class GLMFitter(
+    LikelihoodFitter, HasDeviance, HasRowScores, HasResponseDistribution, HasInformation
+):
     """Fits by iteratively reweighted least squares. With trials, the response is a proportion."""
 
     weight: Array
@@ -201,6 +207,14 @@ class GLMFitter(LikelihoodFitter, HasDeviance, HasRowScores, HasResponseDistribu
         information = exog.transpose(0, 2, 1) @ (exog * by_row[..., None])
         bread = generalized_inverse(information, fits.divergent)
         return bread, exog * (weight * resid / (variance * slope))[..., None]
+
+    def inverse_information(self, fits: CandidateFits) -> Array:
+        """`fits.cov` is of the expected information, which differs unless the link is canonical."""
+        if (self.name, type(self.link).__name__.lower()) in _CANONICAL:
+            return fits.cov
+        parts = chunks(len(fits), self.nobs * fits.index.shape[1], 2**20)
+        unscaled = np.concatenate([self.sandwich_parts(fits[part])[0] for part in parts])
+        return fits.scale[:, None, None] * unscaled
 
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
         """The weighted regression of one IRLS step from the model `around`. Unlike the Wald

@@ -2,9 +2,34 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
 from modelavg._typing import Array
 from modelavg.families.capabilities import HasDesign
 from modelavg.families.estimates import CandidateFits
+from modelavg.kernels.laplace import held_fixed, positive_definite
+
+
+class NormalLikelihood(NamedTuple):
+    """A batch's likelihoods as normal about their maxima, with the variance parameters held."""
+
+    #: The other parameters' places among each model's own, their estimates, and J⁻¹.
+    free: Array
+    params: Array
+    cov: Array
+    #: Mask of the models whose J is not singular.
+    regular: Array
+
+    def updated(self, fits: CandidateFits, params: Array, cov: Array) -> CandidateFits:
+        """`fits` with new estimates of the free parameters, and their covariance."""
+        all_params, all_cov = fits.params.copy(), fits.cov.copy()
+        all_params[:, self.free] = params
+        all_cov[:, self.free] = all_cov[:, :, self.free] = 0.0
+        all_cov[:, self.free[:, None], self.free] = cov
+        return replace(fits, params=all_params, cov=all_cov, statistics={})
 
 
 class HasInformation(HasDesign):
@@ -17,3 +42,15 @@ class HasInformation(HasDesign):
     def inverse_information(self, fits: CandidateFits) -> Array:
         """The inverse of the observed information over all the parameters, (B, p, p)."""
         return fits.cov
+
+    def normal_likelihood(self, fits: CandidateFits, kept: Array | None = None) -> NormalLikelihood:
+        """`kept` puts the kept parameters in another order."""
+        order = np.arange(fits.index.shape[1])
+        if kept is not None:
+            order[: self.n_kept] = kept
+        free = order[~np.isin(order, self.variance_params)]
+        cov = held_fixed(self.inverse_information(fits), self.variance_params)
+        cov = cov[:, free[:, None], free]
+        regular = ~fits.separated
+        regular[regular] = positive_definite(cov[regular])
+        return NormalLikelihood(free, fits.params[:, free], cov, regular)

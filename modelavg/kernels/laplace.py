@@ -7,6 +7,8 @@ prior N(0, g V_oo).
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from modelavg._typing import Array
@@ -36,17 +38,48 @@ def local_g(wald: Array, j: Array) -> Array:
     return np.maximum(wald / np.maximum(j, 1) - 1, 0.0)
 
 
+def restricted(params: Array, cov: Array, flat: int) -> tuple[Array, Array]:
+    """The estimates of z where b_o is 0, b_z - V_zo V_oo^-1 b_o, and their covariance J_zz^-1."""
+    slopes = np.linalg.solve(cov[:, flat:, flat:], cov[:, flat:, :flat]).transpose(0, 2, 1)
+    mean = params[:, :flat] - (slopes @ params[:, flat:, None])[..., 0]
+    return mean, cov[:, :flat, :flat] - slopes @ cov[:, flat:, :flat]
+
+
 def posterior_moments(
-    params: Array, cov: Array, flat: int, mean_u: Array, var_t: Array
+    params: Array, cov: Array, null_params: Array, null_cov: Array, mean_u: Array, var_t: Array
 ) -> tuple[Array, Array]:
     """The posterior mean and covariance, given each model's E[u] and Var(t), where u = 1 - t.
 
-    Setting b_o to 0 moves the estimates by d = V_.o V_oo^-1 b_o, and takes C = V_.o V_oo^-1 V_o.
-    off their covariance. Given g, the posterior goes the share u of that way: N(b - u d, V - u C).
+    Given g, both go the share u of the way from the model's own to the `restricted` ones.
     """
-    slopes = np.linalg.solve(cov[:, flat:, flat:], cov[:, flat:, :flat]).transpose(0, 2, 1)
-    move, explained = params.copy(), cov.copy()
-    move[:, :flat] = (slopes @ params[:, flat:, None])[..., 0]
-    explained[:, :flat, :flat] = slopes @ cov[:, flat:, :flat]
-    spread_of_t = var_t[:, None, None] * move[:, :, None] * move[:, None, :]
-    return params - mean_u[:, None] * move, cov - mean_u[:, None, None] * explained + spread_of_t
+    flat, move = null_params.shape[1], params.copy()
+    move[:, :flat] -= null_params
+    cov = (1 - mean_u)[:, None, None] * cov + (var_t[:, None] * move)[:, :, None] * move[:, None]
+    cov[:, :flat, :flat] += mean_u[:, None, None] * null_cov
+    return params - mean_u[:, None] * move, cov
+
+
+def held_fixed(cov: Array, positions: Sequence[int]) -> Array:
+    """The inverse information of the other parameters, when those at `positions` are known.
+
+    One that has no positive, finite variance is on a boundary, and was held there already.
+    """
+    for position in positions:
+        row, variance = cov[:, position], cov[:, position, position, None]
+        inside = np.isfinite(variance) & (variance > 0)
+        row = np.where(inside & np.isfinite(row), row, 0.0) / np.sqrt(np.where(inside, variance, 1))
+        cov = cov - row[:, :, None] * row[:, None]
+    return cov
+
+
+def positive_definite(cov: Array) -> Array:
+    """Mask of the matrices that can be inverted to a few digits at least."""
+    variances = cov.diagonal(axis1=1, axis2=2)
+    sound = np.asarray(np.isfinite(cov).all(axis=(1, 2)) & (variances > 0).all(axis=1))
+    errors = np.sqrt(variances[sound])
+    shifted = cov[sound] / (errors[:, :, None] * errors[:, None]) - 1e-13 * np.eye(cov.shape[1])
+    try:
+        np.linalg.cholesky(shifted)
+    except np.linalg.LinAlgError:
+        sound[sound] = np.linalg.eigvalsh(shifted)[:, 0] > 0
+    return sound

@@ -10,7 +10,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from modelavg._typing import Array
 from modelavg.kernels.qr import independent
@@ -79,18 +78,24 @@ def rotation(factor: Array, symmetric: bool) -> tuple[Array, bool]:
     return left, chosen
 
 
+def information_root(cov: Array) -> Array:
+    """The upper triangular R for which R'R is the inverse of `cov`."""
+    return np.linalg.inv(np.linalg.cholesky(cov[::-1, ::-1])[::-1, ::-1])
+
+
 def weighted_average(
-    params: Array, factor: Array, turn: Array, prior: LocationPrior
+    whitened: Array, factor: Array, turn: Array, prior: LocationPrior
 ) -> tuple[Array, Array]:
     """The WALS estimates and their covariance.
 
-    `params` are the full model's, the kept ones first; the upper triangular `factor` is the root
-    of their information, and `turn` is the `rotation` of its block for the optional ones.
+    The upper triangular `factor` R is the root of the full model's information, the kept
+    parameters first. `whitened` is R times their estimates, and `turn` is the `rotation` of R's
+    block for the optional ones.
     """
-    kept = len(params) - len(turn)
-    basis = linalg.block_diag(np.eye(kept), turn)
+    kept, basis = len(factor) - len(turn), np.eye(len(factor))
+    basis[kept:, kept:] = turn
     # These have variance 1. The first belong to the fit of the kept columns alone, and stay.
-    mean, variance = basis.T @ (factor @ params), np.ones(len(params))
+    mean, variance = basis.T @ whitened, np.ones(len(factor))
     mean[kept:], variance[kept:] = location_posterior(mean[kept:], prior)
-    back = linalg.solve_triangular(factor, basis)
+    back = np.linalg.solve(factor, basis)
     return back @ mean, (back * variance) @ back.T

@@ -12,6 +12,7 @@ from modelavg.methods.fixed import Fixed
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.jackknife import Jackknife
 from modelavg.methods.mallows import Mallows
+from modelavg.methods.wals import WALS
 
 SHORTHANDS: dict[str, Method] = {
     "aic": InformationCriterion("aic"),
@@ -23,6 +24,7 @@ SHORTHANDS: dict[str, Method] = {
     "jackknife": Jackknife(),
     "jma": Jackknife(),
     "cv": CrossValidation(),
+    "wals": WALS(),
     "equal": Fixed(),
 }
 

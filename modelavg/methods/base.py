@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +20,7 @@ from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.search.paths import orthonormal_terms
 from modelavg.search.settings import FitSettings
-from modelavg.search.weights import ModelWeights
+from modelavg.search.weights import ModelWeights, NoModelWeights
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,29 @@ class Weighting:
     columns: tuple[str, ...] = ("size", "rsquared")
     #: Whether the weights are a posterior, whose own quantiles are then the default interval.
     posterior: bool = False
+    #: Gives the posterior mean of g/(1 + g) under some weights.
+    shrinkage: Callable[[ModelWeights], float] | None = None
     #: Whether the data had a say in the weights.
     data_driven: bool = True
+    #: Whether rows were held out in whole clusters to find the weights.
+    clustered_folds: bool = False
+    #: Whether the results also list the models whose positive weight underflows to 0.
+    lists_underflow: bool = False
     sigma2: float | None = None
     facts: tuple[tuple[str, str | float], ...] = ()
     notes: tuple[str, ...] = ()
     #: A faster way than fitting each draw, for the wild and residual bootstraps.
     batch_solver: BatchSolver | None = None
+
+    @property
+    def has_models(self) -> bool:
+        """Whether there are weights on the candidates."""
+        return not isinstance(self.weights, NoModelWeights)
+
+    @property
+    def covariance_name(self) -> str:
+        """What the standard errors come from."""
+        return "posterior" if self.posterior or not self.has_models else self.fitter.covariance.kind
 
     @property
     def has_prior(self) -> bool:

@@ -1,53 +1,84 @@
-"""Bayesian model averaging under Zellner's g-prior."""
+"""Bayesian model averaging under the g-prior."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 from typing import Literal
 
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
-from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
+from modelavg.exceptions import check_between, check_choice
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasTriangularFactor, require
-from modelavg.kernels.scoring import LogPrior
+from modelavg.families.information import HasInformation
+from modelavg.kernels.g_integrals import robust_scale
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
-from modelavg.methods.g_priors import FixedG, GPrior, HyperG, HyperGN, LocalG, MixedG, NullModel
+from modelavg.methods.conjugate import ConjugateEvidence
+from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.methods.g_priors import ADAPTIVE, FIXED, HyperG, HyperGN, log_density
 from modelavg.methods.global_g import global_g
+from modelavg.methods.laplace import LaplaceEvidence
 from modelavg.search.by_score import weigh_by_score
-from modelavg.search.scores import RssScore
 from modelavg.search.settings import FitSettings
-
-#: g from the number of rows and the number of columns under the g-prior.
-FIXED: dict[str, Callable[[int, int], float]] = {
-    "uip": lambda n, p: n,
-    "ric": lambda n, p: max(p, 1) ** 2,
-    "bric": lambda n, p: max(n, p**2),
-    "sqrt-n": lambda n, p: math.sqrt(n),
-    "hq": lambda n, p: math.log(n) ** 3,
-}
-_ADAPTIVE = ("eb-local", "eb-global", "hyper-g", "hyper-g-n", "zellner-siow")
 
 
 @dataclass(frozen=True, repr=False)
 class BMA(Method):
-    """Posterior model probabilities under Zellner's g-prior (Fernández, Ley and Steel 2001).
+    r"""Posterior model probabilities under the g-prior.
+
+    The :math:`p_0` kept coefficients have a flat prior, and a model's j optional ones a normal
+    prior about 0, with g times the covariance of their estimates. For least squares, with
+    :math:`\nu = n - p_0` and :math:`R^2` measured from the kept terms, the Bayes factor is exact:
+
+    .. math::
+
+        \log \mathrm{BF}_k = \frac{\nu - j}{2} \log(1 + g)
+        - \frac{\nu}{2} \log\bigl(1 + g(1 - R^2)\bigr).
+
+    For any other family with an information matrix J, Laplace's method gives
+
+    .. math::
+
+        \log p(y \mid k) = \ell_k - \frac{1}{2} \log\det J_{zz} - \frac{j}{2} \log(1 + g)
+        - \frac{Q_k}{2(1 + g)},
+
+    where z marks the kept coefficients and :math:`Q_k` is the Wald statistic of the optional ones.
+    Either way their posterior mean is :math:`g/(1 + g)` times their estimate.
 
     Parameters
     ----------
     g : float, str, HyperG or HyperGN
         Fixed: a number, ``"uip"`` (n), ``"ric"`` (P²), ``"bric"`` (max(n, P²)), ``"sqrt-n"`` or
         ``"hq"`` (log(n)³), where P counts the columns under the g-prior. Estimated:
-        ``"eb-local"`` or ``"eb-global"``. Integrated out: ``"hyper-g"``, ``"hyper-g-n"`` or
-        ``"zellner-siow"``.
+        ``"eb-local"`` or ``"eb-global"``. Integrated out: ``"hyper-g"``, ``"hyper-g-n"``,
+        ``"zellner-siow"`` or ``"robust"``.
     model_prior : Uniform, Bernoulli, BetaBinomial, Dilution, or a probability a candidate
+        The prior over the candidates.
     kept : {"flat", "g"}
         The prior on the kept terms' coefficients. ``"g"`` shrinks them too, as R's BMS and BAS
         do; with many fixed effects that makes intervals too short.
+
+    References
+    ----------
+    Fernández, C., Ley, E. and Steel, M. F. J. (2001). Benchmark priors for Bayesian model
+    averaging. *Journal of Econometrics* 100, 381-427.
+
+    Li, Y. and Clyde, M. A. (2018). Mixtures of g-priors in generalized linear models. *Journal of
+    the American Statistical Association* 113, 1828-1845.
+
+    Bayarri, M. J., Berger, J. O., Forte, A. and García-Donato, G. (2012). Criteria for Bayesian
+    model choice with application to variable selection. *Annals of Statistics* 40, 1550-1577.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import spector
+    >>> data = spector.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("GRADE ~ GPA + TUCE + PSI", data, family="logit")
+    >>> res = model.fit(ma.BMA("robust", model_prior=ma.BetaBinomial()))
+    >>> res.inclusion.round(2).to_dict()
+    {'GPA': 0.94, 'TUCE': 0.5, 'PSI': 0.88}
     """
 
     g: float | str | HyperG | HyperGN = "uip"
@@ -57,85 +88,61 @@ class BMA(Method):
 
     def __post_init__(self) -> None:
         if isinstance(self.g, str):
-            check_choice("g", self.g, (*FIXED, *_ADAPTIVE), also="a number, HyperG or HyperGN")
+            check_choice("g", self.g, (*FIXED, *ADAPTIVE), also="a number, HyperG or HyperGN")
         elif not isinstance(self.g, HyperG | HyperGN):
             check_between("g", self.g)
         self._set("model_prior", check_prior(self.model_prior))
         check_choice("kept", self.kept, ("flat", "g"))
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasTriangularFactor, "BMA", "'bic', which approximates it")
-        if fitter.covariance.robust:
-            raise ValueError(
-                "BMA's errors are posterior standard deviations, so "
-                f"cov_type={fitter.covariance.kind!r} does not apply. For robust errors, use 'bic'."
-            )
+        evidence = self._evidence(fitter)
         prior = log_prior(self.model_prior, fitter, space)
-        rule = self._g_prior(fitter, space, prior, settings)
-        weights = weigh_by_score(fitter, space, RssScore(fitter.regression, rule), prior, settings)
-        notes = checks.path_notes(fitter, space, self.model_prior)
-        g = self.g if isinstance(self.g, str) else repr(self.g)
-        if isinstance(rule, FixedG):
-            g = f"{rule.g:.6g}" + (f" ({self.g})" if isinstance(self.g, str) else "")
-            if self.g != "eb-global":
-                notes += _inflation_notes(rule, fitter.rss(weights.best)[0])
-        shrunk = " Kept terms are under the g-prior too." * rule.shrinks_kept
+        given = g = self._given_g(fitter, evidence)
+        if self.g == "eb-global":
+            g = global_g(fitter, space, evidence, prior, settings)
+        posterior = self._adaptive(fitter, evidence) if g is None else evidence.fixed(g)
+        weights = weigh_by_score(fitter, space, posterior.score, prior, settings)
         return Weighting(
             "Bayesian",
-            "Weights are posterior model probabilities under Zellner's g-prior." + shrunk,
+            evidence.explanation,
             fitter,
             weights,
-            fitter.shrunk_estimator(rule),
+            posterior.estimator,
             columns=("size", "rsquared", "log_marginal"),
             posterior=True,
-            facts=(("Model prior", describe(self.model_prior)), ("g", g)),
-            notes=notes,
+            lists_underflow=isinstance(evidence, LaplaceEvidence),
+            shrinkage=posterior.shrinkage,
+            facts=(("Model prior", describe(self.model_prior)), ("g", self._describe(g))),
+            notes=checks.path_notes(fitter, space, self.model_prior)
+            + evidence.notes(weights, given),
         )
 
-    def _g_prior(
-        self, fitter: HasTriangularFactor, space: Space, prior: LogPrior, settings: FitSettings
-    ) -> GPrior:
-        g, layout, null = self.g, fitter.layout, _null_model(fitter, self.kept)
-        if isinstance(g, str) and g in FIXED:
-            return FixedG(
-                null, float(FIXED[g](fitter.criterion_nobs, layout.n_optional + null.shrunk))
-            )
-        if g == "eb-local":
-            return LocalG(null)
-        if g == "eb-global":
-            return FixedG(null, global_g(fitter, space, null, prior, settings))
-        if not isinstance(g, str | HyperG | HyperGN):
-            return FixedG(null, float(g))
-        from modelavg.kernels import g_integrals  # imports SciPy
+    def _evidence(self, fitter: Fitter) -> Evidence:
+        if isinstance(fitter, HasTriangularFactor):
+            checks.refuse_robust(fitter, "BMA")
+            return ConjugateEvidence(fitter, self.kept)
+        fitter = require(fitter, HasInformation, "BMA", "'bic'")
+        checks.refuse_robust(fitter, "BMA")
+        return LaplaceEvidence(fitter, self.kept)
 
-        a, n = 3 if isinstance(g, str) else g.a, fitter.criterion_nobs
-        density = partial(g_integrals.zellner_siow, n=n)
-        if g == "hyper-g" or isinstance(g, HyperG):
-            density = partial(g_integrals.hyper_g, a=a)
-        elif g == "hyper-g-n" or isinstance(g, HyperGN):
-            density = partial(g_integrals.hyper_g_n, a=a, n=n)
-        most = min(layout.n_optional, layout.max_width) + null.shrunk
-        return MixedG(null, g_integrals.ShrinkageTable(density, null.nu, most))
+    def _given_g(self, fitter: Fitter, evidence: Evidence) -> float | None:
+        """g, if the response has no say in it."""
+        if isinstance(self.g, HyperG | HyperGN) or self.g in ADAPTIVE:
+            return None
+        if not isinstance(self.g, str):
+            return float(self.g)
+        columns = fitter.layout.n_optional + evidence.n_shrunk
+        return float(FIXED[self.g](fitter.criterion_nobs, columns))
 
+    def _adaptive(self, fitter: Fitter, evidence: Evidence) -> Posterior:
+        assert isinstance(self.g, str | HyperG | HyperGN)
+        if self.g == "eb-local":
+            return evidence.local()
+        nobs, columns = fitter.criterion_nobs, fitter.layout.n_optional + evidence.n_shrunk
+        scale = robust_scale(nobs, evidence.n_flat, columns) if self.g == "robust" else None
+        return evidence.mixed(log_density(self.g, nobs), scale)
 
-def _null_model(fitter: HasTriangularFactor, kept: str) -> NullModel:
-    rss, flat = fitter.null_model(intercept_only=kept == "g")
-    shrunk = fitter.n_kept - flat
-    if fitter.df_kept + shrunk <= 2:
-        raise ValueError(
-            f"BMA needs at least 3 more rows than kept columns for a finite variance, but there "
-            f"are {fitter.nobs} and {flat}. Keep fewer terms or supply more rows."
-        )
-    return NullModel(rss, fitter.df_kept + shrunk, shrunk)
-
-
-def _inflation_notes(rule: FixedG, best_rss: float) -> tuple[str, ...]:
-    """Warn where 1 − tR² > 2(1 − R²)."""
-    ratio = (rule.g + rule.null.rss / best_rss) / (1 + rule.g)
-    if ratio <= 2:
-        return ()
-    message = (
-        f"The fit is so close that the fixed g={rule.g:.6g} multiplies the best model's error "
-        f"variance by {ratio:.3g}, which widens every interval. Use BMA(g='hyper-g')."
-    )
-    return (warn(message, InferenceWarning),)
+    def _describe(self, g: float | None) -> str:
+        if g is None:
+            return str(self.g)
+        return f"{g:.6g}" + f" ({self.g})" * isinstance(self.g, str)

@@ -11,6 +11,30 @@ from modelavg.exceptions import InferenceWarning, warn
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasDesign
 
+_FOR_CLUSTERS = "use WaldCriterion() with these errors, or CrossValidation(clusters=...)"
+
+
+def refuse_robust(fitter: Fitter, what: str) -> None:
+    covariance = fitter.covariance
+    if covariance.robust:
+        instead = "For robust errors, use 'bic', or WaldCriterion(), whose weights use them too."
+        if covariance.groups is not None:
+            instead = f"It treats rows as independent. To respect the clusters, {_FOR_CLUSTERS}."
+        raise ValueError(
+            f"{what}'s errors are posterior standard deviations, so cov_type={covariance.kind!r} "
+            f"does not apply. {instead}"
+        )
+
+
+def independence_notes(fitter: Fitter) -> tuple[str, ...]:
+    """For weights that take no account of the clusters that the errors do."""
+    if fitter.covariance.kind != "cluster":
+        return ()
+    return (
+        "The errors are clustered, but the weights treat rows as independent, so they can favour "
+        f"terms that vary only between clusters. For weights that respect them, {_FOR_CLUSTERS}.",
+    )
+
 
 def saturated(fitter: Fitter) -> bool:
     """Whether the full design leaves no residual degrees of freedom."""

@@ -48,8 +48,10 @@ class CrossValidation(Method):
 
     References
     ----------
-    Wolpert (1992), Stacked generalization, *Neural Networks* 5. Yao, Vehtari, Simpson and Gelman
-    (2018), Using stacking to average Bayesian predictive distributions, *Bayesian Analysis* 13.
+    Wolpert, D. H. (1992). Stacked generalization. *Neural Networks* 5, 241-259.
+
+    Yao, Y., Vehtari, A., Simpson, D. and Gelman, A. (2018). Using stacking to average Bayesian
+    predictive distributions. *Bayesian Analysis* 13, 917-1007.
 
     Examples
     --------
@@ -57,8 +59,8 @@ class CrossValidation(Method):
     >>> from statsmodels.datasets import statecrime
     >>> data = statecrime.load_pandas().data
     >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
-    >>> round(float(model.fit(ma.CrossValidation(5)).inclusion["single"]), 1) > 0.5
-    True
+    >>> model.fit(ma.CrossValidation(5)).inclusion.round(2).to_dict()
+    {'poverty': 0.05, 'single': 0.95, 'urban': 0.0}
     """
 
     folds: Any = 10
@@ -89,7 +91,14 @@ class CrossValidation(Method):
         folds = f"{len(splits)} folds" + " of whole clusters" * clustered
         explanation = f"Weights minimise the out-of-fold {fitter.loss_name}, over {folds}."
         columns = ("size", "rsquared", "cv")
-        return Weighting("cross-validation", explanation, fitter, weights, columns=columns)
+        return Weighting(
+            "cross-validation",
+            explanation,
+            fitter,
+            weights,
+            columns=columns,
+            clustered_folds=clustered,
+        )
 
 
 def _minimize_loss(

@@ -22,13 +22,33 @@ from modelavg.search.weights import RankedModels, explicit_weights
 
 @dataclass(frozen=True, repr=False)
 class Fixed(Method):
-    """Given weights.
+    r"""Given weights, or equal ones.
+
+    The estimate is :math:`\sum_k w_k b_k` as under any rule. By default, for K candidates,
+
+    .. math::
+
+        w_k = 1 / K.
 
     Parameters
     ----------
     weights : sequence, dict or Series
         Not negative, and summing to 1: one for each nested or listed candidate, or by label, as
         in another fit's ``weights``. A model that is not named gets 0. By default they are equal.
+
+    References
+    ----------
+    Clemen, R. T. (1989). Combining forecasts: a review and annotated bibliography. *International
+    Journal of Forecasting* 5, 559-583.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> model.fit(ma.Fixed({"single": 0.75, "single + urban": 0.25})).inclusion.to_dict()
+    {'poverty': 0.0, 'single': 1.0, 'urban': 0.25}
     """
 
     weights: ByModel | None = None

@@ -32,7 +32,13 @@ from modelavg.search.tree_plan import suits_tree
 
 @dataclass(frozen=True, repr=False)
 class Mallows(Method):
-    """The weights that minimise ‖Σ w_k e_k‖² + 2 s² Σ w_k p_k (Hansen 2007).
+    r"""The weights that minimise Mallows' estimate of the squared error of the fit.
+
+    With :math:`e_k` the residuals of candidate k and :math:`p_k` its number of columns, that is
+
+    .. math::
+
+        \Bigl\| \sum_k w_k e_k \Bigr\|^2 + 2 s^2 \sum_k w_k p_k.
 
     The criterion assumes equal error variances; `Jackknife` does not.
 
@@ -41,6 +47,19 @@ class Mallows(Method):
     sigma2 : float, optional
         s². By default RSS/(n − p) of the candidate with the most columns, or for all subsets, of
         the full design.
+
+    References
+    ----------
+    Hansen, B. E. (2007). Least squares model averaging. *Econometrica* 75, 1175-1189.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import statecrime
+    >>> data = statecrime.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("murder ~ poverty + single + urban", data)
+    >>> model.fit(ma.Mallows()).weights.round(2).to_dict()
+    {'poverty + single': 0.54, 'single': 0.42, 'poverty': 0.05}
     """
 
     sigma2: float | None = None

@@ -10,7 +10,7 @@ from modelavg.families.base import Fitter
 from modelavg.families.covariance import Covariance
 from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
-from modelavg.methods.checks import overfit_notes
+from modelavg.methods.checks import independence_notes, overfit_notes
 from modelavg.search.paths import RegressionRanker
 from modelavg.search.settings import FitSettings
 
@@ -28,8 +28,10 @@ class Procedure:
     def weigh(self, fitter: Fitter, space: Space) -> Weighting:
         weighting = self.method._weigh(fitter, space, self.settings)
         notes = weighting.fitter.weight_notes(*weighting.weights.support)
-        if weighting.data_driven:
+        if weighting.data_driven and weighting.has_models:
             notes += overfit_notes(weighting.fitter, space, weighting.weights.best)
+            if not (weighting.clustered_folds or self.method._uses_covariance(fitter)):
+                notes += independence_notes(fitter)
         return replace(weighting, notes=weighting.notes + notes)
 
     def repeat(

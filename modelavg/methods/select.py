@@ -132,6 +132,7 @@ class Select(Method):
         facts = [("Selected by", name + (f", {self.stepwise}" if self.stepwise else ""))]
         if isinstance(score, FocusedScore):
             facts.append(("Focus", score.focus.label))
+        has_own_clusters = isinstance(fitter, HasRowLoss) and fitter.clusters is not None
         has_prior = criterion in CRITERIA
         return Weighting(
             "selection",
@@ -139,6 +140,7 @@ class Select(Method):
             fitter,
             weights,
             columns=("size", "rsquared", criterion),
+            clustered_folds=criterion == "cv" and has_own_clusters,
             sigma2=sigma2,
             facts=(*facts, *[("Model prior", describe(self.model_prior))] * has_prior),
             notes=checks.path_notes(fitter, space, self.model_prior) if has_prior else (),

@@ -78,11 +78,13 @@ def _ours(results: ModelAverageResults) -> _Column:
         "Dep. Variable": fits.response,
         "Model": fits.title,
         "Weights": weighting.title if chosen is None else f"best {chosen}",
-        "Covariance": "posterior" if weighting.posterior else fits.covariance.kind,
-        "No. Models": big_number(results.n_models),
+        "Covariance": weighting.covariance_name,
+        "No. Models": big_number(results.n_models) if weighting.has_models else None,
         "No. Observations": results.nobs,
         "R-squared": results.rsquared,
     }
+    if not weighting.has_models:
+        return _Column(pd.DataFrame(rows), facts)
     return _Column(pd.DataFrame(rows), facts, results.inclusion, results.weights)
 
 

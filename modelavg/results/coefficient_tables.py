@@ -20,6 +20,8 @@ from modelavg.results.estimates import AveragedEstimates
 AVERAGE = ("coef", "std_err", "within", "between", "inclusion")
 MIXTURE = ("lower", "upper", "prob_positive")
 FULL = ("full_coef", "full_std_err", "full_lower", "full_upper")
+#: Those that need weights on the candidates.
+ON_MODELS = ("within", "between", "inclusion", "prob_positive")
 
 _VARIANCES, _SHARES = ("within", "between"), ("inclusion", "prob_positive")
 

@@ -52,7 +52,7 @@ def read_labels(labels: Any, known: Iterable[str]) -> dict[str, str]:
 
 
 def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
-    models = average.weights.retained.models.labels
+    models = average.weights.retained.models.labels if average.weighting.has_models else None
     known = [*known_names(average), average.fitter.response, *average.fitter.family_names]
     return read_labels(labels, [*known, *(() if models is None else models)])
 

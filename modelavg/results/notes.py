@@ -43,6 +43,8 @@ def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float)
         + (", which is the posterior variance." if weighting.posterior else "."),
         "Inclusion is the weight of the models that hold the term.",
     ]
+    if not weighting.has_models:
+        del sentences[1:]
     if not (average.fitter.is_linear or pd.isna(rsquared)):
         sentences.append("R-squared is 1 - SSR/TSS, on the scale of the response.")
     if conditional and (average.inclusion == 0).any():

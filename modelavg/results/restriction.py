@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelavg._options import Option
-from modelavg.exceptions import big_number, check_between, check_count
+from modelavg._typing import Array
+from modelavg.exceptions import big_number, check_between, check_count, check_flag
+from modelavg.kernels.qr import chunks
 from modelavg.methods.base import Weighting
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights
 
@@ -19,8 +21,10 @@ class Restriction(Option):
     top: int | None = None
     delta: float | None = None
     mass: float | None = None
+    strict: bool = False
 
     def __post_init__(self) -> None:
+        check_flag("strict", self.strict)
         if self.top is None and self.delta is None and self.mass is None:
             raise ValueError("restrict() needs one of top=, delta= and mass=.")
         if self.top is not None:
@@ -35,6 +39,7 @@ class Restriction(Option):
         return repr(self).removeprefix("Restriction(")[:-1]
 
     def apply(self, weighting: Weighting) -> Weighting:
+        weighting.weights.require_models()
         if not np.isnan(weighting.weights.criterion):
             raise ValueError(
                 f"restrict() is not defined for {weighting.title} weights, since a part of them no "
@@ -43,6 +48,8 @@ class Restriction(Option):
         before = weighting.weights
         order = np.argsort(before.retained.delta, kind="stable")
         best = order[: self._count(before, before.retained[order])]
+        if self.strict:
+            best = best[_without_better_submodel(before.retained[best])]
         kept = before.retained[np.sort(best) if before.ordered else best]
         columns = dict(kept.columns)
         if "log_prior" in columns:
@@ -74,3 +81,16 @@ class Restriction(Option):
                 f"{ranked.delta[-1]:.4g}. Cut higher, or fit again with a larger retain=."
             )
         return min(*counts, have)
+
+
+def _without_better_submodel(ranked: RankedModels) -> Array:
+    """Mask of the models, which come best first, that no heavier one is a part of."""
+    columns, widths = ranked.models.columns.astype(np.float32), ranked.models.widths
+    delta, stays = ranked.delta, np.ones(len(widths), dtype=bool)
+    for part in chunks(len(widths), 1, 512):
+        # A submodel that was dropped has a better one of its own, which stayed.
+        rivals = np.flatnonzero(stays[: part.stop])
+        inside = columns[part] @ columns[rivals].T == widths[rivals]
+        better = (delta[rivals] < delta[part, None]) & (widths[rivals] < widths[part, None])
+        stays[part] = ~(inside & better).any(axis=1)
+    return stays

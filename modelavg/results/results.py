@@ -57,10 +57,10 @@ class ModelAverageResults:
         self._model, self._restrictions = model, restrictions
 
     def __repr__(self) -> str:
-        return (
-            f"<ModelAverageResults: {self._average.weighting.title} weights on "
-            f"{big_number(self.n_models)} models of {self._fitter.response!r}; see summary()>"
-        )
+        weighting = self._average.weighting
+        on = f" weights on {big_number(self.n_models)} models" if weighting.has_models else ""
+        what = f"{weighting.title}{on} of {self._fitter.response!r}"
+        return f"<ModelAverageResults: {what}; see summary()>"
 
     if not TYPE_CHECKING:
 
@@ -128,6 +128,12 @@ class ModelAverageResults:
         return float(self._average.moments.noise if given is None else given)
 
     @property
+    def shrinkage(self) -> float:
+        """Under BMA, the posterior mean of t = g/(1 + g), over g and the models; else NaN."""
+        shrinkage = self._average.weighting.shrinkage
+        return np.nan if shrinkage is None else shrinkage(self._found)
+
+    @property
     def diagnostics(self) -> pd.Series:
         """How the weights were found and, after sampling, how well the chains agree."""
         sampled = {} if self._found.monte_carlo is None else self._found.monte_carlo.diagnostics
@@ -151,7 +157,12 @@ class ModelAverageResults:
         return self._fitter.submodel(None)
 
     def restrict(
-        self, top: int | None = None, delta: float | None = None, mass: float | None = None
+        self,
+        top: int | None = None,
+        delta: float | None = None,
+        mass: float | None = None,
+        *,
+        strict: bool = False,
     ) -> ModelAverageResults:
         """New results over the best models alone, with the weights renormalised.
 
@@ -163,8 +174,11 @@ class ModelAverageResults:
             Keep those with −2 log(w / max w) up to this. Occam's window of 20 is ``2 * log(20)``.
         mass : float
             Keep the fewest that hold this share of the weight.
+        strict : bool
+            Of those, also drop each model that has a better submodel, as Occam's window does in
+            Raftery (1995).
         """
-        restrictions = (*self._restrictions, Restriction(top, delta, mass))
+        restrictions = (*self._restrictions, Restriction(top, delta, mass, strict))
         weighting = restrictions[-1].apply(self._average.weighting)
         return ModelAverageResults(
             weighting, self._space, self._procedure, self._model, restrictions
@@ -180,6 +194,7 @@ class ModelAverageResults:
     @property
     def inclusion_se(self) -> pd.Series:
         """The Monte Carlo error of `inclusion`; 0 when it is exact."""
+        self._found.require_models()
         sampled = self._found.monte_carlo
         errors = np.zeros(len(self._space.units)) if sampled is None else sampled.inclusion_se
         return tables.by_term(self._space.units, errors, 0.0).rename("inclusion_se")
@@ -219,21 +234,25 @@ class ModelAverageResults:
     @property
     def bse_buckland(self) -> pd.Series:
         """Σ w_k √(V_k + (b_k − b)²) (Buckland, Burnham and Augustin 1997)."""
+        self._found.require_models()
         return self._by_coefficient(self._average.buckland)
 
     @property
     def conditional_params(self) -> pd.Series:
         """`params` over the models that hold the coefficient; NaN if none has weight."""
+        self._found.require_models()
         return self._by_coefficient(self._average.conditional.mean)
 
     @property
     def conditional_bse(self) -> pd.Series:
         """`bse` over the models that hold the coefficient; NaN if none has weight."""
+        self._found.require_models()
         return self._by_coefficient(self._average.conditional.se)
 
     @property
     def prob_positive(self) -> pd.Series:
         """The mixture's probability that a coefficient is positive, given that it is in."""
+        self._found.require_models()
         return self._by_coefficient(self._average.positive(np.arange(len(self._fitter.names))))
 
     @property
@@ -248,11 +267,14 @@ class ModelAverageResults:
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
         """Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum."""
         check_choice("part", part, ("total", "within", "between"))
+        if part != "total":
+            self._found.require_models()
         cov = self._average.cov(("within", "between") if part == "total" else (part,))
         return pd.DataFrame(cov, self._fitter.names, self._fitter.names)
 
     def variance_decomposition(self) -> pd.DataFrame:
         """Each coefficient's `within`, `between` and `total` variance, and `between_share`."""
+        self._found.require_models()
         _, within, between = self._average.coefficients
         total = within + between
         share = between / np.where(total > 0, total, np.nan)
@@ -311,6 +333,7 @@ class ModelAverageResults:
 
     def posterior(self, name: str, conditional: bool = False) -> Mixture:
         """A coefficient's mixture over the models, with its mass at 0 unless `conditional`."""
+        self._found.require_models()
         which = np.array([self._position(name)])
         components = self._average.coefficient_components(which, conditional)
         return Mixture(self._average, partial(_same, components))

@@ -17,6 +17,7 @@ from modelavg.results.coefficient_tables import (
     AVERAGE,
     FULL,
     MIXTURE,
+    ON_MODELS,
     CoefficientTables,
     ordered_rows,
 )
@@ -52,16 +53,21 @@ def _facts(
         ("Optimality gap", _gap(found.gap, found.criterion)),
         ("Error variance", np.nan if weighting.sigma2 is None else weighting.sigma2),
     )
+    models: list[tuple[str, Any]] = []
+    if weighting.has_models:
+        models = [
+            ("Candidates", space.title),
+            ("No. Models", big_number(found.n_models)),
+            ("Mean model size", f"{found.mean_size:.2f}"),
+        ]
     return [
         ("Dep. Variable", response),
         ("Model", fitter.title),
         ("Weights", weighting.title),
         *weighting.facts,
-        ("Covariance", "posterior" if weighting.posterior else fitter.covariance.kind),
+        ("Covariance", weighting.covariance_name),
         ("No. Observations", fitter.nobs),
-        ("Candidates", space.title),
-        ("No. Models", big_number(found.n_models)),
-        ("Mean model size", f"{found.mean_size:.2f}"),
+        *models,
         *((name, value) for name, value in numbers if value == value),
     ]
 
@@ -133,8 +139,13 @@ def summarise(
     blocks = read_choices("blocks", BLOCKS if blocks is None else blocks, BLOCKS)
     if columns is not None and "coefficients" not in blocks:
         raise ValueError("columns is for the block 'coefficients', which blocks leaves out.")
-    columns = AVERAGE if columns is None else columns
-    columns = read_choices("columns", columns, AVERAGE + MIXTURE + FULL)
+    has_models = average.weighting.has_models
+    usual = AVERAGE if has_models else tuple(c for c in AVERAGE if c not in ON_MODELS)
+    columns = read_choices(
+        "columns", usual if columns is None else columns, AVERAGE + MIXTURE + FULL
+    )
+    if conditional or set(columns) & set(ON_MODELS):
+        average.weights.require_models()
     names, conditional = naming.checked_labels(labels, average), bool(conditional)
 
     def label(name: str) -> str:
@@ -152,7 +163,7 @@ def summarise(
         printed += ends
     if "family_params" in blocks and average.fitter.family_names:
         body.append(_family_params(average, label))
-    if "models" in blocks and top:
+    if "models" in blocks and top and has_models:
         body.append(_heaviest(average, space, top, label))
         models = body[-1].frame
     under = [

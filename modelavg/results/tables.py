@@ -21,7 +21,11 @@ FOLDED = 20
 def listed(average: AveragedEstimates) -> RankedModels:
     """The models that `weights` shows."""
     ranked = average.weights.retained
-    return ranked if average.weights.ordered else ranked[ranked.weights > 0]
+    if average.weights.ordered:
+        return ranked
+    return ranked[
+        np.isfinite(ranked.delta) if average.weighting.lists_underflow else ranked.weights > 0
+    ]
 
 
 def heaviest(average: AveragedEstimates, count: int) -> RankedModels:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -85,11 +85,40 @@ class ModelWeights:
     def mean_size(self) -> float:
         return float(self.sizes @ np.arange(len(self.sizes)))
 
+    def require_models(self) -> None:
+        """Refuse what means nothing without weights on the candidates."""
+
     def joint_inclusion(self) -> Array:
         if self.exact_joint is not None:
             return self.exact_joint()
         models, weights = self.support
         return (models.members.T * weights) @ models.members.astype(float)
+
+
+class NoModelWeights(ModelWeights):
+    """For a rule that shrinks the full model and has no weights on the candidates.
+
+    The support is that one model. Any member about models raises an error that gives the `reason`.
+    """
+
+    reason: str
+
+    def __init__(self, full: Models, reason: str) -> None:
+        support = WeightedModels(full, np.ones(1))
+        vars(self).update(support=support, complete=True, approximate=False, reason=reason)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(vars(self).get("reason", name))
+
+    @property
+    def mean_size(self) -> float:
+        return np.nan
+
+    def require_models(self) -> None:
+        raise AttributeError(self.reason)
+
+    def joint_inclusion(self) -> Array:
+        raise AttributeError(self.reason)
 
 
 def explicit_weights(

@@ -158,7 +158,7 @@ def test_intervals_stay_in_range(name, method):
 
 @pytest.mark.parametrize(
     ("method", "advice"),
-    [("bma", "'bic'"), ("mallows", "'cv'"), ("jma", "'cv'"), (ma.Select("loo"), "Select..cv")],
+    [("mallows", "'cv'"), ("jma", "'cv'"), (ma.Select("loo"), "Select..cv")],
 )
 def test_what_is_not_defined_is_refused(method, advice):
     with pytest.raises(ValueError, match=f"needs least squares.*{advice}"):

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from modelavg.kernels.laplace import local_g, log_occam_factor, posterior_moments, wald_and_log_det
+from modelavg.kernels.laplace import (
+    local_g,
+    log_occam_factor,
+    posterior_moments,
+    restricted,
+    wald_and_log_det,
+)
 
 
 def batch(p):
@@ -28,7 +34,7 @@ def test_agrees_with_the_conjugate_update_over_two_values_of_g(p, flat):
     u = 1 / (1 + g)
     wald, log_det = wald_and_log_det(params, cov, flat)
     mean_u, var_t = np.full(4, chances @ u), np.full(4, chances @ (u - chances @ u) ** 2)
-    mean, variance = posterior_moments(params, cov, flat, mean_u, var_t)
+    mean, variance = posterior_moments(params, cov, *restricted(params, cov, flat), mean_u, var_t)
     for k in range(4):
         logs, means, covs = map(
             np.array, zip(*(conjugate(params[k], information[k], flat, each) for each in g))

@@ -73,3 +73,40 @@ def test_global_empirical_bayes(seed):
     want = loop.bayes(best_g(lambda g: special.logsumexp(loop.bayes(g).log_bayes_factors)))
     close(loop.aligned(res.weights), want.weights, 1e-6)
     close(res.params, want.weights @ want.params, 1e-6)
+
+
+def test_the_robust_prior_and_the_shrinkage(sample):
+    res = ma.ModelAverage.from_formula("y ~ a + b + c + g", sample, keep=["c"]).fit(
+        ma.BMA("robust")
+    )
+    j, unexplained = (
+        res.models["n_params"].to_numpy() - 2,
+        res.models["ssr"] / res.models["ssr"]["1"],
+    )
+    f, above = 121 / (j + 2), np.exp(np.arange(-22, 46, 0.4))[:, None]
+    g = f - 1 + above
+    logs = (118 - j) / 2 * np.log1p(g) - 59 * np.log1p(g * unexplained.to_numpy())
+    weights = special.softmax(logs + np.log(np.sqrt(f) * (1 + g) ** -1.5 * above))
+    close(res.weights, weights.sum(axis=0), 1e-7)
+    close(res.shrinkage, np.sum(weights * g / (1 + g)), 1e-7)
+
+
+def test_the_shrinkage_is_over_all_the_models(sample):
+    model = ma.ModelAverage.from_formula("y ~ a + b + c + e + g + w", sample)
+    assert model.fit(ma.BMA(9)).shrinkage == pytest.approx(0.9)
+    assert np.isnan(model.fit("bic").shrinkage)
+    few, every = (model.fit(ma.BMA("hyper-g"), retain=retain) for retain in (2, 64))
+    assert few.shrinkage == pytest.approx(every.restrict(mass=1).shrinkage, rel=1e-12)
+
+
+@pytest.mark.parametrize("a", [1, 3])
+def test_a_beta_binomial_has_the_mean_size_that_is_asked_for(sample, a):
+    model = ma.ModelAverage.from_formula("y ~ a + b + c + e + g + w", sample, keep=["a"])
+    prior = ma.BetaBinomial(a, mean_size=1.5)
+    sizes = model.fit(ma.BMA(model_prior=prior)).size_distribution()["prior"]
+    close(sizes, stats.betabinom.pmf(range(6), 5, a, a * 3.5 / 1.5), 1e-12)
+    assert sizes @ sizes.index == pytest.approx(1.5)
+    with pytest.raises(ValueError, match="less than the number of optional terms, 5"):
+        model.fit(ma.BMA(model_prior=ma.BetaBinomial(mean_size=5)))
+    with pytest.raises(ValueError, match="only one"):
+        ma.BetaBinomial(1, 2, mean_size=3)

@@ -1,0 +1,211 @@
+"""The g-prior for any likelihood with an information matrix (Li and Clyde 2018).
+
+Where coefficients diverge, a model's information is singular: its Wald statistic falls to 0 and
+det J_zz may too, which would give it any weight at all. Such a model takes instead the
+likelihood-ratio statistic and the J_zz of the kept terms, which those two approximate. That is the
+test-based Bayes factor of Held, Sabanés Bové and Gravestock (2015).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.families.estimates import CandidateFits
+from modelavg.families.information import HasInformation, NormalLikelihood
+from modelavg.families.likelihood import LikelihoodEstimator, LikelihoodFitter
+from modelavg.families.linear.estimators import NoShrinkage
+from modelavg.kernels import laplace
+from modelavg.kernels.g_integrals import MAX_WALD, LogDensity, WaldTable
+from modelavg.kernels.moments import ShrinkageMoments
+from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.search.scores import RssScore, Score
+from modelavg.search.weights import ModelWeights
+
+#: From Q and j: the log Occam factor, the posterior mean of u = 1 − t, and the variance of t.
+OccamFactor = Callable[[Array, Array], tuple[Array, Array, Array]]
+
+
+def at_fixed_g(g: Array | float, wald: Array, j: Array) -> tuple[Array, Array, Array]:
+    zeros = np.zeros(np.shape(wald))
+    return laplace.log_occam_factor(g, wald, j), zeros + 1 / (1 + g), zeros
+
+
+def at_local_g(wald: Array, j: Array) -> tuple[Array, Array, Array]:
+    return at_fixed_g(laplace.local_g(wald, j), wald, j)
+
+
+class FitStatistics(NamedTuple):
+    """All that a model's marginal likelihood depends on, but for g."""
+
+    #: llf − ½ log det J_zz, less the same of the kept terms alone.
+    log_ratio: Array
+    wald: Array
+    j: Array
+
+
+class LaplaceEvidence(Evidence):
+    """log marginal = llf − ½ log det J_zz − (j/2) log(1 + g) − Q/(2(1 + g))."""
+
+    def __init__(self, fitter: HasInformation, kept: str) -> None:
+        assert isinstance(fitter, LikelihoodFitter)
+        self.fitter, shrunk = fitter, np.zeros(fitter.n_kept, dtype=bool)
+        if kept == "g":
+            is_slope = np.array(fitter.coefficient_terms, dtype=object) != ""
+            shrunk[fitter.positions[fitter.kept_mask & is_slope]] = True
+        #: The kept parameters, those with a flat prior first.
+        self._kept = np.argsort(shrunk, kind="stable")
+        self.n_shrunk = int(shrunk.sum())
+        self.n_flat = fitter.n_kept - len(fitter.variance_params) - self.n_shrunk
+        self._empty = Models(np.ones((1, 0), bool), np.zeros((1, fitter.layout.n_optional), bool))
+        self._null_llf = fitter.loglike(self._empty)[0]
+        if not np.isfinite(self._null_llf):
+            raise ValueError(
+                "BMA compares each model with the kept terms alone, and that model cannot be "
+                "fitted. Keep fewer terms, or use 'bic'."
+            )
+        self._null = self._normal(next(fitter.fits_of(self._empty))[1])
+        if self.n_shrunk and not self._null.regular[0]:
+            raise ValueError("Some kept coefficients diverge, so kept='g' cannot shrink them.")
+        self._null_wald, self._null_log_det = self._wald_and_log_det(self._null)
+        self.explanation = (
+            "Weights are posterior model probabilities under Li and Clyde's g-prior, by Laplace's "
+            "approximation."
+            + " Variance parameters are held at their estimates." * bool(fitter.variance_params)
+            + " Kept terms are under the g-prior too, and log BF is against them alone."
+            * bool(self.n_shrunk)
+        )
+
+    def fixed(self, g: float) -> Posterior:
+        return self._posterior(partial(at_fixed_g, g))
+
+    def local(self) -> Posterior:
+        return self._posterior(at_local_g)
+
+    def mixed(self, density: LogDensity, scale: Array | None) -> Posterior:
+        most = self.fitter.layout.n_optional + self.n_shrunk
+        return self._posterior(WaldTable(density, most, scale))
+
+    def _posterior(self, occam: OccamFactor) -> Posterior:
+        null = occam(self._null_wald, np.array([self.n_shrunk]))[0][0]
+        score = LaplaceScore(self, occam, null)
+        return Posterior(score, PosteriorEstimator(self, occam), score.shrinkage)
+
+    def profile(self, models: Models) -> tuple[Callable[[Array | float], Array], Array]:
+        _, wald, j = self.statistics(models)
+        return partial(laplace.log_occam_factor, wald=wald, j=j), laplace.local_g(wald, j)
+
+    def notes(self, weights: ModelWeights, fixed_g: float | None) -> tuple[str, ...]:
+        (models, shares), singular = weights.support, 0.0
+        for positions, fits in self.fitter.fits_of(models):
+            singular += shares[positions] @ ~self._normal(fits).regular
+        note = (
+            f"Models with {100 * singular:.3g}% of the weight have a singular information matrix. "
+            "Their Bayes factors come from the likelihood ratio against the kept terms."
+        )
+        return (note,) * bool(singular > 1e-6)
+
+    def statistics(self, models: Models) -> FitStatistics:
+        found = np.empty((2, len(models)))
+        for positions, fits in self.fitter.fits_of(models):
+            found[:, positions] = self._statistics(fits, self._normal(fits))[:2]
+        return FitStatistics(found[0], found[1], models.widths + self.n_shrunk)
+
+    def _normal(self, fits: CandidateFits) -> NormalLikelihood:
+        return self.fitter.normal_likelihood(fits, self._kept)
+
+    def _wald_and_log_det(self, normal: NormalLikelihood) -> tuple[Array, Array]:
+        """Zeros for a model whose information is singular."""
+        (wald, log_det), regular = np.zeros((2, len(normal.params))), normal.regular
+        wald[regular], log_det[regular] = laplace.wald_and_log_det(
+            normal.params[regular], normal.cov[regular], self.n_flat
+        )
+        return wald, log_det
+
+    def _statistics(self, fits: CandidateFits, normal: NormalLikelihood) -> FitStatistics:
+        gain, (wald, log_det) = fits.llf - self._null_llf, self._wald_and_log_det(normal)
+        wald = np.where(normal.regular, wald, self._null_wald + 2 * np.maximum(gain, 0.0))
+        log_det = np.where(normal.regular & self._null.regular, log_det - self._null_log_det, 0.0)
+        j = np.full(len(fits), len(normal.free) - self.n_flat)
+        return FitStatistics(gain - log_det / 2, np.minimum(wald, MAX_WALD), j)
+
+    def shrunk(self, fits: CandidateFits, occam: OccamFactor) -> CandidateFits:
+        """The fits with their posterior means and covariances."""
+        normal = self._normal(fits)
+        _, mean_u, var_t = occam(*self._statistics(fits, normal)[1:])
+        moments = laplace.posterior_moments(*normal[1:3], *self._restricted(normal), mean_u, var_t)
+        return normal.updated(fits, *moments)
+
+    def _restricted(self, normal: NormalLikelihood) -> tuple[Array, Array]:
+        """The estimates and covariance of the coefficients with a flat prior, if the others are 0.
+
+        Where a model's information cannot tell, they are those of the kept terms.
+        """
+        flat, regular, null = self.n_flat, normal.regular, self._null
+        mean, cov = laplace.restricted(*null[1:3], flat) if self.n_shrunk else null[1:3]
+        mean, cov = (np.repeat(part, len(regular), axis=0) for part in (mean, cov))
+        own = laplace.restricted(normal.params[regular], normal.cov[regular], flat)
+        mean[regular], cov[regular] = own
+        return mean, cov
+
+
+@dataclass(frozen=True)
+class LaplaceScore(Score):
+    """The log Bayes factor against the kept terms, whose log Occam factor is `null`."""
+
+    evidence: LaplaceEvidence
+    occam: OccamFactor
+    null: float
+
+    def __call__(self, models: Models) -> Array:
+        log_ratio, wald, j = self.evidence.statistics(models)
+        return log_ratio + self.occam(wald, j)[0] - self.null
+
+    def shrinkage(self, weights: ModelWeights) -> float:
+        models, shares = weights.support
+        return float(1 - shares @ self.occam(*self.evidence.statistics(models)[1:])[1])
+
+    def surrogate(self, around: Array | None) -> RssScore:
+        fitter = self.evidence.fitter
+        regression, loglike = fitter.surrogate(around)
+        null = loglike(np.sum(regression.matrix[:, -1:] ** 2, axis=0))[0]
+        usual = NoShrinkage(fitter.layout.max_width + 1)
+        rule = LikelihoodRatioRule(loglike, null, self.occam, self.evidence.n_shrunk, usual)
+        return RssScore(regression, rule)
+
+
+@dataclass(frozen=True)
+class LikelihoodRatioRule:
+    """The Bayes factor from a stand-in for the likelihood, with its ratio in the place of Q."""
+
+    loglike: Callable[[Array], Array]
+    null_loglike: float
+    occam: OccamFactor
+    n_shrunk: int
+    no_shrinkage: NoShrinkage
+    shrinkage_varies = False
+
+    def log_marginal(self, rss: Array, width: Array) -> Array:
+        gain = self.loglike(rss) - self.null_loglike
+        return gain + self.occam(np.clip(2 * gain, 0.0, MAX_WALD), width + self.n_shrunk)[0]
+
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
+        return self.log_marginal(rss, width), self.no_shrinkage.moments(rss, width)
+
+
+class PosteriorEstimator(LikelihoodEstimator):
+    """Each model's posterior mean and covariance."""
+
+    def __init__(self, evidence: LaplaceEvidence, occam: OccamFactor) -> None:
+        super().__init__(evidence.fitter)
+        self.evidence, self.occam = evidence, occam
+
+    def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
+        for positions, fits in self.fitter.fits_of(models):
+            yield positions, self.evidence.shrunk(fits, self.occam)
