@@ -93,6 +93,8 @@ class Fitter(ABC):
     bounds = (-np.inf, np.inf)
     #: What the linear predictor measures: the response, log odds, a log rate.
     predictor_scale = PredictorScale.UNKNOWN
+    #: Among the models that hold a coefficient, so small a share of weight cannot make it diverge.
+    negligible_weight = 1e-6
     #: Whether the mean is linear in the parameters, so that averaged ones predict the average.
     is_linear = False
     #: Whether the error of the mean is that of a new observation, as for a forecast.

@@ -18,7 +18,7 @@ from modelavg.kernels.qr import chunks
 if TYPE_CHECKING:
     from modelavg.families.likelihood import LikelihoodFitter
 
-#: Among the models that hold a coefficient, a share of weight this small cannot make it diverge.
+#: A share of the weight that is not worth a note.
 NEGLIGIBLE = 1e-6
 #: A number with more distinct values than this has no levels to name, unless it is a factor.
 _MOST_VALUES = 2
@@ -33,7 +33,8 @@ def divergent_functions(
         at_limit, parameters = models[separated], fitter.parameter_mask(models)
         for part in chunks(len(rows), len(models), 2**21):
             infinite = weights[separated] @ np.isinf(estimator.project(at_limit, rows[part]).loc)
-            mask[part] = infinite > NEGLIGIBLE * (weights @ (parameters @ (rows[part].T != 0)))
+            present = weights @ (parameters @ (rows[part].T != 0))
+            mask[part] = infinite > fitter.negligible_weight * present
     return mask
 
 

@@ -11,6 +11,8 @@ import pandas as pd
 from scipy.stats import norm
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
 from statsmodels.iolib.summary import summary_params
+from statsmodels.iolib.table import SimpleTable
+from statsmodels.iolib.tableformatting import fmt_params
 from statsmodels.regression.linear_model import (
     OLS,
     WLS,
@@ -160,9 +162,13 @@ class CandidateResults:
         return rows.labelled(values[0], self._fitter.levels)
 
     def summary(self, alpha: float = 0.05) -> Any:
-        """statsmodels' table of the coefficients."""
+        """statsmodels' table of the coefficients, and of any parameters of the family."""
         columns = (self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha))
         table = (None, *(column.to_numpy() for column in columns))
         title = f"{self._fitter.title}: {self.nobs:,} rows, log-likelihood {self.llf:.4f}"
         names = self._fitter.response, list(self.params.index)
-        return summary_params(table, *names, alpha, use_t=False, title=title)
+        summary = summary_params(table, *names, alpha, use_t=False, title=title)
+        if len(own := self.family_params):  # a test of 0 would mean nothing, or be on a boundary
+            cells = [[f"{coef:.4f}", f"{error:.3f}", *[""] * 4] for coef, error in own.to_numpy()]
+            summary.extend(SimpleTable(cells, stubs=list(own.index), txt_fmt=fmt_params))
+        return summary

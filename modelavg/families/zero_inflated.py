@@ -24,6 +24,7 @@ from modelavg.families.separation import NEGLIGIBLE, separation_notes, share_of_
 from modelavg.kernels.counts import count_likelihood, logistic_parts
 from modelavg.kernels.distributions import ResponseDistribution, ZeroInflatedDistribution
 from modelavg.kernels.linear_indices import IndexLikelihood
+from modelavg.kernels.qr import chunks
 
 _ROLE, _PREFIX = "inflation", "inflate_"
 
@@ -99,6 +100,9 @@ class ZeroInflated(Option, Family):
 class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
     """The indices are log μ and logit π."""
 
+    #: Nearly every space has some poor models with no inflation, which should not blank the logit.
+    negligible_weight = 0.01
+
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], *, overdispersed: bool
     ) -> None:
@@ -158,19 +162,23 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
         return ZeroInflatedDistribution(extra, dispersed_counts(linear, *others))
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
-        """A model with no extra zeros at all is on a boundary, which is not separation."""
-        notes, at_zero = self.alpha_notes(models, weights), np.zeros(len(models), dtype=bool)
-        limits, rows = self.separated(models), self.prediction_rows()
-        counts = self.linear_indices(rows).exog[0]
-
-        def is_uninflated(fits: CandidateFits) -> Array:
-            return (self._logit(fits, rows).max(axis=1) < -10) & ~fits.diverges(counts).any(axis=1)
-
-        if limits.any():
-            at_zero[limits] = self._by_model(models[limits], is_uninflated) == 1
+        """A limit at which only π goes to 0 is a boundary. Any other is separation."""
+        notes, at_zero = self.alpha_notes(models, weights), self.separated(models)
+        if at_zero.any():
+            at_zero[at_zero] = self._by_model(models[at_zero], self._only_deflates) == 1
         if weights[at_zero].sum() > NEGLIGIBLE:
             notes += (
-                f"There are no extra zeros in {share_of_candidates(weights[at_zero])}. Those are "
-                "valid fits, at a logit of minus infinity, so its coefficients are NaN.",
+                "The chance of an extra zero is 0, in some rows or in all, in "
+                f"{share_of_candidates(weights[at_zero])}. Those are valid fits, at a logit of "
+                "minus infinity. A coefficient is NaN if it is infinite in over "
+                f"{self.negligible_weight:.0%} of its weight, and otherwise leaves that part out.",
             )
         return notes + separation_notes(self, models[~at_zero], weights[~at_zero])
+
+    def _only_deflates(self, fits: CandidateFits) -> Array:
+        counts, logit = self.linear_indices(self.prediction_rows()).exog
+        mask = np.empty(len(fits), dtype=bool)
+        for part in chunks(len(fits), self.nobs, 2**20):
+            other_limits = fits[part].diverges(counts) | (fits[part].project(logit).loc == np.inf)
+            mask[part] = ~other_limits.any(axis=1)
+        return mask

@@ -184,7 +184,7 @@ def test_a_submodel_is_that_candidate(name):
     assert_allclose(ours.params, theirs.params[ours.params.index], atol=1e-6)
     assert_allclose(ours.predict(DATA.head(4)), theirs.mean(theirs.params.values), rtol=1e-6)
     assert_allclose(ours.aic, 2 * len(theirs.params) - 2 * theirs.llf)
-    assert "g[T.v]" in str(ours.summary())
+    assert all(own in str(ours.summary()) for own in theirs.params.index)
 
 
 @pytest.mark.parametrize("name", ["negbin", "zip", "logit", "multinomial"])
