@@ -17,6 +17,7 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
+from modelavg.families.fitted.other_programs import Estimates
 from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
 from modelavg.families.ordinal import Ordinal
@@ -35,6 +36,7 @@ from modelavg.methods.wals import WALS
 from modelavg.model import ModelAverage
 from modelavg.postestimation.comparison import compare
 from modelavg.postestimation.evaluation import evaluate
+from modelavg.postestimation.pooling import pool
 from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import MCMC
 
@@ -60,6 +62,7 @@ __all__ = [
     "CrossValidation",
     "DataWarning",
     "Dilution",
+    "Estimates",
     "Fixed",
     "ForecastCombination",
     "HyperG",
@@ -83,6 +86,7 @@ __all__ = [
     "average",
     "compare",
     "evaluate",
+    "pool",
 ]
 if find_spec("sklearn"):  # so that `from modelavg import *` works without the extra
     __all__ += ["AveragingClassifier", "AveragingRegressor"]

@@ -1,4 +1,4 @@
-"""Averaging models that were fitted with statsmodels."""
+"""Averaging models that were fitted elsewhere."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from modelavg.candidates.listed import ListedFormulas, space_of_listing
+from modelavg.exceptions import check_count
 from modelavg.families.fitted import prefitted
 from modelavg.methods import as_method
 from modelavg.methods.procedure import Procedure
@@ -13,7 +14,9 @@ from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import FitSettings
 
 
-def average(fitted: Iterable[Any] | Mapping[str, Any], method: Any = "bic") -> ModelAverageResults:
+def average(
+    fitted: Iterable[Any] | Mapping[str, Any], method: Any = "bic", *, nobs: int | None = None
+) -> ModelAverageResults:
     """Average models that are already fitted.
 
     Coefficients are matched by name, and each model keeps its own covariance. The criteria are
@@ -22,12 +25,16 @@ def average(fitted: Iterable[Any] | Mapping[str, Any], method: Any = "bic") -> M
 
     Parameters
     ----------
-    fitted : list or dict of statsmodels results
-        OLS, WLS, GLM, Logit, Probit, Poisson, NegativeBinomial, MixedLM (``reml=False``), ARIMA or
-        SARIMAX, all of one response on one sample. A dict's keys label the models.
+    fitted : list or dict
+        Results of statsmodels or linearmodels, or `Estimates`, all of one response on one sample.
+        A dict's keys label the models.
     method : str or object
-        ``"aic"``, ``"aicc"``, ``"bic"`` or ``"equal"``; or an `InformationCriterion`, `Fixed`, or
-        `Select` by one of those criteria.
+        ``"aic"``, ``"aicc"`` or ``"bic"``, an `InformationCriterion`, or `Select` by one of those.
+        ``"equal"`` and `Fixed` need no likelihood, so they also take quantile, robust, GEE, REML
+        and linearmodels fits.
+    nobs : int, optional
+        The n of BIC and AICc, such as the number of groups. By default it is the rows, or a Cox
+        model's events.
 
     Returns
     -------
@@ -45,7 +52,9 @@ def average(fitted: Iterable[Any] | Mapping[str, Any], method: Any = "bic") -> M
     >>> list(ma.average(fits, "aic").inclusion.index)
     ['single', 'urban']
     """
-    method, fitter = as_method(method), prefitted(fitted)
+    if nobs is not None:
+        check_count("nobs", nobs)
+    method, fitter = as_method(method), prefitted(fitted, nobs)
     space = space_of_listing(fitter.layout, "fitted elsewhere")
     procedure = Procedure(ListedFormulas(), method, FitSettings(retain=space.count))
     return ModelAverageResults(procedure.weigh(fitter, space), space, procedure)

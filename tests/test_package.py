@@ -13,6 +13,7 @@ PUBLIC = """
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
     NegativeBinomial ZeroInflated Ordinal Multinomial
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
+    Estimates pool
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier
     ModelAverageRegressor ModelAverageClassifier
     ModelAverageWarning CandidateWarning ConvergenceWarning DataWarning InferenceWarning

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg.exceptions import big_number, check_count, listing
-from modelavg.families.fitted.reading import terms_of
+from modelavg.families.fitted.statsmodels_parts import specification, terms_of
 from modelavg.report import Summary, Table, plots
 from modelavg.results.results import ModelAverageResults
 from modelavg.results.tables import FOLDED
@@ -105,7 +105,11 @@ def _theirs(name: object, results: Any) -> _Column:
         )
     # A mixed model's other parameters are variances in units of the error variance.
     count = getattr(model, "k_fe", len(coefs))
-    rows = {"coef": coefs[:count], "se": errors[:count], "term": terms_of(model, names[:count])}
+    rows = {
+        "coef": coefs[:count],
+        "se": errors[:count],
+        "term": terms_of(specification(model), names[:count]),
+    }
     family, response = getattr(model, "family", None), model.endog_names  # type: ignore[union-attr]
     kind = type(model).__name__
     if kind == "GLM":

@@ -1,4 +1,8 @@
-"""Models that the user fitted with statsmodels, as candidates."""
+"""Models that were fitted elsewhere, as candidates.
+
+`reading` turns results of any kind into one record, `matching` checks that the records can be
+averaged, and the fitters of `regressions` and `time_series` present them as any family would.
+"""
 
 from __future__ import annotations
 
@@ -9,23 +13,24 @@ from typing import Any
 from modelavg.exceptions import listing
 from modelavg.families.base import Fitter
 from modelavg.families.fitted.matching import check_comparable, matched
-from modelavg.families.fitted.reading import FittedModel, read
+from modelavg.families.fitted.reading import read_candidate
+from modelavg.families.fitted.record import FittedModel
 from modelavg.families.fitted.regressions import PrefittedRegressions
 from modelavg.families.fitted.time_series import PrefittedTimeSeries
 
 
-def prefitted(fitted: Any) -> Fitter:
+def prefitted(fitted: Any, nobs: int | None) -> Fitter:
     """The fitter for a list or dict of results, once they are seen to be comparable."""
     models = _labelled(fitted)
     check_comparable(models)
-    is_series = next(iter(models.values())).family is None
-    return (PrefittedTimeSeries if is_series else PrefittedRegressions)(matched(models))
+    is_series = all(fit.forecast for fit in models.values())
+    return (PrefittedTimeSeries if is_series else PrefittedRegressions)(matched(models), nobs)
 
 
 def _labelled(fitted: Any) -> dict[str, FittedModel]:
     if isinstance(fitted, str) or not isinstance(fitted, Iterable):
         raise TypeError(
-            f"fitted must be a list or dict of statsmodels results, not {type(fitted).__name__}."
+            f"fitted must be a list or dict of fitted models, not {type(fitted).__name__}."
         )
     named = hasattr(fitted, "items")
     pairs = list(fitted.items() if named else enumerate(fitted))  # type: ignore[attr-defined]
@@ -34,10 +39,11 @@ def _labelled(fitted: Any) -> dict[str, FittedModel]:
     models = []
     for key, results in pairs:
         try:
-            models.append(read(results))
+            models.append(read_candidate(results))
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"fitted[{key!r}] {error}") from None
+            formula = getattr(getattr(results, "model", None), "formula", None)
+            raise kind(f"fitted[{key!r}]{f' ({formula})' * bool(formula)} {error}") from None
     labels = [str(key) for key, _ in pairs] if named else _default_labels(models)
     if len(set(labels)) < len(labels):
         raise ValueError(f"Two of the names {listing(labels)} read the same. Rename one.")
@@ -45,20 +51,11 @@ def _labelled(fitted: Any) -> dict[str, FittedModel]:
 
 
 def _default_labels(models: list[FittedModel]) -> list[str]:
-    """Each model's formula or order; where two agree, its kind too, and then its place."""
-    labels = [_describe(fit) for fit in models]
+    """Each model's formula, order or terms. Where two agree, what tells them apart is added."""
+    labels = [f.label or " + ".join(dict.fromkeys(filter(None, f.terms))) or "1" for f in models]
     kinds = [fit.kind for fit in models]
-    for more in [kinds] * (len(set(kinds)) > 1) + [[f"#{k}" for k in range(len(models))]]:
-        counts = Counter(labels)
-        labels = [f"{a} ({b})" if counts[a] > 1 else a for a, b in zip(labels, more)]
+    offsets = [" and ".join(fit.offsets) or "no offset" for fit in models]
+    for more in (kinds, offsets, [f"#{k}" for k in range(len(models))]):
+        variants = Counter(label for label, _ in set(zip(labels, more)))
+        labels = [f"{a} ({b})" if variants[a] > 1 else a for a, b in zip(labels, more)]
     return labels
-
-
-def _describe(fit: FittedModel) -> str:
-    model = fit.model
-    if fit.family is not None:
-        return str(getattr(model, "formula", " + ".join(filter(None, fit.terms)) or "1"))
-    orders = [model.order] + [model.seasonal_order] * any(model.seasonal_order[:3])
-    others = [term for term in fit.terms if term and not term.startswith(("ar.", "ma."))]
-    order = "".join(str(tuple(order)).replace(" ", "") for order in orders)
-    return " + ".join([fit.kind + order, *others])

@@ -2,55 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.families.fitted.reading import FittedModel
+from modelavg.families.fitted.record import FittedModel, same
+from modelavg.families.fitted.series_readers import SARIMAX_TREND
 
 _ONE_SAMPLE = (
     "Likelihoods compare only on one sample: drop the rows with a missing value in any model's "
     "variables before fitting, and keep the rows in one order."
 )
-
-
-def same(first: Array, second: Array) -> bool:
-    """Equal but for rounding, in any units."""
-    slack = 1e-12 * np.max(abs(first), initial=0, where=np.isfinite(first))
-    return first.shape == second.shape and np.allclose(first, second, 0, slack, equal_nan=True)
+_REMEDIES = {
+    "kinds": "Their coefficients mean different things. Average one kind, or combine their "
+    "forecasts with ForecastCombination.",
+    "orders of differencing": "Their likelihoods are of different series. Choose the differencing "
+    "first, or combine their forecasts with ForecastCombination.",
+    "likelihoods": "Use families of one sort.",
+    "first periods": "Those are the periods skipped, and those that are diffuse. Fit both with one "
+    "hold_back or loglikelihood_burn, or with enforce_stationarity=True and the same "
+    "use_exact_diffuse.",
+}
 
 
 def check_comparable(fits: Mapping[str, FittedModel]) -> None:
-    (label, first), *others = fits.items()
-    for other, fit in others:
-        if reason := _kinds(first, fit) or _samples(first, fit) or _likelihoods(first, fit):
-            raise ValueError(f"{label!r} and {other!r} cannot be averaged: {reason}")
+    """Refuse fits whose coefficients cannot be averaged, with any weights."""
+    found = _differing(fits, lambda fit: fit.form) or _pairs(fits, _samples) or _pairs(fits, _links)
+    if found:
+        raise ValueError(f"{found[0]} cannot be averaged: {found[1]}")
 
 
-def _kinds(a: FittedModel, b: FittedModel) -> str | None:
-    if (a.family is None) != (b.family is None):
-        return (
-            f"one is a time-series model and one is not ({a.kind} and {b.kind}). Fit the "
-            "regression as an ARIMA of order (0, 0, 0) with `exog`."
-        )
-    if a.family is None and _differencing(a) != _differencing(b):
-        return (
-            f"they are differenced differently ({_differencing(a)} and {_differencing(b)}), so "
-            "their likelihoods are of different series. Choose the differencing first, or combine "
-            "their forecasts with ForecastCombination."
-        )
+def likelihood_objection(fits: Mapping[str, FittedModel]) -> str:
+    """Why no criterion can weigh these fits, if none can."""
+    for label, fit in fits.items():
+        if fit.no_likelihood:
+            return f"{label!r} {fit.no_likelihood}"
+    found = _differing(fits, lambda fit: fit.conditions) or _pairs(fits, _counts)
+    return f"{found[0]} have none: {found[1]}" if found else ""
+
+
+def _differing(
+    fits: Mapping[str, FittedModel], settings: Callable[[FittedModel], Mapping[str, Any]]
+) -> tuple[str, str] | None:
+    """The first two fits that have one setting and differ in it, and a sentence on that."""
+    seen: dict[str, tuple[str, Any]] = {}
+    for label, fit in fits.items():
+        for what, value in settings(fit).items():
+            other, first = seen.setdefault(what, (label, value))
+            if not np.array_equal(first, value):
+                shown = "" if isinstance(value, np.ndarray) else f" ({first} and {value})"
+                remedy = _REMEDIES.get(what, "Give every model the same.")
+                return f"{other!r} and {label!r}", f"their {what} differ{shown}. {remedy}"
     return None
 
 
-def _differencing(fit: FittedModel) -> str:
-    _, seasonal, _, period = fit.model.seasonal_order
-    return f"d={fit.model.order[1]}" + (f", D={seasonal} at lag {period}" if seasonal else "")
+def _pairs(
+    fits: Mapping[str, FittedModel], fault: Callable[[FittedModel, FittedModel], str | None]
+) -> tuple[str, str] | None:
+    """The first fit that is at fault beside the one of which most is known."""
+    label = max(fits, key=lambda label: (fits[label].sample is not None, bool(fits[label].nobs)))
+    faults = ((f"{label!r} and {other!r}", fault(fits[label], fit)) for other, fit in fits.items())
+    return next(((pair, reason) for pair, reason in faults if reason), None)
+
+
+def criterion_nobs(fit: FittedModel) -> int | None:
+    return fit.criterion_nobs or fit.nobs
+
+
+def _counts(a: FittedModel, b: FittedModel) -> str | None:
+    counts = criterion_nobs(a), criterion_nobs(b)
+    if None in counts or counts[0] == counts[1]:
+        return None
+    return f"they have {counts[0]:,} and {counts[1]:,} observations. {_ONE_SAMPLE}"
 
 
 def _samples(first: FittedModel, second: FittedModel) -> str | None:
     a, b = first.sample, second.sample
+    if a is None or b is None:
+        return _counts(first, second)
     if len(a.endog) != len(b.endog):
         return f"their samples have {len(a.endog):,} and {len(b.endog):,} rows. {_ONE_SAMPLE}"
     if a.index is not None and b.index is not None and not a.index.equals(b.index):
@@ -60,66 +93,65 @@ def _samples(first: FittedModel, second: FittedModel) -> str | None:
             f"their responses, {a.response!r} and {b.response!r}, have different values. Give "
             "every model the same response, on the same scale."
         )
-    if not (same(a.precision, b.precision) and same(a.frequency, b.frequency)):
+    # linearmodels scales its weights to a mean of 1. That changes only a likelihood.
+    rescaled = first.no_likelihood or second.no_likelihood
+    factor = a.precision.mean() / b.precision.mean() if rescaled else 1
+    if not (same(a.precision, factor * b.precision) and same(a.frequency, b.frequency)):
         return "they weight the rows differently. Give every model the same weights."
-    if not same(a.offset, b.offset):
-        return "their offsets or exposures differ. Give every model the same one."
     return None
 
 
-def _likelihoods(a: FittedModel, b: FittedModel) -> str | None:
-    if a.family is None:
-        starts = [(f.results.loglikelihood_burn, f.results.nobs_diffuse) for f in (a, b)]
-        if starts[0] == starts[1]:
-            return None
-        return (
-            "their likelihoods treat the first periods differently (skipped and diffuse: "
-            f"{starts[0]} and {starts[1]}). Fit both with enforce_stationarity=True and the same "
-            "use_exact_diffuse, or with one loglikelihood_burn."
-        )
+def _links(a: FittedModel, b: FittedModel) -> str | None:
     probe = np.array([0.1, 0.4, 0.8])
-    if not np.allclose(a.family.link(probe), b.family.link(probe)):
-        links = " and ".join(type(fit.family.link).__name__.lower() for fit in (a, b))
-        return f"their links differ ({links}), so their coefficients are on different scales."
-    if a.scaled != b.scaled:
-        return (
-            f"one's likelihood is a density and the other's a probability ({a.kind}; {b.kind}). "
-            "Use families of one sort."
-        )
-    return None
+    if a.link is None or b.link is None or np.allclose(a.link(probe), b.link(probe)):
+        return None
+    links = " and ".join(type(fit.link).__name__.lower() for fit in (a, b))
+    return f"their links differ ({links}), so their coefficients are on different scales."
 
 
 def matched(fits: Mapping[str, FittedModel]) -> dict[str, FittedModel]:
     """The same fits, with one name for each coefficient and term."""
+    if {"ARIMA", "SARIMAX"} <= {fit.kind for fit in fits.values()}:
+        fits = {label: _trend_set_apart(fit) for label, fit in fits.items()}
     spelt: dict[object, str] = {}
     terms: dict[object, str] = {}
     seen: dict[str, tuple[str, Array]] = {}
     renamed = {}
     for label, fit in fits.items():
-        # An ARIMA's `const` is a mean, and a SARIMAX's `intercept` is not.
-        keys = ["Intercept" if name == "const" else name for name in fit.names]
-        names = [spelt.setdefault(_key(key), name) for key, name in zip(keys, fit.names)]
+        names = [spelt.setdefault(_key(name), name) for name in fit.names]
         if len(set(names)) < len(names):
             names = fit.names
-        columns = fit.columns
-        for name, own in zip(names, fit.names):
-            if own in columns:
-                other, values = seen.setdefault(name, (label, columns[own]))
-                if not same(values, columns[own]):
-                    raise ValueError(
-                        f"{name!r} is a different column in {other!r} and {label!r}, so its "
-                        "coefficients cannot be averaged. Fit the models from formulas or data "
-                        "frames in which each variable has a name of its own."
-                    )
+        regressors = {n: fit.regressors[o] for n, o in zip(names, fit.names) if o in fit.regressors}
+        for name, regressor in regressors.items():
+            other, values = seen.setdefault(name, (label, regressor.values))
+            if not same(values, regressor.values):
+                raise ValueError(
+                    f"{name!r} is a different column in {other!r} and {label!r}, so its "
+                    "coefficients cannot be averaged. Fit the models from formulas or data "
+                    "frames in which each variable has a name of its own."
+                )
         owners = [terms.setdefault(_key(term), term) for term in fit.terms]
-        renamed[label] = replace(fit, names=names, terms=owners)
+        renamed[label] = replace(fit, names=names, terms=owners, regressors=regressors)
     _check_codings(renamed)
     _check_distinct(renamed)
     return renamed
 
 
+def _trend_set_apart(fit: FittedModel) -> FittedModel:
+    def apart(name: str) -> str:
+        is_trend = SARIMAX_TREND.fullmatch(name) and name not in fit.regressors
+        return f"{name} (SARIMAX)" if is_trend and name != "intercept" else name
+
+    if fit.kind != "SARIMAX":
+        return fit
+    return replace(fit, names=list(map(apart, fit.names)), terms=list(map(apart, fit.terms)))
+
+
 def _key(name: str) -> tuple[str, ...]:
-    return tuple(sorted(name.split(":")))
+    """One spelling. SARIMAX's `intercept` is not a mean, as `const` is, so it stays apart."""
+    name = re.sub(r"(^|: |inflate_|zm_|precision-)(const|\(Intercept\))$", r"\1Intercept", name)
+    equation, _, column = name.removesuffix(".L0").rpartition(": ")
+    return equation, *sorted(column.split(":"))
 
 
 def _check_codings(fits: Mapping[str, FittedModel]) -> None:
@@ -131,7 +163,7 @@ def _check_codings(fits: Mapping[str, FittedModel]) -> None:
             by_term.setdefault(term, set()).add(name)
         for name, term in zip(fit.names, fit.terms):
             other, columns = seen.setdefault((term, name), (label, by_term[term]))
-            if columns != by_term[term]:
+            if term and columns != by_term[term]:
                 raise ValueError(
                     f"{term!r} is coded differently in {other!r} and {label!r}, so {name!r} has "
                     "two meanings. Give it the same levels, in the same order, in every model."
@@ -143,6 +175,14 @@ def _check_distinct(fits: Mapping[str, FittedModel]) -> None:
     for label, fit in fits.items():
         alike = seen.setdefault((frozenset(fit.names), fit.n_params), [])
         for other in alike:
-            if abs(fits[other].llf - fit.llf) <= 1e-11 * abs(fit.llf):
+            if _are_one(fits[other], fit):
                 raise ValueError(f"{other!r} and {label!r} are the same model. List it once.")
         alike.append(label)
+
+
+def _are_one(a: FittedModel, b: FittedModel) -> bool:
+    """Two optimisers agree on a maximum to many more digits than on where it is."""
+    first, second = (fit.params[np.argsort(fit.names)] for fit in (a, b))
+    if a.no_likelihood or b.no_likelihood:
+        return a.kind == b.kind and same(first, second)
+    return abs(a.llf - b.llf) <= 1e-11 * abs(a.llf) and np.allclose(first, second, 1e-2, 1e-6)

@@ -1,10 +1,9 @@
-"""Regressions that were fitted elsewhere: their predictions, and new rows for them."""
+"""Regressions that were fitted elsewhere: their predictions, and the distribution of a new row."""
 
 from __future__ import annotations
 
-import re
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,189 +11,243 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.design.frames import Variables, as_frame, floats, is_foreign_frame
+from modelavg.design import Rows, warn_of_other_rows
+from modelavg.design.frames import Variables, as_frame, is_foreign_frame
 from modelavg.exceptions import listing
+from modelavg.families.capabilities import HasRegressors
 from modelavg.families.estimates import (
     Estimator,
     PredictionRows,
     Predictions,
     delta_method,
-    linear_predictions,
 )
-from modelavg.families.fitted.base import PrefittedModels
-from modelavg.families.fitted.matching import same
-from modelavg.families.fitted.reading import FittedModel
+from modelavg.families.fitted import new_rows
+from modelavg.families.fitted.base import PrefittedEstimator, PrefittedModels
+from modelavg.families.fitted.record import FittedModel, FittedSample
 from modelavg.families.glm import GLM_FAMILIES, glm_name
 from modelavg.families.glm_response import GLMResponse, mixture_of_glms
 from modelavg.families.likelihood import bounded_mean
+from modelavg.kernels.distributions import CategoricalDistributions
 from modelavg.kernels.mixture import RowDistributions
 
-#: A name in a formula that is neither called, quoted, an attribute nor a keyword argument.
-_VARIABLE = re.compile(r"""(?<![\w.'"])[^\W\d]\w*\b(?!\s*(?:\(|=[^=]))""")
-_QUOTED = re.compile(r"""\bQ\(['"](.*?)['"]\)""")
+#: The step of a numerical derivative, in standard errors.
+_STEP = 1e-4
 
 
-class PrefittedRegressions(PrefittedModels):
-    def __init__(self, fits: Mapping[str, FittedModel]) -> None:
-        super().__init__(fits)
-        sample, families = self.sample, [fit.family for fit in fits.values()]
-        self.endog, self.link = sample.endog, families[0].link
-        self.weight = sample.precision * sample.trials * sample.frequency
-        lows, highs = zip(*(GLM_FAMILIES[str(glm_name(family))].bounds for family in families))
+class PrefittedRegressions(PrefittedModels, HasRegressors):
+    """`PredictionRows.offset` has a column for each model."""
+
+    def __init__(self, fits: Mapping[str, FittedModel], nobs: int | None) -> None:
+        super().__init__(fits, nobs)
+        every = list(fits.values())
+        self.link, self.levels = every[0].link, every[0].levels
+        self._no_predictions = next(
+            (
+                f"{label!r} ({f.kind}) gives no predictions"
+                for label, f in fits.items()
+                if not f.link
+            ),
+            "",
+        )
+        self.no_residuals = self._no_predictions or max(fit.no_residuals for fit in every)
+        if self._no_predictions:
+            return
+        self.endog, self.weight = self.sample.endog, self._precision * self.sample.frequency
+        if self.levels is not None:
+            self.endog = np.eye(len(self.levels))[self.endog.astype(int)]
+        lows, highs = zip(*map(_bounds, every))
         self.bounds = min(lows), max(highs)
-        self._offsets = self._sources(sample.offset)
-        self._precision = sample.precision * sample.trials
-        self._weights = [name for name, logged in self._sources(self._precision) if not logged]
-        if "MixedLM" in self.title:
-            self.notes += (
-                "A mixed model predicts from its fixed effects, as for a new group. Its error "
-                "variance includes the random effects', averaged over the sample.",
-            )
+
+    @cached_property
+    def sample(self) -> FittedSample:
+        """One of the models' samples; if it can be, one with the raw data."""
+        samples = [fit.sample for fit in self.fits.values() if fit.sample is not None]
+        return max(samples, key=lambda sample: sample.frame is not None)
+
+    @property
+    def _precision(self) -> Array:
+        return self.sample.precision * self.sample.trials
 
     @property
     def tss(self) -> float:
-        if any(f.kind not in ("OLS", "WLS") or f.model.k_constant for f in self.fits.values()):
+        fits = self.fits.values()
+        if any(fit.kind.startswith("QuantReg") for fit in fits):
+            return np.nan
+        if any(fit.kind not in ("OLS", "WLS") or fit.model.k_constant for fit in fits):
             return super().tss
         return float(self.sum_of_squares(self.endog))
 
-    def _sources(self, values: Array) -> list[tuple[Any, bool]]:
-        """The data's columns that hold `values`, or whose logs do. statsmodels keeps no name."""
-        fit = next(filter(_formula, self.fits.values()), None)
-        if fit is None or not np.ptp(values):
-            return []
-        frame, found = _rows_used(fit).select_dtypes("number"), []
-        for name in frame:
-            column = floats(frame[name])
-            if same(values, column):
-                found.append((name, False))
-            elif (column > 0).all() and same(values, np.log(column)):
-                found.append((name, True))
-        return found
+    def estimator(self) -> Estimator:
+        return RegressionEstimator(self)
 
-    def prediction_rows(self, data: Any = None) -> PredictionRows:
-        if data is None:
-            rows = self._gather(len(self.endog), lambda fit: fit.model.exog)
-            none = np.zeros(len(rows), bool)
-            return PredictionRows(rows, self.sample.offset, 1 / self._precision, none, self._index)
-        table = Variables(self._frame(data), "the new data")
-        rows, offset = self._gather(len(table), lambda fit: _code(fit, table)), self._offset(table)
-        missing = np.isnan(rows).any(axis=1) | np.isnan(offset)
-        if (infinite := (np.isinf(rows).any(axis=1) | np.isinf(offset)) & ~missing).any():
-            raise ValueError(f"The new data give an infinite value in {table.first_row(infinite)}.")
-        named = [name for name in self._weights if name in table]
-        usual = 1.0 if np.ptp(self._precision) else self._precision[0]
-        weight = floats(table[named[0]]) if named else np.full(len(table), usual)
-        rows[missing] = offset[missing] = 0.0
-        return PredictionRows(
-            rows, offset, 1 / np.where(weight > 0, weight, np.nan), missing, table.index
-        )
+    def regressors(self) -> Array:
+        return self.prediction_rows().exog[:, self.positions]
 
-    def _frame(self, data: Any) -> pd.DataFrame:
-        if isinstance(data, pd.Series):
-            wanted = {name for fit in self.fits.values() for name in _variables(fit)}
-            return data.to_frame() if data.name in wanted else data.to_frame().T
-        labelled = isinstance(data, pd.DataFrame | Mapping) or is_foreign_frame(data)
-        if labelled or any(map(_formula, self.fits.values())):
-            return as_frame(data)
-        rows = np.atleast_2d(np.asarray(data, dtype=float))
-        if rows.shape[1:] != (len(self.names),) or not any(
-            fit.names == self.names for fit in self.fits.values()
-        ):
-            raise ValueError(
-                f"An array of shape {rows.shape} does not say which column is which. Give a data "
-                f"frame with the columns {listing(self.names, 30)}."
-            )
-        return pd.DataFrame(rows, columns=self.names)
-
-    def _gather(self, count: int, code: Any) -> Array:
-        """Every coefficient's column, from as few of the models as hold them all."""
-        rows, left = np.empty((count, len(self.names))), set(self.names)
-        for fit in sorted(self.fits.values(), key=lambda fit: -len(fit.names)):
-            if left.intersection(fit.names):
-                rows[:, [self.names.index(name) for name in fit.names]] = code(fit)
-                left.difference_update(fit.names)
-        return self.coordinates(rows)
-
-    def _offset(self, table: Variables) -> Array:
-        if not self.sample.offset.any():
-            return np.zeros(len(table))
-        if not self._offsets:
-            raise ValueError(
-                "The models' offset or exposure is not a column of their data, nor the log of one, "
-                "so it is not known for new rows. Fit them from formulas, with it as a column."
-            )
-        name, logged = max(self._offsets, key=lambda source: source[0] in table)
-        values = floats(table[name]).copy()
-        if logged and (values <= 0).any():
-            raise ValueError(
-                f"{name!r} must be positive, but not in {table.first_row(values <= 0)}."
-            )
-        return np.log(values) if logged else values
-
-    def predict(self, models: Models, estimator: Estimator, rows: PredictionRows) -> Predictions:
-        linear = linear_predictions(estimator.project(models, rows.exog), rows)
-
-        def variance(means: Array) -> Array:
-            return np.array([fit.family.variance(own) for fit, own in zip(self.of(models), means)])
-
-        return delta_method(linear, self.link, variance)
-
-    def predictive(
-        self, models: Models, weights: Array, estimator: Estimator, rows: PredictionRows
-    ) -> RowDistributions:
-        families = [fit.family for fit in self.of(models)]
-        responses = [GLMResponse.of(str(glm_name(own)), own, self.endog) for own in families]
-        is_identity = type(self.link).__name__.lower() == "identity"
-        if is_identity and all(response.name == "Gaussian" for response in responses):
-            return super().predictive(models, weights, estimator, rows)
-        found, scales = estimator.predict(models, rows), estimator.project(models, rows.exog).scale
-        return mixture_of_glms(responses, weights, scales, found, rows, self.inverse_link)
+    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
+        if not any(fit.predict for fit in self.fits.values()):
+            return super().link_scale(found)
+        return self.link(found.mean), found.var * self.link.deriv(found.mean) ** 2
 
     def inverse_link(self, linear: Array) -> Array:
         return bounded_mean(self.link, linear, self.bounds)
 
+    def prediction_rows(self, data: Any = None) -> PredictionRows:
+        if self._no_predictions:
+            raise TypeError(f"There is nothing to average: {self._no_predictions}.")
+        if data is None:
+            exog = self._gather(lambda fit: np.array([r.values for r in fit.regressors.values()]).T)
+            offset = self._offsets(len(exog), lambda role, values: values)
+            return _rows(exog, offset, self.sample.precision, self.sample.trials, self.index)
+        table = Variables(self._frame(data), "the new data")
+        if self._reading_other_rows:
+            warn_of_other_rows(listing(self._reading_other_rows))
+        exog = self._gather(partial(new_rows.regressors_at, table=table))
+        offset = self._offsets(
+            len(table), partial(new_rows.offset_at, table, frame=self.sample.frame)
+        )
+        if (infinite := np.asarray(np.isinf(np.hstack([exog, offset])).any(axis=1))).any():
+            raise ValueError(f"The new data give an infinite value in {table.first_row(infinite)}.")
+        weights = (self._weight_at(table, w) for w in (self.sample.precision, self.sample.trials))
+        return _rows(exog, offset, next(weights), next(weights), table.index)
 
-def _formula(fit: FittedModel) -> str:
-    return str(getattr(fit.model, "formula", ""))
+    def _frame(self, data: Any) -> pd.DataFrame:
+        if isinstance(data, pd.Series):
+            wanted = {name for fit in self.fits.values() for name in new_rows.variables(fit)}
+            return data.to_frame() if str(data.name) in wanted else data.to_frame().T
+        labelled = isinstance(data, pd.DataFrame | Mapping) or is_foreign_frame(data)
+        if labelled or self.sample.frame is not None:
+            return as_frame(data)
+        rows, widest = np.atleast_2d(np.asarray(data, dtype=float)), next(self._spanning())
+        names = list(dict.fromkeys(regressor.name for regressor in widest.regressors.values()))
+        if rows.shape[1:] != (len(names),) or len(widest.names) < len(self.names):
+            raise ValueError(
+                f"An array of shape {rows.shape} does not say which column is which. Give a data "
+                f"frame with the columns {listing(self.names, 30)}."
+            )
+        return pd.DataFrame(rows, columns=names)
+
+    def _spanning(self) -> Iterator[FittedModel]:
+        """A few models that hold every coefficient between them, those with formulas first."""
+        left = set(self.names)
+        for fit in sorted(self.fits.values(), key=lambda f: (f.frame is None, -len(f.names))):
+            if left.intersection(fit.names):
+                left.difference_update(fit.names)
+                yield fit
+
+    def _gather(self, regressors: Callable[[FittedModel], Array]) -> Array:
+        """Every coefficient's column, in the order of the parameter vector."""
+        columns: dict[str, Array] = {}
+        for fit in self._spanning():
+            columns = dict(zip(fit.names, regressors(fit).T)) | columns
+        return self.coordinates(np.column_stack([columns[name] for name in self.names]))
+
+    @cached_property
+    def _reading_other_rows(self) -> list[str]:
+        found = map(new_rows.terms_that_read_other_rows, self._spanning())
+        return list(dict.fromkeys(term for terms in found for term in terms))
+
+    def _offsets(self, count: int, read: Callable[[str, Array], Array]) -> Array:
+        offsets, known = np.zeros((count, len(self.fits))), {}
+        for column, fit in zip(offsets.T, self.fits.values()):
+            for role, values in fit.offsets.items():
+                if (key := (role, values.tobytes())) not in known:
+                    known[key] = read(role, values)
+                column += known[key]
+        return offsets
+
+    def _weight_at(self, table: Variables, values: Array) -> Array:
+        """The weights or trials of new rows, which had these `values` in the sample."""
+        names = new_rows.columns_holding(values, self.sample.frame) if np.ptp(values) else []
+        if names := [name for name in names if name in table]:
+            return new_rows.read_agreeing(table, names, "weight")
+        return np.full(len(table), 1.0 if np.ptp(values) else values[0])
 
 
-def _rows_used(fit: FittedModel) -> pd.DataFrame:
-    frame = as_frame(fit.model.data.frame)
-    dropped = np.asarray(getattr(fit.model.data, "missing_row_idx", ()), dtype=np.intp)
-    return frame.iloc[np.delete(np.arange(len(frame)), dropped)]
+def _rows(exog: Array, offset: Array, weight: Array, trials: Array, index: Any) -> PredictionRows:
+    missing = np.asarray(np.isnan(np.hstack([exog, offset])).any(axis=1))
+    exog[missing] = offset[missing] = 0.0
+    multiplier = 1 / np.where(weight * trials > 0, weight * trials, np.nan)
+    return PredictionRows(
+        exog, offset, multiplier, missing, index, Rows(exog, index, trials=trials)
+    )
 
 
-def _variables(fit: FittedModel) -> list[Any]:
-    """The data's columns that the model's regressors are made from."""
-    if not _formula(fit):
-        return list(fit.columns)
-    known, terms = list(as_frame(fit.model.data.frame)), " ".join(fit.terms)
-    names = dict.fromkeys(_VARIABLE.findall(terms) + _QUOTED.findall(terms))
-    return [name for name in names if name in known]
+def _bounds(fit: FittedModel) -> tuple[float, float]:
+    if (name := glm_name(fit.family)) is not None:
+        return GLM_FAMILIES[name].bounds
+    ranges = {"Log": (0.0, np.inf), "Identity": (-np.inf, np.inf)}
+    return ranges.get(type(fit.link).__name__, (0.0, 1.0) if fit.predict else ranges["Identity"])
 
 
-def _code(fit: FittedModel, table: Variables) -> Array:
-    """The model's own columns at new rows, with NaN in a row that has a missing value."""
-    if not _formula(fit):
-        return np.column_stack([_column(table, *column) for column in fit.columns.items()])
-    # Asking for each column first stops patsy from taking a namesake among the user's variables.
-    variables = _variables(fit)
-    frame = table.frame.assign(**{name: table[name].array for name in variables})
-    try:
-        with warnings.catch_warnings():
-            # formulaic, statsmodels' other engine, would take an unseen level for the reference.
-            warnings.filterwarnings("error", "Data has categories outside")
-            rows, _ = fit.results._transform_predict_exog(frame.reset_index(drop=True))
-    except Exception as error:  # the formula engines share no class of error
-        cause = error.__cause__ or error
-        raise ValueError(f"The new data do not suit {_formula(fit)!r}: {cause}") from None
-    # `I(x > 1)` reads a gap as False. Trust the formula only with gaps that it was fitted to.
-    gaps = frame[variables].isna() & _rows_used(fit)[variables].notna().all()
-    return np.where(gaps.any(axis=1).to_numpy()[:, None], np.nan, np.asarray(rows, dtype=float))
+class RegressionEstimator(PrefittedEstimator):
+    fitter: PrefittedRegressions
+
+    def __init__(self, fitter: PrefittedRegressions) -> None:
+        super().__init__(fitter)
+        fits = fitter.fits.values()
+        #: The densities of GLM families can be mixed, or their probabilities, but not both.
+        sorts = {fit.conditions.get("likelihoods") for fit in fits}
+        has_family = len(sorts) == 1 and all(
+            f.has_distribution and glm_name(f.family) for f in fits
+        )
+        self.has_predictive = has_family or fitter.levels is not None
+
+    def predict(self, models: Models, rows: PredictionRows) -> Predictions:
+        assert models.positions is not None
+        offsets = rows.offset.T[models.positions]
+        each = map(partial(self._predict, rows), self.fitter.of(models), offsets)
+        return Predictions(*map(np.concatenate, zip(*each)))
+
+    def _predict(self, rows: PredictionRows, fit: FittedModel, offset: Array) -> Predictions:
+        """One model's predictions, by the delta method."""
+        exog, width = rows.exog[:, self.fitter.positions_of(fit)], len(fit.names)
+        dispersion, df = self.fitter.covariance.dispersion, np.array([fit.df])
+        cov, multiplier = dispersion * fit.cov, dispersion * rows.variance_multiplier
+        if fit.predict is None:
+            loc = (exog @ fit.params[:width] + offset)[None]
+            var = np.maximum(np.sum(exog @ cov[:width, :width] * exog, axis=1), 0)[None]
+            linear = Predictions(loc, var, loc, var, fit.scale * multiplier[None], df)
+            return delta_method(linear, fit.link, partial(_variance, fit.family))
+
+        def estimate(which: str) -> tuple[Array, Array]:
+            assert fit.predict is not None
+            return _delta(partial(fit.predict, which, exog=exog, offset=offset), fit.params, cov)
+
+        (loc, loc_var), (mean, var) = estimate("linear"), estimate("mean")
+        if fit.levels is not None:
+            return Predictions(loc, loc_var, mean, var, mean * (1 - mean), df)
+        noise = fit.predict("var", fit.params, exog, offset) * multiplier
+        return Predictions(loc, loc_var, mean, var, noise[None], df)
+
+    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
+        fitter = self.fitter
+        if not self.has_predictive:
+            raise ValueError(
+                "dist needs one distribution for the response, so it does not go with these models "
+                f"({fitter.title}). Use predict(), se_mean or se_obs."
+            )
+        found, fits = self.predict(models, rows), fitter.of(models)
+        if fitter.levels is not None:
+            chances = np.tensordot(weights, found.mean, 1)
+            return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
+        counts = fitter.sample.endog * fitter.sample.trials
+        responses = [GLMResponse.of(str(glm_name(f.family)), f.family, counts) for f in fits]
+        is_identity = type(fitter.link).__name__.lower() == "identity"
+        if is_identity and all(response.name == "Gaussian" for response in responses):
+            return super().predictive(models, weights, rows)
+        scales = fitter.covariance.dispersion * np.array([fit.scale for fit in fits])
+        return mixture_of_glms(responses, weights, scales, found, rows, fitter.inverse_link)
 
 
-def _column(table: Variables, name: str, sample: Array) -> Array:
-    if name not in table and not np.ptp(sample):
-        return np.full(len(table), sample[0])
-    labels = {str(label): label for label in table.frame}
-    return floats(table[labels.get(name, name)])
+def _variance(family: Any, mean: Array) -> Array:
+    return np.full(mean.shape, np.nan) if family is None else family.variance(mean[0])[None]
+
+
+def _delta(function: Callable[[Array], Array], params: Array, cov: Array) -> tuple[Array, Array]:
+    """A function of one model's parameters and its variance, by central differences."""
+    # Along the columns of a root of the covariance, the variance is a sum of squared slopes.
+    errors = np.sqrt(cov.diagonal()) + 1e-150
+    values, vectors = np.linalg.eigh(cov / np.outer(errors, errors))
+    steps = _STEP * (errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))).T
+    slopes = [(function(params + step) - function(params - step)) / (2 * _STEP) for step in steps]
+    return function(params)[None], np.square(slopes).sum(axis=0, keepdims=True)

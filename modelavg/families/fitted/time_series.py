@@ -1,8 +1,9 @@
-"""ARIMA models that were fitted elsewhere: their fitted values and forecasts."""
+"""Time-series models that were fitted elsewhere: their fitted values and forecasts."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ from modelavg.design.frames import Variables, as_frame, floats, is_foreign_frame
 from modelavg.exceptions import listing
 from modelavg.families.capabilities import HasForecasts
 from modelavg.families.estimates import Estimator, PredictionRows, Predictions
-from modelavg.families.fitted.base import PrefittedModels
-from modelavg.families.fitted.reading import FittedModel
+from modelavg.families.fitted.base import PrefittedEstimator, PrefittedModels
+from modelavg.families.fitted.record import FittedModel
 
 
 class PrefittedTimeSeries(PrefittedModels, HasForecasts):
@@ -26,15 +27,16 @@ class PrefittedTimeSeries(PrefittedModels, HasForecasts):
 
     mean_is_outcome = True
 
-    def __init__(self, fits: Mapping[str, FittedModel]) -> None:
-        super().__init__(fits)
-        first = next(iter(fits.values())).results
-        # Differencing leaves the first periods with no forecast.
-        self._scored = np.isfinite(self.sample.endog)
-        self._scored[: max(first.loglikelihood_burn, first.nobs_diffuse)] = False
-        self.endog = self.sample.endog[self._scored]
-        predictions = [fit.results.get_prediction() for fit in fits.values()]
-        self._within = _forecast_rows(predictions, self._index)[self._scored]
+    def __init__(self, fits: Mapping[str, FittedModel], nobs: int | None) -> None:
+        super().__init__(fits, nobs)
+        samples = [fit.sample for fit in fits.values() if fit.sample is not None]
+        # Lags and differences leave the first periods with no forecast.
+        self._scored = np.isfinite(samples[0].endog)
+        self._scored[: max(sample.skipped for sample in samples)] = False
+        self.endog = samples[0].endog[self._scored]
+
+    def estimator(self) -> Estimator:
+        return ForecastEstimator(self)
 
     def prediction_rows(self, data: Any = None) -> PredictionRows:
         if data is not None:
@@ -44,32 +46,28 @@ class PrefittedTimeSeries(PrefittedModels, HasForecasts):
             )
         return self._within
 
-    def forecast_rows(self, steps: int, exog: Any) -> PredictionRows:
-        wanted = list(dict.fromkeys(name for f in self.fits.values() for name in _regressors(f)))
-        future = _future(exog, wanted, steps)
-        forecasts = [
-            fit.results.get_forecast(steps, exog=future[own].to_numpy() if own else None)
-            for fit in self.fits.values()
-            for own in [_regressors(fit)]
-        ]
-        labelled = (f.predicted_mean.index for f in forecasts if hasattr(f.predicted_mean, "index"))
-        count = len(self.sample.endog)
-        return _forecast_rows(forecasts, next(labelled, pd.RangeIndex(count, count + steps)))
+    @cached_property
+    def _within(self) -> PredictionRows:
+        each = [fit.forecast(0, pd.DataFrame()) for fit in self.fits.values() if fit.forecast]
+        return _forecast_rows(each, self.index)[self._scored]
 
-    def predict(self, models: Models, estimator: Estimator, rows: PredictionRows) -> Predictions:
+    def forecast_rows(self, steps: int, exog: Any) -> PredictionRows:
+        fits, count = self.fits.values(), len(self._scored)
+        future = _future(exog, list(dict.fromkeys(n for fit in fits for n in fit.future)), steps)
+        each = [fit.forecast(steps, future[list(fit.future)]) for fit in fits if fit.forecast]
+        labelled = (mean.index for mean, _ in each if isinstance(mean, pd.Series))
+        return _forecast_rows(each, next(labelled, pd.RangeIndex(count, count + steps)))
+
+
+class ForecastEstimator(PrefittedEstimator):
+    def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         mean, var = rows.exog[:, :, models.positions].transpose(1, 2, 0)
         return Predictions(mean, var, mean, var, np.zeros_like(var), np.full(len(models), np.inf))
 
 
-def _forecast_rows(predictions: list[Any], index: pd.Index) -> PredictionRows:
-    rows = np.array([[p.predicted_mean, p.var_pred_mean] for p in predictions]).T
-    count = len(index)
+def _forecast_rows(forecasts: list[tuple[Any, Any]], index: pd.Index) -> PredictionRows:
+    rows, count = np.array(forecasts, dtype=float).T, len(index)
     return PredictionRows(rows, np.zeros(count), np.ones(count), np.zeros(count, dtype=bool), index)
-
-
-def _regressors(fit: FittedModel) -> list[str]:
-    """An ARIMA puts its trend among its columns, and extends that by itself."""
-    return list(fit.columns)[fit.model.k_trend if fit.kind == "ARIMA" else 0 :]
 
 
 def _future(exog: Any, wanted: list[str], steps: int) -> pd.DataFrame:

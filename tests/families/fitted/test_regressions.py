@@ -270,7 +270,6 @@ REFUSED = {
     "row labels": lambda f, d: [ols("y ~ a", d.iloc[:-1]), ols("y ~ b", d.iloc[1:])],
     "different values": lambda f, d: [ols("p ~ a", d), ols("np.log(p) ~ a", d)],
     "weight the rows": lambda f, d: [f["OLS"]["a"], f["WLS"]["a + b"]],
-    "offsets": lambda f, d: [f["Poisson"]["a"], f["NegativeBinomial"]["a"]],
     "links differ": lambda f, d: [f["Logit"]["a"], f["Probit"]["a"]],
     "density": lambda f, d: [
         smf.poisson("tries ~ a", d).fit(**MLE),
@@ -287,7 +286,7 @@ REFUSED = {
     "penalised": lambda f, d: [smf.ols("y ~ a", d).fit_regularized(alpha=0.1)],
     "constrained": lambda f, d: [smf.glm("y ~ a + b", d).fit_constrained("a = b")],
     "not fitted": lambda f, d: [smf.ols("y ~ a", d)],
-    "Give the results of": lambda f, d: [smf.rlm("y ~ a", d).fit()],
+    "Give the results of": lambda f, d: [d],
     "list or dict": lambda f, d: f["OLS"]["a"],
     "empty": lambda f, d: [],
 }
