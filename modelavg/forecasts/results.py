@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class _CombinationResults:
+class _CombinationResults(ABC):
     """What both kinds of result share."""
 
     def __init__(
@@ -56,6 +57,12 @@ class _CombinationResults:
     def __repr__(self) -> str:
         count = self._forecasts.shape[1]
         return f"<{type(self).__name__}: {self.method}, {count} forecasts, {self.nobs} periods>"
+
+    @abstractmethod
+    def summary(self, digits: int = 4) -> Summary: ...
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
 
     def _summary(
         self,

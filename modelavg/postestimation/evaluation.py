@@ -72,7 +72,7 @@ def evaluate(
         is one observation of the test.
     horizon : int
         How many rows ahead the predictions are. The test allows for losses that are correlated up
-        to ``horizon - 1`` rows apart.
+        to ``horizon - 1`` rows apart, so the rows must be in order of time.
     rng, n_jobs, progress
         As in `ModelAverage.fit`. The results are the same for any `n_jobs`.
 
@@ -293,7 +293,7 @@ class Evaluation(Summary):
 
     @property
     def predictions(self) -> pd.DataFrame:
-        """Each test row's predicted mean, in a column for each method."""
+        """Each test row's predicted mean, in a column for each method (and level)."""
         return self._predictions.copy()
 
     @property

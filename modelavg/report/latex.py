@@ -75,7 +75,7 @@ def _tables(table: FormattedTable, longtable: bool | None) -> list[str]:
 def _table(panel: Panel, longtable: bool) -> str:
     table = panel.table
     columns = "".join("l" if left else "r" for left in table.left)
-    head = [r"\toprule", *_groups(panel), _row(table.header, panel, "b"), r"\midrule"]
+    head = [r"\toprule", *_groups(panel), _row(table.header, panel, True), r"\midrule"]
     if table.title:
         title = rf"\textit{{{_cell(table.title, _LINE)}}}"
         head.insert(0, rf"\multicolumn{{{len(columns)}}}{{@{{}}l@{{}}}}{{{title}}} \\")
@@ -96,12 +96,11 @@ def _table(panel: Panel, longtable: bool) -> str:
 
 def _groups(panel: Panel) -> list[str]:
     """The headings of groups of columns, each centred over a rule."""
-    spans = panel.table.spans
-    cells = [
-        rf"\multicolumn{{{len(part)}}}{{c}}{{{_cell(heading, panel.span_width(part), False, 'b')}}}"
-        for heading, part in spans
-    ]
-    rules = [rf"\cmidrule(l){{{part[0] + 1}-{part[-1] + 1}}}" for heading, part in spans if heading]
+    cells, rules = [], []
+    for heading, part in panel.table.spans:
+        text = _cell(heading, panel.span_width(part), left=False, is_heading=True)
+        cells.append(rf"\multicolumn{{{len(part)}}}{{c}}{{{text}}}")
+        rules += [rf"\cmidrule(l){{{part[0] + 1}-{part[-1] + 1}}}"] * bool(heading)
     return [" & ".join(cells) + r" \\", "".join(rules)] if rules else []
 
 
@@ -110,20 +109,24 @@ def _tabular(columns: str, lines: list[str]) -> str:
     return "\n".join([begin, *lines, r"\bottomrule", r"\end{tabular}\end{adjustbox}\par\medskip"])
 
 
-def _row(row: Row, panel: Panel, baseline: str = "t") -> str:
+def _row(row: Row, panel: Panel, is_heading: bool = False) -> str:
     cells = zip(row, panel.widths, panel.table.left)
-    return " & ".join(_cell(text, room, left, baseline) for text, room, left in cells) + r" \\"
+    return " & ".join(_cell(text, room, left, is_heading) for text, room, left in cells) + r" \\"
 
 
-def _cell(text: str, room: int, left: bool = True, baseline: str = "t") -> str:
+def _cell(text: str, room: int, left: bool = True, is_heading: bool = False) -> str:
     """Text in a cell, on several lines if it has more than `room` characters."""
     if isinstance(text, Number):
         return _number(text)
     lines = [escape(line) for line in wrap(text, room)]
     if len(lines) == 1:
         return lines[0]
-    column, stacked = "l" if left else "r", (r"\\" + r"\quad " * left).join(lines)
-    return rf"\begin{{tabular}}[{baseline}]{{@{{}}{column}@{{}}}}{stacked}\end{{tabular}}"
+    column, indent = ("l", r"\quad ") if left else ("r", "")
+    if is_heading:  # it stands on its last line
+        stacked = r"\\[-3pt]".join(rf"\strut {line}" for line in lines)
+        return rf"\shortstack[{column}]{{{stacked}}}"
+    stacked = (r"\\" + indent).join(lines)
+    return rf"\begin{{tabular}}[t]{{@{{}}{column}@{{}}}}{stacked}\end{{tabular}}"
 
 
 def _number(text: str) -> str:

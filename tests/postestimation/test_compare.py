@@ -1,8 +1,11 @@
 """`compare` shows each fit's own numbers, in the right row and column."""
 
+import io
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -60,7 +63,7 @@ def test_what_a_fit_leaves_out_is_blank_in_the_table_and_the_plot(fits):
 def test_labels_order_and_weights(fits):
     summary = ma.compare(fits).summary(2, {"g": "Group", "y": "Wage"}, ["g"], top=2)
     text = str(summary)
-    assert text.index("Wage") < text.index("Group[T.v]") < text.index("Intercept")
+    assert text.index("Wage") < text.index("Group: v") < text.index("Intercept")
     assert line(summary, "Intercept")[1] == f"{fits['OLS'].params['Intercept']:.2f}"
     assert len(summary.tables) == len(ma.compare(fits).summary(inclusion=False).tables) + 2
     with pytest.raises(ValueError, match="order names 'h'"):
@@ -102,3 +105,88 @@ def test_refusals(model, fits):
         ma.compare({"model": model})
     with pytest.raises(ValueError, match="empty"):
         ma.compare({})
+
+
+@pytest.fixture(scope="module")
+def priors(model):
+    sizes = {"uniform": ma.Uniform(), "beta-binomial": ma.BetaBinomial(), "dilution": ma.Dilution()}
+    return {
+        f"{g}, {name}": model.fit(ma.BMA(g, model_prior=prior))
+        for g in ("uip", "ric", "eb-local")
+        for name, prior in sizes.items()
+    }
+
+
+def test_nine_priors_make_one_table_and_one_figure(priors):
+    found, first = ma.compare(priors), next(iter(priors.values()))
+    summary = found.summary(2, columns=["inclusion"], order="inclusion")
+    expected = pd.DataFrame({name: fit.inclusion for name, fit in priors.items()})
+    expected = expected.loc[first.inclusion.sort_values(ascending=False).index]
+    (table,) = summary.tables
+    assert list(table.index) == list(expected.index)
+    assert_allclose(table.astype(float), expected)
+    assert summary.as_latex().count(r"\begin{tabular}") == 1
+    for call in (found.plot, lambda kind: found.plot(kind, ax=plt.subplots()[1])):
+        ax = call("inclusion").axes[0]
+        assert [text.get_text() for text in ax.get_yticklabels()] == list(expected.index)
+        assert_allclose([marks.get_xdata() for marks in ax.lines[:9]], expected.T)
+
+
+def test_each_fit_gets_the_columns_that_it_has(fits):
+    summary = ma.compare(fits).summary(columns=["inclusion", "coef", "pvalue"])
+    read = pd.read_csv(io.StringIO(summary.as_csv().split("\n\n")[0]), index_col=0)
+    assert list(read)[:4] == ["OLS: coef", "OLS: p-value", "pick: inclusion", "pick: coef"]
+    for name in ("OLS", "full"):
+        pvalues = fits[name].pvalues
+        assert_allclose(read.loc[pvalues.index, f"{name}: p-value"].astype(float), pvalues)
+    assert float(read.loc["g[T.w]", "BMA: inclusion"]) == pytest.approx(fits["BMA"].inclusion["g"])
+    assert read.loc["e", "pick: inclusion"] == 0 and pd.isna(read.loc["e", "pick: coef"])
+    with pytest.raises(ValueError, match="None of the fits has 'inclusion'"):
+        ma.compare({"OLS": fits["OLS"]}).summary(columns=["inclusion"])
+
+
+def test_panel_instrumented_and_cox_fits(sample):
+    linearmodels = pytest.importorskip("linearmodels")
+    panel = sample.assign(t=np.arange(len(sample)) // 20).set_index(["id", "t"])
+    within = linearmodels.PanelOLS.from_formula("y ~ 1 + a + EntityEffects", panel)
+    fits = {
+        "within": within.fit(cov_type="clustered", cluster_entity=True),
+        "IV": linearmodels.IV2SLS.from_formula("y ~ 1 + b + [a ~ c + k]", sample).fit(),
+    }
+    cox = smf.phreg("p ~ a + b", sample, status=sample["z"]).fit()
+    found = ma.compare({**fits, "Cox": cox})
+    pvalues = found.summary(columns=["pvalue"]).tables[0]
+    for name, fit in fits.items():
+        assert found.params[name].dropna().to_dict() == fit.params.to_dict()
+        assert_allclose(found.bse.loc[fit.params.index, name], fit.std_errors)
+        assert_allclose(pvalues.loc[fit.params.index, name].astype(float), fit.pvalues, atol=1e-12)
+    assert_allclose(found.params.loc[["a", "b"], "Cox"], cox.params)
+    assert_allclose(found.bse.loc[["a", "b"], "Cox"], cox.bse)
+
+
+def test_ratios_and_standardised_coefficients_of_our_fits_and_of_others(sample):
+    average = ma.ModelAverage.from_formula("z ~ a + b", sample, family="logit").fit("aic")
+    logit = smf.logit("z ~ a + b", sample).fit(disp=0)
+    cox = smf.phreg("p ~ a + b", sample, status=sample["z"]).fit()
+    found = ma.compare({"average": average, "logit": logit, "Cox": cox})
+    summary = found.summary(eform=True, standardize=True)
+    expected = np.exp(found.params.drop("Intercept").mul(sample[["a", "b"]].std(), axis=0))
+    assert_allclose(summary.tables[0].astype(float), expected)
+    assert " ".join(line(summary, "Estimates")[1:]) == "odds ratio odds ratio hazard ratio"
+    ax = found.plot(eform=True, standardize=True).axes[0]
+    assert_allclose([marks.get_xdata() for marks in ax.lines[:3]], expected.T)
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Standardised odds ratio or hazard ratio")
+    with pytest.raises(ValueError, match=r"eform=True needs.*OLS"):
+        ma.compare({"OLS": smf.ols("y ~ a", sample).fit()}).summary(eform=True)
+
+
+def test_pooled_imputations_and_a_rule_without_model_weights(sample, model):
+    sets = [sample.assign(b=np.roll(sample["b"], shift)) for shift in (0, 1)]
+    pooled = ma.pool(ma.ModelAverage.from_formula("y ~ a + b", data).fit() for data in sets)
+    fits = {"pooled": pooled, "WALS": model.fit("wals")}
+    (table,) = ma.compare(fits).summary(columns=["coef", "std_err", "inclusion"]).tables
+    for name, fit in fits.items():
+        assert table[name, "coef"].dropna().to_dict() == fit.params.to_dict()
+        assert table[name, "std err"].dropna().to_dict() == fit.bse.to_dict()
+    assert table.loc["b", ("pooled", "inclusion")] == pytest.approx(pooled.inclusion["b"])
+    assert ("WALS", "inclusion") not in table

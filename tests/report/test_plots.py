@@ -42,6 +42,7 @@ def arguments(names):
     return {
         "plot_weights": (weights, False),
         "plot_inclusion": (share, share / 2),
+        "plot_inclusion_by_fit": (fits.clip(0, 1),),
         "plot_models": (signs, weights),
         "plot_coefficients": (
             pd.DataFrame({"coef": share, "lower": -share, "upper": 1}),

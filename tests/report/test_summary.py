@@ -239,3 +239,17 @@ def test_csv_keeps_a_formula_as_text_wherever_it_stands(name):
     table = Table(pd.DataFrame({name: [name], "v": [-1.5]}, [name]), name)
     rows = csv.reader(io.StringIO(Summary(name, [(name, name)], [table], [name]).as_csv()))
     assert {field for row in rows for field in row} == {"'" + name, "", "v", "-1.5"}
+
+
+def test_groups_of_columns_stay_together_under_their_headings():
+    columns = pd.MultiIndex.from_product([AWKWARD[:5], ["mean", "sd", "share"]])
+    summary = Summary("", [], [Table(pd.DataFrame([np.arange(15) + 0.5], ["x"], columns))])
+    lines = str(summary).splitlines()
+    for number, name in enumerate(AWKWARD[:5]):
+        row = next(i for i, line in enumerate(lines) if name in line)
+        rules = [rule.span() for rule in re.finditer("-+", lines[row + 1])]
+        start, stop = next(span for span in rules if span[0] <= lines[row].index(name) < span[1])
+        assert lines[row + 2][start:stop].split() == ["mean", "sd", "share"]
+        assert float(lines[row + 4][start:stop].split()[0]) == 3 * number + 0.5
+    assert summary.as_html().count('colspan="3"') == summary.as_latex().count(r"\cmidrule") == 5
+    assert "R&D: sd" in summary.as_csv() and "R&amp;D: sd" in summary.as_markdown()

@@ -11,7 +11,12 @@ from modelavg.report.plots.coefficients import (
     plot_variance,
 )
 from modelavg.report.plots.losses import plot_losses
-from modelavg.report.plots.terms import plot_convergence, plot_inclusion, plot_models
+from modelavg.report.plots.terms import (
+    plot_convergence,
+    plot_inclusion,
+    plot_inclusion_by_fit,
+    plot_models,
+)
 from modelavg.report.plots.weights import plot_size, plot_weight_paths, plot_weights
 
 __all__ = [
@@ -19,6 +24,7 @@ __all__ = [
     "plot_comparison",
     "plot_convergence",
     "plot_inclusion",
+    "plot_inclusion_by_fit",
     "plot_losses",
     "plot_models",
     "plot_posterior",

@@ -110,6 +110,20 @@ def plain_ticks(ax: Axes) -> None:
         ax.ticklabel_format(axis="x", scilimits=(-3, 5))
 
 
+def ratio_ticks(ax: Axes) -> None:
+    """Make the x axis logarithmic, with ticks such as 0.5, 1 and 2."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    low, high = ax.get_xlim()
+    if high / low < 8:
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    elif high / low < 2000:
+        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
 def whole_ticks(ax: Axes) -> None:
     """Put the ticks of the x axis on whole numbers."""
     if ax.get_xscale() == "linear":

@@ -43,6 +43,11 @@ def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = Non
     return finish(rows.ax, "Coefficient", note, cut)
 
 
+def exponentiate(values: Array, as_ratios: bool) -> Array:
+    with np.errstate(over="ignore"):
+        return np.exp(values) if as_ratios else values
+
+
 def _prominence(coefs: pd.Series, spreads: pd.Series, spread: str) -> tuple[pd.Series, str]:
     """Scores by which to choose among too many coefficients, and what to call the chosen."""
     if (spreads > 0).any():
@@ -94,23 +99,29 @@ def plot_posterior(
     return finish(ax, shorten(name, 44, lines=3))
 
 
-def plot_comparison(coefs: pd.DataFrame, errors: pd.DataFrame, ax: Axes | None = None) -> Figure:
+def plot_comparison(
+    coefs: pd.DataFrame,
+    errors: pd.DataFrame,
+    ax: Axes | None = None,
+    label: str = "Coefficient",
+    as_ratios: bool = False,
+) -> Figure:
     """Each fit's coefficients, one standard error either way, grouped by coefficient."""
     fits = coefs.shape[1]
-    errors = errors.reindex_like(coefs)
     scores, what = _prominence(abs(coefs).max(axis=1), errors.max(axis=1), "errors")
     kept, note = highest_rows(scores, max_rows(ax), what)
     pitch = min(0.09 * (fits + 1), 24 / max(len(kept), 1))
     rows = labelled_rows(ax, coefs.index[kept], pitch=max(pitch, 0.2), above=0.13 * fits)
     handles = []
     for number, (coef, error) in enumerate(zip(coefs.to_numpy(float).T, errors.to_numpy(float).T)):
-        x, half, style = coef[kept], error[kept], series_style(number)
+        low, x, high = exponentiate(coef[kept] + np.outer([-1, 0, 1], error[kept]), as_ratios)
+        style = series_style(number)
         y = rows.y + (number + 1) / (fits + 1) - 0.5
-        rows.ax.hlines(y, x - half, x + half, color=style["color"], linewidth=1.2)
+        rows.ax.hlines(y, low, high, color=style["color"], linewidth=1.2)
         handles += rows.ax.plot(x, y, linestyle="", markersize=0.45 * rows.font, **style)
     for y in rows.y[::2]:
         rows.ax.axhspan(y - 0.5, y + 0.5, color="grey", alpha=0.08, linewidth=0, zorder=0)
-    rows.reference(0)
+    rows.no_effect(as_ratios)
     legend(rows.ax, handles, list(coefs.columns))
     lines = "Lines span one standard error either way (not a confidence interval)."
-    return finish(rows.ax, "Coefficient", lines, note)
+    return finish(rows.ax, label, lines, note)

@@ -10,7 +10,15 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.report.layout import width
-from modelavg.report.plots.canvas import FONT, GREY, axes, literal_text, plain_ticks, shorten
+from modelavg.report.plots.canvas import (
+    FONT,
+    GREY,
+    axes,
+    literal_text,
+    plain_ticks,
+    ratio_ticks,
+    shorten,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -59,6 +67,12 @@ class RowAxes:
 
     def reference(self, x: float, linestyle: str = "-") -> None:
         self.ax.axvline(x, color=GREY, linewidth=0.8, linestyle=linestyle, zorder=0.5)
+
+    def no_effect(self, as_ratios: bool) -> None:
+        """A line at 0; or for ratios at 1, on a logarithmic axis."""
+        self.reference(int(as_ratios))
+        if as_ratios:
+            ratio_ticks(self.ax)
 
 
 def labelled_rows(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.report.plots.canvas import DARK, GREY, LIGHT, RED, finish, legend
+from modelavg.report.plots.canvas import DARK, GREY, LIGHT, RED, finish, legend, series_style
 from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
 if TYPE_CHECKING:
@@ -105,3 +105,24 @@ def plot_convergence(inclusion: pd.Series, chains: pd.DataFrame, ax: Axes | None
     rows.ax.set_xlim(-0.02, 1.02)
     advice = f"The {groups.shape[1]} groups are independent. If they differ much, take more draws."
     return finish(rows.ax, "Inclusion", advice, note)
+
+
+def plot_inclusion_by_fit(inclusion: pd.DataFrame, ax: Axes | None = None) -> Figure:
+    """A mark for each term's inclusion in each fit, on a line that spans them."""
+    what = "terms with the highest inclusion in any fit"
+    kept, note = highest_rows(inclusion.max(axis=1), max_rows(ax), what)
+    shown = inclusion.iloc[kept]
+    rows = labelled_rows(ax, shown.index, above=0.06 * shown.shape[1])
+    rows.ax.hlines(rows.y, shown.min(axis=1), shown.max(axis=1), color=GREY, linewidth=1, zorder=1)
+    # Hollow, so that marks which coincide can still be told apart.
+    handles = [
+        rows.ax.plot(
+            values, rows.y, ls="", ms=0.65 * rows.font, mfc="none", **series_style(number)
+        )[0]
+        for number, values in enumerate(shown.to_numpy(float).T)
+    ]
+    legend(rows.ax, handles, list(shown.columns))
+    rows.guides()
+    rows.reference(0.5, ":")
+    rows.ax.set_xlim(-0.02, 1.02)
+    return finish(rows.ax, "Inclusion: the weight of the models that hold the term", note)

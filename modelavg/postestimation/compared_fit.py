@@ -1,0 +1,138 @@
+"""What a comparison keeps of one fit, whoever made it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modelavg.exceptions import big_number, check_flag, listing
+from modelavg.families.capabilities import HasRegressors
+from modelavg.families.fitted.reading import read
+from modelavg.postestimation.pooling import PooledResults
+from modelavg.results.coefficient_scale import CoefficientScale, coefficient_scale
+from modelavg.results.results import ModelAverageResults
+
+
+@dataclass(frozen=True)
+class ComparedFit:
+    #: A row a coefficient: `coef`, `std_err`, its `term`, the error that must stay legible as
+    #: `size`, whether it is `present` and whether `kept`, and any `inclusion` or `pvalue`.
+    rows: pd.DataFrame
+    facts: dict[str, Any]
+    scale: CoefficientScale
+    #: None if the regressors are not known.
+    standardized: CoefficientScale | None
+    #: By term and by model, for an average over models.
+    inclusion: pd.Series | None = None
+    weights: pd.Series | None = None
+
+    def rescaled(self, eform: bool, standardize: bool) -> ComparedFit:
+        """The same fit on the scale that the user's options ask for."""
+        check_flag("eform", eform)
+        check_flag("standardize", standardize)
+        scale = self.standardized if standardize else self.scale
+        if scale is None:
+            raise ValueError(
+                f"standardize=True needs {HasRegressors.description}, which one of the fits "
+                f"({self.scale.title}) lacks. Leave it out."
+            )
+        scale, rows = scale.exponentiated() if eform else scale, self.rows.copy()
+        coef = rows["coef"].to_numpy()
+        rows["coef"] = scale.estimate(coef)
+        rows[["std_err", "size"]] *= scale.slope(coef)[:, None]
+        return replace(self, rows=rows[scale.multiplier != 0], scale=scale)
+
+
+def compared_fit(name: object, results: Any) -> ComparedFit:
+    if isinstance(results, ModelAverageResults):
+        return _average(results)
+    if isinstance(results, PooledResults):
+        return _pooled(results)
+    try:
+        return _single(results)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"results[{name!r}] {error}") from None
+
+
+def _average(results: ModelAverageResults) -> ComparedFit:
+    average = results._average
+    fitter, weighting = average.fitter, average.weighting
+    columns = {"coef": results.params, "std_err": results.bse, "term": fitter.coefficient_terms}
+    columns |= {"size": average.conditional.se, "present": average.inclusion > 0}
+    rows = pd.DataFrame(columns | {"kept": fitter.kept_mask})
+    chosen = dict(weighting.facts).get("Selected by")
+    facts = {
+        "Dep. Variable": fitter.response,
+        "Model": fitter.title,
+        "Weights": weighting.title if chosen is None else f"best {chosen}",
+        "Covariance": weighting.covariance_name,
+        "No. Observations": results.nobs,
+        "R-squared": results.rsquared,
+    }
+    can_standardize = isinstance(fitter, HasRegressors)
+    standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None
+    fit = ComparedFit(rows, facts, coefficient_scale(fitter), standardized)
+    if not weighting.has_models:
+        return fit
+    rows = rows.assign(inclusion=average.inclusion)
+    facts |= {"No. Models": big_number(results.n_models)}
+    facts |= {"Mean model size": float(average.weights.mean_size)}
+    return replace(fit, rows=rows, inclusion=results.inclusion, weights=results.weights)
+
+
+def _pooled(results: PooledResults) -> ComparedFit:
+    each = list(map(_average, results._each))
+    fit, names = each[0], results.params.index
+    means = (
+        pd.concat(own.rows for own in each).filter(["size", "inclusion"]).groupby(level=0).mean()
+    )
+    rows = fit.rows.assign(coef=results.params, std_err=results.bse, **means.loc[names])
+    facts = fit.facts | {"Imputations": len(each), "R-squared": None, "Mean model size": None}
+    # Each data set has standard deviations of its own.
+    fit = ComparedFit(rows.assign(present=rows["std_err"] != 0), facts, fit.scale, None)
+    if each[0].weights is None:
+        return fit
+    return replace(fit, inclusion=results.inclusion, weights=results.weights)
+
+
+def _single(results: Any) -> ComparedFit:
+    from scipy.stats import t
+
+    fit = read(results)
+    if len(set(fit.names)) < len(fit.names):
+        raise ValueError(f"has two coefficients of one name among {listing(fit.names)}.")
+    count, sample = len(fit.names), fit.sample
+    with np.errstate(invalid="ignore", divide="ignore"):
+        coef, error = fit.params[:count], np.sqrt(fit.cov.diagonal()[:count])
+        pvalue = 2 * t.sf(abs(coef / error), fit.interval_df)
+    columns = {"coef": coef, "std_err": error, "term": fit.terms, "size": error, "pvalue": pvalue}
+    rows = pd.DataFrame(columns | {"present": True, "kept": True}, fit.names)
+    facts = {
+        "Dep. Variable": None if sample is None else sample.response,
+        "Model": fit.kind,
+        "Covariance": fit.cov_type,
+        "No. Observations": fit.nobs,
+        "R-squared": float(results.rsquared) if fit.kind in ("OLS", "WLS") else None,
+    }
+    scale = CoefficientScale.as_fitted(fit.kind, fit.names, [fit.predictor_scale] * count)
+    if sample is None or not 0 < count == len(fit.regressors.keys() & set(fit.names)):
+        return ComparedFit(rows, facts, scale, None)
+    exog = np.column_stack([fit.regressors[name].values for name in fit.names])
+    weight = sample.precision * sample.trials * sample.frequency
+    return ComparedFit(rows, facts, scale, scale.standardized(exog, sample.endog, weight))
+
+
+def one_intercept(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:
+    """A formula calls it `Intercept`, `add_constant` calls it `const`, and R `(Intercept)`."""
+    if not any("Intercept" in fit.rows.index for fit in fits.values()):
+        return fits
+
+    def renamed(rows: pd.DataFrame) -> pd.DataFrame:
+        names = rows.index[rows["term"] == ""].intersection(["const", "(Intercept)", "intercept"])
+        return rows if "Intercept" in rows.index else rows.rename(dict.fromkeys(names, "Intercept"))
+
+    return {name: replace(fit, rows=renamed(fit.rows)) for name, fit in fits.items()}
