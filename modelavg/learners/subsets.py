@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,8 @@ class _ModelAverageEstimator(BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _fit(self, X: Array, y: Array, family: Any) -> tuple[float, Array]:
-        """Set `results_`, and return the intercept and the coefficients."""
+    def _fit(self, X: Array, y: Any, family: Any, equations: Sequence[str] = ("",)) -> Array:
+        """Set `results_`, and return the coefficients: a row an equation, the intercept first."""
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
@@ -45,8 +46,9 @@ class _ModelAverageEstimator(BaseEstimator):
             self.method, search=self.search, rng=seed, n_jobs=self.n_jobs or 1
         )
         # A column that the others explain, such as a constant one, was dropped with a warning.
-        params = self.results_.params.reindex(exog.columns, fill_value=0.0).to_numpy()
-        return float(params[0]), params[1:]
+        names = [equation + name for equation in equations for name in exog]
+        params = self.results_.params.reindex(names, fill_value=0.0)
+        return params.to_numpy(copy=True).reshape(len(equations), -1)
 
     def _exog(self, X: Array) -> pd.DataFrame:
         default = [f"x{j}" for j in range(self.n_features_in_)]
@@ -124,7 +126,8 @@ class ModelAverageRegressor(RegressorMixin, _ModelAverageEstimator):
         self
         """
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        self.intercept_, self.coef_ = self._fit(X, y, None)
+        (params,) = self._fit(X, y, None)
+        self.intercept_, self.coef_ = float(params[0]), params[1:]
         return self
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
@@ -154,7 +157,7 @@ class ModelAverageRegressor(RegressorMixin, _ModelAverageEstimator):
 class ModelAverageClassifier(ClassifierMixin, _ModelAverageEstimator):
     r"""An average of logistic regressions on subsets of the columns, for scikit-learn.
 
-    There must be two classes.
+    With more than two classes the models are multinomial, and a column enters all their equations.
 
     Parameters
     ----------
@@ -163,13 +166,14 @@ class ModelAverageClassifier(ClassifierMixin, _ModelAverageEstimator):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (2,)
+    classes_ : ndarray of shape (n_classes,)
         The labels, sorted.
-    coef_ : ndarray of shape (1, n_features)
-        The averaged coefficients of the second class's log odds. One that diverges, because the
-        classes are separated, is NaN.
-    intercept_ : ndarray of shape (1,)
-        The averaged intercept.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The averaged coefficients of the log odds against the first class, whose own row is left
+        out for two classes and is 0 for more. One that diverges, because classes are separated,
+        is NaN.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The averaged intercepts.
     results_ : ModelAverageResults
         The whole fit, with its weights, inclusion, summary and plots.
 
@@ -201,24 +205,25 @@ class ModelAverageClassifier(ClassifierMixin, _ModelAverageEstimator):
         ----------
         X : array or DataFrame of shape (n_samples, n_features)
         y : array of shape (n_samples,)
-            Labels of two classes.
+            The labels.
 
         Returns
         -------
         self
         """
-        from statsmodels.genmod.families import Binomial
-
         X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) != 2:
-            raise ValueError(
-                f"Only binary classification is supported, but y has {len(self.classes_)} "
-                "class(es). For more, wrap the estimator in OneVsRestClassifier."
-            )
-        intercept, coef = self._fit(X, codes, Binomial())
-        self.intercept_, self.coef_ = np.array([intercept]), coef[None]
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only 1 class, {self.classes_[0]!r}. Give two or more.")
+        if len(self.classes_) == 2:
+            params = self._fit(X, codes, "logit")
+        else:
+            levels = list(map(str, self.classes_))
+            labels = pd.Series(pd.Categorical.from_codes(codes, levels))
+            others = self._fit(X, labels, "multinomial", [f"{level}: " for level in levels[1:]])
+            params = np.pad(others, ((1, 0), (0, 0)))
+        self.intercept_, self.coef_ = params[:, 0], params[:, 1:]
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -230,12 +235,12 @@ class ModelAverageClassifier(ClassifierMixin, _ModelAverageEstimator):
 
         Returns
         -------
-        ndarray of shape (n_samples, 2)
+        ndarray of shape (n_samples, n_classes)
             A column for each of `classes_`.
         """
         exog = self._new_exog(X)
-        second = np.clip(np.asarray(self.results_.predict(exog)), 0, 1)
-        return np.column_stack([1 - second, second])
+        chances = np.clip(np.asarray(self.results_.predict(exog)), 0, 1)
+        return np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
 
     def predict(self, X: Any, return_std: bool = False) -> Array | tuple[Array, Array]:
         """Return the more probable class.
@@ -257,11 +262,7 @@ class ModelAverageClassifier(ClassifierMixin, _ModelAverageEstimator):
         if not return_std:
             return self.classes_[best]
         variance = self.results_.get_prediction(self._new_exog(X)).variance_decomposition()
-        return self.classes_[best], np.sqrt(
-            (variance["within_mean"] + variance["between"]).to_numpy()
-        )
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        of_mean = np.asarray(variance["within_mean"] + variance["between"]).reshape(len(best), -1)
+        # Two classes' probabilities have one variance.
+        of_mean = np.broadcast_to(of_mean, (len(best), len(self.classes_)))
+        return self.classes_[best], np.sqrt(of_mean[np.arange(len(best)), best])

@@ -83,3 +83,21 @@ def test_a_constant_column_gets_no_coefficient_and_any_name_serves():
     plain = ModelAverageRegressor().fit(X, Y)
     assert_allclose([fit.intercept_, *fit.coef_], [plain.intercept_, 0, *plain.coef_])
     assert_allclose(fit.predict(wider), plain.predict(X))
+
+
+def test_three_classes_average_statsmodels_multinomial_fits():
+    labels = pd.cut(Y, [0, 100, 200, 400], labels=["a", "b", "c"]).astype(str)
+    exog = sm.add_constant(X[["age", "sex"]])
+    subsets = [["const", *c] for k in range(3) for c in itertools.combinations(["age", "sex"], k)]
+    fits = [sm.MNLogit(labels, exog[subset]).fit(disp=0) for subset in subsets]
+    weights = softmax([-each.aic / 2 for each in fits])
+    params = sum(w * f.params.reindex(exog.columns, fill_value=0) for w, f in zip(weights, fits))
+    chances = sum(w * each.predict() for w, each in zip(weights, fits))
+    fit = ModelAverageClassifier("aic").fit(X[["age", "sex"]], labels)
+    assert_allclose(np.column_stack([fit.intercept_, fit.coef_]), [[0, 0, 0], *params.T.to_numpy()])
+    assert_allclose(fit.predict_proba(X[["age", "sex"]]), chances)
+    # With the intercepts alone, the error is that of a proportion.
+    alone = ModelAverageClassifier(candidates=ma.AllSubsets(max_size=0)).fit(X, labels)
+    predicted, std = alone.predict(X[:2], return_std=True)
+    share = np.mean(labels == predicted[0])
+    assert_allclose(std, np.sqrt(share * (1 - share) / len(X)))
