@@ -28,6 +28,8 @@ class ComparedFit:
     #: By term and by model, for an average over models.
     inclusion: pd.Series | None = None
     weights: pd.Series | None = None
+    #: Whether its models were sampled.
+    sampled: bool = False
 
     def rescaled(self, eform: bool, standardize: bool) -> ComparedFit:
         """The same fit on the scale that the user's options ask for."""
@@ -81,7 +83,8 @@ def _average(results: ModelAverageResults) -> ComparedFit:
     rows = rows.assign(inclusion=average.inclusion)
     facts |= {"No. Models": big_number(results.n_models)}
     facts |= {"Mean model size": float(average.weights.mean_size)}
-    return replace(fit, rows=rows, inclusion=results.inclusion, weights=results.weights)
+    fit = replace(fit, rows=rows, sampled=average.weights.monte_carlo is not None)
+    return replace(fit, inclusion=results.inclusion, weights=results.weights)
 
 
 def _pooled(results: PooledResults) -> ComparedFit:
@@ -94,6 +97,7 @@ def _pooled(results: PooledResults) -> ComparedFit:
     facts = fit.facts | {"Imputations": len(each), "R-squared": None, "Mean model size": None}
     # Each data set has standard deviations of its own.
     fit = ComparedFit(rows.assign(present=rows["std_err"] != 0), facts, fit.scale, None)
+    fit = replace(fit, sampled=any(own.sampled for own in each))
     if each[0].weights is None:
         return fit
     return replace(fit, inclusion=results.inclusion, weights=results.weights)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modelavg.exceptions import listing
 from modelavg.postestimation.compared_fit import ComparedFit
 from modelavg.report import Table
 from modelavg.results import naming
@@ -188,4 +189,7 @@ class ComparisonTables:
             sentences.append("A selected model's errors ignore the choice.")
         if "inclusion" in columns:
             sentences.append("Inclusion is the weight of the models that hold the term.")
+        if sampled := [name for name, fit in self.fits.items() if fit.sampled]:
+            whose = "" if len(sampled) == len(self.fits) else f" of {listing(sampled)}"
+            sentences.append(f"The models{whose} were sampled, so the figures are approximate.")
         return sentences + list(dict.fromkeys(n for f in self.fits.values() for n in f.scale.notes))

@@ -190,3 +190,9 @@ def test_pooled_imputations_and_a_rule_without_model_weights(sample, model):
         assert table[name, "std err"].dropna().to_dict() == fit.bse.to_dict()
     assert table.loc["b", ("pooled", "inclusion")] == pytest.approx(pooled.inclusion["b"])
     assert ("WALS", "inclusion") not in table
+
+
+def test_sampled_fits_are_named_as_approximate(model, fits):
+    found = ma.compare({"exact": fits["BMA"], "rough": model.fit("bma", search="mcmc")})
+    assert "models of 'rough' were sampled" in " ".join(str(found).split())
+    assert "sampled" not in str(ma.compare(fits))
