@@ -32,6 +32,7 @@ from modelavg.methods.jackknife import Jackknife
 from modelavg.methods.mallows import Mallows
 from modelavg.methods.plug_in import PlugIn
 from modelavg.methods.select import Select
+from modelavg.methods.wald import WaldCriterion
 from modelavg.methods.wals import WALS
 from modelavg.model import ModelAverage
 from modelavg.postestimation.comparison import compare
@@ -82,6 +83,7 @@ __all__ = [
     "PlugIn",
     "Select",
     "Uniform",
+    "WaldCriterion",
     "ZeroInflated",
     "average",
     "compare",

@@ -263,8 +263,8 @@ class ModelAverage:
         method : str or object
             ``"aic"``, ``"aicc"``, ``"bic"``, ``"bma"``, ``"mallows"`` (``"mma"``), ``"jackknife"``
             (``"jma"``), ``"cv"``, ``"wals"`` or ``"equal"``; or, for options, an
-            `InformationCriterion`, `BMA`, `WALS`, `Mallows`, `Jackknife`, `CrossValidation`,
-            `PlugIn`, `Fixed` or `Select`.
+            `InformationCriterion`, `WaldCriterion`, `BMA`, `WALS`, `Mallows`, `Jackknife`,
+            `CrossValidation`, `PlugIn`, `Fixed` or `Select`.
         search : {"auto", "enumerate", "mcmc"} or MCMC
             ``"auto"`` enumerates what takes seconds and samples the rest, by a rule on the
             problem's size. Only BMA and the information criteria sample.

@@ -11,6 +11,7 @@ import modelavg as ma
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
+    WaldCriterion
     NegativeBinomial ZeroInflated Ordinal Multinomial
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     Estimates pool

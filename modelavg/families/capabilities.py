@@ -21,6 +21,7 @@ from modelavg.families.estimates import (
     PredictionRows,
     Status,
 )
+from modelavg.families.full_fit import FullFit, RefittedFullFit
 from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.qr import chunks
 from modelavg.kernels.subset_regression import SubsetRegression
@@ -106,13 +107,23 @@ class HasDesign(HasRegressors):
         It should be accurate near the model whose mask of optional columns is `around`.
         """
 
+    def full_fit(self) -> FullFit:
+        """The full model's estimates, for Wald statistics. It must have been fitted."""
+        return RefittedFullFit(self)
+
     def fit_cost(self, n_params: float) -> float:
         """About what one fit costs, in leaves of the tree of least-squares subsets."""
         return max(self.nobs, 200) * max(2, (n_params / 8) ** 2)
 
 
-class HasTriangularFactor(HasDesign):
-    """`regression` is the model itself. Opens the tree, Mallows, the jackknife and exact BMA."""
+class HasLinearEstimates(HasDesign):
+    """Each model's coefficients are those of `regression`, so the tree can average them."""
+
+    description = "least squares in one stage or two, on one design"
+
+
+class HasTriangularFactor(HasLinearEstimates):
+    """`regression` is the model itself. Opens Mallows, the jackknife and exact BMA."""
 
     description = "least squares on one design"
     #: The residual degrees of freedom of the kept columns alone.
@@ -141,7 +152,7 @@ class HasTriangularFactor(HasDesign):
     def shrunk_estimator(self, shrinkage: Shrinkage) -> Estimator: ...
 
     @abstractmethod
-    def orthonormal_fit(self) -> OrthonormalFit: ...
+    def full_fit(self) -> OrthonormalFit: ...
 
     @abstractmethod
     def residual_bootstrap(self) -> ResidualBootstrap: ...

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.moments import Moments
+from modelavg.kernels.moments import Moments, ShrinkageMoments
 from modelavg.kernels.scoring import LogPrior, RssRule
 from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.kernels.tally import LOG_ZERO, Tally
@@ -45,16 +45,24 @@ class ScoreWalk(Walk):
         self.tally = tallies(0)
 
     def start(
-        self, regression: SubsetRegression, prior: LogPrior, order: Array, workers: Workers
+        self,
+        regression: SubsetRegression,
+        prior: LogPrior,
+        order: Array,
+        workers: Workers,
+        more: Nodes = (),
     ) -> Any:
-        """Walk the tree of `regression`, whose columns `order` puts in the order of the levels."""
+        """Walk the tree of `regression`, whose columns `order` puts in the order of the levels.
+
+        `more` is whatever else the root of a subclass carries.
+        """
         factor, rss = root_factor(regression.matrix[:, np.append(order, -1)], len(order))
         root = [factor[..., None], rss]
         if prior.has_bonus:
             root.append(np.zeros(1))
         if prior.dilution is not None:
             root.append(root_factor(prior.dilution.matrix[:, order], len(order))[0][..., None])
-        return self.run(tuple(root), workers, "Enumerating")
+        return self.run((*root, *more), workers, "Enumerating")
 
     def take(self, level: int, nodes: Nodes) -> Nodes:
         width = self.plan.widths[level]
@@ -138,8 +146,11 @@ class MomentWalk(ScoreWalk):
         scale = root.scale[0] / root.mass[0]
         return Moments(self.tally.log_total, mean, cov[0], cov[1], inclusion, scale, noise)
 
+    def _evaluate(self, nodes: Nodes) -> tuple[Array, ShrinkageMoments]:
+        return self.rule.evaluate(self._rss(nodes), nodes[0][2])
+
     def leaves(self, nodes: Nodes) -> Subtrees:
-        scores, shrinkage = self.rule.evaluate(self._rss(nodes), nodes[0][2])
+        scores, shrinkage = self._evaluate(nodes)
         weights = self._count(nodes, scores)
         self.tally.noise += weights @ shrinkage.noise
         count = len(weights)

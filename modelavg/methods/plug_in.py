@@ -100,7 +100,7 @@ class PlugInCriterion(QuadraticCriterion):
 
     def __init__(self, fitter: HasTriangularFactor, units: Units, focus: Focus) -> None:
         super().__init__(fitter, units)
-        full, optional = fitter.orthonormal_fit(), slice(fitter.n_kept, None)
+        full, optional = fitter.full_fit(), slice(fitter.n_kept, None)
         loadings, root = full.loadings(focus.row[0]), covariance_root(full.cov())
         matrix = np.column_stack([full.factor[optional, optional], loadings[optional]])
         self._regression = SubsetRegression(matrix, fitter.regression.tolerance)

@@ -99,7 +99,7 @@ class WALS(Method):
         )
 
     def _least_squares(self, fitter: HasTriangularFactor) -> tuple[Estimator, tuple[str, ...]]:
-        full, kept = fitter.orthonormal_fit(), fitter.n_kept
+        full, kept = fitter.full_fit(), fitter.n_kept
         s, (turn, chosen) = np.sqrt(full.scale), rotation(full.factor[kept:, kept:], False)
         params, cov = weighted_average(full.params / s, full.factor / s, turn, PRIORS[self.prior])
         index, df = np.arange(len(params)), fitter.df_kept - len(turn)

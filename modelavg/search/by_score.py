@@ -28,7 +28,9 @@ def weigh_by_score(
         fitter = require(fitter, HasDesign, "Sampling", "search='auto'")
         return sample_models(fitter, subsets, score, prior, settings)
     elif isinstance(score, RssScore):
-        passes = Enumeration(subsets, score.regression, score.rule, prior, settings.workers)
+        passes = Enumeration(
+            subsets, score.regression, score.rule, prior, settings.workers, score.averaged
+        )
         return enumerate_subsets(passes, settings.retain, settings.seed)
     return _weigh_each(fitter, space, score, prior, settings.retain)
 

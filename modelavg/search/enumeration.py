@@ -16,7 +16,8 @@ from modelavg.kernels.moments import Moments
 from modelavg.kernels.scoring import LogPrior, RssRule
 from modelavg.kernels.subset_regression import BatchFits, SubsetRegression
 from modelavg.kernels.tally import Shortlist, Tally, WeightedSample
-from modelavg.kernels.tree import TreePlan
+from modelavg.kernels.tree import Nodes, TreePlan
+from modelavg.kernels.tree_paired import PairedWalk, scoring_root
 from modelavg.kernels.tree_scores import MomentWalk, ScoreWalk
 from modelavg.kernels.workers import Workers, steady
 from modelavg.search.screening import subset_notes
@@ -64,6 +65,8 @@ class Enumeration:
     rule: RssRule
     prior: LogPrior
     workers: Workers
+    #: The regression whose coefficients are averaged, if it is not the one that is scored.
+    averaged: SubsetRegression | None = None
 
     @cached_property
     def _plan(self) -> TreePlan | None:
@@ -102,9 +105,13 @@ class Enumeration:
             with steady():
                 return self._in_batches(tallies(0), moments)
         order = self.space.units.order(plan.units)
+        kind = MomentWalk if moments else ScoreWalk
+        more: Nodes = ()
+        if moments and self.averaged is not None:
+            kind, more, regression = PairedWalk, scoring_root(regression, order), self.averaged
         floor = regression.floor if regression.may_be_exact else 0.0
-        walk = (MomentWalk if moments else ScoreWalk)(plan, self.rule, self.prior, floor, tallies)
-        root = walk.start(regression, self.prior, order, self.workers)
+        walk = kind(plan, self.rule, self.prior, floor, tallies)
+        root = walk.start(regression, self.prior, order, self.workers, more)
         if isinstance(walk, MomentWalk) and np.isfinite(walk.tally.log_total):
             return walk.tally, walk.moments(root, order, regression.width)
         return walk.tally, None
@@ -135,6 +142,9 @@ class Enumeration:
             keys[:, : units.shape[1]] = units
             weights = tally.add(keys, scores, sizes, bonus)
             if wanted and weights.sum() > 1e-290:
+                if self.averaged is not None:
+                    batch = BatchFits(self.averaged, batch.index)
+                    shrinkage = self.rule.evaluate(batch.rss, batch.widths)[1]
                 part = batch.moments(weights, shrinkage, tally.shift)
                 moments = part if moments is None else moments.merge(part)
         return tally, moments

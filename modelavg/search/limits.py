@@ -6,7 +6,7 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.exceptions import big_number
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor
+from modelavg.families.capabilities import HasDesign, HasLinearEstimates, HasTriangularFactor
 from modelavg.search.settings import MCMC, FitSettings
 from modelavg.search.tree_plan import suits_tree
 
@@ -24,7 +24,7 @@ def affordable(fitter: Fitter, space: SubsetSpace, budget: int, each: float = 1.
     assert isinstance(fitter, HasDesign)
     units, max_size = len(space.units), space.constraints.max_size
     width = space.units.widths.sum() / max(units, 1)
-    if not isinstance(fitter, HasTriangularFactor):
+    if not isinstance(fitter, HasLinearEstimates):
         cost = fitter.fit_cost(fitter.n_kept + width * min(max_size, units / 2))
         return min(int(budget / (each * cost)), MAX_FITS)
     if suits_tree(space):

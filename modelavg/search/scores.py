@@ -12,7 +12,12 @@ from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
+from modelavg.families.capabilities import (
+    HasDesign,
+    HasLinearEstimates,
+    HasTriangularFactor,
+    require,
+)
 from modelavg.families.linear.estimators import NoShrinkage
 from modelavg.kernels.moments import ShrinkageMoments
 from modelavg.kernels.scoring import LogPrior, RssRule
@@ -46,6 +51,8 @@ class RssScore(Score):
 
     regression: SubsetRegression
     rule: RssRule
+    #: The regression whose coefficients are averaged, if it is not the one that is scored.
+    averaged: SubsetRegression | None = None
 
     def __call__(self, models: Models) -> Array:
         rss = self.regression.rss(models.columns, models.nesting)
@@ -122,6 +129,6 @@ def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0)
 
 def equal_score(fitter: Fitter) -> Score:
     """The same score for every model that can be fitted."""
-    if not isinstance(fitter, HasTriangularFactor):
+    if not isinstance(fitter, HasLinearEstimates):
         return EqualScore()
-    return penalized_loglike(fitter, np.zeros_like, np.inf)
+    return RssScore(fitter.regression, PenalizedRule.on(fitter, np.zeros_like, np.zeros_like))

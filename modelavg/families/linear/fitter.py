@@ -148,7 +148,7 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
             raise ValueError("kept='g' needs an intercept column. Add one, or use kept='flat'.")
         return max(float(np.sum(reduction.factor[width:, -2] ** 2)), reduction.floor), width
 
-    def orthonormal_fit(self) -> OrthonormalFit:
+    def full_fit(self) -> OrthonormalFit:
         return OrthonormalFit(self)
 
     def residual_bootstrap(self) -> ResidualBootstrap:

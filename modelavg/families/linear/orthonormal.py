@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.families.full_fit import FullFit
+from modelavg.kernels.cluster_jackknife import leave_cluster_out
 
 if TYPE_CHECKING:
     from modelavg.families.linear.fitter import LinearFitter
 
 
-class OrthonormalFit:
+class OrthonormalFit(FullFit):
     """The columns are `basis` @ `factor`, and the fit is `basis` @ `params`.
 
     The first `n_kept` vectors of the basis span the kept columns.
@@ -44,10 +46,12 @@ class OrthonormalFit:
         return basis, data[:, -1] - basis @ self.params
 
     def cov(self) -> Array:
-        """The covariance of `params`, of the fitter's kind."""
         covariance = self._fitter.covariance
         if not covariance.robust:
             return self.scale * np.eye(len(self.params))
         basis, resid = self._rows
         leverage = np.einsum("ij,ij->i", basis, basis)
         return covariance.meat((basis * resid[:, None])[None], leverage[None])[0]
+
+    def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
+        return leave_cluster_out(*self._rows, self.params, groups, self.n_kept), ()

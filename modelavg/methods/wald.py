@@ -1,0 +1,191 @@
+"""Information criteria from Wald statistics, which follow the fit's own covariance."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.base import ByModel, Space
+from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
+from modelavg.candidates.units import Models
+from modelavg.exceptions import InferenceWarning, check_choice, warn
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasDesign, HasLinearEstimates, require
+from modelavg.families.full_fit import FullFit
+from modelavg.kernels.laplace import positive_definite
+from modelavg.kernels.qr import square_factor
+from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.search.by_score import weigh_by_score
+from modelavg.search.scores import PenalizedRule, RssScore, Score
+from modelavg.search.settings import FitSettings
+
+
+@dataclass(frozen=True, repr=False)
+class WaldCriterion(Method):
+    r"""AIC or BIC weights that respect `cov_type`, and so clusters or unequal variances.
+
+    Let b be the full model's estimates of the columns that candidate k leaves out, and V their
+    covariance. The Wald statistic takes the place of the likelihood:
+
+    .. math::
+
+        w_k \propto \mathrm{prior}_k \exp\Bigl(-\frac{b' V^{-1} b + c\, p_k}{2}\Bigr),
+        \qquad c = \log n \text{ (BIC) or } 2 \text{ (AIC)}.
+
+    With G clusters, n is G and V is the leave-one-cluster-out covariance,
+    :math:`\frac{G - 1}{G} \sum_g (b_{(g)} - b)(b_{(g)} - b)'`. There must be more clusters than
+    optional columns. Each model's estimates and errors are the usual ones.
+
+    Parameters
+    ----------
+    name : {"bic", "aic"}
+        The penalty.
+    model_prior : Uniform, Bernoulli, BetaBinomial, Dilution, or a probability a candidate
+        The prior over the candidates.
+
+    References
+    ----------
+    Andrews, D. W. K. and Lu, B. (2001). Consistent model and moment selection procedures for GMM
+    estimation with application to dynamic panel data models. *Journal of Econometrics* 101,
+    123-164.
+
+    MacKinnon, J. G., Nielsen, M. Ø. and Webb, M. D. (2023). Fast and reliable jackknife and
+    bootstrap methods for cluster-robust inference. *Journal of Applied Econometrics* 38, 671-694.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import grunfeld
+    >>> data = grunfeld.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("invest ~ value + capital + year", data)
+    >>> res = model.fit(ma.WaldCriterion("bic"), cov_type="cluster", cov_kwds={"groups": "firm"})
+    >>> res.inclusion.round(2).to_dict()
+    {'value': 1.0, 'capital': 0.68, 'year': 0.41}
+    """
+
+    name: Literal["bic", "aic"] = "bic"
+    _: KW_ONLY
+    model_prior: ModelPrior | ByModel = Uniform()
+
+    def __post_init__(self) -> None:
+        check_choice("name", self.name, ("bic", "aic"))
+        self._set("model_prior", check_prior(self.model_prior))
+
+    def _uses_covariance(self, fitter: Fitter) -> bool:
+        return True
+
+    def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        fitter = require(fitter, HasDesign, "WaldCriterion", "'bic'")
+        groups, name = fitter.covariance.groups, self.name.upper()
+        nobs = fitter.criterion_nobs if groups is None else int(groups.max(axis=1).min()) + 1
+        regression, notes = _wald_regression(fitter, nobs)
+        penalty = partial(np.multiply, 1.0 if self.name == "aic" else np.log(nobs) / 2)
+        rule = PenalizedRule.on(fitter, partial(np.subtract, 1.0), penalty, 2.0)
+        score: Score = RssScore(regression, rule, fitter.regression)
+        if not isinstance(fitter, HasLinearEstimates):
+            score = FittedWaldScore(RssScore(regression, rule))
+        prior = log_prior(self.model_prior, fitter, space)
+        weights = weigh_by_score(fitter, space, score, prior, settings)
+        listed = weights.retained
+        wald = np.maximum(regression.rss(listed.models.columns, listed.models.nesting) - 1, 0.0)
+        listed = replace(listed, columns={**listed.columns, "wald": wald})
+        return Weighting(
+            f"Wald {name}",
+            self._explanation(fitter, nobs),
+            fitter,
+            replace(weights, retained=listed),
+            columns=("n_params", "wald", "delta"),
+            facts=(("Model prior", describe(self.model_prior)),),
+            notes=notes,
+        )
+
+    def _explanation(self, fitter: Fitter, nobs: int) -> str:
+        prior = "" if self.model_prior == Uniform() else "the prior times "
+        cost = "2" if self.name == "aic" else f"log({nobs})"
+        cov = f"the {fitter.covariance.kind} covariance"
+        if fitter.covariance.groups is not None:
+            cov = f"the leave-one-cluster-out covariance of {nobs:,} clusters"
+        return (
+            f"Weights are in proportion to {prior}exp(-(Wald + {cost} params)/2), where the Wald "
+            f"statistic uses {cov}."
+        )
+
+
+@dataclass(frozen=True)
+class FittedWaldScore(Score):
+    """For a family whose candidates must each be fitted to be averaged, though not to be scored."""
+
+    score: RssScore
+
+    def __call__(self, models: Models) -> Array:
+        return self.score(models)
+
+    def surrogate(self, around: Array | None) -> RssScore:
+        return self.score
+
+
+def _wald_regression(fitter: HasDesign, nobs: int) -> tuple[SubsetRegression, tuple[str, ...]]:
+    """A regression whose RSS is 1 plus the Wald statistic for the columns that are left out.
+
+    That statistic is the least (b − Aβ)'V⁻¹(b − Aβ) over the candidate's own coefficients β,
+    where A holds its columns. The 1 keeps the full model from being an exact fit.
+    """
+    if not fitter.has_full or fitter.exact_fits(fitter.full_candidate)[0]:
+        raise ValueError(
+            "WaldCriterion tests within the model with every term, which here cannot be fitted, or "
+            "fits exactly. Use fewer terms."
+        )
+    full = fitter.full_fit()
+    optional = slice(full.n_kept, None)
+    cov, notes = _optional_cov(fitter, full, nobs)
+    data = np.column_stack([full.factor[optional, optional], full.params[optional]])
+    whitened = np.linalg.solve(np.linalg.cholesky(cov), data)
+    # The columns keep their lengths, on which the tolerance for rank is set.
+    lengths = np.linalg.norm(fitter.regression.matrix[:, :-1], axis=0)
+    whitened[:, :-1] *= lengths / np.linalg.norm(whitened[:, :-1], axis=0)
+    matrix = square_factor(np.vstack([whitened, np.eye(data.shape[1])[-1]]))
+    tolerance, max_width = fitter.regression.tolerance, fitter.regression.max_width
+    return SubsetRegression(matrix, tolerance, 0.0, max_width), notes
+
+
+def _optional_cov(fitter: HasDesign, full: FullFit, nobs: int) -> tuple[Array, tuple[str, ...]]:
+    groups, optional = fitter.covariance.groups, slice(full.n_kept, None)
+    if not np.isfinite(full.params).all():
+        raise ValueError(
+            "Some coefficients of the model with every term diverge, as under separation, so they "
+            "have no Wald statistic. Use 'bic', or take out the terms that cause it."
+        )
+    notes: tuple[str, ...] = ()
+    if groups is None:
+        cov = full.cov()
+    else:
+        notes = _few_clusters_notes(nobs, len(full.params[optional]))
+        cov, said = full.jackknife_cov(groups)
+        notes += said
+    cov = cov[optional, optional]
+    if not positive_definite(cov[None])[0]:
+        raise ValueError(
+            f"The {fitter.covariance.kind} covariance of the optional coefficients is not positive "
+            "definite, so it gives no Wald statistics. That happens with two-way clusters, the "
+            "uniform kernel, and terms that rest on a row or a cluster each. Cluster one way, or "
+            "move such terms to `keep`."
+        )
+    return cov, notes
+
+
+def _few_clusters_notes(clusters: int, columns: int) -> tuple[str, ...]:
+    counts = f"There are {clusters:,} clusters for {columns:,} optional columns"
+    if clusters <= columns:
+        raise ValueError(
+            f"{counts}, and WaldCriterion needs more clusters than columns. Use fewer terms, move "
+            "some to `keep`, or use CrossValidation(clusters=...)."
+        )
+    if clusters >= 2 * columns:
+        return ()
+    message = f"{counts}. With so few, Wald statistics run large, and the weights keep too much."
+    return (warn(message, InferenceWarning),)
