@@ -127,7 +127,8 @@ def check_models(res, want, tol=1e-8, complete=True):
         close(loop.aligned(res.weights), want.weights, tol)
     close(res.weights, want.weights[at], tol)
     close(table.weight, want.weights[at], tol)
-    close(table.cum_weight, want.weights[at].cumsum(), tol)
+    heaviest = table.sort_values("weight", ascending=False, kind="stable")
+    close(heaviest.cum_weight, np.sort(want.weights[at])[::-1].cumsum(), tol)
     close(table["size"], loop.sizes[at])
     close(table.n_params, loop.n_params[at])
     for name in ("aic", "aicc", "bic"):

@@ -87,6 +87,8 @@ class Fitter(ABC):
     covariance = Covariance()
     #: 1 if a scale is estimated that `n_params` leaves out, as statsmodels does. AICc counts it.
     n_scale_params = 0
+    #: Whether the mean alone fixes the variance, as for a Poisson, so that data can exceed it.
+    has_fixed_scale = False
     #: The levels of a categorical response. `endog` and the predictions have a column for each.
     levels: pd.Index | None = None
     #: The range of the mean.
@@ -209,6 +211,11 @@ class Fitter(ABC):
     @abstractmethod
     def has_full(self) -> bool:
         """Whether the model with every column can be fitted."""
+
+    @property
+    @abstractmethod
+    def full_candidate(self) -> Models:
+        """The model whose columns are a basis of them all."""
 
     @abstractmethod
     def full_estimates(self, rows: Array) -> LinearEstimates:

@@ -74,11 +74,6 @@ class HasDesign(HasRegressors):
     #: Codes of the groups whose rows depend on each other. Random folds keep them whole.
     clusters: Array | None = None
 
-    @property
-    @abstractmethod
-    def full_candidate(self) -> Models:
-        """The model whose columns are a basis of them all."""
-
     @abstractmethod
     def estimable_exog(self) -> Array:
         """The design, less the columns that were dropped."""

@@ -124,13 +124,13 @@ class GLMFitter(
         self.name, self.weight = family.name, precision(design.sample)
         self.title = f"{family.name}, {type(self.link).__name__.lower()}"
         estimates_scale, self.bounds = GLM_FAMILIES[family.name]
-        self.n_scale_params = int(estimates_scale)
+        self.n_scale_params, self.has_fixed_scale = int(estimates_scale), not estimates_scale
         self.predictor_scale = glm_scale(family.name, self.link)
         if design.sample.trials is not None:
             self.endog = self.endog / design.sample.trials
             self.notes += (
-                f"The n of BIC and AICc is the {self.nobs:,} rows, not the "
-                f"{design.sample.trials.sum():,.0f} trials.",
+                f"Unless nobs= is given, the n of BIC and AICc is the {self.nobs:,} rows, and not "
+                f"the {design.sample.trials.sum():,.0f} trials.",
             )
         if family.name == "NegativeBinomial":
             alpha = self.distribution.alpha
@@ -156,6 +156,10 @@ class GLMFitter(
             statistics={"ssr": ssr, "deviance": fitted.deviance},
             divergent=fitted.divergent,
         )
+
+    def failures(self, models: Models) -> dict[str, Array]:
+        found = super().failures(models)
+        return {f"{reason} inside the range of the mean": mask for reason, mask in found.items()}
 
     def _loglike(self, deviance: Array) -> Array:
         if self.n_scale_params:

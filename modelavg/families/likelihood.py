@@ -124,7 +124,7 @@ class LikelihoodFitter(DesignFitter):
 
     def failures(self, models: Models) -> dict[str, Array]:
         status = self._by_model(models, lambda fits: fits.status)
-        return {"failure to converge inside the range of the mean": status == Status.NOT_CONVERGED}
+        return {"failure to converge": status == Status.NOT_CONVERGED}
 
     def separated(self, models: Models) -> Array:
         return self._by_model(models, lambda fits: fits.separated) == 1

@@ -18,6 +18,7 @@ from modelavg.families.estimates import Estimator
 from modelavg.families.linear.resampling import BatchSolver
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.methods.criteria import Criteria
 from modelavg.search.paths import orthonormal_terms
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import ModelWeights, NoModelWeights
@@ -36,6 +37,8 @@ class Weighting:
     estimator: Estimator | None = None
     #: The columns of the table of models that the summary shows.
     columns: tuple[str, ...] = ("size", "rsquared")
+    #: How that table computes AIC, AICc and BIC.
+    criteria: Criteria = Criteria()
     #: Whether the weights are a posterior, whose own quantiles are then the default interval.
     posterior: bool = False
     #: Gives the posterior mean of g/(1 + g) under some weights.
@@ -74,6 +77,11 @@ class Method(Option, ABC):
     def _clusters(self) -> Any:
         """Labels, or a column's name, whose codes the rule wants in `settings.clusters`."""
         return None
+
+    @property
+    def _uses_likelihood(self) -> bool:
+        """Whether weights that the data decide take the likelihood at its word."""
+        return True
 
     def _uses_covariance(self, fitter: Fitter) -> bool:
         """Whether the weights depend on `cov_type`, so that a resample must keep it."""

@@ -44,13 +44,13 @@ def saturated(fitter: Fitter) -> bool:
     return bool(fitter.regression.basis.sum() > layout.max_width)
 
 
-def check_criterion(fitter: Fitter, name: str) -> None:
+def check_criterion(fitter: Fitter, name: str, nobs: float | None = None) -> None:
     if fitter.no_likelihood:
         raise ValueError(
             f"{name} needs likelihoods that can be compared. {fitter.no_likelihood} Equal and "
             "given weights need none: method='equal' or Fixed(...)."
         )
-    if name != "AIC" and math.isnan(fitter.criterion_nobs):
+    if name != "AIC" and math.isnan(nobs or fitter.criterion_nobs):
         raise ValueError(f"{name} needs the number of observations. Give nobs=, or use 'aic'.")
 
 

@@ -73,6 +73,10 @@ class CrossValidation(Method):
             self._set("clusters", self.clusters.copy())
 
     @property
+    def _uses_likelihood(self) -> bool:
+        return False
+
+    @property
     def _clusters(self) -> Any:
         return self.clusters
 

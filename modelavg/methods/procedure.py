@@ -11,6 +11,7 @@ from modelavg.families.covariance import Covariance
 from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import independence_notes, overfit_notes
+from modelavg.methods.dispersion import overdispersion_notes
 from modelavg.search.paths import RegressionRanker
 from modelavg.search.settings import FitSettings
 
@@ -32,7 +33,16 @@ class Procedure:
             notes += overfit_notes(weighting.fitter, space, weighting.weights.best)
             if not (weighting.clustered_folds or self.method._uses_covariance(fitter)):
                 notes += independence_notes(fitter)
+        if self._assumes_variance(weighting):
+            notes += overdispersion_notes(weighting.fitter, *weighting.weights.support)
         return replace(weighting, notes=weighting.notes + notes)
+
+    def _assumes_variance(self, weighting: Weighting) -> bool:
+        """Whether the errors or the weights would be wrong if the family's variance were."""
+        if weighting.criteria.dispersion is not None:
+            return False
+        by_likelihood = weighting.data_driven and self.method._uses_likelihood
+        return by_likelihood or not weighting.fitter.covariance.robust
 
     def repeat(
         self, fitter: Fitter, origin: Array | None, covariance: Covariance | None = None

@@ -14,11 +14,12 @@ from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.methods.criteria import CRITERIA
 from modelavg.methods.fic import FocusedScore, fic_effort
 from modelavg.methods.focus import check_focus, read_focus
 from modelavg.methods.fold_errors import FoldCriterion
 from modelavg.methods.fold_loss import fold_loss
-from modelavg.methods.information import CRITERIA, information_score
+from modelavg.methods.information import information_score
 from modelavg.methods.jackknife import JackknifeCriterion
 from modelavg.methods.mallows import error_variance
 from modelavg.methods.splits import make_splits, most_folds
@@ -112,6 +113,10 @@ class Select(Method):
                 raise ValueError(f"focus goes only with 'fic', not with {self.criterion!r}.")
         elif self.criterion == "fic":
             raise ValueError("Select('fic') needs a focus, such as focus='x1' or focus='a + 2*b'.")
+
+    @property
+    def _uses_likelihood(self) -> bool:
+        return self.criterion in CRITERIA
 
     def _uses_covariance(self, fitter: Fitter) -> bool:
         return self.criterion == "fic"

@@ -135,6 +135,10 @@ def cluster_codes(
     return groups
 
 
+def default_kind(fitter: HasDesign) -> Kind:
+    return "wild" if isinstance(fitter, HasTriangularFactor) and fitter.has_full else "pairs"
+
+
 def run(
     resampler: Resampler, weighting: Weighting, count: int, kind: Kind, seed: int, workers: Workers
 ) -> Array:

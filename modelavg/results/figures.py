@@ -58,14 +58,17 @@ def coefficients(
     ax: Axes | None,
 ) -> Figure:
     (shown, names), method = plotted(average, labels), intervals.choose(average, alpha, method)
-    lower, upper = intervals.of_coefficients(average, shown, alpha, method).T
+    own: intervals.Interval = "wald" if method == "wald" else "mixture"
+    lower, upper = intervals.of_coefficients(average, shown, alpha, own).T
     columns = {"coef": average.coefficients.mean[shown], "lower": lower, "upper": upper}
-    whose = {
-        "full-model": "intervals of the full model",
-        "mixture": "credible intervals" if average.weighting.posterior else "mixture intervals",
-        "wald": "Wald intervals",
-    }
-    note = f"Points: averaged coefficients. Lines: {100 * (1 - alpha):g}% {whose[method]}."
+    if method == "full-model":
+        lower, upper = intervals.of_coefficients(average, shown, alpha, method).T
+        full = average.fitter.full_estimates(average.rows[shown]).loc[0]
+        columns |= {"full_coef": full, "full_lower": lower, "full_upper": upper}
+    kind = "Wald" if own == "wald" else intervals.mixture_name(average)
+    note = f"Points: averaged coefficients. Lines: {100 * (1 - alpha):g}% {kind} intervals."
+    if method == "full-model":
+        note = intervals.both_note(alpha, "Lines")
     return plots.plot_coefficients(pd.DataFrame(columns, names), note, ax)
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
+from modelavg.exceptions import InferenceWarning, check_between, check_choice, listing, warn
 from modelavg.kernels.mixture import RowDistributions
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit
 
@@ -37,6 +37,32 @@ def choose(average: AveragedEstimates, alpha: float, method: Interval | None) ->
         return "full-model"
     warn(NO_FULL_MODEL, InferenceWarning)
     return "mixture"
+
+
+def mixture_name(average: AveragedEstimates) -> str:
+    return "credible" if average.weighting.posterior else "mixture"
+
+
+def both_note(alpha: float, marks: str) -> str:
+    """For a plot that shows the average's mixture, and the full model apart from it."""
+    return (
+        f"{marks}: {100 * (1 - alpha):g}% intervals. The average's are the mixture's quantiles; "
+        "only the full model's have guaranteed coverage."
+    )
+
+
+def warn_if_outside(names: Sequence[str], estimates: Array, ends: Array) -> None:
+    """The default interval is another estimator's, which is a surprise where the two differ."""
+    slack = 1e-9 * (abs(estimates) + ends[:, 1] - ends[:, 0])
+    outside = np.flatnonzero((estimates < ends[:, 0] - slack) | (estimates > ends[:, 1] + slack))
+    if len(outside):
+        warn(
+            f"The averaged estimate of {listing(names[j] for j in outside.tolist())} lies outside "
+            "its interval, which is the full model's and is centred on that model's estimate. Use "
+            "method='mixture' for the average's own quantiles, which may cover less often than "
+            "stated.",
+            InferenceWarning,
+        )
 
 
 def symmetric(centre: Array, se: Array, df: float, alpha: float) -> Array:

@@ -88,8 +88,10 @@ def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str
 def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[str]) -> str:
     """What every model holds, and how to read the table of models."""
     meanings = [_COLUMNS[name] for name in table if name in _COLUMNS]
-    if "AICc" in table and average.fitter.n_scale_params:
+    if {"AICc", "QAICc"} & set(table) and average.fitter.n_scale_params:
         meanings.insert(1, "AICc's small-sample term counts the error variance too")
+    if (dispersion := average.weighting.criteria.dispersion) is not None and "log-lik" in table:
+        meanings.append(f"the criterion divides log-lik by {dispersion:.4g}, and counts that too")
     if "1" in table.index:
         meanings.append("the model labelled 1 has no optional term")
     sentences = [f"In every model: {', '.join(kept)}."] * bool(kept)

@@ -103,7 +103,11 @@ class ModelAverageResults:
 
     @property
     def models(self) -> pd.DataFrame:
-        """A row for each model in `weights`: its optional terms, fit, criteria and weight."""
+        """A row for each model in `weights`: its optional terms, fit, criteria and weight.
+
+        `cum_weight` adds the weights from the heaviest down. Under a dispersion, `aic`, `aicc` and
+        `bic` are QAIC, QAICc and QBIC.
+        """
         return self._models.copy()
 
     @property
@@ -139,8 +143,22 @@ class ModelAverageResults:
         sampled = {} if self._found.monte_carlo is None else self._found.monte_carlo.diagnostics
         return pd.Series({"search": self._found.search, "converged": True, **sampled}, dtype=object)
 
-    def submodel(self, label: str) -> Any:
-        """One candidate as statsmodels results, whose predictions take raw rows."""
+    def submodel(self, label: str | Sequence[str]) -> Any:
+        """One candidate as statsmodels results, whose predictions take raw rows.
+
+        Parameters
+        ----------
+        label : str or list of str
+            Its label in `weights`, or its terms, as in `median_model`.
+
+        Returns
+        -------
+        results
+            In statsmodels' manner, with `params`, `bse`, `pvalues`, `predict` and `summary`.
+        """
+        if pd.api.types.is_list_like(label):
+            label = tables.label_of_terms(self._space.units, label)
+        label = str(label)
         if self._found.best.labels is None and label in self._weights.index:
             position = self._weights.index.get_indexer_for([label])[:1]
             return self._fitter.submodel(tables.listed(self._average).models[position])
@@ -292,11 +310,18 @@ class ModelAverageResults:
             ``"mixture"``, the default under BMA, gives the quantiles of the models' mixture.
             ``"full-model"``, the default otherwise, is the full model's own interval, which is
             the bias-corrected one of Hjort and Claeskens (2003). ``"wald"`` is b ± z·bse. Outside
-            BMA, only the full model's keeps its level.
+            BMA, only the full model's keeps its level. It need not hold the averaged estimate, and
+            as the default it warns where it does not.
+
+        Returns
+        -------
+        DataFrame
         """
-        method = intervals.choose(self._average, alpha, method)
+        chosen = intervals.choose(self._average, alpha, method)
         every = np.arange(len(self._fitter.names))
-        ends = intervals.of_coefficients(self._average, every, alpha, method)
+        ends = intervals.of_coefficients(self._average, every, alpha, chosen)
+        if method is None and chosen == "full-model":
+            intervals.warn_if_outside(self._fitter.names, self._average.coefficients.mean, ends)
         return pd.DataFrame(ends, self._fitter.names)
 
     def linear_combination(
@@ -307,11 +332,14 @@ class ModelAverageResults:
         `coef`, `std_err`, `within` and `between` are the average's. `lower` and `upper` follow
         `method` as in `conf_int`, so outside BMA they are by default the full model's.
         """
-        method = intervals.choose(self._average, alpha, method)
+        chosen = intervals.choose(self._average, alpha, method)
         labels, matrix, constants = parse_combinations(combinations, self._fitter.names)
         rows = self._fitter.coordinates(matrix)
         estimate = self._average.of(rows)
-        lower, upper = intervals.of_rows(self._average, rows, alpha, method).T + constants
+        ends = intervals.of_rows(self._average, rows, alpha, chosen)
+        if method is None and chosen == "full-model":
+            intervals.warn_if_outside(labels, estimate.mean, ends)
+        lower, upper = ends.T + constants
         columns = {"coef": estimate.mean + constants, "std_err": estimate.se}
         columns |= {"within": estimate.within, "between": estimate.between}
         return pd.DataFrame(columns, labels).assign(lower=lower, upper=upper)
@@ -341,7 +369,7 @@ class ModelAverageResults:
     def bootstrap(
         self,
         draws: int = 999,
-        kind: Kind = "wild",
+        kind: Kind | None = None,
         clusters: Any = None,
         rng: Any = 0,
         n_jobs: int = 1,
@@ -353,9 +381,10 @@ class ModelAverageResults:
         Parameters
         ----------
         draws : int
-        kind : {"wild", "pairs", "residual"}
+        kind : {"wild", "pairs", "residual"}, optional
             Wild draws flip the signs of the full model's residuals, and residual draws resample
-            them. Pairs draws resample rows, and are the only kind for a GLM.
+            them. Pairs draws resample rows, and are the only kind outside least squares. The
+            default is wild draws where they can be made, and else pairs.
         clusters : str or array, optional
             A column's name, or a label for each row, to draw whole clusters. By default
             the fit's own.
@@ -363,8 +392,9 @@ class ModelAverageResults:
             As in `ModelAverage.fit`. The draws are the same for any `n_jobs`.
         """
         check_count("draws", draws, 2)
-        check_choice("kind", kind, ("wild", "pairs", "residual"))
         fitter = require(self._fitter, HasDesign, "The bootstrap", "ModelAverage.from_formulas")
+        kind = bootstrap.default_kind(fitter) if kind is None else kind
+        check_choice("kind", kind, ("wild", "pairs", "residual"))
         groups = bootstrap.cluster_codes(fitter, self._procedure, clusters, self.model._frame)
         resampler = bootstrap.Resampler(fitter, self._procedure, self._restrictions, groups)
         seed, workers = read_rng(rng), read_workers(n_jobs, progress)
@@ -535,7 +565,24 @@ class ModelAverageResults:
         method: Interval | None = None,
         labels: Labels | None = None,
     ) -> Figure:
-        """The averaged coefficients, but for the intercept, with the intervals of `conf_int`."""
+        """The averaged coefficients, but for the intercept, with their mixture intervals.
+
+        Outside BMA the full model's coefficients and intervals are drawn under them.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+        alpha : float
+            One less the level.
+        method : {"full-model", "mixture", "wald"}, optional
+            The last two draw that interval of the average, and leave the full model out.
+        labels : dict, optional
+            What to print for a coefficient or a term.
+
+        Returns
+        -------
+        Figure
+        """
         return figures.coefficients(self._average, alpha, method, labels, ax)
 
     def plot_variance(self, ax: Axes | None = None, *, labels: Labels | None = None) -> Figure:

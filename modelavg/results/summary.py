@@ -10,6 +10,7 @@ import pandas as pd
 
 from modelavg.candidates.base import Space
 from modelavg.exceptions import big_number, check_between, check_count, check_flag, read_choices
+from modelavg.methods.criteria import CRITERIA
 from modelavg.report import Summary, Table
 from modelavg.results import intervals, naming, notes, tables
 from modelavg.results.coefficient_scale import CoefficientScale
@@ -28,7 +29,7 @@ Label = Callable[[str], str]
 BLOCKS = ("header", "coefficients", "intervals", "family_params", "models", "notes")
 
 _HEADINGS = {
-    **{"aic": "AIC", "aicc": "AICc", "bic": "BIC", "llf": "log-lik", "n_params": "params"},
+    **{"llf": "log-lik", "n_params": "params"},
     **{"cp": "Cp", "loo": "LOO error", "cv": "CV error", "log_marginal": "log BF"},
     **{"fic": "FIC", "focus_mse": "focus MSE", "wald": "Wald", "rsquared": "R-squared"},
 }
@@ -106,7 +107,8 @@ def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) 
                 f"{units[0]} + ... + {units[size - 1]}" if size > _SPELT_OUT else name
                 for name, size in zip(names, table["size"])
             ]
-    shown = table.filter([*weighting.columns, "weight"]).set_axis(names).rename(columns=_HEADINGS)
+    headings = _HEADINGS | {name: weighting.criteria.title(name) for name in CRITERIA}
+    shown = table.filter([*weighting.columns, "weight"]).set_axis(names).rename(columns=headings)
     shares = ["R-squared", "delta", "log BF"] + ["weight"] * bool(shown["weight"].max() >= 0.005)
     return Table(shown, "Heaviest models", shares=shares)
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Units
-from modelavg.methods.information import CRITERIA, penalty
+from modelavg.exceptions import listing
+from modelavg.methods.criteria import CRITERIA
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.search.weights import RankedModels
 
@@ -38,14 +40,24 @@ def model_index(units: Units, ranked: RankedModels) -> pd.Index:
     return pd.Index(units.labels(ranked.models), name="model")
 
 
+def label_of_terms(units: Units, terms: Iterable[str]) -> str:
+    """The label of the model with these terms. Kept ones may be among them."""
+    formula, where = units.layout.formula, units.by_term()
+    names = {formula.terms[j].name for j in formula.find(list(map(str, terms)), "submodel")}
+    members = np.isin(np.arange(len(units)), [where.get(name, -1) for name in names])
+    if absent := [n for n, unit in where.items() if unit >= 0 and members[unit] and n not in names]:
+        raise ValueError(f"Those terms enter only together with {listing(absent)}. Add that too.")
+    return units.labels(units.models(members[None]))[0]
+
+
 def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) -> pd.DataFrame:
-    fitter, models = average.fitter, ranked.models
+    fitter, models, criteria = average.fitter, ranked.models, average.weighting.criteria
     n_params, llf = fitter.n_params(models), fitter.loglike(models)
     columns = {"terms": units.term_names(models), "size": models.sizes, "n_params": n_params}
     figures = {**fitter.statistics(models), "llf": llf}
-    figures |= {name: penalty(name, fitter, n_params) - 2 * llf for name in CRITERIA}
+    figures |= {name: criteria.value(name, fitter, n_params, llf) for name in CRITERIA}
     columns |= {name: values for name, values in figures.items() if not np.isnan(values).all()}
-    columns |= {"weight": ranked.weights, "cum_weight": np.cumsum(ranked.weights)}
+    columns |= {"weight": ranked.weights, "cum_weight": _cumulative(ranked.weights)}
     own = ranked.columns
     if "log_prior" not in own:
         columns |= own
@@ -54,6 +66,12 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
         columns |= {"delta": own["delta"], "prior": prior, "log_marginal": own["log_marginal"]}
         columns |= {name: own[name] for name in own if name not in (*columns, "log_prior")}
     return pd.DataFrame(columns, model_index(units, ranked))
+
+
+def _cumulative(weights: Array) -> Array:
+    """Each model's weight with that of all the heavier ones, in whatever order they are listed."""
+    order = np.argsort(-weights, kind="stable")
+    return np.cumsum(weights[order])[np.argsort(order)]
 
 
 def by_term(units: Units, values: Array, kept: float) -> pd.Series:

@@ -178,3 +178,42 @@ def test_what_is_not_defined_is_refused(method, advice):
 def test_responses_and_families_that_do_not_suit(family, response, message):
     with pytest.raises((ValueError, TypeError), match=message):
         ma.ModelAverage.from_formula(f"{response} ~ x1", frame(0), family=family)
+
+
+def test_a_gamma_is_weighed_at_its_best_scale():
+    rng = np.random.default_rng(15)
+    data = {"x": rng.normal(size=30), "z": rng.normal(size=30)}
+    data["y"] = rng.gamma(0.8, np.exp(data["x"]))
+    family = families.Gamma(links.Log())
+    res = ma.ModelAverage.from_formula("y ~ x + z", data, keep="x", family=family).fit("aic")
+    assert res.inclusion["z"] == pytest.approx(0.341, abs=5e-4)
+
+
+@pytest.mark.parametrize("name", ["log gamma", "wald", "log normal"])
+@pytest.mark.parametrize("unit", [1e-10, 1e10])
+def test_weights_ignore_the_units_of_the_response(name, unit):
+    model, _, drawn = case(name)
+    scaled = drawn.on(drawn.data.assign(y=drawn.data.y * unit))
+    close(scaled.fit("aic").weights, model.fit("aic").weights, TOLERANCE)
+
+
+def test_proportions_go_with_weights_and_not_with_trials():
+    data = case("cauchy")[2].data.assign(share=lambda d: d.y / d.m)
+    with pytest.raises(ValueError, match="proportions.*sample_weight"):
+        ma.ModelAverage.from_formula("share ~ x0", data, family="logit", trials="m")
+    shares = ma.ModelAverage.from_formula("share ~ x0", data, family="logit", sample_weight="m")
+    counts = ma.ModelAverage.from_formula("y ~ x0", data, family="logit", trials="m")
+    close(*(m.fit().get_prediction().summary_frame() for m in (shares, counts)))
+
+
+@pytest.mark.parametrize("method", ["aic", "equal", ma.Select(), ma.Select(stepwise="forward")])
+def test_a_candidate_that_fails_is_named_and_counted(method):
+    """Under a log link, probabilities that reach 1 put the optimum on the edge."""
+    data = frame(0).assign(y=lambda d: 1 * (d.x0 > d.x0.quantile(0.6)))
+    family = families.Binomial(links.Log())
+    model = ma.ModelAverage.from_formula("y ~ x0 + h", data, family=family)
+    with pytest.warns(ma.ConvergenceWarning, match="Left out . candidates? for failure.*'x0'"):
+        res = model.fit(method)
+    assert res.inclusion["x0"] == 0
+    with pytest.warns(ma.InferenceWarning, match="full model cannot be fitted"):
+        assert "for failure to converge" in res.summary().as_text()

@@ -87,7 +87,7 @@ def test_glm_pairs_use_the_fits_own_clusters():
     want = [drawn.on(rows).fit("aic").params for rows in resamples(data, data.c.to_numpy())]
     close(res.bootstrap(DRAWS, "pairs").draws, want, 1e-7)
     with pytest.raises(ValueError, match="kind='pairs'"):
-        res.bootstrap()
+        res.bootstrap(kind="wild")
 
 
 @pytest.mark.parametrize("sigma2", [None, 0.5])

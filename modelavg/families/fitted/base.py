@@ -143,26 +143,26 @@ class PrefittedModels(Fitter):
         return np.array([where[name] for name in fit.names], dtype=np.intp)
 
     def submodel(self, model: Models | None) -> Any:
-        return self.of(self._full_candidate if model is None else model)[0].results
+        return self.of(self.full_candidate if model is None else model)[0].results
 
     @property
     def has_full(self) -> bool:
         return self._full is not None
 
     @property
-    def _full_candidate(self) -> Models:
+    def full_candidate(self) -> Models:
         columns = np.ones((1, self.layout.n_optional), dtype=bool)
         return Models(columns[:, :0], columns, np.array([self._full]))
 
     def _with_full_df(self, parts: Any) -> Any:
         """The degrees of freedom of the full model's own intervals."""
-        return parts._replace(df=np.array([self.of(self._full_candidate)[0].interval_df]))
+        return parts._replace(df=np.array([self.of(self.full_candidate)[0].interval_df]))
 
     def full_estimates(self, rows: Array) -> LinearEstimates:
-        return self._with_full_df(self.estimator().project(self._full_candidate, rows))
+        return self._with_full_df(self.estimator().project(self.full_candidate, rows))
 
     def full_predictions(self, rows: PredictionRows) -> Predictions:
-        return self._with_full_df(self.estimator().predict(self._full_candidate, rows))
+        return self._with_full_df(self.estimator().predict(self.full_candidate, rows))
 
     @property
     def index(self) -> pd.Index:

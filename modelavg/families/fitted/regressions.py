@@ -57,6 +57,7 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
             self.endog = np.eye(len(self.levels))[self.endog.astype(int)]
         lows, highs = zip(*map(_bounds, every))
         self.bounds = min(lows), max(highs)
+        self.has_fixed_scale = all(map(_has_fixed_scale, every))
 
     @cached_property
     def sample(self) -> FittedSample:
@@ -170,6 +171,11 @@ def _rows(exog: Array, offset: Array, weight: Array, trials: Array, index: Any) 
     return PredictionRows(
         exog, offset, multiplier, missing, index, Rows(exog, index, trials=trials)
     )
+
+
+def _has_fixed_scale(fit: FittedModel) -> bool:
+    name, is_plain = glm_name(fit.family), fit.has_distribution and not fit.family_names
+    return is_plain and name is not None and not GLM_FAMILIES[name].estimates_scale
 
 
 def _bounds(fit: FittedModel) -> tuple[float, float]:

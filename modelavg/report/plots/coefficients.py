@@ -11,6 +11,7 @@ from modelavg._typing import Array
 from modelavg.report.cells import format_column
 from modelavg.report.plots.canvas import (
     DARK,
+    GREY,
     LIGHT,
     RED,
     SKY,
@@ -29,13 +30,21 @@ if TYPE_CHECKING:
 
 
 def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = None) -> Figure:
-    """A point for each coefficient and a line for its interval, which need not hold the point."""
+    """A point for each coefficient and a line for its interval. If the table has the full model's
+    too, they are drawn under the average's."""
     scores, what = _prominence(table["coef"], table["upper"] - table["lower"], "intervals")
     kept, cut = highest_rows(scores, max_rows(ax), what)
     coef, lower, upper = table[["coef", "lower", "upper"]].to_numpy(float)[kept].T
-    rows = labelled_rows(ax, table.index[kept])
-    rows.ax.hlines(rows.y, lower, upper, color=SKY, linewidth=2)
-    rows.ax.plot(coef, rows.y, "o", color=DARK, markersize=0.55 * rows.font)
+    both = "full_coef" in table
+    rows = labelled_rows(ax, table.index[kept], pitch=0.3 if both else 0.2, above=0.2 * both)
+    y = rows.y - 0.15 * both
+    rows.ax.hlines(y, lower, upper, color=SKY, linewidth=2)
+    handles = rows.ax.plot(coef, y, "o", color=DARK, markersize=0.55 * rows.font)
+    if both:
+        full, *ends = table[["full_coef", "full_lower", "full_upper"]].to_numpy(float)[kept].T
+        rows.ax.hlines(y + 0.35, ends[0], ends[1], color=GREY, linewidth=1)
+        handles += rows.ax.plot(full, y + 0.35, "D", c=GREY, mfc="w", markersize=0.4 * rows.font)
+        legend(rows.ax, handles, ["average", "full model"])
     # On one axis with a large coefficient, a small one looks like 0.
     rows.margin("coef", format_column(coef, scales=upper - lower))
     rows.guides()

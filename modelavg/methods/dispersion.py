@@ -1,0 +1,78 @@
+"""Pearson's estimate of overdispersion, and the warning that is drawn from it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.exceptions import InferenceWarning, warn
+from modelavg.families.base import Fitter
+
+#: Overdispersion is clear where the estimate is above this, and 1 is this many errors away.
+_CLEAR_DISPERSION, _CLEAR_Z = 1.5, 3.5
+#: Counts of less variance than this make the statistic too skewed to be tested.
+_LEAST_VARIANCE = 0.1
+
+
+class Pearson(NamedTuple):
+    """χ² over the residual degrees of freedom, and its distance from 1 in standard errors."""
+
+    dispersion: float
+    z: float
+
+    @property
+    def is_clear(self) -> bool:
+        return self.dispersion > _CLEAR_DISPERSION and self.z > _CLEAR_Z
+
+
+def pearson(fitter: Fitter, model: Models) -> Pearson:
+    rows, weight = fitter.prediction_rows(), 1.0 if fitter.weight is None else fitter.weight
+    found, n_params = fitter.estimator().predict(model, rows), fitter.n_params(model)[0]
+    variance = found.noise[0] / rows.variance_multiplier
+    squares = (
+        weight * (fitter.endog - found.mean[0]) ** 2 / np.where(variance > 0, variance, np.inf)
+    )
+    # A count of variance v has a squared residual of variance 2 + 1/v, or less if it is binomial.
+    tested = weight * variance > _LEAST_VARIANCE
+    spread = np.sqrt(np.sum(2 + 1 / (weight * variance)[tested]))
+    z = np.sum(squares[tested] - 1) / spread if spread else 0.0
+    return Pearson(float(squares.sum() / max(fitter.nobs - n_params, 1)), float(z))
+
+
+def estimated_dispersion(fitter: Fitter) -> float:
+    """What ``dispersion="auto"`` stands for."""
+    if not fitter.has_fixed_scale:
+        raise ValueError(
+            "dispersion='auto' is for a family whose mean fixes its variance, such as the Poisson "
+            f"or the binomial, and not for these models ({fitter.title}). Leave it out."
+        )
+    if not fitter.has_full:
+        raise ValueError(
+            "dispersion='auto' is estimated from the model with every term, and there is no such "
+            "fit. Give a number, such as the Pearson chi2/df of the largest candidate."
+        )
+    return max(pearson(fitter, fitter.full_candidate).dispersion, 1.0)
+
+
+def overdispersion_notes(fitter: Fitter, models: Models, weights: Array) -> tuple[str, ...]:
+    """Warn of counts that vary far more than their family allows, even about the full model."""
+    if not fitter.has_fixed_scale or np.isin(fitter.endog, fitter.bounds).all():
+        return ()  # a 0/1 outcome cannot be overdispersed
+    # The heaviest model is fitted already, and the full one may be slow.
+    if not (estimate := pearson(fitter, models[np.argmax(weights, keepdims=True)])).is_clear:
+        return ()
+    if fitter.has_full and not (estimate := pearson(fitter, fitter.full_candidate)).is_clear:
+        return ()
+    model = "full" if fitter.has_full else "heaviest"
+    message = (
+        f"{fitter.response!r} is overdispersed: in the {model} model, Pearson's statistic is "
+        f"{estimate.dispersion:.3g} times its degrees of freedom. A criterion then favours terms "
+        "that do not matter, and the usual errors are too small. Use "
+        "InformationCriterion('aicc', dispersion='auto')"
+        + ", or family='negative-binomial'"
+        * (fitter.bounds[1] > 1)
+    )
+    return (warn(message + ".", InferenceWarning),)
