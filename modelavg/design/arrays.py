@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,19 +36,25 @@ class ArrayEncoder:
         """A term's name is its column's."""
         return str(typed) if typed in self.keys and self.named else typed
 
-    def encode(self, data: Any) -> Rows:
+    def factors(self, terms: Collection[str]) -> set[str]:
+        return self.inner.factors(terms)
+
+    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
         """All the rows of `data`, in order. A vector is one row."""
+        return self.inner.encode(self._frame(data), skipped)
+
+    def _frame(self, data: Any) -> pd.DataFrame:
         if isinstance(data, pd.Series):
             is_column = len(self.keys) == 1 and self.names[0] not in data.index
             data = data.to_frame(self.keys[0]) if is_column else data.to_frame().T
         if not _has_names(data):
-            return self.inner.encode(self._by_position(as_array(data)))
+            return self._by_position(as_array(data))
         frame = as_frame(data)
         if self.named:
-            return self.inner.encode(frame)
+            return frame
         if all(name in frame.columns for name in self.names):
             frame = frame[list(self.names)]
-        return self.inner.encode(self._by_position(frame.to_numpy()).set_axis(frame.index))
+        return self._by_position(frame.to_numpy()).set_axis(frame.index)
 
     def _by_position(self, array: Array) -> pd.DataFrame:
         width = len(self.keys)

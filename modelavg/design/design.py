@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.exceptions import DataWarning, warn
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,13 @@ class Rows:
     equations: Mapping[str, Array] = field(default_factory=dict)
     #: By role: the labels in the new data that the sample did not have, for messages.
     unseen: Mapping[str, list[Any]] = field(default_factory=dict)
+    #: For each weight that the model has and new rows lack, a warning.
+    assumptions: tuple[str, ...] = ()
+
+    def warn_of_assumptions(self) -> None:
+        """For callers that use the rows' weights, as the mean alone does not."""
+        for message in self.assumptions:
+            warn(message, DataWarning)
 
     def take(self, positions: Array | slice) -> Rows:
         """The rows at `positions`, which may repeat."""
@@ -56,6 +64,7 @@ class Rows:
             {role: values[positions] for role, values in self.extra.items()},
             {role: exog[positions] for role, exog in self.equations.items()},
             self.unseen,
+            self.assumptions,
         )
 
 
@@ -71,8 +80,14 @@ class Listing:
 class Encoder(Protocol):
     """Codes new rows as the sample was coded. Picklable."""
 
-    def encode(self, data: Any) -> Rows:
-        """All the rows of `data`, in order. One with a missing value is NaN in every column."""
+    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
+        """All the rows of `data`, in order. One with a missing value is NaN in every column.
+
+        The `skipped` factors are not read, and the columns that are made of them mean nothing.
+        """
+
+    def factors(self, terms: Collection[str]) -> set[str]:
+        """The code of each factor in the terms with these names."""
 
     def term_name(self, typed: str) -> str:
         """The design's name for a term as a user typed it; the text itself if there is none."""
@@ -115,6 +130,13 @@ class Design:
     def data(self) -> pd.DataFrame:
         """The raw columns in use, on the sample's rows."""
         return self.source.take(self.positions)
+
+    def encode(self, data: Any, unused: Collection[str] = ()) -> Rows:
+        """New rows, which need not have what only the terms named in `unused` read."""
+        others = {term.name for term in self.terms}.difference(unused)
+        return self.encoder.encode(
+            data, self.encoder.factors(unused) - self.encoder.factors(others)
+        )
 
     def take(self, positions: Array) -> Design:
         """The same columns on some of the sample's rows, for folds and resampling."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from modelavg._typing import Array
 from modelavg.design.coding import DesignColumn
 from modelavg.design.design import Rows
 from modelavg.design.environment import dumps
-from modelavg.design.extras import OFFSETS, ExtraLabels, ExtraNumbers, row_fields
+from modelavg.design.extras import OFFSETS, WEIGHTS, ExtraLabels, ExtraNumbers, row_fields
 from modelavg.design.factors import Factor
 from modelavg.design.formula import Factors
 from modelavg.design.frames import Variables, as_frame
@@ -74,16 +74,22 @@ class FrameEncoder:
         """The design's name for a term as a user typed it; the text itself if there is none."""
         return find_term(typed, self.regressors.terms)
 
-    def encode(self, data: Any) -> Rows:
-        """All the rows of `data`, in order. One with a missing value is NaN in every column."""
+    def factors(self, terms: Collection[str]) -> set[str]:
+        return {code for term in self.regressors.terms if ":".join(term) in terms for code in term}
+
+    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
         sides = [self.regressors, *self.equations.values()]
         factors = {code: factor for side in sides for code, factor in side.factors.items()}
-        new = _new_rows(data, {name for f in factors.values() for name in f.expression.variables})
+        read = [factor for code, factor in factors.items() if code not in skipped]
+        new = _new_rows(data, {name for factor in read for name in factor.expression.variables})
         widest = max(factors, key=lambda code: factors[code].width, default="Intercept")
         check_size(len(new), sum(len(side.columns) for side in sides), widest)
         same = np.full(len(new), -1) if self.given is None else self.given.find(new)
         numbers = [(e, factor.code_rows(new, same)) for e, factor in self.numbers if e.is_in(new)]
-        values = {code: factor.code_rows(new, same) for code, factor in factors.items()}
+        values = {
+            code: factor.stand_in(len(new)) if code in skipped else factor.code_rows(new, same)
+            for code, factor in factors.items()
+        }
         missing = np.zeros(len(new), dtype=bool)
         for value in [*values.values(), *(v for extra, v in numbers if extra.role in OFFSETS)]:
             missing |= value.missing()
@@ -99,9 +105,14 @@ class FrameEncoder:
         exog, *others = matrices = [side.matrix(values, slice(None), len(new)) for side in sides]
         for matrix in matrices:
             matrix[missing] = np.nan
-        equations = dict(zip(self.equations, others))
+        absent = [e for e, _ in self.numbers if e.role in WEIGHTS and e.role not in vectors]
         return Rows(
-            exog, new.index.copy(), **row_fields(vectors), equations=equations, unseen=unseen
+            exog,
+            new.index.copy(),
+            **row_fields(vectors),
+            equations=dict(zip(self.equations, others)),
+            unseen=unseen,
+            assumptions=tuple(extra.taken_as_one() for extra in absent),
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -26,9 +26,13 @@ class WidenedEncoder:
     second: Encoder | None = None
     prefix: str = ""
 
-    def encode(self, data: Any) -> Rows:
-        rows = self.inner.encode(data)
+    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
+        rows = self.inner.encode(data, skipped)
         return replace(rows, exog=self.widen(rows))
+
+    def factors(self, terms: Collection[str]) -> set[str]:
+        own = {term.removeprefix(self.prefix) for term in terms if term.startswith(self.prefix)}
+        return self.inner.factors(terms) | (self.second.factors(own) if self.second else set())
 
     def term_name(self, typed: str) -> str:
         if self.second is not None and typed.startswith(self.prefix):

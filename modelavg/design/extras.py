@@ -103,6 +103,16 @@ class ExtraNumbers:
                 raise ValueError(f"{self} is needed. {absent_column(name, new.names, new.place)}")
         return True
 
+    def taken_as_one(self) -> str:
+        """The warning for new rows that lack this weight."""
+        remedy = "Add its column to them."
+        if self.is_array:
+            remedy = f"Put it in the data and name its column: {self}='name'."
+        return (
+            f"The new rows have no {self}, so a new observation's error and interval take it to "
+            f"be 1. {remedy}"
+        )
+
     def checked(self, values: Values, rows: Array, data: Variables) -> Array:
         """The values as a vector of floats. In `rows` they must be ones that it can have."""
         matrix = as_numbers(values, self.expression.code, f"It is given as {self.role}.").data
@@ -206,4 +216,5 @@ def group_codes(value: Any, argument: str, used: Array, frame: pd.DataFrame | No
             f"{name} has missing labels (NaN) in {absent:,} of the sample's rows. "
             "Fill them in, or drop those rows before building the model."
         )
-    return groups.relabel(groups.seen()).data
+    warn_of_lookalikes(argument, levels := groups.seen())
+    return groups.relabel(levels).data

@@ -12,7 +12,7 @@ from patsy import ContrastMatrix
 from modelavg._typing import Array
 from modelavg.design.expression import Expression
 from modelavg.design.frames import Variables
-from modelavg.design.labels import check_labels
+from modelavg.design.labels import check_labels, check_not_numbers
 from modelavg.design.lags import evaluate_new_rows
 from modelavg.design.row_dependence import find_row_dependence
 from modelavg.design.values import Values, as_numbers, read, read_labels
@@ -37,6 +37,12 @@ class Factor:
             shape = (len(data),) if self.levels else (len(data), self.width)
             return Values(np.full(shape, -1 if self.levels else np.nan), self.levels)
         return self._numbers(values) if self.levels is None else self._labels(values, self.levels)
+
+    def stand_in(self, count: int) -> Values:
+        """Valid values for rows in which it does not matter."""
+        if self.levels is None:
+            return Values(np.zeros((count, self.width)))
+        return Values(np.zeros(count, dtype=np.intp), self.levels)
 
     def _numbers(self, values: Values) -> Values:
         code = self.expression.code
@@ -70,6 +76,8 @@ def fit_factor(
     if values.levels is None:
         return Factor(expression, None, values.data.shape[1]), values, []
     code, levels = expression.code, values.seen(used)
+    if values.origin == "inferred":  # the cause may be in a row that was dropped
+        check_not_numbers(code, values.levels)
     notes = check_labels(code, levels, int(used.sum()), values.origin)
     if _has_fixed_size(values.contrast):
         levels = values.levels

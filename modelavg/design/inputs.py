@@ -28,6 +28,8 @@ class BoundInputs:
         extra: ExtraInputs | None = None,
         environment: Any = None,
     ) -> None:
+        if not len(data):
+            raise ValueError("The data have no rows. Check the filter or the file they came from.")
         self.data, self.extra = data, extra or ExtraInputs()
         self.binder = FactorBinder(data, environment)
         given = {"sample_weight": sample_weight, "offset": offset, "exposure": exposure}

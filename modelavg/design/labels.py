@@ -66,7 +66,6 @@ def check_labels(code: str, levels: Sequence[Any], rows: int, origin: str) -> li
                 f"{code!r} holds dates or times, such as {str(levels[0])!r}. Turn it into a "
                 f"number, such as a year, or write C({code}) for a column for each value."
             )
-        check_not_numbers(code, levels)
         texts = _texts(levels)
         if len(list(filter(_PLAIN.fullmatch, texts))) >= max(2, len(texts) / 2):
             doubts.append(

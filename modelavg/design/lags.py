@@ -19,6 +19,7 @@ from modelavg._typing import Array
 from modelavg.design.environment import UNDEFINED, look_up
 from modelavg.design.expression import Expression, bind
 from modelavg.design.frames import Variables, floats
+from modelavg.design.labels import warn_of_lookalikes
 from modelavg.design.limits import check_terms
 from modelavg.design.missing import find_missing_policy
 from modelavg.design.row_dependence import find_row_dependence, warn_of_other_rows
@@ -221,6 +222,7 @@ class FactorBinder(ast.NodeTransformer):
     def _timeline(self, unit: Any, time: Any) -> Timeline:
         if (unit, time) not in self._timelines:
             self._timelines[unit, time] = timeline = Timeline.of(self.data, unit, time)
+            self.notes += warn_of_lookalikes(str(unit), timeline.levels)
             self.notes += timeline.calendar.notes if timeline.calendar else []
         return self._timelines[unit, time]
 

@@ -20,6 +20,7 @@ def numeric_response(code: str, values: Values, used: Array, trials: Array | Non
     """The response in the sample's rows, as floats."""
     remedy = ""
     if values.levels is not None:
+        check_not_numbers(code, values.levels, hint_factor=False)
         values = values.relabel(seen := values.seen(used))
         column = code[2:-1] if values.origin == "C" else code
         remedy = f"For a yes-or-no response, write I({column} == {seen[-1]!r})."

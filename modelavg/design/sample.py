@@ -30,8 +30,6 @@ def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, 
     """
     data = inputs.data
     check_choice("missing", missing, ("drop", "raise"))
-    if not len(data):
-        raise ValueError("The data have no rows. Check the filter or the file they came from.")
     expressions = inputs.expressions | {
         f"{extra.role}=": extra.expression for extra in inputs.numbers
     }

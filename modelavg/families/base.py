@@ -189,9 +189,16 @@ class Fitter(ABC):
         """By model, the mask of the parameters that it has."""
         return np.pad(models.columns, ((0, 0), (self.n_kept, 0)), constant_values=True)
 
+    def coefficient_mask(self, models: Models) -> Array:
+        """Mask of the coefficients that any of the models has."""
+        return np.asarray(self.parameter_mask(models)[:, self.positions].any(axis=0))
+
     @abstractmethod
-    def prediction_rows(self, data: Any = None) -> PredictionRows:
-        """The user's new rows, or those of the sample."""
+    def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
+        """The user's new rows, or those of the sample.
+
+        If only some `models` will predict at them, new rows need only what those models read.
+        """
 
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
         """Each prediction and its variance, on the scale where its interval is symmetric."""

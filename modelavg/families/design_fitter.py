@@ -63,11 +63,14 @@ class DesignFitter(HasDesign):
         exog[:, self.columns] = combinations
         return self.scaled(exog)
 
-    def prediction_rows(self, data: Any = None) -> PredictionRows:
+    def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
         if data is None:
             return self.rows_from(self.design.sample)
-        rows = self.design.encoder.encode(data)
-        if (needed := self.unsupported(rows).any(axis=0)).any():
+        unused = set() if models is None else self.terms_outside(self.coefficient_mask(models))
+        rows = self.design.encode(data, unused)
+        needed = np.asarray(self.unsupported(rows).any(axis=0))
+        needed[[c for term in self.design.terms if term.name in unused for c in term.columns]] = 0
+        if needed.any():
             names = listing(self.design.columns[column] for column in np.flatnonzero(needed))
             warn(
                 f"Some new rows are unlike any in the sample in {names}, which the fit had to "
@@ -75,6 +78,11 @@ class DesignFitter(HasDesign):
                 DataWarning,
             )
         return self.rows_from(rows)
+
+    def terms_outside(self, mask: Array) -> set[str]:
+        """The terms that have coefficients, but none of those in `mask`."""
+        terms = self.coefficient_terms
+        return set(terms) - {term for term, present in zip(terms, mask) if present}
 
     def rows_from(self, rows: Rows) -> PredictionRows:
         offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
@@ -129,7 +137,7 @@ class DesignFitter(HasDesign):
             reasons = [reason for reason, mask in self.failures(model).items() if mask[0]]
             why = reasons[0] if reasons else "dependent columns or no residual degrees of freedom"
             raise ValueError(f"That candidate was left out, for {why}. Name one in `weights`.")
-        return model, self.parameter_mask(model)[0, self.positions]
+        return model, self.coefficient_mask(model)
 
 
 def precision(rows: Rows) -> Array:

@@ -33,12 +33,12 @@ class _RawRows:
 
     def __init__(self, fitted: Any, fitter: DesignFitter, mask: Array) -> None:
         self._results, self._design = fitted._results, fitter.design
-        self._columns = fitter.columns[mask]
+        self._columns, self._unused = fitter.columns[mask], fitter.terms_outside(mask)
         if (dispersion := fitter.covariance.dispersion) != 1:
             self._results.cov_params_default = dispersion * self._results.cov_params()
 
     def _rows(self, data: Any) -> tuple[Rows, Array, Array]:
-        rows = self._design.sample if data is None else self._design.encoder.encode(data)
+        rows = self._design.sample if data is None else self._design.encode(data, self._unused)
         offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
         return rows, rows.exog[:, self._columns], offset
 
@@ -52,6 +52,7 @@ class _RegressionResults(_RawRows, RegressionResultsWrapper):
     def get_prediction(self, exog: Any = None) -> Any:
         """statsmodels' prediction results, at rows of raw data or in the sample."""
         rows, matrix, offset = self._rows(exog)
+        rows.warn_of_assumptions()
         # statsmodels refuses weights when there are as many rows as columns.
         prediction = self._results.get_prediction(matrix, False, None, rows.index)
         if rows.weight is not None:
@@ -156,7 +157,7 @@ class CandidateResults:
     def predict(self, exog: Any = None, which: str = "mean") -> pd.Series:
         """The mean, or the linear predictor, at rows of raw data or in the sample."""
         check_choice("which", which, ("mean", "linear"))
-        rows = self._fitter.prediction_rows(exog)
+        rows = self._fitter.prediction_rows(exog, self._model)
         found = self._estimator.predict(self._model, rows)
         values = found.mean if which == "mean" else found.linear
         return rows.labelled(values[0], self._fitter.levels)

@@ -341,3 +341,16 @@ def test_the_design_keeps_its_formula_and_the_raw_columns_in_use(data):
     pd.testing.assert_frame_equal(design.take([5, 5, 3]).take([2, 0]).data, expected.iloc[[3, 5]])
     assert from_formulas(["y ~ x", "y ~ z"], data).formula == ("y ~ x", "y ~ z")
     assert from_formulas({"one": "y ~ x"}, data).formula == {"one": "y ~ x"}
+
+
+@pytest.mark.parametrize("name", ["y", "z"])
+def test_a_stray_cell_is_named_though_its_row_is_dropped(data, name):
+    data = with_gap(data, "x").astype({name: str})
+    data.loc[data.index[3], name] = "#DIV/0!"
+    with pytest.raises(ValueError, match="#DIV/0!"):
+        from_formula("y ~ x + z", data)
+
+
+def test_clusters_that_differ_only_in_spaces_are_pointed_out(data):
+    with pytest.warns(DataWarning, match="'p', 'p '"):
+        group_codes(["p ", *data.a[1:]], "groups", np.ones(60, dtype=bool), data)

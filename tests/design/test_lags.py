@@ -10,6 +10,7 @@ from statsmodels.tsa.ar_model import AutoReg
 
 import modelavg as ma
 from modelavg.design import capture, from_formula
+from modelavg.exceptions import DataWarning
 
 from_ = ma.ModelAverage.from_formula
 
@@ -141,6 +142,12 @@ def test_a_new_unit_and_a_later_date_have_no_lag(panel):
     encoder = from_formula("y ~ lag(x, unit=firm, time=year)", panel).encoder
     new = {"firm": ["new", "new", "a"], "year": [2005, 2006, 2020], "x": [7.0, 8.0, 9.0]}
     assert_array_equal(encoder.encode(new).exog[:, 1], [np.nan, 7.0, np.nan])
+
+
+def test_a_unit_with_a_stray_space_is_pointed_out(panel):
+    panel.loc[panel.index[0], "firm"] += " "
+    with pytest.warns(DataWarning, match="'firm' has levels that differ only in case or spaces"):
+        from_formula("y ~ lag(x, unit=firm)", panel)
 
 
 def test_every_spelling_is_one_term(data):

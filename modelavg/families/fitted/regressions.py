@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -41,6 +41,7 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
         super().__init__(fits, nobs)
         every = list(fits.values())
         self.link, self.levels = every[0].link, every[0].levels
+        self._row_checks: dict[tuple[str, ...], list[str]] = {}
         self._no_predictions = next(
             (
                 f"{label!r} ({f.kind}) gives no predictions"
@@ -92,24 +93,30 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
     def inverse_link(self, linear: Array) -> Array:
         return bounded_mean(self.link, linear, self.bounds)
 
-    def prediction_rows(self, data: Any = None) -> PredictionRows:
+    def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
         if self._no_predictions:
             raise TypeError(f"There is nothing to average: {self._no_predictions}.")
+        fits = list(self.fits.values()) if models is None or data is None else self.of(models)
         if data is None:
-            exog = self._gather(lambda fit: np.array([r.values for r in fit.regressors.values()]).T)
-            offset = self._offsets(len(exog), lambda role, values: values)
+            exog = self._gather(
+                fits, lambda fit: np.array([r.values for r in fit.regressors.values()]).T
+            )
+            offset = self._offsets(fits, len(exog), lambda role, values: values)
             return _rows(exog, offset, self.sample.precision, self.sample.trials, self.index)
         table = Variables(self._frame(data), "the new data")
-        if self._reading_other_rows:
-            warn_of_other_rows(listing(self._reading_other_rows))
-        exog = self._gather(partial(new_rows.regressors_at, table=table))
+        if terms := [term for fit in _spanning(fits) for term in self._reading_other_rows(fit)]:
+            warn_of_other_rows(listing(dict.fromkeys(terms)))
+        exog = self._gather(fits, partial(new_rows.regressors_at, table=table))
         offset = self._offsets(
-            len(table), partial(new_rows.offset_at, table, frame=self.sample.frame)
+            fits, len(table), partial(new_rows.offset_at, table, frame=self.sample.frame)
         )
         if (infinite := np.asarray(np.isinf(np.hstack([exog, offset])).any(axis=1))).any():
             raise ValueError(f"The new data give an infinite value in {table.first_row(infinite)}.")
-        weights = (self._weight_at(table, w) for w in (self.sample.precision, self.sample.trials))
-        return _rows(exog, offset, next(weights), next(weights), table.index)
+        given = {"weights": self.sample.precision, "trials": self.sample.trials}
+        found = {role: self._weight_at(table, values) for role, values in given.items()}
+        weight, trials = (np.ones(len(table)) if own is None else own for own in found.values())
+        absent = [role for role, own in found.items() if own is None]
+        return _rows(exog, offset, weight, trials, table.index, tuple(map(_taken_as_one, absent)))
 
     def _frame(self, data: Any) -> pd.DataFrame:
         if isinstance(data, pd.Series):
@@ -118,7 +125,10 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
         labelled = isinstance(data, pd.DataFrame | Mapping) or is_foreign_frame(data)
         if labelled or self.sample.frame is not None:
             return as_frame(data)
-        rows, widest = np.atleast_2d(np.asarray(data, dtype=float)), next(self._spanning())
+        rows, widest = (
+            np.atleast_2d(np.asarray(data, dtype=float)),
+            next(_spanning(self.fits.values())),
+        )
         names = list(dict.fromkeys(regressor.name for regressor in widest.regressors.values()))
         if rows.shape[1:] != (len(names),) or len(widest.names) < len(self.names):
             raise ValueError(
@@ -127,49 +137,67 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
             )
         return pd.DataFrame(rows, columns=names)
 
-    def _spanning(self) -> Iterator[FittedModel]:
-        """A few models that hold every coefficient between them, those with formulas first."""
-        left = set(self.names)
-        for fit in sorted(self.fits.values(), key=lambda f: (f.frame is None, -len(f.names))):
-            if left.intersection(fit.names):
-                left.difference_update(fit.names)
-                yield fit
-
-    def _gather(self, regressors: Callable[[FittedModel], Array]) -> Array:
-        """Every coefficient's column, in the order of the parameter vector."""
+    def _gather(self, fits: list[FittedModel], regressors: Callable[[FittedModel], Array]) -> Array:
+        """Each coefficient's column, in the order of the parameter vector; 0 if no fit has it."""
         columns: dict[str, Array] = {}
-        for fit in self._spanning():
+        for fit in _spanning(fits):
             columns = dict(zip(fit.names, regressors(fit).T)) | columns
-        return self.coordinates(np.column_stack([columns[name] for name in self.names]))
+        every = np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.names))
+        return self.coordinates(np.column_stack(every))
 
-    @cached_property
-    def _reading_other_rows(self) -> list[str]:
-        found = map(new_rows.terms_that_read_other_rows, self._spanning())
-        return list(dict.fromkeys(term for terms in found for term in terms))
+    def _reading_other_rows(self, fit: FittedModel) -> list[str]:
+        if (names := tuple(fit.names)) not in self._row_checks:
+            self._row_checks[names] = new_rows.terms_that_read_other_rows(fit)
+        return self._row_checks[names]
 
-    def _offsets(self, count: int, read: Callable[[str, Array], Array]) -> Array:
-        offsets, known = np.zeros((count, len(self.fits))), {}
+    def _offsets(
+        self, fits: list[FittedModel], count: int, read: Callable[[str, Array], Array]
+    ) -> Array:
+        offsets, known, wanted = np.zeros((count, len(self.fits))), {}, set(map(id, fits))
         for column, fit in zip(offsets.T, self.fits.values()):
-            for role, values in fit.offsets.items():
+            for role, values in fit.offsets.items() if id(fit) in wanted else ():
                 if (key := (role, values.tobytes())) not in known:
                     known[key] = read(role, values)
                 column += known[key]
         return offsets
 
-    def _weight_at(self, table: Variables, values: Array) -> Array:
+    def _weight_at(self, table: Variables, values: Array) -> Array | None:
         """The weights or trials of new rows, which had these `values` in the sample."""
         names = new_rows.columns_holding(values, self.sample.frame) if np.ptp(values) else []
         if names := [name for name in names if name in table]:
             return new_rows.read_agreeing(table, names, "weight")
-        return np.full(len(table), 1.0 if np.ptp(values) else values[0])
+        return None if np.ptp(values) else np.full(len(table), values[0])
 
 
-def _rows(exog: Array, offset: Array, weight: Array, trials: Array, index: Any) -> PredictionRows:
+def _spanning(fits: Collection[FittedModel]) -> Iterator[FittedModel]:
+    """A few of the models that hold every coefficient between them, those with formulas first."""
+    left = {name for fit in fits for name in fit.names}
+    for fit in sorted(fits, key=lambda f: (f.frame is None, -len(f.names))):
+        if left.intersection(fit.names):
+            left.difference_update(fit.names)
+            yield fit
+
+
+def _taken_as_one(role: str) -> str:
+    return (
+        f"The new rows have no column with the {role}, so a new observation's error and interval "
+        f"take them to be 1. Keep the {role} in a column of the models' data and of the new rows."
+    )
+
+
+def _rows(
+    exog: Array, offset: Array, weight: Array, trials: Array, index: Any, assumptions: Any = ()
+) -> PredictionRows:
     missing = np.asarray(np.isnan(np.hstack([exog, offset])).any(axis=1))
     exog[missing] = offset[missing] = 0.0
     multiplier = 1 / np.where(weight * trials > 0, weight * trials, np.nan)
     return PredictionRows(
-        exog, offset, multiplier, missing, index, Rows(exog, index, trials=trials)
+        exog,
+        offset,
+        multiplier,
+        missing,
+        index,
+        Rows(exog, index, trials=trials, assumptions=assumptions),
     )
 
 

@@ -38,7 +38,7 @@ class PrefittedTimeSeries(PrefittedModels, HasForecasts):
     def estimator(self) -> Estimator:
         return ForecastEstimator(self)
 
-    def prediction_rows(self, data: Any = None) -> PredictionRows:
+    def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
         if data is not None:
             raise TypeError(
                 "Time-series models predict periods, not rows. Use forecast(steps), with exog= if "
