@@ -14,6 +14,7 @@ from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, requ
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.fold_errors import FoldCriterion
 from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss
+from modelavg.methods.many_folds import many_folds
 from modelavg.methods.splits import Split, check_folds, make_splits
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_exact
@@ -86,7 +87,9 @@ class CrossValidation(Method):
         splits = make_splits(self.folds, fitter, clusters, settings.origin, settings.seed)
         if isinstance(fitter, HasTriangularFactor):
             check_exact(fitter, space, settings, _WHAT, len(splits) / 4)
-            criterion = FoldCriterion(fitter, space.units, splits, workers)
+            criterion = many_folds(fitter, space, splits) or FoldCriterion(
+                fitter, space.units, splits, workers
+            )
             weights = minimize_on_simplex(criterion, space, settings, _WHAT, "cv")
         else:
             weights = _minimize_loss(fitter, space, splits, settings)
