@@ -24,3 +24,15 @@ def sample():
     data["k"] = rng.poisson(2 * data["w"] * np.exp(signal / 2) * rng.gamma(3, 1 / 3, n))
     data["p"] = rng.gamma(5, np.exp(signal / 2))
     return data
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Say plainly that outside values went unchecked, which a count of skips does not."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    if absent := [report for report in skipped if "not distributed with" in str(report.longrepr)]:
+        terminalreporter.write_line(
+            f"{len(absent)} tests against outside values (NIST, Hansen and others) were skipped: "
+            "their data are not distributed with modelavg. They run where ../shared/reference "
+            "holds the files.",
+            yellow=True,
+        )

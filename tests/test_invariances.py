@@ -1,84 +1,106 @@
-"""What must not change a fit."""
+"""What must not change a fit, as properties of random problems. The draws are the same each run."""
 
 import pickle
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pytest
 from agreement import close, frame
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 import modelavg as ma
 
 TERMS = ["x0", "x1", "x2", "g", "x1:g", "k"]
 METHODS = ["aicc", "bic", "bma", ma.BMA("hyper-g", model_prior=ma.Dilution()), "mallows"]
 METHODS += ["jackknife", ma.Select("cp")]
-pytestmark = pytest.mark.parametrize(("seed", "method"), list(enumerate(METHODS)), ids=str)
+DTYPES = {
+    "nullable": lambda data: data.convert_dtypes(),
+    "arrow": lambda data: data.convert_dtypes(dtype_backend="pyarrow"),
+    "object": lambda data: data.astype(object),
+    "int8": lambda data: data.astype({"k": "int8"}),
+}
+quick = settings(derandomize=True, database=None, deadline=None, max_examples=12)
 
 
-def sample(seed):
-    data = frame(seed, 80)
-    return data.assign(k=(10 * data.x3).round().astype(int))
+class Case(NamedTuple):
+    seed: int
+    rows: int
+    method: Any
+    family: str | None = None
+
+    @property
+    def data(self):
+        data = frame(self.seed, self.rows)
+        y = data.y if self.family is None else np.exp(data.y / 2).round()
+        return data.assign(y=y, k=(10 * data.x3).round().astype(int))
+
+    def fit(self, data=None, terms=TERMS):
+        formula, data = "y ~ " + " + ".join(terms), self.data if data is None else data
+        options = {"keep": ["x0"], "sample_weight": "w", "family": self.family}
+        return ma.ModelAverage.from_formula(formula, data, **options).fit(self.method)
 
 
-def fit(data, method, terms=TERMS):
-    formula = "y ~ " + " + ".join(terms)
-    return ma.ModelAverage.from_formula(formula, data, keep=["x0"], sample_weight="w").fit(method)
+seeds, rows = st.integers(0, 10**6), st.integers(50, 120)
+least_squares = st.builds(Case, seeds, rows, st.sampled_from(METHODS), st.none())
+counts = st.builds(Case, seeds, rows, st.sampled_from(["aic", "bma"]), st.just("negative-binomial"))
+cases = st.one_of(least_squares, least_squares, counts)
 
 
-def check_same(res, base, data, original, unit=1.0):
+def check_same(res, case, data, unit=1.0):
     """Inclusion and predictions, and the coefficient of x0, which no test changes."""
+    base = case.fit()
     close(res.inclusion.sort_index(), base.inclusion.sort_index(), 1e-7)
-    close(
-        [res.params["x0"], res.bse["x0"]], [unit * base.params["x0"], unit * base.bse["x0"]], 1e-7
-    )
-    got, want = res.get_prediction(data.iloc[:5]), base.get_prediction(original.iloc[:5])
+    close([res.params["x0"], res.bse["x0"]], unit * np.r_[base.params["x0"], base.bse["x0"]], 1e-7)
+    got, want = res.get_prediction(data.iloc[:5]), base.get_prediction(case.data.iloc[:5])
     close(got.summary_frame(), unit * want.summary_frame(), 1e-7)
 
 
-@pytest.mark.parametrize("unit", [1e-8, 1e8])
-def test_units(seed, method, unit):
-    data = sample(seed)
-    scaled = data.assign(y=data.y * unit, x1=data.x1 / unit, x2=data.x2 + 1e6, w=10 * data.w)
-    check_same(fit(scaled, method), fit(data, method), scaled, data, unit)
+@quick
+@given(least_squares, st.floats(-8, 8), st.floats(-1e6, 1e6), st.floats(0.1, 10))
+@example(Case(0, 80, "mallows"), -8, 1e6, 10)
+@example(Case(1, 80, "bma"), 8, 1e6, 10)
+def test_units(case, exponent, shift, weight):
+    data, unit = case.data, 10.0**exponent
+    scaled = data.assign(y=data.y * unit, x1=data.x1 / unit, x2=data.x2 + shift, w=weight * data.w)
+    check_same(case.fit(scaled), case, scaled, unit)
 
 
-def test_row_order_and_index(seed, method):
-    data = sample(seed)
-    shuffled = data.sample(frac=1, random_state=seed)
-    res, base = fit(shuffled.set_axis(["same"] * len(data)), method), fit(data, method)
-    check_same(res, base, data, data)
-    close(res.resid, base.resid[shuffled.index], 1e-7)
+@quick
+@given(cases, seeds)
+def test_row_order_and_index(case, seed):
+    shuffled = case.data.sample(frac=1, random_state=seed)
+    res = case.fit(shuffled.set_axis(["same"] * len(shuffled)))
+    check_same(res, case, case.data)
+    close(res.resid, case.fit().resid[shuffled.index], 1e-7)
     assert (res.resid.index == "same").all()
 
 
-def test_term_order(seed, method):
-    data, terms = sample(seed), list(np.random.default_rng(seed).permutation(TERMS))
-    check_same(fit(data, method, terms), fit(data, method), data, data)
+@quick
+@given(cases, st.permutations(TERMS))
+def test_term_order(case, terms):
+    check_same(case.fit(terms=terms), case, case.data)
 
 
-def test_reference_level(seed, method):
-    data = sample(seed)
-    recoded = data.assign(g=pd.Categorical(data.g, ["c", "a", "b"]))
-    res = fit(recoded, method)
-    assert "g[T.a]" in res.params
-    check_same(res, fit(data, method), data, data)
+@quick
+@given(cases, st.permutations("abc"))
+def test_reference_level(case, levels):
+    res = case.fit(case.data.assign(g=pd.Categorical(case.data.g, levels)))
+    assert f"g[T.{levels[0]}]" not in res.params
+    check_same(res, case, case.data)
 
 
-def test_dtypes(seed, method):
-    data = sample(seed)
-    base = fit(data, method)
-    for other in (
-        data.convert_dtypes(),
-        data.convert_dtypes(dtype_backend="pyarrow"),
-        data.astype(object),
-        data.astype({"k": "int8"}),
-    ):
-        check_same(fit(other, method), base, other, data)
+@quick
+@given(cases, st.sampled_from(list(DTYPES)))
+def test_dtypes(case, dtype):
+    other = DTYPES[dtype](case.data)
+    check_same(case.fit(other), case, other)
 
 
-def test_pickling(seed, method):
-    data = sample(seed)
-    base = fit(data, method)
+@quick
+@given(cases)
+def test_pickling(case):
+    base = case.fit()
     copy = pickle.loads(pickle.dumps(base))
-    check_same(copy, base, data, data)
+    check_same(copy, case, case.data)
     assert copy.summary().as_text() == base.summary().as_text()

@@ -1,12 +1,15 @@
 """What the package exports, and what importing it costs."""
 
+import ast
 import inspect
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import modelavg as ma
+from modelavg.families.base import Family, Fitter
 
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC
@@ -59,3 +62,32 @@ def test_imports_flow_one_way():
             imported = set(re.findall(pattern, file.read_text(encoding="utf-8"), re.M))
             barred = {*layers[position + 1 :], "patsy" * (layer != "design")}
             assert not imported & {*barred, "pandas" * (layer == "kernels")}, file
+
+
+def test_a_class_name_is_used_once():
+    files = Path(ma.__file__).parent.rglob("*.py")
+    names = Counter(
+        name
+        for file in files
+        for name in re.findall(r"^class (\w+)", file.read_text(encoding="utf-8"), re.M)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_the_families_know_which_family_they_have():
+    """Others may ask for a capability. To ask for a family they would have to import it."""
+    root, known = Path(ma.__file__).parent, []
+    every = descendants(Family) + descendants(Fitter)
+    own = {cls.__name__ for cls in every if not inspect.isabstract(cls)}
+    for file in root.rglob("*.py"):
+        if "families" not in file.relative_to(root).parts and file != root / "__init__.py":
+            tree = ast.parse(file.read_text(encoding="utf-8"))
+            imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+            ours = (node for node in imports if node.module.startswith("modelavg"))
+            known += [(file.name, a.name) for node in ours for a in node.names if a.name in own]
+    assert "LinearFitter" in own
+    assert known == []
+
+
+def descendants(cls):
+    return [each for child in cls.__subclasses__() for each in (child, *descendants(child))]
