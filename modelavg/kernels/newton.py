@@ -148,7 +148,7 @@ def _climb(
 ) -> tuple[Array, Array, Array]:
     """The last parameters, the maxima (NaN where none was reached) and the information there."""
     count, width = start.shape
-    params, step = np.maximum(start, lower), np.zeros((count, width))
+    params, (step, last_newton) = np.maximum(start, lower), np.zeros((2, count, width))
     value, decrement = np.full(count, -np.inf), np.full(count, np.inf)
     information = np.tile(np.eye(width), (count, 1, 1))
     radius, converged = np.full(count, _FIRST_RADIUS), np.zeros(count, dtype=bool)
@@ -179,7 +179,9 @@ def _climb(
         # Towards a limit the decrement falls by a steady factor, and far faster near a maximum.
         close = (now < _FLAT) | (now < tolerance**2) & (now < 1e-3 * previous) & (previous < np.inf)
         done = ~at_saddle & (close | (now < 100 * _FLAT) & (now >= previous))
-        step[on] = _shorten(newton, radius[on], params[on] - lower[on])
+        stride = _stride(newton, last_newton[on], now)
+        last_newton[on] = newton * (stride == 1)
+        step[on] = _shorten(stride * newton, radius[on], params[on] - lower[on])
         radius[on] = np.maximum(radius[on], 3 * np.abs(step[on]).max(axis=1, initial=0))
         converged[on[done]] = True
         running = np.sort(np.concatenate([back[~stuck], on[~done]]))
@@ -209,6 +211,15 @@ def _newton_step(information: Array, gradient: Array) -> tuple[Array, Array]:
     way = vectors[:, :, 0] / size[:, None]
     sign = np.where(np.where(slopes[:, 0] == 0, way.sum(axis=1), slopes[:, 0]) < 0, -1.0, 1.0)
     return np.where(at_saddle[:, None], sign[:, None] * way, step), at_saddle
+
+
+def _stride(newton: Array, before: Array, decrement: Array) -> Array:
+    """Close to a limit every Newton step is the same, so several are taken at once.
+
+    That overshoots in the other directions, so the caller lets two plain steps follow.
+    """
+    steady = np.sum((newton - before) ** 2, axis=1) < 1e-4 * np.sum(newton**2, axis=1)
+    return np.where(steady & (decrement < 1e-2), 8.0, 1.0)[:, None]
 
 
 def _shorten(step: Array, radius: Array, room: Array) -> Array:
