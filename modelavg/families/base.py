@@ -157,8 +157,8 @@ class Fitter(ABC):
         if self.no_residuals:
             return {}
         estimator, rows, ssr = self.estimator(), self.prediction_rows(), np.empty(len(models))
-        for part in chunks(len(models), len(self.endog), 2**20):
-            ssr[part] = self.sum_of_squares(self.endog - estimator.predict(models[part], rows).mean)
+        for part in chunks(len(models), self.endog.size, 2**20):
+            ssr[part] = self.sum_of_squares(self.endog - estimator.means(models[part], rows))
         return {"ssr": ssr, "rsquared": 1 - ssr / self.tss}
 
     # Each model's estimates and predictions

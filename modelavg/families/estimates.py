@@ -229,6 +229,10 @@ class Estimator(ABC):
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return linear_predictions(self.project(models, rows.exog), rows)
 
+    def means(self, models: Models, rows: PredictionRows) -> Array:
+        """The `mean` of `predict`, which can be far quicker to find without its variance."""
+        return self.predict(models, rows).mean
+
     def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
         """The distribution of a new observation at each row, mixed over the models."""
         found = self.predict(models, rows)

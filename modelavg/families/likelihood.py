@@ -83,6 +83,10 @@ class LikelihoodFitter(DesignFitter):
         with np.errstate(all="ignore"):
             return found._replace(noise=self.noise(fits, rows, found.mean))
 
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        """The `mean` of `predict` alone."""
+        return self.predict(fits, rows).mean
+
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
         """For `HasResponseDistribution`: the linear predictor, its variance, and any further
         arguments of `response_distribution`. Each broadcasts to (models, rows)."""
@@ -185,9 +189,12 @@ class LikelihoodEstimator(BatchEstimator):
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return Predictions(*self.gather(models, lambda fits: self.fitter.predict(fits, rows)))
 
+    def means(self, models: Models, rows: PredictionRows) -> Array:
+        return self.gather(models, lambda fits: [self.fitter.means(fits, rows)])[0]
+
     def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
         if self.fitter.levels is not None:
-            chances = np.tensordot(weights, self.predict(models, rows).mean, 1)
+            chances = np.tensordot(weights, self.means(models, rows), 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
         fitter = require(self.fitter, HasResponseDistribution, "dist", "predict() or se_mean")
 

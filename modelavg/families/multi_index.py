@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -31,21 +32,43 @@ class MultiIndexFitter(LikelihoodFitter):
     def mean_function(self, indices: Array) -> tuple[Array, Array]:
         """From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index."""
 
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        parts = [self._at(fits, self.linear_indices(some))[1] for some in self._pieces(rows)]
+        return np.concatenate(parts, axis=1)
+
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
-        exog, offset = self.linear_indices(rows)
-        by_index = [fits.project(own) for own in exog]
-        linear = np.array([each.loc for each in by_index]) + offset[:, None]
-        linear_var = np.array([each.var for each in by_index])
+        parts = (self._predict(fits, some) for some in self._pieces(rows))
+        linear, linear_var, mean, var = (np.concatenate(own, axis=1) for own in zip(*parts))
         with np.errstate(all="ignore"):
-            indices = fits.padded(exog.shape[2]) @ exog.transpose(0, 2, 1) + offset[:, None]
-            mean, slopes = self.mean_function(indices)
-            var = _delta_variance(fits, exog, slopes)
-            for end in self.bounds if fits.n_divergent else ():
-                there = (np.isinf(linear).any(axis=0).T & (abs(mean - end) < _NEAR_LIMIT).T).T
-                mean[there], var[there] = end, 0.0
-            noise = self.noise(fits, rows, mean)
+            return Predictions(linear, linear_var, mean, var, self.noise(fits, rows, mean), fits.df)
+
+    def _pieces(self, rows: PredictionRows) -> Iterator[PredictionRows]:
+        """Every index has a whole row of parameters, so few rows are taken at a time."""
+        each = self.endog[:1].size * rows.exog.shape[1]
+        return (rows[part] for part in chunks(max(len(rows), 1), each, 2**18))
+
+    def _at(self, fits: CandidateFits, indices: LinearIndices) -> tuple[Array, Array, Array]:
+        """The indices' values, the mean and its slopes, each at its limit if it has one."""
+        exog, offset = indices
+        linear = fits.padded(exog.shape[2]) @ exog.transpose(0, 2, 1) + offset[:, None]
+        with np.errstate(all="ignore"):
+            mean, slopes = self.mean_function(linear)
+            if fits.n_divergent:
+                infinite = np.array([fits.diverges(own) for own in exog])
+                linear[infinite] = np.copysign(np.inf, linear[infinite])
+                for end in self.bounds:
+                    there = (infinite.any(axis=0).T & (abs(mean - end) < _NEAR_LIMIT).T).T
+                    mean[there], slopes[:, there] = end, 0.0
+        return linear, mean, slopes
+
+    def _predict(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
+        indices = self.linear_indices(rows)
+        linear, mean, slopes = self._at(fits, indices)
+        with np.errstate(all="ignore"):
+            linear_var, var = _delta_variance(fits, indices.exog, slopes)
+        linear_var[np.isinf(linear)] = np.inf
         reported = (np.moveaxis(a, 0, -1)[..., self.reported_indices] for a in (linear, linear_var))
-        return Predictions(next(reported), next(reported), mean, var, noise, fits.df)
+        return *reported, mean, var
 
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
@@ -54,11 +77,15 @@ class MultiIndexFitter(LikelihoodFitter):
             return self.link(found.mean), var
 
 
-def _delta_variance(fits: CandidateFits, exog: Array, slopes: Array) -> Array:
-    """Σ_jk s_j s_k Cov(index j, index k), where s holds the mean's slopes."""
-    var, columns = np.zeros(slopes.shape[1:]), exog.transpose(0, 2, 1)
+def _delta_variance(fits: CandidateFits, exog: Array, slopes: Array) -> tuple[Array, Array]:
+    """Each index's variance, and the mean's: Σ_jk s_j s_k Cov(index j, index k), for slopes s."""
+    linear_var, var = np.empty(slopes.shape[:3]), np.empty(slopes.shape[1:])
+    columns = np.ascontiguousarray(exog.transpose(0, 2, 1))
     for part in chunks(len(fits), len(exog) * fits.index.shape[1] * exog.shape[1]):
         own = columns[:, fits.index[part]]
         cov = np.einsum("jbpm,kbpm->jkbm", fits.cov[part] @ own, own)
-        var[part] = np.einsum("jkbm,jbm...,kbm...->bm...", cov, slopes[:, part], slopes[:, part])
-    return np.maximum(var, 0.0)
+        linear_var[:, part] = np.einsum("jjbm->jbm", cov)
+        s = np.ascontiguousarray(np.moveaxis(slopes[:, part], (1, 2), (-2, -1)))
+        total = np.einsum("j...bm,j...bm->...bm", np.einsum("jkbm,k...bm->j...bm", cov, s), s)
+        var[part] = np.moveaxis(total, (-2, -1), (0, 1))
+    return np.maximum(linear_var, 0.0), np.maximum(var, 0.0)

@@ -65,11 +65,10 @@ def multinomial_probabilities(eta: Array) -> tuple[Array, Array]:
     """From L levels' log odds, (L, ...): their probabilities, (..., L), and slopes, (L, ..., L)."""
     odds = np.exp(eta - eta.max(axis=0))
     prob = odds / odds.sum(axis=0)
-    by_level = np.moveaxis(prob, 0, -1)
-    slopes = -prob[..., None] * by_level
+    slopes = -prob[:, None] * prob
     for level, own in enumerate(prob):
-        slopes[level, ..., level] += own
-    return by_level, slopes
+        slopes[level, level] += own
+    return np.moveaxis(prob, 0, -1), np.moveaxis(slopes, 1, -1)
 
 
 class Latent(NamedTuple):
@@ -143,10 +142,10 @@ def ordinal_probabilities(points: Array, link: str) -> tuple[Array, Array]:
     outer = np.full((1, *points.shape[1:]), OUTER_CUT)
     at = CUMULATIVE_LINKS[link].at(np.concatenate([-outer, points, outer]))
     prob = between(Latent(*(part[:-1] for part in at)), Latent(*(part[1:] for part in at)))
-    slopes = np.zeros((*points.shape, len(prob)))
+    slopes = np.zeros((len(points), *prob.shape))
     for cut, pdf in enumerate(at.pdf[1:-1]):
-        slopes[cut, ..., cut], slopes[cut, ..., cut + 1] = pdf, -pdf
-    return np.moveaxis(prob, 0, -1), slopes
+        slopes[cut, cut], slopes[cut, cut + 1] = pdf, -pdf
+    return np.moveaxis(prob, 0, -1), np.moveaxis(slopes, 1, -1)
 
 
 class OrdinalDensity:

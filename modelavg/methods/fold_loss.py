@@ -99,7 +99,7 @@ class FoldDeviance(FoldLoss):
 
     @staticmethod
     def _predict(trained: HasDeviance, models: Models, held_out: Design) -> Array:
-        return trained.estimator().predict(models, trained.rows_from(held_out.sample)).mean
+        return trained.estimator().means(models, trained.rows_from(held_out.sample))
 
     def predictions(self, models: Models) -> Array:
         means, (low, high) = super().predictions(models), self.fitter.bounds

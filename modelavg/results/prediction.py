@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.candidates.units import Models
 from modelavg.families.estimates import PredictionRows, Predictions
 from modelavg.kernels.mixture import RowDistributions
 from modelavg.kernels.qr import chunks
@@ -26,6 +27,13 @@ from modelavg.results.mixture import Mixture
 MAX_BY_MODEL = 2**28
 
 
+def _by_model(
+    average: AveragedEstimates, models: Models, rows: PredictionRows, linear: bool
+) -> Array:
+    estimator = average.estimator
+    return estimator.predict(models, rows).linear if linear else estimator.means(models, rows)
+
+
 def averaged(average: AveragedEstimates, rows: PredictionRows, linear: bool = False) -> Array:
     """The averaged mean, or linear predictor."""
     if average.fitter.is_linear:
@@ -33,9 +41,9 @@ def averaged(average: AveragedEstimates, rows: PredictionRows, linear: bool = Fa
     models, weights = average.weights.support
     parts = []
     for piece in average.pieces(max(len(rows), 1)):
-        found = average.estimator.predict(models, rows[piece])
+        found = _by_model(average, models, rows[piece], linear)
         with np.errstate(invalid="ignore"):  # limits of both signs
-            parts.append(np.tensordot(weights, found.linear if linear else found.mean, 1))
+            parts.append(np.tensordot(weights, found, 1))
     return np.concatenate(parts)
 
 
@@ -53,8 +61,7 @@ def predict_by_model(
         )
     values = np.empty((0, len(models)))
     for piece in chunks(max(len(rows), 1), each, 2**21):
-        found = average.estimator.predict(models, rows[piece])
-        some = (found.linear if linear else found.mean).swapaxes(0, 1)
+        some = _by_model(average, models, rows[piece], linear).swapaxes(0, 1)
         values = values if piece.start else np.empty((len(rows), *some.shape[1:]))
         values[piece] = some
     values[rows.missing] = np.nan
