@@ -47,7 +47,7 @@ class ModelAverage:
     ----------
     endog : array or Series
     exog : array or DataFrame
-    candidates, keep, family, sample_weight, offset, exposure, trials, missing
+    candidates, keep, family, absorb, sample_weight, offset, exposure, trials, missing
         As in `from_formula`.
     """
 
@@ -59,6 +59,7 @@ class ModelAverage:
         candidates: Any = "all",
         keep: Sequence[str] = (),
         family: Any = None,
+        absorb: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
         exposure: Any = None,
@@ -69,7 +70,7 @@ class ModelAverage:
         environment = designs.capture(reference=1)
         read = partial(designs.from_arrays, endog, exog, missing=missing, environment=environment)
         numbers = _RowNumbers(sample_weight, offset, exposure, trials)
-        self._build(read, frame, as_candidates(candidates), keep, family, numbers)
+        self._build(read, frame, as_candidates(candidates), keep, family, absorb, numbers)
 
     @classmethod
     def from_formula(
@@ -80,6 +81,7 @@ class ModelAverage:
         candidates: Any = "all",
         keep: Sequence[str] = (),
         family: Any = None,
+        absorb: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
         exposure: Any = None,
@@ -100,6 +102,11 @@ class ModelAverage:
             The terms in every candidate. The intercept always is.
         family : statsmodels family, optional
             Fit GLMs in place of least squares.
+        absorb : str, array or list, optional
+            Factors whose fixed effects every candidate has, such as ``["firm", "year"]``: columns,
+            index levels, or a label for each row. An inner list crosses its columns. The effects
+            include the intercept, and rows that are alone in a level are dropped. With d degrees
+            of freedom absorbed, least squares goes on as if there were n - d rows.
         sample_weight : str or array, optional
             Precision weights, as in WLS. This and the next three are each a column's name, an
             expression such as ``"log(effort)"``, or a value for each row.
@@ -127,7 +134,7 @@ class ModelAverage:
         read = partial(designs.from_formula, formula, frame, missing=missing, environment=env)
         numbers = _RowNumbers(sample_weight, offset, exposure, trials)
         chosen = as_candidates(candidates)
-        return cls.__new__(cls)._build(read, frame, chosen, keep, family, numbers)
+        return cls.__new__(cls)._build(read, frame, chosen, keep, family, absorb, numbers)
 
     @classmethod
     def from_formulas(
@@ -137,6 +144,7 @@ class ModelAverage:
         *,
         keep: Sequence[str] = (),
         family: Any = None,
+        absorb: Any = None,
         sample_weight: Any = None,
         offset: Any = None,
         exposure: Any = None,
@@ -153,7 +161,7 @@ class ModelAverage:
         frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
         read = partial(designs.from_formulas, formulas, frame, missing=missing, environment=env)
         numbers = _RowNumbers(sample_weight, offset, exposure, trials)
-        return cls.__new__(cls)._build(read, frame, ListedFormulas(), keep, family, numbers)
+        return cls.__new__(cls)._build(read, frame, ListedFormulas(), keep, family, absorb, numbers)
 
     def _build(
         self,
@@ -162,6 +170,7 @@ class ModelAverage:
         candidates: Candidates,
         keep: Sequence[str],
         family: Any,
+        absorb: Any,
         numbers: _RowNumbers,
     ) -> ModelAverage:
         """`read` makes the design, given the further columns that the model needs."""
@@ -173,7 +182,14 @@ class ModelAverage:
                 "exposure goes only with a log link, as in family='poisson'. To add "
                 "its log to any other linear predictor, write offset='log(name)'."
             )
-        design = read(extra=kind._inputs, **numbers._asdict())
+        effects = designs.absorbed_inputs(absorb)
+        if effects.absorbed and not kind._absorbs:
+            raise ValueError(
+                f"absorb goes only with least squares and IV, not with family={family!r:.60}. Add "
+                "the factor to the formula and to `keep`, or use family=Mixed(...) for random "
+                "effects."
+            )
+        design = read(extra=kind._inputs | effects, **numbers._asdict())
         formula = kind._terms(design)
         wanted = [
             term

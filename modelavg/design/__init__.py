@@ -1,5 +1,6 @@
 """From a frame and a formula to a checked design. The only importer of patsy."""
 
+from modelavg.design.absorb import absorbed_inputs, label_columns, label_name
 from modelavg.design.arrays import from_arrays
 from modelavg.design.combinations import parse_combinations
 from modelavg.design.constructors import from_formula, from_formulas
@@ -16,6 +17,7 @@ __all__ = [
     "Listing",
     "Rows",
     "Term",
+    "absorbed_inputs",
     "as_frame",
     "capture",
     "from_arrays",
@@ -23,6 +25,8 @@ __all__ = [
     "from_formulas",
     "group_codes",
     "listed_lags",
+    "label_columns",
+    "label_name",
     "parse_combinations",
     "quote",
     "reads_other_rows",

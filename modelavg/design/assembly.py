@@ -94,6 +94,11 @@ def assemble(
         encoder=FrameEncoder(regressors, numbers, labels, needed, given),
         notes=(*notes, *design.notes),
         levels={group.role: levels for group, levels in labels},
+        dropped_levels={
+            group.role: frozenset(() if used.all() else group.read(data).outside(levels))
+            for group, levels in labels
+        },
+        absorbed=inputs.extra.absorbed,
         equations=equations,
         response_levels=outcome.levels,
         response_ordered=outcome.ordered,

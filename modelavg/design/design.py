@@ -119,6 +119,10 @@ class Design:
     formula: str | tuple[str, ...] | dict[Any, str] | None = None
     #: By role in `ExtraInputs`: the labels that the sample has, in order. `take` keeps them all.
     levels: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    #: By role: the labels that occur only in rows that were dropped.
+    dropped_levels: Mapping[str, frozenset[Any]] = field(default_factory=dict)
+    #: The roles of the labels whose fixed effects every model has, with a name for each.
+    absorbed: Mapping[str, str] = field(default_factory=dict)
     #: By role: each side formula as a design on the same rows, with the same response and weights.
     equations: Mapping[str, Design] = field(default_factory=dict)
     #: For a categorical response, the levels in which `endog` gives positions, and whether their

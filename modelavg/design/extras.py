@@ -42,6 +42,8 @@ class ExtraInputs:
     #: Further rows to drop, by the reason that the note gives ("with no other in the group").
     #: A function gets the codes of `labels` in the rows that are left, and returns a mask of them.
     exclusions: Mapping[str, Callable[[Mapping[str, Array]], Array]] = field(default_factory=dict)
+    #: The roles of the labels whose fixed effects are absorbed, with a name for each.
+    absorbed: Mapping[str, str] = field(default_factory=dict)
 
     def __or__(self, other: ExtraInputs) -> ExtraInputs:
         """The inputs of both."""
@@ -53,6 +55,7 @@ class ExtraInputs:
             self.categorical_response or other.categorical_response,
             other.response_levels if self.response_levels is None else self.response_levels,
             {**self.exclusions, **other.exclusions},
+            {**self.absorbed, **other.absorbed},
         )
 
 

@@ -76,7 +76,7 @@ def check_labels(code: str, levels: Sequence[Any], rows: int, origin: str) -> li
         raise ValueError(
             f"{code!r} has {len(levels):,} levels in {rows:,} rows ({listing(levels[:3])}, ...), "
             f"like an identifier or a date. Leave it out (y ~ . - {code}), turn it into a "
-            f"number, or write C({code}) if it is a factor."
+            f"number, or write C({code}) if it is a factor. For fixed effects, use absorb=."
         )
     check_size(0, len(levels) - 1, code)
     return [warn(message, DataWarning) for message in doubts] + warn_of_lookalikes(code, levels)

@@ -35,6 +35,8 @@ class Family(ABC):
 
     #: Whether the response may count successes out of `trials`.
     _takes_trials = False
+    #: Whether it is linear, so that fixed effects can be taken out of the data beforehand.
+    _absorbs = False
 
     @property
     def _takes_exposure(self) -> bool:
@@ -72,6 +74,7 @@ class Fitter(ABC):
     title: str
     response: str
     notes: tuple[str, ...] = ()
+    facts: tuple[tuple[str, str | float], ...] = ()
     #: The response on the scale of the predictions, and its precision weights.
     endog: Array
     weight: Array | None
@@ -203,6 +206,10 @@ class Fitter(ABC):
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
         """Each prediction and its variance, on the scale where its interval is symmetric."""
         return found.linear, found.linear_var
+
+    def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
+        """The same rows with their `effect_variance`, which only a prediction's error needs."""
+        return rows
 
     def inverse_link(self, linear: Array) -> Array:
         """The mean at an end of an interval on that scale."""

@@ -23,6 +23,7 @@ from modelavg.families.estimates import (
 )
 from modelavg.families.full_fit import FullFit, RefittedFullFit
 from modelavg.kernels.distributions import ResponseDistribution
+from modelavg.kernels.folds import ReducedFold
 from modelavg.kernels.qr import chunks
 from modelavg.kernels.subset_regression import SubsetRegression
 
@@ -73,6 +74,8 @@ class HasDesign(HasRegressors):
     regression: SubsetRegression
     #: Codes of the groups whose rows depend on each other. Random folds keep them whole.
     clusters: Array | None = None
+    #: A warning for a bootstrap that draws them, if they are not quite independent.
+    bootstrap_caveat: str | None = None
 
     @abstractmethod
     def estimable_exog(self) -> Array:
@@ -81,6 +84,10 @@ class HasDesign(HasRegressors):
     @abstractmethod
     def on_rows(self, positions: Array) -> HasDesign:
         """The same family on some rows of the sample, which may repeat."""
+
+    def held_out(self, design: Design) -> Design:
+        """Rows that `on_rows` left out, as they are to be predicted; NaN in any that cannot be."""
+        return design
 
     @abstractmethod
     def rows_from(self, rows: Rows) -> PredictionRows:
@@ -138,6 +145,10 @@ class HasTriangularFactor(HasLinearEstimates):
     def given_kept(self, rows: slice) -> tuple[Array, Array]:
         """For some rows of the sample: the kept columns' leverage, and what those columns leave
         of the optional ones and y."""
+
+    @abstractmethod
+    def fold_reducer(self) -> Callable[[Array, Array], ReducedFold]:
+        """A function that reduces one fold, given the positions of its training and test rows."""
 
     @abstractmethod
     def null_model(self, intercept_only: bool) -> tuple[float, int]:
@@ -222,6 +233,12 @@ class HasResponseDistribution(Capability):
     def response_divisor(self, rows: PredictionRows) -> Array | float:
         """What a count is divided by to give the response, as successes are by their trials."""
         return 1.0
+
+
+class HasRandomEffects(Capability):
+    """Opens `predict(random_effects=True)`. Its `predict` heeds `PredictionRows.random_effects`."""
+
+    description = "a mixed model"
 
 
 class HasForecasts(Capability):

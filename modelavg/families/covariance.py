@@ -31,6 +31,8 @@ class Covariance:
     options: dict[str, Any] = field(default_factory=dict)
     #: A quasi-likelihood's factor on every covariance, the full model's too.
     dispersion: float = 1.0
+    #: The degrees of freedom that absorbed effects add to the columns in a small-sample factor.
+    absorbed: int = 0
 
     @property
     def robust(self) -> bool:
@@ -72,9 +74,11 @@ class Covariance:
 
         Without `leverage`, as for a GLM, HC1 to HC3 are HC0, as they are in statsmodels.
         """
-        _, rows, columns = scores.shape
+        rows, columns = scores.shape[1], scores.shape[2] + self.absorbed
         if self.groups is not None:
-            return _clustered(scores, self.groups, self.options.get("use_correction", True))
+            correct = self.options.get("use_correction", True)
+            factor = (rows - 1) / (rows - columns) if correct else 1.0
+            return factor * _clustered(scores, self.groups, correct)
         if self.kind == "HAC":
             factor = rows / (rows - columns) if self.options.get("use_correction") else 1.0
             return factor * _newey_west(scores, self._lag_weights()[:rows])
@@ -140,10 +144,9 @@ def _clustered(scores: Array, groups: Array, correct: bool) -> Array:
         cells = np.unique(groups[0] * (groups[1].max() + 1) + groups[1], return_inverse=True)[1]
         first, second, both = (_clustered(scores, g[None], correct) for g in (*groups, cells))
         return first + second - both
-    _, rows, columns = scores.shape
     order = np.argsort(groups[0], kind="stable")
     starts = np.flatnonzero(np.diff(groups[0][order], prepend=-1))
-    factor = len(starts) / (len(starts) - 1) * (rows - 1) / (rows - columns) if correct else 1.0
+    factor = len(starts) / (len(starts) - 1) if correct else 1.0
     return factor * _outer(np.add.reduceat(scores[:, order], starts, axis=1))
 
 

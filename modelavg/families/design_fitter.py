@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.design import Rows
+from modelavg.design import Design, Rows
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.families.base import Family
 from modelavg.families.capabilities import HasDesign
+from modelavg.families.covariance import Covariance
 from modelavg.families.estimates import LinearEstimates, PredictionRows, Predictions
+from modelavg.families.linear.absorption import dummy_notes
 from modelavg.families.linear.reduction import Reduction
 
 
@@ -28,7 +31,7 @@ class DesignFitter(HasDesign):
     def __init__(
         self, family: Family, reduction: Reduction, family_names: Sequence[str] = ()
     ) -> None:
-        design = reduction.design
+        design, self.absorption = reduction.source, reduction.absorption
         self.family, self.reduction, self.design = family, reduction, design
         self.response, self.endog, self.nobs = design.response, design.endog, len(design.endog)
         self.weight, self.notes = design.sample.weight, design.notes + reduction.notes
@@ -43,6 +46,17 @@ class DesignFitter(HasDesign):
         self.names = [design.columns[column] for column in self.columns]
         term_of = {column: term.name for term in design.terms for column in term.columns}
         self.coefficient_terms = [term_of.get(column, "") for column in self.columns]
+        self.clusters, self.facts = self.absorption.clusters, self.absorption.facts
+        if family._absorbs:
+            self.notes += dummy_notes(design, reduction.estimable_columns[: reduction.n_kept])
+
+    @property
+    def criterion_nobs(self) -> int:
+        return self.nobs - self.absorption.df
+
+    def with_covariance(self, covariance: Covariance) -> Any:
+        absorbed = self.absorption.df_given(covariance.groups)
+        return super().with_covariance(replace(covariance, absorbed=absorbed))
 
     def estimable_exog(self) -> Array:
         return self.design.sample.exog[:, self.columns]
@@ -67,7 +81,7 @@ class DesignFitter(HasDesign):
         if data is None:
             return self.rows_from(self.design.sample)
         unused = set() if models is None else self.terms_outside(self.coefficient_mask(models))
-        rows = self.design.encode(data, unused)
+        rows = self.absorption.within_rows(self.design.encode(data, unused))
         needed = np.asarray(self.unsupported(rows).any(axis=0))
         needed[[c for term in self.design.terms if term.name in unused for c in term.columns]] = 0
         if needed.any():
@@ -84,7 +98,14 @@ class DesignFitter(HasDesign):
         terms = self.coefficient_terms
         return set(terms) - {term for term, present in zip(terms, mask) if present}
 
+    def held_out(self, design: Design) -> Design:
+        return self.absorption.held_out(design)
+
+    def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
+        return replace(rows, effect_variance=self.absorption.variance(rows.coded))
+
     def rows_from(self, rows: Rows) -> PredictionRows:
+        rows = self.absorption.within_rows(rows)
         offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
         missing = np.isnan(rows.exog).any(axis=1) | np.isnan(offset)
         exog = np.where(missing[:, None], 0.0, rows.exog) if missing.any() else rows.exog
@@ -94,7 +115,7 @@ class DesignFitter(HasDesign):
         return PredictionRows(scaled, offset, multiplier, missing, rows.index, rows)
 
     def unsupported(self, rows: Rows) -> Array:
-        return self.reduction.unsupported(rows.exog)
+        return self.reduction.unsupported(self.absorption.within_rows(rows).exog)
 
     def confounded(self, original: HasDesign) -> Array:
         confounded, known = np.zeros(len(self.names), dtype=bool), set(original.names)

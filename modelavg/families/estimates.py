@@ -167,14 +167,25 @@ class PredictionRows:
     index: pd.Index
     #: The rows as the design coded them, with whatever else a family reads.
     coded: Rows | None = None
+    #: The variance of the absorbed effects that are in `offset`, over the error variance.
+    effect_variance: Array | None = None
+    #: Whether to add the random effects of the rows' groups.
+    random_effects: bool = False
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, part: Any) -> PredictionRows:
-        by_row = self.exog[part], self.offset[part], self.variance_multiplier[part]
-        coded = None if self.coded is None else self.coded.take(part)
-        return PredictionRows(*by_row, self.missing[part], self.index[part], coded)
+        return PredictionRows(
+            self.exog[part],
+            self.offset[part],
+            self.variance_multiplier[part],
+            self.missing[part],
+            self.index[part],
+            None if self.coded is None else self.coded.take(part),
+            None if self.effect_variance is None else self.effect_variance[part],
+            self.random_effects,
+        )
 
     def labelled(self, values: Array, levels: pd.Index | None) -> Any:
         """A Series, or a frame with a column a level; NaN in the rows that are `missing`."""
@@ -195,7 +206,10 @@ class LinearIndices(NamedTuple):
 def linear_predictions(estimates: LinearEstimates, rows: PredictionRows) -> Predictions:
     """Predictions of a model whose mean is its linear predictor."""
     mean, noise = estimates.loc + rows.offset, estimates.scale[:, None] * rows.variance_multiplier
-    return Predictions(mean, estimates.var, mean, estimates.var, noise, estimates.df)
+    var = estimates.var
+    if rows.effect_variance is not None:
+        var = var + estimates.scale[:, None] * rows.effect_variance
+    return Predictions(mean, var, mean, var, noise, estimates.df)
 
 
 def delta_method(linear: Predictions, link: Any, variance: Callable[[Array], Array]) -> Predictions:

@@ -34,11 +34,13 @@ class _RawRows:
     def __init__(self, fitted: Any, fitter: DesignFitter, mask: Array) -> None:
         self._results, self._design = fitted._results, fitter.design
         self._columns, self._unused = fitter.columns[mask], fitter.terms_outside(mask)
+        self._absorption = fitter.absorption
         if (dispersion := fitter.covariance.dispersion) != 1:
             self._results.cov_params_default = dispersion * self._results.cov_params()
 
     def _rows(self, data: Any) -> tuple[Rows, Array, Array]:
         rows = self._design.sample if data is None else self._design.encode(data, self._unused)
+        rows = self._absorption.within_rows(rows)
         offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
         return rows, rows.exog[:, self._columns], offset
 
@@ -57,6 +59,8 @@ class _RegressionResults(_RawRows, RegressionResultsWrapper):
         prediction = self._results.get_prediction(matrix, False, None, rows.index)
         if rows.weight is not None:
             prediction.var_resid /= np.where(rows.weight > 0, rows.weight, np.nan)
+        if (variance := self._absorption.variance(rows)) is not None:
+            prediction.var_pred = prediction.var_pred + self._results.scale * variance
         prediction.predicted = prediction.predicted + offset
         return prediction
 
@@ -76,6 +80,20 @@ class _GLMResults(_RawRows, GLMResultsWrapper):
         )
 
 
+class _WithinResults(OLSResults):
+    """Least squares on what absorbed effects leave. Its likelihood counts `rows` rows."""
+
+    llf = rsquared_adj = aic = bic = np.nan
+
+    def __init__(self, fitted: Any, llf: float, rows: int, cov: Array | None) -> None:
+        self.__dict__ = {**vars(fitted), "_cache": {}}
+        if cov is not None:
+            self.cov_params_default = cov
+        self.llf, self.aic = llf, 2 * self.df_model - 2 * llf
+        self.bic = np.log(rows) * self.df_model - 2 * llf
+        self.rsquared_adj = 1 - (1 - self.rsquared) * rows / self.df_resid
+
+
 def _by_qr(model: WLS, **covariance: Any) -> RegressionResultsWrapper:
     """statsmodels' own "qr" inverts R'R, which loses twice the digits, and "pinv" needs scaling."""
     q, r = np.linalg.qr(model.wexog)
@@ -90,21 +108,29 @@ def _by_qr(model: WLS, **covariance: Any) -> RegressionResultsWrapper:
 def _frames(fitter: DesignFitter, mask: Array) -> tuple[pd.Series, pd.DataFrame]:
     if not mask.any():
         raise ValueError("That model has no columns, not even an intercept, so it has no fit.")
-    design, columns = fitter.design, fitter.columns[mask]
+    design, columns = fitter.reduction.design, fitter.columns[mask]
     index, names = design.sample.index, [design.columns[column] for column in columns]
     exog = pd.DataFrame(design.sample.exog[:, columns], index, names)
     return pd.Series(design.endog, index, name=design.response), exog
 
 
-def fit_ols(fitter: DesignFitter, mask: Array, rank: int) -> Any:
+def fit_ols(fitter: DesignFitter, candidate: Models, mask: Array) -> Any:
     """statsmodels' OLS or WLS on the coefficients in `mask`."""
-    (endog, exog), sample = _frames(fitter, mask), fitter.design.sample
+    (endog, exog), sample = _frames(fitter, mask), fitter.reduction.design.sample
     endog = endog if sample.offset is None else endog - sample.offset
     model = OLS(endog, exog) if sample.weight is None else WLS(endog, exog, sample.weight)
     # statsmodels judges rank on unscaled columns, and would get it wrong for some units.
-    model.df_model, model.df_resid = float(rank - model.k_constant), float(len(endog) - rank)
+    rank, rows, covariance = fitter.n_params(candidate)[0], fitter.criterion_nobs, fitter.covariance
+    model.df_model, model.df_resid = float(rank - model.k_constant), float(rows - rank)
     fit = partial(_by_qr, model) if rank == mask.sum() else model.fit
-    return _RegressionResults(fit(**fitter.covariance.arguments()), fitter, mask)
+    fitted = fit(**covariance.arguments())
+    if fitter.absorption.df:
+        cov, llf = None, float(fitter.loglike(candidate)[0])
+        if covariance.robust:  # statsmodels' sandwich does not know of the effects
+            coefs = fitter.coordinates(np.diag(mask)[mask])
+            cov = coefs @ fitter.estimator().moments(candidate, np.ones(1)).within @ coefs.T
+        fitted = RegressionResultsWrapper(_WithinResults(fitted._results, llf, rows, cov))
+    return _RegressionResults(fitted, fitter, mask)
 
 
 def fit_glm(fitter: DesignFitter, mask: Array, rank: int, family: Any, start: Array) -> Any:

@@ -10,6 +10,8 @@ from modelavg._typing import Array
 
 #: Elements in a working array. Larger ones fall out of the cache.
 CHUNK = 2**17
+#: The error that a few operations leave in a number, as a share of it.
+ROUNDING = 8 * np.finfo(float).eps
 
 
 def chunks(count: int, each: int, budget: int = CHUNK, least: int = 1) -> Iterator[slice]:

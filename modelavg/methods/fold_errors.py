@@ -11,7 +11,6 @@ from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.folds import reduce_fold
 from modelavg.kernels.tally import Shortlist
 from modelavg.kernels.tree import TreePlan
 from modelavg.kernels.tree_prices import GainWalk
@@ -28,9 +27,7 @@ class FoldCriterion(QuadraticCriterion):
         self, fitter: HasTriangularFactor, units: Units, splits: list[Split], workers: Workers
     ) -> None:
         super().__init__(fitter, units)
-        data, tolerance = fitter.weighted_data(), fitter.regression.tolerance
-        jobs = ((data, *split, fitter.n_kept, tolerance) for split in splits)
-        self.folds = list(workers.map(reduce_fold, jobs, len(splits), "Folds"))
+        self.folds = list(workers.map(fitter.fold_reducer(), splits, len(splits), "Folds"))
         self.notes = left_out_rows(fitter, lost_test_rows(splits, [f.usable for f in self.folds]))
         self._y = np.concatenate([fold.test[:, -1] for fold in self.folds])
         self.length, self.response_norm = len(self._y), float(np.linalg.norm(self._y))

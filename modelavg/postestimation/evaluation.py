@@ -12,6 +12,7 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
+from modelavg.design import Design
 from modelavg.exceptions import CandidateWarning, DataWarning, check_choice, listing, warn
 from modelavg.families.capabilities import HasDesign
 from modelavg.methods.base import Method
@@ -31,6 +32,11 @@ from modelavg.results.prediction import averaged
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_WITHIN = (
+    "An absorbed factor whose levels are all new to a fold takes its effects from the test rows, "
+    "so the loss is that of the variation within those levels."
+)
 
 
 def evaluate(
@@ -111,6 +117,7 @@ def evaluate(
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes = _left_out(folds, sum(len(test) for _, test in splits)) + _warnings(folds, procedures)
+    notes += [_WITHIN] * bool(fitter.design.absorbed)
     held_out = _joined(folds, fitter, list(procedures), groups)
     return Evaluation(held_out, measure, len(splits), benchmark, horizon, notes)
 
@@ -176,12 +183,15 @@ class _FoldJob:
 
     def __call__(self, number: int, train: Array, test: Array) -> _Fold:
         trained, design = trained_on(self.fitter, train, number), self.fitter.design
-        unsupported = trained.unsupported(design.sample.take(test))
+        held_out = trained.held_out(design.take(test))
+        unsupported, gaps = trained.unsupported(held_out.sample), np.isnan(held_out.sample.exog)
         unseen = [design.columns[column] for column in np.flatnonzero(unsupported.any(axis=0))]
-        test, found = test[~unsupported.any(axis=1)], []
+        unseen += list(design.absorbed.values()) * bool(gaps.any())
+        usable = np.flatnonzero(~(unsupported | gaps).any(axis=1))
+        test, held_out, found = test[usable], held_out.take(usable), []
         for name, procedure in self.procedures.items():
             try:
-                found.append(self._predict(procedure, trained, train, test))
+                found.append(self._predict(procedure, trained, train, test, held_out))
             except ValueError as error:
                 raise ValueError(f"{name!r} cannot be fitted in fold {number}. {error}") from None
         means, losses, sizes, warned = zip(*found)
@@ -189,9 +199,9 @@ class _FoldJob:
         return _Fold(test, unseen, *by_method, list(warned))
 
     def _predict(
-        self, procedure: Procedure, trained: HasDesign, train: Array, test: Array
+        self, procedure: Procedure, trained: HasDesign, train: Array, test: Array, held_out: Design
     ) -> tuple[Array, Array, float, str | None]:
-        held_out, endog = self.fitter.design.take(test), self.fitter.endog[test]
+        endog = self.fitter.endog[test]
         # A worker's warnings would be lost, and otherwise each would be repeated for every fold.
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

@@ -128,6 +128,9 @@ def cluster_codes(
             message = "The draws ignore serial correlation. Pass blocks of periods as clusters=."
             warn(message, InferenceWarning)
         own = procedure.settings.clusters if own is None else own[0]
+        if own is None and fitter.bootstrap_caveat:
+            warn(fitter.bootstrap_caveat, InferenceWarning)
+        own = fitter.clusters if own is None else own
         return np.arange(fitter.nobs) if own is None else own
     groups = group_codes(clusters, "clusters", design.used, frame)
     if not groups.any():

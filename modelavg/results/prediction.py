@@ -83,7 +83,8 @@ class Prediction:
     """
 
     def __init__(self, average: AveragedEstimates, rows: PredictionRows) -> None:
-        self._average, self._rows, self._levels = average, rows, average.fitter.levels
+        self._average, self._levels = average, average.fitter.levels
+        self._rows = average.fitter.with_effect_variance(rows)
         self._each = average.fitter.endog[:1].size
         self._missing = rows.missing.repeat(self._each)
 
@@ -107,6 +108,8 @@ class Prediction:
 
         if average.fitter.is_linear:
             mean, within, between = average.of(rows.exog)
+            if rows.effect_variance is not None:
+                within = within + average.moments.noise * rows.effect_variance
             noise = average.moments.noise * rows.variance_multiplier
             table = np.column_stack([mean + rows.offset, within, between, noise])
         else:

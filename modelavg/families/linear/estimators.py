@@ -65,8 +65,10 @@ class LinearEstimator(Estimator):
 
     @property
     def _shrunk(self) -> Array:
-        """Mask over the orthonormal kept directions, of which the first is the constant."""
-        return (np.arange(self.reduction.n_kept) > 0) & self.shrinkage.shrinks_kept
+        """Mask over the orthonormal kept directions, of which the first is the constant, unless
+        that is absorbed."""
+        flat = int(not self.reduction.absorption.df)
+        return (np.arange(self.reduction.n_kept) >= flat) & self.shrinkage.shrinks_kept
 
     def moments(self, models: Models, weights: Array, exact: Moments | None = None) -> Moments:
         if exact is not None:
@@ -157,7 +159,7 @@ class SandwichEstimator(BatchEstimator):
             q[:, :kept], q[:, kept:] = basis.T, fitted.root.T @ rest.T[index.T]
             z = np.hstack([np.tile(factor[:kept, -2], (count, 1)), fitted.factor[:-1, -1].T])
             resid = rest[:, -1] - (z[:, None, kept:] @ q[:, kept:])[:, 0]
-            leverage = np.einsum("bjn,bjn->bn", q, q)
+            leverage = np.einsum("bjn,bjn->bn", q, q) + reduction.absorbed_leverage(self.covariance)
             q *= resid[:, None]
             cov = sandwich(bread, self.covariance.meat(q.transpose(0, 2, 1), leverage))
             params, shrinkage = (bread @ z[..., None])[..., 0], self.usual.shrinkage

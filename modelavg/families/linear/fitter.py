@@ -25,8 +25,9 @@ from modelavg.families.linear.estimators import (
 )
 from modelavg.families.linear.orthonormal import OrthonormalFit
 from modelavg.families.linear.reduction import Reduction, reduce_design
-from modelavg.families.linear.resampling import ResidualBootstrap
+from modelavg.families.linear.resampling import ResidualBootstrap, fold_reducer
 from modelavg.families.predictor_scale import PredictorScale
+from modelavg.kernels.folds import ReducedFold
 from modelavg.kernels.subset_regression import NestedFits, SubsetRegression
 from modelavg.kernels.tree_prices import FULL_LEVERAGE
 
@@ -49,6 +50,8 @@ class GaussianLoglike:
 class LeastSquares(Family):
     """OLS, or WLS with sample weights. It is what `family=None` stands for."""
 
+    _absorbs = True
+
     def _bind(self, design: Design, kept: frozenset[int]) -> LinearFitter:
         return LinearFitter(self, reduce_design(design, kept))
 
@@ -60,9 +63,10 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
     def __init__(self, family: Family, reduction: Reduction) -> None:
         super().__init__(family, reduction)
         self.title = "OLS" if self.weight is None else "WLS"
-        self.df_kept = self.nobs - self.n_kept
-        log_weights = 0.0 if self.weight is None else np.log(self.weight).sum()
-        self.loglike_of_rss = GaussianLoglike(self.nobs, log_weights)
+        rows = self.criterion_nobs
+        self.df_kept = rows - self.n_kept
+        log_weights = 0.0 if self.weight is None else np.log(self.weight).sum() * (rows / self.nobs)
+        self.loglike_of_rss = GaussianLoglike(rows, log_weights)
 
     def with_covariance(self, covariance: Covariance) -> LinearFitter:
         other = super().with_covariance(covariance)
@@ -134,17 +138,21 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
 
     def given_kept(self, rows: slice) -> tuple[Array, Array]:
         kept, rest = self.reduction.partial(self.reduction.data(rows))
-        return np.einsum("ij,ij->i", kept, kept), rest
+        return np.einsum("ij,ij->i", kept, kept) + self.reduction.absorption.leverage(rows), rest
+
+    def fold_reducer(self) -> Callable[[Array, Array], ReducedFold]:
+        return fold_reducer(self.reduction)
 
     def null_model(self, intercept_only: bool) -> tuple[float, int]:
-        reduction, width = self.reduction, 1 if intercept_only else self.n_kept
+        reduction = self.reduction
+        width = int(not reduction.absorption.df) if intercept_only else self.n_kept
         if not reduction.has_constant:
             raise ValueError(
                 "BMA needs a constant among the kept columns, since the g-prior shrinks towards "
                 "the mean. Give every candidate an intercept (for arrays, sm.add_constant), or "
                 "use 'bic'."
             )
-        if width < self.n_kept and reduction.estimable_columns[0] != self.design.intercept:
+        if 0 < width < self.n_kept and reduction.estimable_columns[0] != self.design.intercept:
             raise ValueError("kept='g' needs an intercept column. Add one, or use kept='flat'.")
         return max(float(np.sum(reduction.factor[width:, -2] ** 2)), reduction.floor), width
 
@@ -157,5 +165,4 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
     def submodel(self, model: Models | None) -> Any:
         from modelavg.families.submodel import fit_ols  # imports statsmodels, which takes a second
 
-        model, mask = self.checked_candidate(model)
-        return fit_ols(self, mask, self.n_params(model)[0])
+        return fit_ols(self, *self.checked_candidate(model))

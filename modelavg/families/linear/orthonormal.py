@@ -51,6 +51,7 @@ class OrthonormalFit(FullFit):
             return self.scale * np.eye(len(self.params))
         basis, resid = self._rows
         leverage = np.einsum("ij,ij->i", basis, basis)
+        leverage += self._fitter.reduction.absorbed_leverage(covariance)
         return covariance.meat((basis * resid[:, None])[None], leverage[None])[0]
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:

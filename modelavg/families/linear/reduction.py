@@ -7,7 +7,7 @@ parameter vector: the kept columns, intercept first, and then the optional ones.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -17,12 +17,21 @@ from modelavg._typing import Array
 from modelavg.candidates.terms import FormulaTerms, TermLayout
 from modelavg.design import Design
 from modelavg.exceptions import DataWarning, listing, warn
-from modelavg.kernels.qr import independent, r_factor, reduce_onto, row_chunks, span, stacked_factor
+from modelavg.families.covariance import Covariance
+from modelavg.families.linear.absorption import Absorption, absorb
+from modelavg.kernels.qr import (
+    ROUNDING,
+    independent,
+    r_factor,
+    reduce_onto,
+    row_chunks,
+    span,
+    stacked_factor,
+)
 from modelavg.kernels.subset_regression import SubsetRegression
 
 #: A scaled column is dependent if others leave less of it than this. NIST's Filip just passes.
 RANK_TOLERANCE = 1e-11
-_ROUNDING = 8 * np.finfo(float).eps
 
 
 class Scaling(NamedTuple):
@@ -53,6 +62,7 @@ class Scaling(NamedTuple):
 
 @dataclass(frozen=True)
 class Reduction:
+    #: With absorbed effects, what they leave of the data.
     design: Design
     #: The terms in every candidate.
     kept: frozenset[int]
@@ -70,12 +80,23 @@ class Reduction:
     #: Each dropped column as a combination of the scaled columns, by design column.
     aliases: dict[int, Array]
     notes: tuple[str, ...]
+    absorption: Absorption = field(default_factory=Absorption)
+
+    @property
+    def source(self) -> Design:
+        """The design as it was given."""
+        return self.absorption.source(self.design)
+
+    @property
+    def effective_nobs(self) -> int:
+        """The rows, less the degrees of freedom of the absorbed effects."""
+        return len(self.design.endog) - self.absorption.df
 
     @cached_property
     def regression(self) -> SubsetRegression:
         """The optional columns and y, with the kept columns partialled out."""
         matrix = self.factor[self.n_kept :, self.n_kept : -1]
-        max_width = len(self.design.endog) - self.n_kept - 1
+        max_width = self.effective_nobs - self.n_kept - 1
         return SubsetRegression(matrix, self.tolerance, self.floor, max_width)
 
     @cached_property
@@ -83,8 +104,12 @@ class Reduction:
         """R⁻¹ of the kept columns."""
         return np.linalg.inv(self.factor[: self.n_kept, : self.n_kept])
 
+    def absorbed_leverage(self, covariance: Covariance) -> Array | float:
+        """The absorbed effects' part in each row's leverage, if this covariance reads it."""
+        return self.absorption.leverage(slice(None)) if covariance.kind in ("HC2", "HC3") else 0.0
+
     def layout(self) -> TermLayout:
-        design, optional = self.design, self.estimable_columns[self.n_kept :]
+        design, optional = self.source, self.estimable_columns[self.n_kept :]
         position = np.full(len(design.columns), -1)
         position[optional] = np.arange(len(optional))
         own = (position[list(term.columns)] for term in design.terms)
@@ -95,7 +120,7 @@ class Reduction:
             np.array([not estimable.isdisjoint(term.columns) for term in design.terms], bool),
             [columns[columns >= 0] for columns in own],
             [design.columns[column] for column in optional],
-            len(design.endog),
+            self.effective_nobs,
             self.regression.max_width,
             None if self.listed is None else self.listed[:, optional],
         )
@@ -121,7 +146,9 @@ class Reduction:
 
     @cached_property
     def has_constant(self) -> bool:
-        """Whether the kept columns span a constant."""
+        """Whether the kept columns, or the absorbed effects, span a constant."""
+        if self.absorption.df:
+            return True
         ones = self.factor[:, -1]
         return bool(np.linalg.norm(ones[self.n_kept :]) <= 1e-9 * np.linalg.norm(ones))
 
@@ -158,13 +185,15 @@ class Reduction:
 
 def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     """Factor the design, and drop the columns that no candidate could estimate."""
+    absorption, intercept = absorb(design), design.intercept
+    design = absorption.within(design)
     if design.listing is not None:
         always = np.asarray(design.listing.columns.all(axis=0))
     else:
         always = np.zeros(len(design.columns), dtype=bool)
         always[[column for term in kept for column in design.terms[term].columns]] = True
-        if design.intercept is not None:
-            always[design.intercept] = True
+    if intercept is not None and (design.listing is None or absorption.df):
+        always[intercept] = True
     centred = design.intercept is not None and bool(always[design.intercept])
     order = np.lexsort((np.arange(len(always)) != design.intercept, ~always))
     center, mean = _means(design) if centred else (np.zeros(len(always)), 0.0)
@@ -176,11 +205,12 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
         raise ValueError("The data hold values too large to square. Rescale them.")
     # Rounding in the data is relative to the values, not to their spread.
     sizes = np.hypot(lengths[:-1], np.append(center[order], mean) * lengths[-1])
-    constant = lengths[:-2] <= 16 * _ROUNDING * sizes[:-1]
+    sizes = np.maximum(sizes, absorption.sizes(design)[np.append(order, -1)])
+    constant = lengths[:-2] <= 16 * ROUNDING * sizes[:-1]
     scale = np.ones(len(order))
     scale[order] = np.where(constant, 1.0, lengths[:-2])
     factor[:, :-2] *= ~constant / scale[order]
-    noise = min(_ROUNDING * (sizes[:-1] / scale[order])[~constant].max(initial=1), 1e-7)
+    noise = min(ROUNDING * (sizes[:-1] / scale[order])[~constant].max(initial=1), 1e-7)
     tolerance = max(RANK_TOLERANCE, noise)
     floor = rss_floor(lengths[-2], sizes[-1], noise)
     usable, listed = _usable(design, factor[:, np.argsort(order)], order, always, tolerance)
@@ -194,21 +224,22 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     if centred:
         factor[0, -2] += mean * factor[0, -1]
     n_kept = int(always[columns].sum())
-    if len(design.endog) <= n_kept:
+    if len(design.endog) <= n_kept + absorption.df:
         raise ValueError(
-            f"The kept terms have {n_kept} columns with the intercept, and the sample has only "
+            f"The kept terms have {n_kept + absorption.df} columns with the "
+            f"{'absorbed effects' if absorption.df else 'intercept'}, and the sample has only "
             f"{len(design.endog)} rows. Keep fewer terms or supply more rows."
         )
-    notes = tuple(_report(design, order[constant], order[~usable[order] & ~constant]))
-    scaling = Scaling(center, scale)
-    return Reduction(
-        design, kept, columns, n_kept, scaling, factor, tolerance, floor, listed, aliases, notes
-    )
+    # Absorbed effects explain the constant columns, and have said so.
+    flat = order[constant & (absorption.df == 0)]
+    notes = (*absorption.notes, *_report(design, flat, order[~usable[order] & ~constant]))
+    parts = Scaling(center, scale), factor, tolerance, floor, listed, aliases, notes, absorption
+    return Reduction(design, kept, columns, n_kept, *parts)
 
 
 def rss_floor(centred_norm: float, norm: float, noise: float = 0.0) -> float:
     """The RSS that rounding alone would leave of a response with these norms."""
-    return (max(1e-13, noise) * centred_norm) ** 2 + (_ROUNDING * norm) ** 2
+    return (max(1e-13, noise) * centred_norm) ** 2 + (ROUNDING * norm) ** 2
 
 
 def _means(design: Design) -> tuple[Array, float]:

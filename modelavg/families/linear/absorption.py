@@ -1,0 +1,287 @@
+"""Fixed effects that are taken out of the data before any model is fitted.
+
+By the Frisch-Waugh-Lovell theorem, least squares on what the effects leave of each column, the
+*within* data, gives the coefficients and residuals of the regression with all their dummies.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.design import Design, Rows
+from modelavg.exceptions import DataWarning, InferenceWarning, listing, warn
+from modelavg.kernels.fixed_effects import MAX_CROSSED_LEVELS, FixedEffects
+from modelavg.kernels.groups import distinct_copies, lookup, renumbered
+from modelavg.kernels.qr import ROUNDING
+
+#: The role in `Rows.extra` that marks rows as within data. It holds the sum of y's effects.
+_WITHIN = "absorbed effects"
+_FEW_DUMMIES = 5
+
+
+class Absorption:
+    """What is absorbed. This base stands for nothing, and leaves all as it is."""
+
+    #: The degrees of freedom that the effects take, the constant's included.
+    df = 0
+    #: Codes of the levels that are resampled, or left out of a fold, as a whole.
+    clusters: Array | None = None
+    facts: tuple[tuple[str, str | float], ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def within(self, design: Design) -> Design:
+        """What the effects leave of the design that they were found in."""
+        return design
+
+    def source(self, within: Design) -> Design:
+        """The design before `within`."""
+        return within
+
+    def sizes(self, design: Design) -> Array:
+        """For each column and then y, the norm to which its error is as rounding is to 1."""
+        return np.zeros(len(design.columns) + 1)
+
+    def residuals(self, matrix: Array) -> Array:
+        """What the effects leave of other columns of the sample, (n, m), given without weights."""
+        return matrix
+
+    def df_given(self, clusters: Array | None) -> int:
+        """`df` in a sandwich's small-sample factor. `clusters` is (ways, n)."""
+        return 0
+
+    def leverage(self, rows: slice) -> Array | float:
+        """The effects' part in the leverage of some rows of the sample."""
+        return 0.0
+
+    def within_rows(self, rows: Rows) -> Rows:
+        """Rows less their levels' effects, with those of y as an offset; NaN where unknown."""
+        return rows
+
+    def held_out(self, design: Design) -> Design:
+        """Rows of the same data that were left out of this sample, ready to be predicted."""
+        return design
+
+    def variance(self, rows: Rows | None) -> Array | None:
+        """The variance of each row's estimated effects, over the error variance."""
+        return None
+
+
+def absorb(design: Design) -> Absorption:
+    """The effects of the design's `absorb` argument."""
+    return AbsorbedEffects(design) if design.absorbed else Absorption()
+
+
+class AbsorbedEffects(Absorption):
+    """The effects of one or more factors."""
+
+    def __init__(self, design: Design) -> None:
+        self._design, self._roles, sample = design, list(design.absorbed), design.sample
+        labels = [sample.extra[role] for role in self._roles]
+        self._effects = FixedEffects(np.column_stack([*map(renumbered, labels)]), sample.weight)
+        codes = self._effects.codes
+        # Each copy of a resampled level stands for another level, with an effect of its own.
+        copies = [distinct_copies(own, design.positions) for own in codes.T]
+        self._counted = FixedEffects(np.column_stack(copies), None)
+        self.df, self.clusters = self._counted.df, codes[:, self._effects.needed[0]]
+        self._within, self._sizes, self._explained = self._demean()
+        counts = zip(design.absorbed.values(), self._effects.levels)
+        self.facts = (("Absorbed", ", ".join(f"{name} ({count:,})" for name, count in counts)),)
+        self.notes = self._report()
+
+    def _columns(self, design: Design) -> list[Array]:
+        """The regressors, and last y less its offset."""
+        offset = design.sample.offset
+        return [*design.sample.exog.T, design.endog if offset is None else design.endog - offset]
+
+    def _demean(self) -> tuple[Design, Array, Array]:
+        design, effects = self._design, self._effects
+        columns, weight = self._columns(design), design.sample.weight
+        within, sizes = effects.residuals(columns), np.empty(len(columns))
+        explained = np.empty(len(columns), dtype=bool)
+        for j, column in enumerate(columns):
+            spread = _norm(column - column.mean(), weight)
+            sizes[j] = _norm(column, weight) + effects.precision / ROUNDING * spread
+            explained[j] = _norm(within[:, j], weight) <= 16 * ROUNDING * sizes[j]
+        within[:, explained] = 0.0
+        extra = {**design.sample.extra, _WITHIN: columns[-1] - within[:, -1]}
+        sample = replace(design.sample, exog=within[:, :-1], offset=None, extra=extra)
+        demeaned = replace(design, endog=within[:, -1], sample=sample, intercept=None, absorbed={})
+        return demeaned, sizes, explained
+
+    def _report(self) -> tuple[str, ...]:
+        design, factors = self._design, listing(self._design.absorbed.values())
+        if self._explained[-1]:
+            raise ValueError(
+                f"The effects of {factors} explain {design.response!r} completely, so there is "
+                "nothing left to explain. Absorb fewer factors, or coarser ones."
+            )
+        if self._explained[:-1].all():
+            raise ValueError(
+                f"The effects of {factors} explain every regressor, so there is no coefficient to "
+                "estimate. Use regressors that vary within their levels, or absorb fewer factors."
+            )
+        bound = " at most" * (len(self._effects.needed) > 2)
+        note = (
+            f"The absorbed effects include the intercept and take{bound} {self.df:,} degrees of "
+            f"freedom, so the likelihood and the criteria count {len(design.endog) - self.df:,} "
+            "rows. R-squared is within: the share explained of what the effects leave."
+        )
+        dropped = [j for j in np.flatnonzero(self._explained) if j != design.intercept]
+        if not dropped:
+            return (note,)
+        names = listing(design.columns[column] for column in dropped)
+        message = f"Dropped {names}: explained by the absorbed effects of {factors}."
+        return note, warn(message, DataWarning)
+
+    def within(self, design: Design) -> Design:
+        return self._within
+
+    def source(self, within: Design) -> Design:
+        if within.endog is self._within.endog:
+            return self._design
+        return replace(self._design, endog=self._design.endog + within.endog - self._within.endog)
+
+    def sizes(self, design: Design) -> Array:
+        return self._sizes
+
+    def residuals(self, matrix: Array) -> Array:
+        return self._effects.residuals(matrix.T)
+
+    def df_given(self, clusters: Array | None) -> int:
+        return self.df if clusters is None else self._counted.df_given(list(clusters))
+
+    def leverage(self, rows: slice) -> Array:
+        return self._leverage[rows]
+
+    @cached_property
+    def _leverage(self) -> Array:
+        weight = self._design.sample.weight
+        return self.variance(self._design.sample) * (1.0 if weight is None else weight)
+
+    def variance(self, rows: Rows | None) -> Array:
+        assert rows is not None
+        if self._effects.crossed_levels > MAX_CROSSED_LEVELS:
+            raise ValueError(
+                "The jackknife, HC2, HC3 and the errors of predictions need the leverage of the "
+                f"absorbed effects. Beyond the largest factor they have "
+                f"{self._effects.crossed_levels:,} levels, and the limit is "
+                f"{MAX_CROSSED_LEVELS:,}. Use 'cv', clustered errors and predict()."
+            )
+        codes = self._codes(rows)
+        known, variance = (codes >= 0).all(axis=1), np.zeros(len(codes))
+        variance[known] = self._effects.variance(codes[known])
+        return variance
+
+    # Rows outside the sample
+
+    def _codes(self, rows: Rows) -> Array:
+        """Each row's level of each factor among those of the sample, or else -1."""
+        own, pairs = self._design.sample.extra, zip(self._roles, self._effects.codes.T)
+        return np.column_stack(
+            [lookup(own[role], codes, rows.extra[role]) for role, codes in pairs]
+        )
+
+    @cached_property
+    def _estimates(self) -> Array:
+        """By level: the effects of each regressor and of y, and last the null vector."""
+        effects = self._effects
+        return np.hstack([effects.effects(self._columns(self._design)), effects.null_vector])
+
+    def within_rows(self, rows: Rows) -> Rows:
+        if _WITHIN in rows.extra:
+            return rows
+        if rows is self._design.sample:
+            within = self._within.sample
+            return self._as_within(rows, within.exog, within.extra[_WITHIN])
+        self._check_levels(rows)
+        codes = self._codes(rows)
+        *of_exog, of_endog, null = self._effects.at(codes, self._estimates).T
+        known = (codes >= 0).all(axis=1)
+        if count := int((known & (abs(null) > 1e-6)).sum()):
+            message = (
+                f"In {count:,} of the new rows, no chain of the sample's rows links the levels of "
+                "the absorbed factors. The sum of their effects is unknown, so they get NaN."
+            )
+            warn(message, DataWarning)
+        exog = self._cleaned(rows.exog - np.transpose(of_exog), known & (abs(null) <= 1e-6))
+        return self._as_within(rows, exog, of_endog)
+
+    def held_out(self, design: Design) -> Design:
+        """A factor whose levels are all new, as units are in folds of whole units, has its effects
+        from the held-out rows themselves. What remains to be predicted is the variation within."""
+        rows, codes, columns = design.sample, self._codes(design.sample), self._columns(design)
+        new = (codes < 0).all(axis=0)
+        known = np.asarray((codes[:, ~new] >= 0).all(axis=1))
+        within = np.column_stack([*columns, np.zeros(len(codes))])
+        if not new.all():
+            within -= self._effects.at(codes, self._estimates)
+        weight = np.ones(len(codes)) if rows.weight is None else rows.weight.copy()
+        if new.any() and known.any():
+            labels = [rows.extra[role][known] for role in np.array(self._roles)[new]]
+            own = FixedEffects(np.column_stack([*map(renumbered, labels)]), weight[known])
+            within[known] = own.residuals(within[known].T)
+            # A row's own effect takes a share of its error: all of it, if the row is alone.
+            slack = 1 - weight[known] * own.variance(own.codes)
+            weight[known] /= np.maximum(slack, 1e-10)
+            known[known] = slack > 1e-10
+        exog = self._cleaned(within[:, :-2], known & (abs(within[:, -1]) <= 1e-6))
+        sample = self._as_within(replace(rows, weight=weight), exog, columns[-1] - within[:, -2])
+        return replace(design, sample=sample)
+
+    def _as_within(self, rows: Rows, exog: Array, effects: Array) -> Rows:
+        offset = effects if rows.offset is None else effects + rows.offset
+        return replace(rows, exog=exog, offset=offset, extra={**rows.extra, _WITHIN: effects})
+
+    def _cleaned(self, exog: Array, known: Array) -> Array:
+        """Zero for the rounding left in explained columns, and NaN where effects are unknown."""
+        weight = self._design.sample.weight
+        total = len(self._design.endog) if weight is None else weight.sum()
+        largest = 1e4 * ROUNDING * self._sizes[:-1] / np.sqrt(total)
+        exog[self._explained[:-1] & (abs(exog) <= largest)] = 0.0
+        exog[~known] = np.nan
+        return exog
+
+    def _check_levels(self, rows: Rows) -> None:
+        for role, name in self._design.absorbed.items():
+            if role not in rows.extra:
+                raise ValueError(
+                    f"A prediction adds the absorbed effect of {name!r}, so the new rows need that "
+                    "column, and absorb must name it and not give an array."
+                )
+            unseen, given = rows.unseen.get(role, []), self._design.dropped_levels.get(role, ())
+            if strangers := [label for label in unseen if label not in given]:
+                raise ValueError(
+                    f"The absorbed factor {name!r} has levels in the new rows that were not in the "
+                    f"sample: {listing(strangers)}. Their effects are unknown. Remove those rows, "
+                    "or use family=Mixed(...), which predicts for new groups."
+                )
+            if unseen:
+                message = (
+                    f"The levels {listing(unseen)} of {name!r} were dropped from the sample, as "
+                    "singletons are. They have no effects, so their rows get NaN."
+                )
+                warn(message, DataWarning)
+
+
+def dummy_notes(design: Design, kept_columns: Array) -> tuple[str, ...]:
+    """Warn where kept dummies are over a tenth of the rows, and too many for a small factor."""
+    least = max(len(design.endog) // 10 + 1, _FEW_DUMMIES)
+    if len(kept_columns) < least:
+        return ()
+    columns = (design.sample.exog[:, j] for j in kept_columns if j != design.intercept)
+    if (count := sum(np.isin(column, (-1, 0, 1)).all() for column in columns)) < least:
+        return ()
+    message = (
+        f"The kept terms have {count:,} dummies for {len(design.endog):,} rows. The criteria count "
+        "all the rows as evidence, and so keep too many terms, and clustered errors count the "
+        "dummies as parameters. If they are fixed effects, name them in absorb=[...] instead."
+    )
+    return (warn(message, InferenceWarning),)
+
+
+def _norm(values: Array, weight: Array | None) -> float:
+    return float(np.sqrt(values @ values if weight is None else values**2 @ weight))

@@ -1,0 +1,53 @@
+"""Rows in groups, which are coded by whole numbers from 0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+
+
+def renumbered(codes: Array) -> Array:
+    """The same groups in the same order, with no code unused."""
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+
+
+def by_level(codes: Array, values: Array) -> Array:
+    """For each group, the value in one of its rows."""
+    found = np.zeros(codes.max() + 1, dtype=values.dtype)
+    found[codes] = values
+    return found
+
+
+def lookup(codes: Array, values: Array, others: Array) -> Array:
+    """For rows in the groups `others`, the value in a row of that group in `codes`, or else -1."""
+    found = np.full(max(codes.max(), others.max(initial=0)) + 2, -1)
+    found[codes] = values
+    return found[others]
+
+
+def is_nested(codes: Array, clusters: Array) -> bool:
+    """Whether all the rows of each group are in one cluster."""
+    return bool((by_level(codes, clusters)[codes] == clusters).all())
+
+
+def distinct_copies(codes: Array, origin: Array) -> Array:
+    """The groups of a resample, whose rows copy those at `origin`. If whole groups were drawn, each
+    copy of one is a group of its own, as another draw from the population would be."""
+    times = np.bincount(origin)
+    if times.max() < 2 or not is_nested(codes, times[origin]):
+        return renumbered(codes)
+    order, copy = np.argsort(origin, kind="stable"), np.empty(len(origin), dtype=int)
+    copy[order] = np.arange(len(origin)) - np.repeat(np.cumsum(times) - times, times)
+    return renumbered(codes * times.max() + copy)
+
+
+def indicators(codes: Array, values: Array, levels: int) -> Any:
+    """A sparse (n, levels * q) matrix that holds each row's q `values` under its own level."""
+    from scipy.sparse import csr_array
+
+    n, q = values.shape
+    columns = (codes[:, None] * q + np.arange(q)).ravel()
+    return csr_array((values.ravel(), columns, q * np.arange(n + 1)), shape=(n, levels * q))
