@@ -64,6 +64,17 @@ def multinomial(terms):
     return x.assign(y=y), ma.Multinomial(), partial(with_constant, sm.MNLogit, y)
 
 
+def linear_mixed(terms):
+    x, eta, rng = regressors(terms)
+    groups = rng.integers(50, size=ROWS)
+    y = eta + rng.normal(size=50)[groups] + rng.normal(size=ROWS)
+
+    def plain(exog):
+        return sm.MixedLM(y, sm.add_constant(exog), groups).fit(reml=False)
+
+    return x.assign(y=y, g=groups), ma.Mixed("g"), plain
+
+
 def with_constant(model, y, exog):
     return model(y, sm.add_constant(exog)).fit(disp=False)
 
@@ -106,6 +117,7 @@ CASES = {
     "Zero-inflated Poisson, 2^10": partial(subsets, zero_inflated, 12),
     "Ordinal, 2^10": partial(subsets, ordinal, 100),
     "Multinomial, 2^10": partial(subsets, multinomial, 5),
+    "Linear mixed, 2^10": partial(subsets, linear_mixed, 200),
     "Negative binomial, 30 terms": partial(thirty_terms, negative_binomial),
 }
 

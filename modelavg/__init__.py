@@ -18,6 +18,7 @@ from modelavg.exceptions import (
     ModelAverageWarning,
 )
 from modelavg.families.fitted.other_programs import Estimates
+from modelavg.families.mixed.family import Mixed
 from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
 from modelavg.families.ordinal import Ordinal
@@ -75,6 +76,7 @@ __all__ = [
     "ModelAverage",
     "ModelAverageResults",
     "ModelAverageWarning",
+    "Mixed",
     "Multinomial",
     "NegativeBinomial",
     "Nested",

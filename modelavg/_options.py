@@ -24,9 +24,15 @@ class Option:
         shown = [
             f"{field.name}={value.item() if isinstance(value, np.generic) else value!r}"
             for field, value in values
-            if value is not field.default and (field.default is None or value != field.default)
+            if not _is_default(value, field.default)
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    if default is None or default is dataclasses.MISSING:  # the value may be an array
+        return value is default
+    return bool(value == default)
 
 
 def read_rng(rng: Any) -> int:

@@ -15,7 +15,7 @@ PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
     WaldCriterion
-    NegativeBinomial ZeroInflated Ordinal Multinomial
+    NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     Estimates pool
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design, Rows
+from modelavg.exceptions import check_flag
 from modelavg.families.base import Fitter
 from modelavg.families.estimates import (
     BatchEstimator,
@@ -239,6 +241,15 @@ class HasRandomEffects(Capability):
     """Opens `predict(random_effects=True)`. Its `predict` heeds `PredictionRows.random_effects`."""
 
     description = "a mixed model"
+
+
+def with_random_effects(fitter: Fitter, rows: PredictionRows, wanted: bool) -> PredictionRows:
+    """The rows, marked if the user's `random_effects` asks for those of their groups."""
+    check_flag("random_effects", wanted)
+    if not wanted:
+        return rows
+    require(fitter, HasRandomEffects, "random_effects=True", "family=Mixed(...), or leave it out")
+    return replace(rows, random_effects=True)
 
 
 class HasForecasts(Capability):

@@ -15,6 +15,7 @@ from modelavg.families.estimates import CandidateFits, Status
 from modelavg.families.information import HasInformation
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.kernels.linear_indices import IndexLikelihood
+from modelavg.kernels.newton import Maximum
 
 
 class IndexLikelihoodFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation):
@@ -58,15 +59,9 @@ class IndexLikelihoodFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasIn
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         units = self._units[index]
         found = self._likelihood.fit(index, None if start is None else start / units)
-        divergent = found.divergent * units[:, :, None]
-        return CandidateFits(
-            index,
-            found.params * units,
-            found.cov * (units[:, :, None] * units[:, None, :] / self._mean_weight),
-            found.value * self._mean_weight,
-            np.where(np.isnan(found.value), Status.NOT_CONVERGED, Status.CONVERGED),
-            divergent=divergent / np.maximum(np.linalg.norm(divergent, axis=1), 1e-300)[:, None],
-        )
+        weight = self._mean_weight
+        weighted = found._replace(value=found.value * weight, cov=found.cov / weight)
+        return fits_of_maximum(weighted, index, units)
 
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         units = self._units[fits.index]
@@ -76,3 +71,16 @@ class IndexLikelihoodFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasIn
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
         params = fits.params / self._units[fits.index]
         return self._likelihood_on(held_out).log_densities(fits.index, params)
+
+
+def fits_of_maximum(found: Maximum, index: Array, units: Array) -> CandidateFits:
+    """The maxima as fits, whose parameters are those that were found times `units`."""
+    divergent = found.divergent * units[:, :, None]
+    return CandidateFits(
+        index,
+        found.params * units,
+        found.cov * (units[:, :, None] * units[:, None, :]),
+        found.value,
+        np.where(np.isnan(found.value), Status.NOT_CONVERGED, Status.CONVERGED),
+        divergent=divergent / np.maximum(np.linalg.norm(divergent, axis=1), 1e-300)[:, None],
+    )

@@ -95,13 +95,19 @@ class CountFitter(IndexLikelihoodFitter, HasResponseDistribution):
     def alpha_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         if not self.overdispersed:
             return ()
-        at_zero = self._by_model(models, lambda fits: fits.params[:, 0]) == 0
-        if weights[at_zero].sum() <= NEGLIGIBLE:
-            return ()
-        return (
-            f"Alpha is 0, the Poisson boundary, in {share_of_candidates(weights[at_zero])}. Those "
-            "are valid fits; their errors take alpha as known.",
+        return poisson_boundary_notes(
+            self._by_model(models, lambda fits: fits.params[:, 0]), weights
         )
+
+
+def poisson_boundary_notes(alphas: Array, weights: Array) -> tuple[str, ...]:
+    """Say so if the models whose alpha is 0 have weight."""
+    if weights[alphas == 0].sum() <= NEGLIGIBLE:
+        return ()
+    return (
+        f"Alpha is 0, the Poisson boundary, in {share_of_candidates(weights[alphas == 0])}. Those "
+        "are valid fits; their errors take alpha as known.",
+    )
 
 
 def dispersed_counts(log_mean: Array, alpha: Array, dispersion: Array) -> CountDistribution:

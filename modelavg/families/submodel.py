@@ -25,6 +25,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Rows
 from modelavg.exceptions import check_choice
+from modelavg.families.capabilities import with_random_effects
 from modelavg.families.design_fitter import DesignFitter
 
 
@@ -180,10 +181,13 @@ class CandidateResults:
         margin = norm.isf(alpha / 2) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
-    def predict(self, exog: Any = None, which: str = "mean") -> pd.Series:
+    def predict(
+        self, exog: Any = None, which: str = "mean", *, random_effects: bool = False
+    ) -> pd.Series:
         """The mean, or the linear predictor, at rows of raw data or in the sample."""
         check_choice("which", which, ("mean", "linear"))
         rows = self._fitter.prediction_rows(exog, self._model)
+        rows = with_random_effects(self._fitter, rows, random_effects)
         found = self._estimator.predict(self._model, rows)
         values = found.mean if which == "mean" else found.linear
         return rows.labelled(values[0], self._fitter.levels)

@@ -15,7 +15,7 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
 from modelavg.exceptions import big_number, check_choice, check_count, listing, silenced
-from modelavg.families.capabilities import HasDesign, HasForecasts, require
+from modelavg.families.capabilities import HasDesign, HasForecasts, require, with_random_effects
 from modelavg.kernels.mixture import StudentMixture
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
@@ -437,7 +437,12 @@ class ModelAverageResults:
         return np.nan if self._fitter.no_residuals else 1 - self.ssr / self._fitter.tss
 
     def predict(
-        self, exog: Any = None, which: Literal["mean", "linear"] = "mean", by_model: bool = False
+        self,
+        exog: Any = None,
+        which: Literal["mean", "linear"] = "mean",
+        by_model: bool = False,
+        *,
+        random_effects: bool = False,
     ) -> Any:
         """The averaged prediction at new rows, or in the sample.
 
@@ -451,9 +456,13 @@ class ModelAverageResults:
             For a GLM, average on the response scale or on that of the linear predictor.
         by_model : bool
             Give a column for each model in `weights`.
+        random_effects : bool
+            For a `Mixed` family, add each model's estimates of the effects of the rows' groups.
+            A group that the sample did not have gets 0, as every group does by default.
         """
         check_choice("which", which, ("mean", "linear"))
-        rows, linear = self._fitter.prediction_rows(exog), which == "linear"
+        rows = with_random_effects(self._fitter, self._fitter.prediction_rows(exog), random_effects)
+        linear = which == "linear"
         if by_model:
             return predict_by_model(self._average, rows, linear, self._weights.index)
         return rows.labelled(averaged(self._average, rows, linear), self._fitter.levels)

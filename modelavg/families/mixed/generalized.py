@@ -1,0 +1,182 @@
+"""Binomial and count models with one random intercept."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.families.base import Family
+from modelavg.families.design_fitter import precision
+from modelavg.families.estimates import CandidateFits, PredictionRows
+from modelavg.families.glm_response import GLMResponse, is_whole
+from modelavg.families.index_likelihood import fits_of_maximum
+from modelavg.families.mixed.fitter import ClusteredFitter
+from modelavg.families.mixed.random_part import RandomPart
+from modelavg.families.negative_binomial import dispersed_counts, poisson_boundary_notes
+from modelavg.families.predictor_scale import PredictorScale, glm_scale
+from modelavg.kernels.binomial import BinomialDensity
+from modelavg.kernels.counts import NegativeBinomialDensity, PoissonDensity
+from modelavg.kernels.distributions import ResponseDistribution
+from modelavg.kernels.linear_indices import RowDerivatives
+from modelavg.kernels.random_intercept import RandomIntercept
+
+#: From eta, and alpha if there is one, to each row's log density and its derivatives.
+Density = Callable[..., RowDerivatives]
+
+
+class InterceptFitter(ClusteredFitter):
+    """A sample weight multiplies its row's log density, inside the integral, as in lme4."""
+
+    @abstractmethod
+    def density(self, design: Design) -> tuple[Density, Array]:
+        """The density of some rows given their random effects, and a rough eta for each."""
+
+    @cached_property
+    def _units(self) -> Array:
+        """Each of our parameters over the kernel's, whose columns must be of size 1."""
+        is_coefficient = np.arange(self.exog.shape[1]) >= len(self.family_names)
+        return np.where(is_coefficient, np.sqrt(self._weight_of(self.design).sum()), 1.0)
+
+    def _weight_of(self, design: Design) -> Array:
+        weight = design.sample.weight
+        return np.ones(len(design.endog)) if weight is None else weight
+
+    def _kernel_on(self, design: Design) -> RandomIntercept:
+        rows, k, (density, rough) = (
+            self.rows_from(design.sample),
+            len(self.family_names),
+            self.density(design),
+        )
+        exog, (groups,) = (rows.exog * self._units)[:, k:], self.random.groups_in(design)
+        weight = self._weight_of(design)
+        return RandomIntercept(density, exog, groups, weight, rows.offset, rough, k > 1)
+
+    @cached_property
+    def _kernel(self) -> RandomIntercept:
+        return self._kernel_on(self.design)
+
+    def _for_kernel(self, fits: CandidateFits) -> tuple[Array, Array]:
+        """The positions of each model's columns, and its parameters on the kernel's scale."""
+        k = len(self.family_names)
+        return fits.index[:, k:] - k, fits.params / self._units[fits.index]
+
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        k, units = len(self.family_names), self._units[index]
+        found = self._kernel.fit(index[:, k:] - k, None if start is None else start / units)
+        return fits_of_maximum(found, index, units)
+
+    def fit_cost(self, n_params: float) -> float:
+        return 40 * len(self.family_names) * max(self.nobs, 200) * max(1, n_params / 16)
+
+    def group_effects(self, fits: CandidateFits) -> list[Array]:
+        return [self._kernel.random_effects(*self._for_kernel(fits))[..., None]]
+
+    def cluster_loglike(self, fits: CandidateFits, design: Design) -> Array:
+        return self._kernel_on(design).loglike_by_group(*self._for_kernel(fits))
+
+    def cluster_scores(self, fits: CandidateFits) -> Array:
+        return self._kernel.scores(*self._for_kernel(fits)) / self._units[fits.index][:, None]
+
+    def linear_with_effects(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, Array]:
+        """The linear predictor of a new group: its mean, and its variance with the effect's."""
+        found = fits.project(rows.exog)
+        return found.loc + rows.offset, found.var + self.random_variance(fits, rows)
+
+
+class CountMixedFitter(InterceptFitter):
+    """Poisson, or negative binomial with alpha as its first parameter."""
+
+    bounds, predictor_scale = (0.0, np.inf), PredictorScale.LOG_RATE
+
+    def __init__(
+        self,
+        family: Family,
+        design: Design,
+        kept: frozenset[int],
+        random: RandomPart,
+        *,
+        overdispersed: bool,
+    ) -> None:
+        from statsmodels.genmod.families.links import Log
+
+        super().__init__(family, design, kept, random, before=["alpha"] * overdispersed)
+        self.link, self.overdispersed = Log(), overdispersed
+        self.title = f"{'Negative binomial' if overdispersed else 'Poisson'} mixed"
+
+    def density(self, design: Design) -> tuple[Density, Array]:
+        kind = NegativeBinomialDensity if self.overdispersed else PoissonDensity
+        return kind(np.round(design.endog)), np.log(design.endog + 0.5)
+
+    def _alpha(self, fits: CandidateFits) -> Array:
+        return np.maximum(fits.params[:, :1], 0) * self.overdispersed
+
+    def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
+        """The variance of a count whose mean is lognormal."""
+        growth = np.exp(self.random_variance(fits, rows))
+        marginal = mean * np.sqrt(growth)
+        given = fits.scale[:, None] * (marginal + self._alpha(fits) * marginal**2 * growth)
+        return given + marginal**2 * (growth - 1)
+
+    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
+        return *self.linear_with_effects(fits, rows), self._alpha(fits), fits.scale[:, None]
+
+    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
+        return dispersed_counts(linear, *parameters)
+
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        alphas = self._by_model(models, lambda fits: fits.params[:, 0])
+        own = poisson_boundary_notes(alphas, weights) if self.overdispersed else ()
+        return own + super().weight_notes(models, weights)
+
+
+class BinomialMixedFitter(InterceptFitter):
+    """With trials, the response is a proportion."""
+
+    bounds = (0.0, 1.0)
+
+    def __init__(
+        self, family: Family, design: Design, kept: frozenset[int], random: RandomPart, given: Any
+    ) -> None:
+        """`given` is statsmodels' family, with its link."""
+        trials, whole = design.sample.trials, is_whole(design.endog)
+        if whole and (trials is None or trials.max() <= 1):
+            random.check_replicated("a variance cannot be estimated from outcomes of 0 or 1")
+        super().__init__(family, design, kept, random)
+        self.link, self._link_name = given.link, type(given.link).__name__.lower()
+        self.title = f"Binomial mixed, {self._link_name}"
+        self.predictor_scale = glm_scale("Binomial", self.link)
+        self._response = GLMResponse("Binomial", 0.0, whole)
+        if trials is not None:
+            self.endog, self.weight = self.endog / trials, precision(design.sample)
+
+    def density(self, design: Design) -> tuple[Density, Array]:
+        y, trials = design.endog, design.sample.trials
+        trials = np.ones(len(y)) if trials is None else trials
+        return BinomialDensity(y, trials, self._link_name), self.link((y + 0.5) / (trials + 1))
+
+    def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
+        """The mean of the binomial variance over the effect, plus the variance of its mean."""
+        linear = fits.project(rows.exog).loc + rows.offset
+        deviation, first, second = np.sqrt(self.random_variance(fits, rows)), 0.0, 0.0
+        points, weights = np.polynomial.hermite_e.hermegauss(32)
+        for point, weight in zip(points, weights / weights.sum()):
+            chance = self.link.inverse(linear + deviation * point)
+            first, second = first + weight * chance, second + weight * chance**2
+        binomial = fits.scale[:, None] / self.response_divisor(rows) * (first - second)
+        return binomial + second - first**2
+
+    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
+        return *self.linear_with_effects(fits, rows), *self._response.parameters(fits.scale, rows)
+
+    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
+        return self._response.distribution(self.inverse_link(linear), *parameters)
+
+    def response_divisor(self, rows: PredictionRows) -> Array | float:
+        return self._response.divisor(rows)
