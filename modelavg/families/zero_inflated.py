@@ -108,6 +108,7 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
     ) -> None:
         super().__init__(family, design, kept, overdispersed=overdispersed)
         self.title = "Zero-inflated " + ("negative binomial" if overdispersed else "Poisson")
+        self.has_fixed_scale = not overdispersed
         self._inflates = self.reduction.equations == 1
 
     @staticmethod
@@ -145,9 +146,9 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
         return fits.padded(rows.exog.shape[1]) @ self.linear_indices(rows).exog[1].T
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
-        """(1 − π)μ(1 + (α + π)μ), in terms of the mean. A dispersion scales the counts' part."""
+        """(1 − π)μ(1 + (α + π)μ), in terms of the mean."""
         odds, alpha = np.exp(np.minimum(self._logit(fits, rows), 690)), self.alpha(fits)
-        return fits.scale[:, None] * mean * (1 + alpha * (1 + odds) * mean) + odds * mean**2
+        return fits.scale[:, None] * mean * (1 + (alpha * (1 + odds) + odds) * mean)
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
         """The mean's whole uncertainty is put on μ. Near π = 0 its logit is far from normal."""
@@ -158,8 +159,10 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
         return found.linear, log_var, extra, self.alpha(fits), fits.scale[:, None]
 
     def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
-        extra, *others = parameters
-        return ZeroInflatedDistribution(extra, dispersed_counts(linear, *others))
+        """A quasi-likelihood's dispersion widens the counts until the whole has that variance."""
+        extra, alpha, dispersion = parameters
+        widened = alpha + (1 - 1 / dispersion) * extra
+        return ZeroInflatedDistribution(extra, dispersed_counts(linear, widened, dispersion))
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         """A limit at which only π goes to 0 is a boundary. Any other is separation."""

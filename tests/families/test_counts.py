@@ -98,6 +98,20 @@ def test_light_models_on_the_boundary_do_not_blank_the_logit():
     assert "leaves that part out" in " ".join(str(res.summary()).split())
 
 
+def test_an_overdispersed_zero_inflated_poisson_warns_and_takes_a_dispersion(counts):
+    family = ma.ZeroInflated(inflation="z")
+    model = ma.ModelAverage.from_formula("I(5 * y) ~ x", counts, family=family)
+    with pytest.warns(ma.InferenceWarning, match="overdispersed"):
+        plain = model.fit(ma.Fixed({"x + inflate_z": 1})), model.fit()
+    found = model.fit(ma.InformationCriterion("aic", dispersion="auto")).get_prediction(counts[:1])
+    noise = plain[0].get_prediction().variance_decomposition()["within_noise"]
+    pearson = (plain[0].resid ** 2 / noise).sum() / (400 - 4)
+    assert_allclose(found.variance_decomposition()["within_noise"], pearson * noise[0], rtol=1e-3)
+    grid = np.arange(1000)
+    chances = found.dist.pdf(grid[:, None])[:, 0]
+    assert_allclose(chances @ grid**2 - (chances @ grid) ** 2, found.se_obs**2, rtol=0.03)
+
+
 def test_alpha_is_estimated_as_statsmodels_does(counts):
     theirs = smf.negativebinomial("y ~ x", counts).fit(gtol=1e-9, disp=0)
     ours = fit("y ~ x", counts, "negative-binomial", keep="x").family_params
