@@ -17,6 +17,7 @@ from modelavg.kernels.qr import chunks
 #: Patterns of interlocking units that are listed before the count is estimated instead.
 _PATTERNS = 2**17
 _DRAWS = 2**14
+WHOLE = slice(None)
 
 
 @dataclass(frozen=True)
@@ -39,20 +40,23 @@ class Constraints:
         broken = (1 - inside) @ self.needs.T + inside @ self.clashes > 0
         return ~(members & broken).any(axis=1) & (self.min_size <= sizes) & (sizes <= self.max_size)
 
-    def batches(self) -> Iterator[Array]:
-        """Every subset as a rising row of units, in batches of one size."""
-        return self._grow(np.empty((1, 0), dtype=np.intp))
+    def batches(self, part: slice = WHOLE) -> Iterator[Array]:
+        """Every subset as a rising row of units, in batches of one size.
 
-    def _grow(self, index: Array) -> Iterator[Array]:
+        A `part` holds the subsets whose first unit is in it. The empty one goes with unit 0.
+        """
+        return self._grow(np.empty((1, 0), dtype=np.intp), part)
+
+    def _grow(self, index: Array, first: slice = WHOLE) -> Iterator[Array]:
         units, size = len(self.needs), index.shape[1]
-        if size >= self.min_size:
+        if size >= self.min_size and not first.start:
             yield index
         if size >= self.max_size:
             return
         room = np.arange(units - max(self.min_size - size - 1, 0))
         for part in chunks(len(index), units, 2**19):
             stems = index[part]
-            fits = room > (stems[:, -1:] if size else np.full((1, 1), -1))
+            fits = room > stems[:, -1:] if size else np.isin(room, room[first])[None]
             if len(self.bound):
                 met = self.needs.T[stems].sum(axis=1) == self.needs.sum(axis=1)
                 fits &= (met & ~self.clashes[stems].any(axis=1))[:, : len(room)]

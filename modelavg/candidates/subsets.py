@@ -11,12 +11,15 @@ import numpy as np
 from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Candidates, Space, TermRanker
-from modelavg.candidates.counting import Constraints, SizeCounts, count_by_size
+from modelavg.candidates.counting import WHOLE, Constraints, SizeCounts, count_by_size
 from modelavg.candidates.terms import FormulaTerms, Needs, TermLayout, closure, names_of, sets_of
 from modelavg.candidates.units import Models, Units, check_coding, make_units
 from modelavg.exceptions import check_count, listing
 from modelavg.kernels.qr import CHUNK, chunks
 from modelavg.kernels.sweep import Moves
+
+#: The fewest subsets in a job, and the most jobs.
+_JOB_MODELS, _MOST_JOBS = 2**17, 256
 
 
 @dataclass(frozen=True, repr=False)
@@ -143,37 +146,45 @@ class SubsetSpace(Space):
             np.put_along_axis(masks, keys, True, axis=1)
         return masks[:, :-1]
 
-    def indexed(self) -> Iterator[tuple[Array, Array]]:
+    def parts(self) -> list[slice]:
+        """Ranges of the first unit, which cut the subsets into jobs of about one size."""
+        units, size = len(self.units), max(self.constraints.max_size, 1)
+        jobs = min(self.count // _JOB_MODELS, _MOST_JOBS) or 1
+        # About (1 − u/units)^size of the subsets have no unit before u.
+        starts = np.unique((units * (1 - (1 - np.arange(jobs) / jobs) ** (1 / size))).astype(int))
+        return list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
+
+    def indexed(self, part: slice = WHOLE) -> Iterator[tuple[Array, Array]]:
         """Every subset with residual degrees of freedom, in batches of one size and one width.
 
         Yields the units, a row a model, and the columns, rising down a column for each model.
         """
         widths, order = self.units.widths, self.units.order(range(len(self.units)))
         starts, rising = np.cumsum(widths) - widths, bool((np.diff(order) > 0).all())
-        for batch in self.constraints.batches():
+        for batch in self.constraints.batches(part):
             totals = widths[batch].sum(axis=1) if len(order) > len(widths) else None
             for width in [batch.shape[1]] if totals is None else np.unique(totals):
                 if width > self.units.layout.max_width:
                     continue
                 same = batch if totals is None else batch[totals == width]
-                for part in chunks(len(same), (width + 1) ** 2, 2 * CHUNK, least=64):
-                    index = same[part]
+                for some in chunks(len(same), (width + 1) ** 2, 2 * CHUNK, least=64):
+                    index = same[some]
                     if totals is not None:
                         counts = widths[index].ravel()
                         first = starts[index].ravel() - (np.cumsum(counts) - counts)
                         index = np.repeat(first, counts) + np.arange(counts.sum())
-                    index = order[index].reshape(len(same[part]), width)
-                    yield same[part], np.ascontiguousarray((index if rising else np.sort(index)).T)
+                    index = order[index].reshape(len(same[some]), width)
+                    yield same[some], np.ascontiguousarray((index if rising else np.sort(index)).T)
 
     def all_models(self) -> Models:
         masks = [self.members(batch) for batch in self.constraints.batches()]
         return self.units.models(np.vstack([np.zeros((0, len(self.units)), dtype=bool), *masks]))
 
-    def batches(self) -> Iterator[Models]:
+    def batches(self, part: slice = WHOLE) -> Iterator[Models]:
         """Every subset, some at a time."""
-        for batch in self.constraints.batches():
-            for part in chunks(len(batch), self.units.layout.n_optional + 64, 2**21):
-                yield self.units.models(self.members(batch[part]))
+        for batch in self.constraints.batches(part):
+            for some in chunks(len(batch), self.units.layout.n_optional + 64, 2**21):
+                yield self.units.models(self.members(batch[some]))
 
     def find(self, label: str, argument: str) -> Models:
         members = self.units.parse(label)

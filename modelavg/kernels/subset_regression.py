@@ -97,10 +97,13 @@ class SubsetRegression:
         narrow = columns.sum(axis=1) <= self.max_width
         if self.basis.all():
             return narrow
-        patterns, where = np.unique(columns[:, self.dependent], axis=0, return_inverse=True)
-        matrix = self.matrix[:, np.append(self.dependent, True)]
-        regular = np.isfinite(SubsetRegression(matrix, self.tolerance).rss(patterns))
-        return narrow & regular[where.ravel()]
+        if (count := int(self.dependent.sum())) > 32:
+            return np.isfinite(self.rss(columns))
+        # Only the dependent columns matter, and models share their few patterns.
+        patterns = columns[:, self.dependent]
+        _, first, where = np.unique(patterns @ (1 << np.arange(count)), True, True)
+        among = SubsetRegression(self.matrix[:, np.append(self.dependent, True)], self.tolerance)
+        return narrow & np.isfinite(among.rss(patterns[first]))[where]
 
 
 def by_width(columns: Array, rows: int = 0, kept: int = 0) -> Iterator[tuple[Array, Array]]:

@@ -19,7 +19,7 @@ from modelavg.kernels.tally import Shortlist, Tally, WeightedSample
 from modelavg.kernels.tree import Nodes, TreePlan
 from modelavg.kernels.tree_paired import PairedWalk, scoring_root
 from modelavg.kernels.tree_scores import MomentWalk, ScoreWalk
-from modelavg.kernels.workers import Workers, steady
+from modelavg.kernels.workers import Workers
 from modelavg.search.screening import subset_notes
 from modelavg.search.tree_plan import plan_tree, suits_tree
 from modelavg.search.weights import (
@@ -102,8 +102,7 @@ class Enumeration:
     def _run(self, tallies: Callable[[int], Tally], moments: bool) -> tuple[Tally, Moments | None]:
         plan, regression = self._plan, self.regression
         if plan is None:
-            with steady():
-                return self._in_batches(tallies(0), moments)
+            return self._by_parts(tallies, moments)
         order = self.space.units.order(plan.units)
         kind = MomentWalk if moments else ScoreWalk
         more: Nodes = ()
@@ -116,20 +115,30 @@ class Enumeration:
             return walk.tally, walk.moments(root, order, regression.width)
         return walk.tally, None
 
-    def _batches(self) -> Iterator[tuple[Array, BatchFits]]:
-        """The units and fits of every subset that can be fitted, without the tree."""
-        with self.workers.bar(self.space.count, "Enumerating") as bar:
-            for units, index in self.space.indexed():
-                bar.update(len(units))
-                batch = BatchFits(self.regression, index)
-                if (singular := batch.singular).any():
-                    units, batch = units[~singular], BatchFits(self.regression, index[:, ~singular])
-                if len(units):
-                    yield units, batch
+    def _by_parts(
+        self, tallies: Callable[[int], Tally], wanted: bool
+    ) -> tuple[Tally, Moments | None]:
+        """The pass without the tree."""
+        parts, tally, moments = self.space.parts(), tallies(0), None
+        jobs = ((tallies(job + 1), part, wanted) for job, part in enumerate(parts))
+        for own, found in self.workers.map(self._in_batches, jobs, len(parts), "Enumerating"):
+            tally.absorb(own)
+            if found is not None:
+                moments = found if moments is None else moments.merge(found)
+        return tally, moments
 
-    def _in_batches(self, tally: Tally, wanted: bool) -> tuple[Tally, Moments | None]:
+    def _batches(self, part: slice) -> Iterator[tuple[Array, BatchFits]]:
+        """The units and fits of the subsets that can be fitted."""
+        for units, index in self.space.indexed(part):
+            batch = BatchFits(self.regression, index)
+            if (singular := batch.singular).any():
+                units, batch = units[~singular], BatchFits(self.regression, index[:, ~singular])
+            if len(units):
+                yield units, batch
+
+    def _in_batches(self, tally: Tally, part: slice, wanted: bool) -> tuple[Tally, Moments | None]:
         space, prior, moments = self.space, self.prior, None
-        for units, batch in self._batches():
+        for units, batch in self._batches(part):
             scores, shrinkage = self.rule.evaluate(batch.rss, batch.widths)
             sizes = np.full(len(units), units.shape[1])
             bonus = np.zeros(len(units)) if prior.has_bonus else None
@@ -145,8 +154,8 @@ class Enumeration:
                 if self.averaged is not None:
                     batch = BatchFits(self.averaged, batch.index)
                     shrinkage = self.rule.evaluate(batch.rss, batch.widths)[1]
-                part = batch.moments(weights, shrinkage, tally.shift)
-                moments = part if moments is None else moments.merge(part)
+                found = batch.moments(weights, shrinkage, tally.shift)
+                moments = found if moments is None else moments.merge(found)
         return tally, moments
 
 

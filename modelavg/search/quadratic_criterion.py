@@ -84,12 +84,19 @@ class QuadraticCriterion(Score):
         plan = plan_tree(space, regression) if suits_tree(space) else None
         if plan is not None and self.walk(plan, residual, best, workers):
             return plan.members(best.drain()[0])
-        with workers.bar(space.count, "Pricing") as bar:
-            for models in space.batches():
-                bar.update(len(models))
-                models = models[regression.full_rank(models.columns)]
-                best.offer(models.members, self.gains(models, residual))
+        parts = space.parts()
+        jobs = ((space, part, residual, Shortlist(best.capacity, best.threshold)) for part in parts)
+        for own in workers.map(self._price, list(jobs), len(parts), "Pricing"):
+            best.absorb(own)
         return best.drain()[0].reshape(-1, len(space.units)).astype(bool)
+
+    def _price(
+        self, space: SubsetSpace, part: slice, residual: Array | None, best: Shortlist
+    ) -> Shortlist:
+        for models in space.batches(part):
+            models = models[self.fitter.regression.full_rank(models.columns)]
+            best.offer(models.members, self.gains(models, residual))
+        return best
 
 
 def culprits(units: Units, broken: Models, is_broken: Callable[[Models], Array]) -> str:

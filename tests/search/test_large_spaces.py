@@ -145,3 +145,18 @@ def test_stepwise_needs_no_enumeration():
     values = oracle.Loop("y", numbers(100), data, [chosen, *near]).information("bic")
     assert res.n_models == 2**100 and np.argmin(values) == 0
     close(res.criterion, values[0])
+
+
+@pytest.mark.parametrize("method", ["bma", "mallows"])
+def test_a_sparse_space_is_the_same_in_parts(monkeypatch, method):
+    data = frame(0, 60, numbers=24).drop(columns=["signal", "c", "w", "o"])
+    candidates = ma.AllSubsets(max_size=3, requires={"x2": ["x9"]}, exclusive=[["x0", "g"]])
+    model = ma.ModelAverage.from_formula("y ~ .", data, candidates=candidates)
+    whole = model.fit(method)
+    monkeypatch.setattr("modelavg.candidates.subsets._JOB_MODELS", 300)
+    parts, parallel = model.fit(method), model.fit(method, n_jobs=2)
+    assert len(model._space.parts()) > 4
+    assert parts.n_models == whole.n_models
+    close(parts.cov_params(), whole.cov_params(), 1e-9)
+    close(parts.weights, whole.weights, 1e-9)
+    assert parts.params.equals(parallel.params)
