@@ -48,7 +48,7 @@ def many_folds(
     """The criterion, if it is quicker than a fit for each fold and gives the same errors."""
     # A fold must train on all the other rows, and absorbed effects would change with it.
     complements = all(len(train) + len(test) == fitter.nobs for train, test in splits)
-    if len(splits) < _MANY or not complements or fitter.criterion_nobs < fitter.nobs:
+    if len(splits) < _MANY or not complements or fitter.design.absorbed:
         return None
     rows = np.full((len(splits), max(len(test) for _, test in splits)), -1)
     if not fitter.has_full or rows.size > 4 * fitter.nobs:
