@@ -100,6 +100,7 @@ def assemble(
         },
         absorbed=inputs.extra.absorbed,
         equations=equations,
+        places=inputs.binder.places(used),
         response_levels=outcome.levels,
         response_ordered=outcome.ordered,
     )

@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.design.timeline import Places
 from modelavg.exceptions import DataWarning, warn
 
 
@@ -129,11 +131,23 @@ class Design:
     #: order is the user's or that of numbers, and not merely alphabetical.
     response_levels: tuple[Any, ...] | None = None
     response_ordered: bool = False
+    #: The unit and period of each of the rows given, if a lag names either.
+    places: Places | None = None
 
     @property
     def data(self) -> pd.DataFrame:
         """The raw columns in use, on the sample's rows."""
         return self.source.take(self.positions)
+
+    def neighbours(self, reach: int) -> Array:
+        """For each row, its unit's others within `reach` periods, or −1 where there is none.
+
+        Without `places`, a period is a row of the first sample.
+        """
+        given = self.places or Places(np.zeros(len(self.used)), np.cumsum(self.used))
+        places = Places(given.units[self.positions], given.periods[self.positions])
+        steps = [step for step in range(-reach, reach + 1) if step]
+        return np.column_stack([places.find(places, step) for step in steps])
 
     def encode(self, data: Any, unused: Collection[str] = ()) -> Rows:
         """New rows, which need not have what only the terms named in `unused` read."""

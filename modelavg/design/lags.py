@@ -24,7 +24,7 @@ from modelavg.design.limits import check_terms
 from modelavg.design.missing import find_missing_policy
 from modelavg.design.row_dependence import find_row_dependence, warn_of_other_rows
 from modelavg.design.spelling import factor_key, python_tree, quoted_name
-from modelavg.design.timeline import GivenRows, Timeline
+from modelavg.design.timeline import GivenRows, Places, Timeline
 from modelavg.design.values import Values, as_numbers, evaluate, learn
 from modelavg.exceptions import DataWarning, warn
 
@@ -141,6 +141,12 @@ class FactorBinder(ast.NodeTransformer):
         """What tells the rows of `source` from later ones, if any lag has no time to go by."""
         by_order = [lag.variables for lag in self.lags.values() if lag.timeline.calendar is None]
         return GivenRows(source, frozenset().union(*by_order)) if by_order else None
+
+    def places(self, used: Array) -> Places | None:
+        """Each row's unit and period, by the lag that says the most of them."""
+        if not (timelines := [each for each in self._timelines.values() if each.variables]):
+            return None
+        return max(timelines, key=lambda each: len(each.variables)).of_sample(used)
 
     def _tree_with_lags(self, code: str) -> ast.expr | None:
         tree = python_tree(code) if "lag" in code or "diff" in code else None

@@ -64,6 +64,12 @@ class Timeline:
         """The columns that place a row."""
         return {self.unit, self.calendar and self.calendar.name} - {None}
 
+    def of_sample(self, used: Array) -> Places:
+        """The same places, but that without a calendar only the rows in `used` are counted."""
+        if self.calendar is not None:
+            return self.places
+        return Places(self.places.units, _count_within(np.where(used, self.places.units, -1)))
+
     def place(self, new: Variables, same: Array) -> Places:
         """The places of new rows. `same` is from `GivenRows.find`; the others follow the last."""
         units, levels = _units(new, self.unit, self.levels)

@@ -149,6 +149,10 @@ class HasTriangularFactor(HasLinearEstimates):
         of the optional ones and y."""
 
     @abstractmethod
+    def kept_hat(self, first: Array, second: Array) -> Array:
+        """The kept columns' hat matrix between pairs of rows, whose diagonal is that leverage."""
+
+    @abstractmethod
     def fold_reducer(self) -> Callable[[Array, Array], ReducedFold]:
         """A function that reduces one fold, given the positions of its training and test rows."""
 

@@ -122,19 +122,27 @@ class FixedEffects:
         """The levels outside the largest factor, whose cube is the cost of `variance`."""
         return int(self.levels[self.needed[1:]].sum())
 
-    def variance(self, codes: Array) -> Array:
+    def variance(self, codes: Array, partners: Array | None = None) -> Array:
         """d'(D'WD)⁻d, the variance over σ² of the sum of each row's effects.
 
-        Times its weight, it is the leverage of a row of the sample.
+        Times its weight, it is the leverage of a row of the sample. With `partners`, the codes of
+        another row for each, it is the covariance of the two sums.
         """
         first, *others = self.needed
         variance = 1 / np.bincount(self.codes[:, first], self.weight)[codes[:, first]]
+        if partners is not None:
+            variance *= codes[:, first] == partners[:, first]
         if others:
-            means, root = self._crossed
-            for rows in chunks(len(codes), len(root), 2**20):
-                own = _dummies(codes[rows, others], self.levels[others])
-                variance[rows] += np.sum(((own - means[codes[rows, first]]) @ root) ** 2, axis=1)
+            for rows in chunks(len(codes), len(self._crossed[1]), 2**20):
+                own = self._whitened(codes[rows])
+                other = own if partners is None else self._whitened(partners[rows])
+                variance[rows] += np.sum(own * other, axis=1)
         return variance
+
+    def _whitened(self, codes: Array) -> Array:
+        """The other factors' dummies given the largest, in orthonormal coordinates."""
+        (first, *others), (means, root) = self.needed, self._crossed
+        return (_dummies(codes[:, others], self.levels[others]) - means[codes[:, first]]) @ root
 
     @cached_property
     def _crossed(self) -> tuple[Any, Array]:

@@ -13,6 +13,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.kernels.qr import chunks, r_factor
 from modelavg.kernels.subset_regression import BatchFits
+from modelavg.kernels.tree_prices import FULL_LEVERAGE
 
 
 class RowBlocks(NamedTuple):
@@ -38,31 +39,39 @@ class RowBlocks(NamedTuple):
         slack = np.eye(rows.shape[1])[..., None] - np.einsum("fik,fjk->ijf", kept, kept)
         return cls(np.ascontiguousarray(rows[..., n_kept:].T), slack)
 
-    def errors(self, fits: BatchFits) -> tuple[Array, Array]:
-        """Each model's errors, shaped (models, rows, blocks), and the least pivot of its I − H_g.
+    @property
+    def effort(self) -> float:
+        """About what one model's errors cost, in leaves of the tree of subsets."""
+        columns, rows, blocks = self.data.shape
+        return rows * blocks * (columns / 2 + rows) * (2 + rows) / 200
 
-        A pivot near 0 means that the model cannot be fitted without some block.
+    def errors(self, fits: BatchFits) -> tuple[Array, Array]:
+        """Each model's errors, shaped (models, rows, blocks), and the pivots of its I − H_g.
+
+        A pivot of 0 means that the model cannot be fitted without that block. If it is not the
+        last, the last row's error still holds.
         """
         (width, count), shape = fits.index.shape, self.data.shape[1:]
-        errors, least = np.empty((count, *shape)), np.empty(count)
+        errors, pivots = np.empty((2, count, *shape))
         maps = np.concatenate([fits.coefs.T[:, None], fits.root.T], axis=1)
         columns = self.data.reshape(len(self.data), -1)
         for part in chunks(count, (width + shape[0]) * columns.shape[1]):
             images = (maps[part] @ columns[fits.index.T[part]]).reshape(-1, width + 1, *shape)
             slack = self.slack - np.einsum("bwif,bwjf->bijf", images[:, 1:], images[:, 1:])
-            errors[part], least[part] = _solve(slack, self.data[-1] - images[:, 0])
-        return errors, least
+            errors[part], pivots[part] = _solve(slack, self.data[-1] - images[:, 0])
+        return errors, pivots
 
 
 def _solve(matrix: Array, vector: Array) -> tuple[Array, Array]:
     """Gaussian elimination in place, on axes 1 and 2 of positive semidefinite matrices."""
     pivots = np.empty(vector.shape)
     for i in range(vector.shape[1]):
-        pivots[:, i] = np.maximum(matrix[:, i, i], 1e-30)
+        # Such a matrix has only zeros beside a pivot of 0, so that equation is passed over.
+        pivots[:, i] = np.where(matrix[:, i, i] > FULL_LEVERAGE, matrix[:, i, i], np.inf)
         ratios = matrix[:, i + 1 :, i] / pivots[:, i, None]
         matrix[:, i + 1 :, i + 1 :] -= ratios[:, :, None] * matrix[:, i, None, i + 1 :]
         vector[:, i + 1 :] -= ratios * vector[:, i, None]
     for i in reversed(range(vector.shape[1])):
         vector[:, i] -= np.einsum("bjf,bjf->bf", matrix[:, i, i + 1 :], vector[:, i + 1 :])
         vector[:, i] /= pivots[:, i]
-    return vector, pivots.min(axis=(1, 2))
+    return vector, np.where(np.isinf(pivots), 0.0, pivots)

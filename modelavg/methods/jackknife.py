@@ -11,6 +11,7 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.exceptions import check_count
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasTriangularFactor, require
 from modelavg.kernels.qr import row_chunks
@@ -20,6 +21,7 @@ from modelavg.kernels.tree import TreePlan
 from modelavg.kernels.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
 from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
+from modelavg.methods.leave_h_out import LeaveHOutCriterion
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_exact
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
@@ -30,18 +32,57 @@ Solved = list[tuple[Array, BatchFits | NestedFits]]
 
 @dataclass(frozen=True, repr=False)
 class Jackknife(Method):
-    """The weights that minimise ‖Σ w_k ẽ_k‖², where ẽ = e/(1 − h) (Hansen and Racine 2012).
+    r"""The weights that minimise the sum of squared leave-one-out errors.
 
-    ẽ holds a model's leave-one-out errors. The error variances may differ between rows.
+    .. math::
+
+        \min_w \Big\| \sum_k w_k \tilde e_k \Big\|^2, \qquad
+        \tilde e_{ki} = \frac{e_{ki}}{1 - h_{ki}},
+
+    where :math:`h_{ki}` is the leverage of row i in model k. The error variances may differ between
+    rows.
+
+    Parameters
+    ----------
+    h : int
+        For forecasts h steps ahead, whose errors overlap. Each row is predicted without the 2h − 1
+        rows around it: itself, and h − 1 on either side. Neighbours go by the order of the rows,
+        or by the `unit` and `time` of the formula's lags if those name any.
+
+    References
+    ----------
+    Hansen and Racine (2012), Jackknife model averaging, *Journal of Econometrics* 167. Hansen
+    (2010), Multi-step forecast model selection, working paper, University of Wisconsin.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import macrodata
+    >>> data = macrodata.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("infl ~ lags(infl, [4, 5]) + lag(unemp, 4)", data)
+    >>> model.fit(ma.Jackknife(h=4)).inclusion.round(2).to_dict()
+    {'lag(infl, 4)': 0.79, 'lag(infl, 5)': 0.77, 'lag(unemp, 4)': 0.0}
     """
+
+    h: int = 1
+
+    def __post_init__(self) -> None:
+        check_count("h", self.h)
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = require(fitter, HasTriangularFactor, "The jackknife", "'cv' or 'aic'")
         check_exact(fitter, space, settings, "jackknife weights", fitter.nobs / 3)
-        criterion = JackknifeCriterion(fitter, space.units, settings.origin)
+        criterion: QuadraticCriterion
+        if self.h == 1:
+            criterion = JackknifeCriterion(fitter, space.units, settings.origin)
+            title, errors = "jackknife", "leave-one-out errors"
+        else:
+            criterion = LeaveHOutCriterion(fitter, space.units, self.h)
+            title = f"leave-{self.h}-out"
+            errors = f"errors, each row predicted without the {2 * self.h - 1} rows around it"
         return Weighting(
-            "jackknife",
-            "Weights minimise the sum of squared leave-one-out errors.",
+            title,
+            f"Weights minimise the sum of squared {errors}.",
             fitter,
             minimize_on_simplex(criterion, space, settings, "jackknife weights", "loo"),
             columns=("size", "rsquared", "loo"),

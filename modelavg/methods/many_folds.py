@@ -38,8 +38,7 @@ class ManyFoldsCriterion(QuadraticCriterion):
         yield errors.T
 
     def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
-        columns, rows, _ = self.blocks.data.shape
-        return self.length * (columns / 2 + rows) * (2 + rows) / 200
+        return self.blocks.effort
 
 
 def many_folds(
@@ -57,7 +56,7 @@ def many_folds(
         row[: len(test)] = test
     blocks = RowBlocks.of(fitter.weighted_data(), fitter.n_kept, rows)
     full = BatchFits(fitter.regression, np.flatnonzero(fitter.regression.basis)[:, None])
-    if blocks.errors(full)[1][0] < 1e-6:  # a fit for each fold can say what is lost, and where
+    if blocks.errors(full)[1].min() < 1e-6:  # a fit for each fold can say what is lost, and where
         return None
     criterion = ManyFoldsCriterion(fitter, space.units, blocks)
     if space.subsets is None:

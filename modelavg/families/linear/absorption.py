@@ -57,6 +57,10 @@ class Absorption:
         """The effects' part in the leverage of some rows of the sample."""
         return 0.0
 
+    def hat(self, first: Array, second: Array) -> Array | float:
+        """The effects' part in the hat matrix, between pairs of rows of the sample."""
+        return 0.0
+
     def within_rows(self, rows: Rows) -> Rows:
         """Rows less their levels' effects, with those of y as an offset; NaN where unknown."""
         return rows
@@ -157,13 +161,20 @@ class AbsorbedEffects(Absorption):
     def leverage(self, rows: slice) -> Array:
         return self._leverage[rows]
 
+    def hat(self, first: Array, second: Array) -> Array:
+        self._check_crossed()
+        codes, weight = self._effects.codes, self._design.sample.weight
+        covariance = self._effects.variance(codes[first], codes[second])
+        return (
+            covariance if weight is None else covariance * np.sqrt(weight[first] * weight[second])
+        )
+
     @cached_property
     def _leverage(self) -> Array:
         weight = self._design.sample.weight
         return self.variance(self._design.sample) * (1.0 if weight is None else weight)
 
-    def variance(self, rows: Rows | None) -> Array:
-        assert rows is not None
+    def _check_crossed(self) -> None:
         if self._effects.crossed_levels > MAX_CROSSED_LEVELS:
             raise ValueError(
                 "The jackknife, HC2, HC3 and the errors of predictions need the leverage of the "
@@ -171,6 +182,10 @@ class AbsorbedEffects(Absorption):
                 f"{self._effects.crossed_levels:,} levels, and the limit is "
                 f"{MAX_CROSSED_LEVELS:,}. Use 'cv', clustered errors and predict()."
             )
+
+    def variance(self, rows: Rows | None) -> Array:
+        assert rows is not None
+        self._check_crossed()
         codes = self._codes(rows)
         known, variance = (codes >= 0).all(axis=1), np.zeros(len(codes))
         variance[known] = self._effects.variance(codes[known])

@@ -140,6 +140,10 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
         kept, rest = self.reduction.partial(self.reduction.data(rows))
         return np.einsum("ij,ij->i", kept, kept) + self.reduction.absorption.leverage(rows), rest
 
+    def kept_hat(self, first: Array, second: Array) -> Array:
+        bases = (self.reduction.partial(self.reduction.data(rows))[0] for rows in (first, second))
+        return np.einsum("ij,ij->i", *bases) + self.absorption.hat(first, second)
+
     def fold_reducer(self) -> Callable[[Array, Array], ReducedFold]:
         return fold_reducer(self.reduction)
 
