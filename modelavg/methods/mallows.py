@@ -150,12 +150,12 @@ class NestedMallows:
     df_resid: int
     sigma2: float | None
 
-    def __call__(self, columns: Array, responses: Array) -> Array:
+    def __call__(self, columns: Array, responses: Array) -> tuple[Array, Array]:
         from scipy.optimize import isotonic_regression
 
-        coefs, steps = np.zeros((columns.shape[1], responses.shape[1])), np.diff(self.widths)
-        if not len(steps):
-            return coefs
+        coefs, inclusion = np.zeros((2, columns.shape[1], responses.shape[1]))
+        if not len(steps := np.diff(self.widths)):
+            return coefs, inclusion
         q, r = np.linalg.qr(columns[:, self.order])
         z = q.T @ responses
         sigma2 = self.sigma2 or ((responses - q @ z) ** 2).sum(axis=0) / self.df_resid
@@ -163,6 +163,6 @@ class NestedMallows:
         gains += 1e-30 * gains.sum(axis=0) + 1e-300
         targets = sigma2 * steps[:, None] / gains
         without = [isotonic_regression(t, weights=g).x for t, g in zip(targets.T, gains.T)]
-        inclusion = np.repeat(1 - np.minimum(without, 1.0).T, steps, axis=0)
-        coefs[self.order] = np.linalg.solve(r, inclusion * z)
-        return coefs
+        inclusion[self.order] = np.repeat(1 - np.minimum(without, 1.0).T, steps, axis=0)
+        coefs[self.order] = np.linalg.solve(r, inclusion[self.order] * z)
+        return coefs, inclusion

@@ -45,15 +45,20 @@ class Procedure:
         return by_likelihood or not weighting.fitter.covariance.robust
 
     def repeat(
-        self, fitter: Fitter, origin: Array | None, covariance: Covariance | None = None
+        self,
+        fitter: Fitter,
+        origin: Array | None,
+        covariance: Covariance | None = None,
+        space: Space | None = None,
     ) -> Weighting:
         """Weigh on another sample, for its estimates alone. It may be a job of its own.
 
         `origin` says which row of the first sample each row copies, and `covariance` is that
-        sample's.
+        sample's. `space` is for a caller that already has the candidates on this sample.
         """
         again = replace(self, settings=replace(self.settings, workers=Workers(), origin=origin))
-        plain, space = fitter.with_covariance(Covariance()), space_of(self.candidates, fitter)
+        plain = fitter.with_covariance(Covariance())
+        space = space or space_of(self.candidates, fitter)
         if covariance is None or not self.method._uses_covariance(fitter):
             return again.weigh(plain, space)
         weighting = again.weigh(fitter.with_covariance(covariance.resampled(origin)), space)

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.candidates.units import Units
 from modelavg.design import group_codes
 from modelavg.exceptions import InferenceWarning, check_between, listing, silenced, warn
 from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
 from modelavg.families.linear.resampling import BatchSolver, ResidualBootstrap
 from modelavg.kernels.workers import Workers
-from modelavg.methods.base import Weighting
-from modelavg.methods.procedure import Procedure
+from modelavg.methods.procedure import Procedure, space_of
+from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.restriction import Restriction
 
@@ -29,8 +30,10 @@ _JOB, _BATCH = 25, 250
 class BootstrapResults:
     """The averaged coefficients in each draw, from `ModelAverageResults.bootstrap`."""
 
-    def __init__(self, params: pd.Series, draws: Array, kind: Kind) -> None:
-        self._params, self._draws, self._kind = params, draws, kind
+    def __init__(
+        self, params: pd.Series, draws: Array, inclusion: pd.Series | str, kind: Kind
+    ) -> None:
+        self._params, self._draws, self._inclusion, self._kind = params, draws, inclusion, kind
 
     @property
     def params(self) -> pd.Series:
@@ -41,6 +44,16 @@ class BootstrapResults:
     def draws(self) -> pd.DataFrame:
         """A row for each draw. NaN where a resample could not estimate a coefficient."""
         return pd.DataFrame(self._draws, columns=self._params.index, copy=True)
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """Each term's inclusion frequency: the mean over the draws of its `inclusion`.
+
+        Under `Select` that is the share of the draws that chose the term.
+        """
+        if isinstance(self._inclusion, str):
+            raise AttributeError(self._inclusion)
+        return self._inclusion.copy()
 
     @property
     def bse(self) -> pd.Series:
@@ -64,10 +77,12 @@ class BootstrapResults:
 class Resampler:
     """Makes draws, and fits the weights again in each. `groups` numbers the clusters, or the rows.
 
-    A draw gives its averaged coefficients, or else the message of the error that stopped it.
+    A draw gives its averaged coefficients and then each term's inclusion, or else the message of
+    the error that stopped it.
     """
 
     fitter: HasDesign
+    units: Units
     procedure: Procedure
     restrictions: tuple[Restriction, ...]
     groups: Array
@@ -98,14 +113,18 @@ class Resampler:
             errors[:, members] = full.resid[members[rng.integers(clusters, size=(count, clusters))]]
             errors -= full.resid.mean()
         if solver is not None:
-            return list(full.coefficients(errors, solver))
+            params, inclusion = full.coefficients(errors, solver)
+            by_unit = inclusion[:, [columns[0] for columns in self.units.columns]]
+            by_term = np.c_[by_unit, np.ones(count)][:, list(self.units.by_term().values())]
+            return list(np.hstack([params, by_term]))
         return [self._refit(fitter, None) for fitter in full.fitters(errors)]
 
     def _refit(self, fitter: HasDesign, rows: Array | None) -> Array | str:
         with silenced():
             try:
                 fitter = fitter if rows is None else fitter.on_rows(rows)
-                weighting = self.procedure.repeat(fitter, rows, self.fitter.covariance)
+                space = space_of(self.procedure.candidates, fitter)
+                weighting = self.procedure.repeat(fitter, rows, self.fitter.covariance, space)
                 for restriction in self.restrictions:
                     weighting = restriction.apply(weighting)
             except ValueError as error:
@@ -113,7 +132,11 @@ class Resampler:
             average = AveragedEstimates(weighting)
             params = average.coefficients.mean
         by_name = dict(zip(fitter.names, np.where(fitter.confounded(self.fitter), np.nan, params)))
-        return np.array([by_name.get(name, np.nan) for name in self.fitter.names])
+        inclusion = {}
+        if weighting.has_models:
+            inclusion = tables.by_term(space.units, weighting.weights.inclusion, 1.0).to_dict()
+        figures = [by_name.get(name, np.nan) for name in self.fitter.names]
+        return np.array(figures + [inclusion.get(term, np.nan) for term in self.units.by_term()])
 
 
 def cluster_codes(
@@ -143,10 +166,15 @@ def default_kind(fitter: HasDesign) -> Kind:
 
 
 def run(
-    resampler: Resampler, weighting: Weighting, count: int, kind: Kind, seed: int, workers: Workers
-) -> Array:
-    """The averaged coefficients of `count` draws, less those that could not be fitted."""
-    fitter, size = resampler.fitter, _JOB
+    resampler: Resampler,
+    average: AveragedEstimates,
+    count: int,
+    kind: Kind,
+    seed: int,
+    workers: Workers,
+) -> BootstrapResults:
+    """Make `count` draws, and leave out those that could not be fitted."""
+    fitter, weighting, size = resampler.fitter, average.weighting, _JOB
     job: Any = resampler.pairs
     if kind != "pairs":
         linear = require(fitter, HasTriangularFactor, f"kind={kind!r}", "kind='pairs'")
@@ -172,11 +200,16 @@ def run(
     if failures:
         message = f"Left out {len(failures):,} of {count:,} draws. The first said: {failures[0]}"
         warn(message, InferenceWarning)
-    draws = np.array([draw for draw in every if not isinstance(draw, str)])
+    fitted = np.array([draw for draw in every if not isinstance(draw, str)])
+    draws, inclusion = np.hsplit(fitted, [len(fitter.names)])
     if gaps := [name for name, gap in zip(fitter.names, np.isnan(draws).any(axis=0)) if gap]:
         message = (
             f"Some resamples cannot estimate {listing(gaps)}, as when a rare level is not drawn "
             "or has no events. Their figures come from the other draws."
         )
         warn(message, InferenceWarning)
-    return draws
+    terms = pd.Index(list(resampler.units.by_term()), name="term")
+    frequencies = pd.DataFrame(inclusion, columns=terms).mean().rename("inclusion")
+    absent = f"{weighting.title} has no weights on the candidates, and so no inclusion."
+    params = pd.Series(average.coefficients.mean, fitter.names, copy=True)
+    return BootstrapResults(params, draws, frequencies if weighting.has_models else absent, kind)

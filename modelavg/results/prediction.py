@@ -15,6 +15,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.exceptions import InferenceWarning, silenced, warn
 from modelavg.families.estimates import PredictionRows, Predictions
 from modelavg.kernels.mixture import RowDistributions
 from modelavg.kernels.qr import chunks
@@ -25,6 +26,28 @@ from modelavg.results.mixture import Mixture
 
 #: The most values that `by_model=True` returns: 2 GB.
 MAX_BY_MODEL = 2**28
+
+
+def predicting_models(average: AveragedEstimates, listed: bool = False) -> Models | None:
+    """The models whose columns new rows must have; None for all the candidates."""
+    if listed:
+        return tables.listed(average).models
+    return average.weights.support.models if average.weights.complete else None
+
+
+def prediction_at(average: AveragedEstimates, data: Any) -> Prediction:
+    """At the user's rows. They may lack a column that only the full model reads."""
+    fitter, models = average.fitter, predicting_models(average)
+    rows = fitter.prediction_rows(data, models)
+    if rows.coded is not None and average.estimator.has_predictive:
+        rows.coded.warn_of_assumptions()
+    if data is None or models is None:
+        return Prediction(average, rows)
+    try:
+        with silenced():
+            return Prediction(average, rows, fitter.prediction_rows(data))
+    except ValueError as error:
+        return Prediction(average, rows, str(error))
 
 
 def _by_model(
@@ -82,8 +105,15 @@ class Prediction:
     frame with a column a level, and a frame has a row for each row and level.
     """
 
-    def __init__(self, average: AveragedEstimates, rows: PredictionRows) -> None:
+    def __init__(
+        self,
+        average: AveragedEstimates,
+        rows: PredictionRows,
+        full_rows: PredictionRows | str | None = None,
+    ) -> None:
         self._average, self._levels = average, average.fitter.levels
+        #: The same rows with every column of the full model, or why they cannot have them.
+        self._full_rows = rows if full_rows is None else full_rows
         self._rows = average.fitter.with_effect_variance(rows)
         self._each = average.fitter.endog[:1].size
         self._missing = rows.missing.repeat(self._each)
@@ -171,6 +201,14 @@ class Prediction:
         names = "within_mean", "within_noise", "between", "total"
         return self._frame(names, [within, noise, between, within + noise + between])
 
+    def _full_predictions(self) -> Predictions | None:
+        fitter, rows = self._average.fitter, self._full_rows
+        if isinstance(rows, str) or not fitter.has_full:
+            return None
+        full = fitter.full_predictions(fitter.with_effect_variance(rows))
+        gaps = np.where(rows.missing, np.nan, 0.0)[:, None]
+        return full._replace(linear=(full.linear.T + gaps).T, mean=(full.mean.T + gaps).T)
+
     def _mean_interval(self, alpha: float, method: Interval, full: Predictions | None) -> Array:
         average, fitter = self._average, self._average.fitter
 
@@ -180,8 +218,15 @@ class Prediction:
 
         if method == "wald":
             return np.clip(intervals.wald(self._figures[0], alpha), *fitter.bounds)
-        if method == "mixture" or full is None:
+        if method == "mixture":
             ends = self._over_models(quantiles, 2)
+        elif full is None:
+            message = (
+                f"The interval for the mean is the full model's, and is NaN. {self._full_rows} "
+                "Use method='mixture' for the average's own quantiles."
+            )
+            warn(message, InferenceWarning)
+            return np.full((len(self._missing), 2), np.nan)
         else:
             loc, var = fitter.link_scale(full)
             ends = intervals.symmetric(loc.ravel(), np.sqrt(var.ravel()), full.df[0], alpha)
@@ -221,7 +266,7 @@ class Prediction:
         if method is None and fitter.mean_is_outcome:
             method = "mixture"  # a forecast's interval is for a new observation
         method = intervals.choose(self._average, alpha, method)
-        full = fitter.full_predictions(self._rows) if fitter.has_full else None
+        full = self._full_predictions()
         mean, new = self._mean_interval(alpha, method, full), self._observation_interval(alpha)
         columns = {
             "mean": estimate.mean,

@@ -27,7 +27,13 @@ from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.intervals import Interval
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
-from modelavg.results.prediction import Prediction, averaged, predict_by_model
+from modelavg.results.prediction import (
+    Prediction,
+    averaged,
+    predict_by_model,
+    predicting_models,
+    prediction_at,
+)
 from modelavg.results.restriction import Restriction
 from modelavg.results.summary import summarise
 
@@ -396,10 +402,11 @@ class ModelAverageResults:
         kind = bootstrap.default_kind(fitter) if kind is None else kind
         check_choice("kind", kind, ("wild", "pairs", "residual"))
         groups = bootstrap.cluster_codes(fitter, self._procedure, clusters, self.model._frame)
-        resampler = bootstrap.Resampler(fitter, self._procedure, self._restrictions, groups)
+        resampler = bootstrap.Resampler(
+            fitter, self._space.units, self._procedure, self._restrictions, groups
+        )
         seed, workers = read_rng(rng), read_workers(n_jobs, progress)
-        found = bootstrap.run(resampler, self._average.weighting, draws, kind, seed, workers)
-        return BootstrapResults(self.params, found, kind)
+        return bootstrap.run(resampler, self._average, draws, kind, seed, workers)
 
     # Predictions
 
@@ -461,15 +468,15 @@ class ModelAverageResults:
             A group that the sample did not have gets 0, as every group does by default.
         """
         check_choice("which", which, ("mean", "linear"))
-        rows = with_random_effects(self._fitter, self._fitter.prediction_rows(exog), random_effects)
-        linear = which == "linear"
+        rows = self._fitter.prediction_rows(exog, predicting_models(self._average, by_model))
+        rows, linear = with_random_effects(self._fitter, rows, random_effects), which == "linear"
         if by_model:
             return predict_by_model(self._average, rows, linear, self._weights.index)
         return rows.labelled(averaged(self._average, rows, linear), self._fitter.levels)
 
     def get_prediction(self, exog: Any = None) -> Prediction:
         """Predictions with their errors, intervals and whole distribution."""
-        return Prediction(self._average, self._fitter.prediction_rows(exog))
+        return prediction_at(self._average, exog)
 
     def forecast(self, steps: int = 1, *, exog: Any = None) -> pd.Series:
         """The averaged forecast of time-series models from `average`."""

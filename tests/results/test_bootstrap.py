@@ -48,7 +48,9 @@ def test_draws_about_the_full_model(seed, kind):
     clusters = drawn.data.c.to_numpy() if seed % 3 == 0 else None
     boot = drawn.model.fit(method).bootstrap(DRAWS, kind, clusters)
     responses = new_responses(drawn, kind, np.arange(60) if clusters is None else clusters)
-    want = np.array([drawn.on(drawn.data.assign(y=y)).fit(method).params for y in responses])
+    fits = [drawn.on(drawn.data.assign(y=y)).fit(method) for y in responses]
+    want = np.array([fit.params for fit in fits])
+    close(boot.inclusion, sum(fit.inclusion for fit in fits) / DRAWS, 1e-6)
     close(boot.draws, want, 1e-7)
     close(boot.bse, want.std(axis=0, ddof=1), 1e-7)
     close(boot.conf_int(0.2), np.quantile(want, [0.1, 0.9], axis=0).T, 1e-7)
@@ -176,3 +178,28 @@ def test_clusters_follow_the_rows_that_were_dropped():
         close(gaps.bootstrap(DRAWS, clusters=clusters).draws, want)
     with pytest.raises(ValueError, match="index"):
         gaps.bootstrap(DRAWS, clusters=data.c.sort_index())
+
+
+def test_inclusion_frequencies_count_the_draws_that_chose_a_term(sample):
+    def chosen(data):
+        model = ma.ModelAverage.from_formula("y ~ a + b + c + g", data, keep="c")
+        return model.fit(ma.Select("aic"))
+
+    want = sum(chosen(data).inclusion for data in resamples(sample, np.arange(120))) / DRAWS
+    assert chosen(sample).bootstrap(DRAWS, "pairs").inclusion.equals(want)
+    assert want["c"] == 1 and want.between(0, 1, inclusive="neither").any()
+
+
+def test_nested_mallows_has_inclusion_frequencies_from_its_batch(sample):
+    def mallows(data):
+        model = ma.ModelAverage.from_formula(
+            "y ~ c + a + g + b", data, candidates="nested", keep="c"
+        )
+        return model.fit("mallows")
+
+    full, signs = (
+        mallows(sample).full_model,
+        2 * fresh_generator().integers(2, size=(DRAWS, 120)) - 1,
+    )
+    fits = [mallows(sample.assign(y=full.fittedvalues + own * full.resid)) for own in signs]
+    close(mallows(sample).bootstrap(DRAWS).inclusion, sum(f.inclusion for f in fits) / DRAWS, 1e-6)

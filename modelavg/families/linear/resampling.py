@@ -19,9 +19,9 @@ from modelavg.kernels.qr import reduce_onto
 if TYPE_CHECKING:
     from modelavg.families.linear.fitter import LinearFitter
 
-#: Gives the averaged optional coefficients for many responses at once, a column each. It takes the
-#: optional columns and the responses, reduced and with the kept columns partialled out.
-BatchSolver = Callable[[Array, Array], Array]
+#: Gives the averaged optional coefficients and their inclusion for many responses at once, a column
+#: each. It takes the optional columns and the responses, reduced and given the kept columns.
+BatchSolver = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def fold_reducer(reduction: Reduction) -> Callable[[Array, Array], ReducedFold]:
@@ -81,11 +81,11 @@ class ResidualBootstrap:
         for endog, reduced in zip(endogs, self._reduced_responses(errors).T):
             yield type(fitter)(fitter.family, self._reduction.with_response(endog, reduced))
 
-    def coefficients(self, errors: Array, solver: BatchSolver) -> Array:
-        """The averaged coefficients of all the draws at once, a row each."""
+    def coefficients(self, errors: Array, solver: BatchSolver) -> tuple[Array, Array]:
+        """A row for each draw: its averaged coefficients, and its optional columns' inclusion."""
         fitter, factor, kept = self._fitter, self._reduction.factor, self._fitter.n_kept
         reduced = self._reduced_responses(self._within(errors))
-        optional = solver(factor[kept:, kept:-2], reduced[kept:])
+        optional, inclusion = solver(factor[kept:, kept:-2], reduced[kept:])
         remainder = reduced[:kept] - factor[:kept, kept:-2] @ optional
         params = np.vstack([self._reduction.kept_root @ remainder, optional])
-        return (fitter.coordinates(np.eye(len(fitter.names))) @ params).T
+        return (fitter.coordinates(np.eye(len(fitter.names))) @ params).T, inclusion.T
