@@ -31,7 +31,8 @@ def main() -> None:
     parser.add_argument("--save", action="store_true")
     options = parser.parse_args()
     os.environ.pop("MPLBACKEND", None)  # the kernel's own draws the plots inline
-    for path in sorted(Path(__file__).parent.glob("*.ipynb")):
+    paths = Path(__file__).parent.glob("*.ipynb")
+    for path in sorted(paths, key=lambda path: int(path.name.partition("_")[0])):
         notebook = run(path)
         if options.save:
             nbformat.write(notebook, path)

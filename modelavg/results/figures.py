@@ -11,6 +11,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Units
 from modelavg.report import plots
 from modelavg.results import intervals, naming, tables
+from modelavg.results.coefficient_scale import axis_label, coefficient_scale
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
@@ -55,9 +56,12 @@ def coefficients(
     alpha: float,
     method: intervals.Interval | None,
     labels: Labels | None,
+    eform: bool,
+    standardize: bool,
     ax: Axes | None,
 ) -> Figure:
     (shown, names), method = plotted(average, labels), intervals.choose(average, alpha, method)
+    scale = coefficient_scale(average.fitter, eform, standardize)
     own: intervals.Interval = "wald" if method == "wald" else "mixture"
     lower, upper = intervals.of_coefficients(average, shown, alpha, own).T
     columns = {"coef": average.coefficients.mean[shown], "lower": lower, "upper": upper}
@@ -69,18 +73,38 @@ def coefficients(
     note = f"Points: averaged coefficients. Lines: {100 * (1 - alpha):g}% {kind} intervals."
     if method == "full-model":
         note = intervals.both_note(alpha, "Lines")
-    return plots.plot_coefficients(pd.DataFrame(columns, names), note, ax)
+    table = pd.DataFrame(columns, names).mul(scale.multiplier[shown], axis=0)
+    return plots.plot_coefficients(table, note, ax, axis_label([scale.noun], standardize), eform)
 
 
-def posterior(name: str, given: Mixture, inclusion: float, ax: Axes | None) -> Figure:
+def variance(
+    average: AveragedEstimates,
+    decomposition: pd.DataFrame,
+    labels: Labels | None,
+    standardize: bool,
+    ax: Axes | None,
+) -> Figure:
+    shown, names = plotted(average, labels)
+    multiplier = coefficient_scale(average.fitter, standardize=standardize).multiplier
+    table = decomposition.assign(total=decomposition["total"] * multiplier**2)
+    return plots.plot_variance(table.iloc[shown].set_axis(names), ax)
+
+
+def posterior(
+    average: AveragedEstimates, position: int, given: Mixture, standardize: bool, ax: Axes | None
+) -> Figure:
     """`given` is the coefficient's distribution where it is in."""
+    name, inclusion = average.fitter.names[position], average.inclusion[position]
+    multiplier = coefficient_scale(average.fitter, standardize=standardize).multiplier[position]
+    if not multiplier:
+        raise ValueError(f"{name!r} is a constant, so it has no standardised coefficient.")
     low, high = np.nan_to_num(given.ppf([0.001, 0.999]))
     grid = np.linspace(low, high, 201) if low < high else np.linspace(low - 1, high + 1, 3)
     if low < high:  # more points where the mass is, in case it lies in narrow peaks
         grid = np.union1d(grid, given.ppf(np.linspace(0.02, 0.98, 49)))
-    return plots.plot_posterior(
-        name, grid, np.nan_to_num(inclusion * given.pdf(grid)), 1 - inclusion, ax
-    )
+    density = np.nan_to_num(inclusion * given.pdf(grid)) / multiplier
+    label = name + ", standardised" * standardize
+    return plots.plot_posterior(label, multiplier * grid, density, 1 - inclusion, ax)
 
 
 def convergence(average: AveragedEstimates, units: Units, ax: Axes | None) -> Figure:

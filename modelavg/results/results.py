@@ -580,6 +580,8 @@ class ModelAverageResults:
         alpha: float = 0.05,
         method: Interval | None = None,
         labels: Labels | None = None,
+        eform: bool = False,
+        standardize: bool = False,
     ) -> Figure:
         """The averaged coefficients, but for the intercept, with their mixture intervals.
 
@@ -594,22 +596,54 @@ class ModelAverageResults:
             The last two draw that interval of the average, and leave the full model out.
         labels : dict, optional
             What to print for a coefficient or a term.
+        eform, standardize : bool
+            As in `summary`. Ratios are drawn on a logarithmic axis.
 
         Returns
         -------
         Figure
         """
-        return figures.coefficients(self._average, alpha, method, labels, ax)
+        return figures.coefficients(self._average, alpha, method, labels, eform, standardize, ax)
 
-    def plot_variance(self, ax: Axes | None = None, *, labels: Labels | None = None) -> Figure:
-        """The shares of each coefficient's variance that lie within and between models."""
-        shown, names = figures.plotted(self._average, labels)
-        return plots.plot_variance(self.variance_decomposition().iloc[shown].set_axis(names), ax)
+    def plot_variance(
+        self, ax: Axes | None = None, *, labels: Labels | None = None, standardize: bool = False
+    ) -> Figure:
+        """Draw the shares of each coefficient's variance that lie within and between models.
 
-    def plot_posterior(self, name: str, ax: Axes | None = None) -> Figure:
-        """A coefficient's density, and a spike for its mass at 0."""
-        inclusion = self._average.inclusion[self._position(name)]
-        return figures.posterior(name, self.posterior(name, conditional=True), inclusion, ax)
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+        labels, standardize
+            As in `summary`. Standardising changes only the errors in the margin.
+
+        Returns
+        -------
+        Figure
+        """
+        parts = self.variance_decomposition()
+        return figures.variance(self._average, parts, labels, standardize, ax)
+
+    def plot_posterior(
+        self, name: str, ax: Axes | None = None, *, standardize: bool = False
+    ) -> Figure:
+        """Draw a coefficient's density, and a spike for its mass at 0.
+
+        Parameters
+        ----------
+        name : str
+            The coefficient.
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+        standardize : bool
+            As in `summary`.
+
+        Returns
+        -------
+        Figure
+        """
+        given = self.posterior(name, conditional=True)
+        return figures.posterior(self._average, self._position(name), given, standardize, ax)
 
     def plot_size(self, ax: Axes | None = None) -> Figure:
         """The weight, and any prior, on each model size."""

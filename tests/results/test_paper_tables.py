@@ -103,3 +103,56 @@ def test_a_term_with_next_to_no_weight_does_not_turn_a_table_to_exponents(sample
 def test_bare_results_show_the_summary_in_a_notebook(sample):
     res = fit(sample)
     assert res._repr_html_() == res.summary().as_html()
+
+
+def test_standardised_plots_are_those_of_standardised_data(sample):
+    scaled = sample[["y", "a", "b", "c"]] * [30, 1e-3, 1e4, 1] + 5
+    raw, unit = fit(scaled, "y ~ .", "aic"), fit(scaled / scaled.std(), "y ~ .", "aic")
+    ours, theirs = (
+        res.plot_coefficients(standardize=flag).axes[0]
+        for res, flag in ((raw, True), (unit, False))
+    )
+    for found, expected in zip(ours.collections, theirs.collections, strict=True):
+        assert_allclose(found.get_segments(), expected.get_segments(), atol=1e-9)
+    assert [text.get_text() for text in ours.texts] == [text.get_text() for text in theirs.texts]
+    assert ours.get_xlabel() == "Standardised coefficient"
+    ours, theirs = raw.plot_posterior("b", standardize=True), unit.plot_posterior("b")
+    assert_allclose(ours.axes[0].lines[0].get_xydata(), theirs.axes[0].lines[0].get_xydata(), 1e-5)
+    ours, theirs = raw.plot_variance(standardize=True).axes[0], unit.plot_variance().axes[0]
+    assert [text.get_text() for text in ours.texts] == [text.get_text() for text in theirs.texts]
+
+
+def test_a_forest_plot_has_the_ratios_on_a_logarithmic_axis(sample):
+    res = fit(sample, "k ~ a + b + c", "bma", family="negative-binomial")
+    ax = res.plot_coefficients(eform=True).axes[0]
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Rate ratio")
+    assert_allclose(ax.lines[0].get_xdata(), np.exp(res.params[1:]))
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], np.exp(res.conf_int()[1:]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "heading"),
+    [
+        ("k ~ a", ma.ZeroInflated(inflation="b"), "ratio"),
+        ("tries ~ a", "ordinal", "odds ratio"),
+        ("g ~ a", "multinomial", "odds ratio"),
+        ("z ~ a", ma.Mixed("id", family="logit"), "odds ratio"),
+        ("k ~ a", ma.Mixed("id", family="poisson"), "rate ratio"),
+        ("y ~ a", ma.Mixed("id"), None),
+        ("tries ~ a", ma.Ordinal("probit"), None),
+    ],
+    ids=str,
+)
+def test_every_family_has_its_ratio_and_is_standardised_by_its_columns(
+    sample, formula, family, heading
+):
+    data = sample.assign(k=sample["k"] * (sample["c"] < 0.5), a=7 * sample["a"], b=sample["b"] / 3)
+    res, std = fit(data, formula, "aic", family=family), data[["a", "b", "y"]].std()
+    table = res.summary(standardize=True).tables[0]
+    expected = res.params[table.index] * std[table.index.str[-1]].to_numpy()
+    assert_allclose(table["coef"], expected / (std["y"] if formula[0] == "y" else 1))
+    if heading is None:
+        with pytest.raises(ValueError, match="eform=True needs"):
+            res.summary(eform=True)
+    else:
+        assert_allclose(res.summary(eform=True).tables[0][heading], np.exp(res.params))

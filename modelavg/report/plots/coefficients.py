@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -29,11 +29,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = None) -> Figure:
+def plot_coefficients(
+    table: pd.DataFrame,
+    note: str = "",
+    ax: Axes | None = None,
+    label: str = "Coefficient",
+    as_ratios: bool = False,
+) -> Figure:
     """A point for each coefficient and a line for its interval. If the table has the full model's
     too, they are drawn under the average's."""
     scores, what = _prominence(table["coef"], table["upper"] - table["lower"], "intervals")
     kept, cut = highest_rows(scores, max_rows(ax), what)
+    table = exponentiate(table, as_ratios)
     coef, lower, upper = table[["coef", "lower", "upper"]].to_numpy(float)[kept].T
     both = "full_coef" in table
     rows = labelled_rows(ax, table.index[kept], pitch=0.3 if both else 0.2, above=0.2 * both)
@@ -46,13 +53,20 @@ def plot_coefficients(table: pd.DataFrame, note: str = "", ax: Axes | None = Non
         handles += rows.ax.plot(full, y + 0.35, "D", c=GREY, mfc="w", markersize=0.4 * rows.font)
         legend(rows.ax, handles, ["average", "full model"])
     # On one axis with a large coefficient, a small one looks like 0.
-    rows.margin("coef", format_column(coef, scales=upper - lower))
+    rows.margin("ratio" if as_ratios else "coef", margin_labels(coef, upper - lower))
     rows.guides()
-    rows.reference(0)
-    return finish(rows.ax, "Coefficient", note, cut)
+    rows.no_effect(as_ratios)
+    return finish(rows.ax, label, note, cut)
 
 
-def exponentiate(values: Array, as_ratios: bool) -> Array:
+def margin_labels(values: Array, spreads: Array) -> list[str]:
+    """One format, by the spreads. A term with next to no weight has next to none, and is left out
+    of that choice, or it would turn every label to an exponent."""
+    largest = np.max(spreads, initial=0, where=np.isfinite(spreads))
+    return format_column(values, 3, scales=spreads[spreads > 1e-4 * largest])
+
+
+def exponentiate(values: Any, as_ratios: bool) -> Any:
     with np.errstate(over="ignore"):
         return np.exp(values) if as_ratios else values
 
@@ -75,7 +89,7 @@ def plot_variance(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     within = rows.ax.barh(rows.y, 1 - share, left=share, height=0.7, color=LIGHT)
     if len(kept):
         legend(rows.ax, [between, within], ["between models", "within models"])
-    rows.margin("std err", format_column(np.sqrt(total)))
+    rows.margin("std err", margin_labels(np.sqrt(total), np.sqrt(total)))
     rows.ax.set_xlim(0, 1)
     return finish(rows.ax, "Share of the coefficient's variance", note)
 
