@@ -11,8 +11,6 @@ import pandas as pd
 from scipy.stats import norm
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
 from statsmodels.iolib.summary import summary_params
-from statsmodels.iolib.table import SimpleTable
-from statsmodels.iolib.tableformatting import fmt_params
 from statsmodels.regression.linear_model import (
     OLS,
     WLS,
@@ -35,7 +33,7 @@ class _RawRows:
     def __init__(self, fitted: Any, fitter: DesignFitter, mask: Array) -> None:
         self._results, self._design = fitted._results, fitter.design
         self._columns, self._unused = fitter.columns[mask], fitter.terms_outside(mask)
-        self._absorption = fitter.absorption
+        self._absorption, self._facts = fitter.absorption, fitter.facts
         if (dispersion := fitter.covariance.dispersion) != 1:
             self._results.cov_params_default = dispersion * self._results.cov_params()
 
@@ -152,7 +150,7 @@ class CandidateResults:
 
     def __init__(self, fitter: DesignFitter, model: Models, mask: Array) -> None:
         self._fitter, self._model, self._estimator = fitter, model, fitter.estimator()
-        names = pd.Index(fitter.names)[mask]
+        names, self._facts = pd.Index(fitter.names)[mask], fitter.facts
         rows = self._unless_divergent(fitter.coordinates(np.diag(mask)[mask]))
         moments = self._estimator.moments(model, np.ones(1))
         self.params = pd.Series(rows @ moments.mean, names)
@@ -195,11 +193,18 @@ class CandidateResults:
     def summary(self, alpha: float = 0.05) -> Any:
         """statsmodels' table of the coefficients, and of any parameters of the family."""
         columns = (self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha))
-        table = (None, *(column.to_numpy() for column in columns))
+        own = self.family_params.rename(columns={"coef": 0, "std_err": 1})
+        rows = pd.concat([pd.concat(columns, axis=1, ignore_index=True), own])
         title = f"{self._fitter.title}: {self.nobs:,} rows, log-likelihood {self.llf:.4f}"
-        names = self._fitter.response, list(self.params.index)
+        table = (None, *rows.to_numpy().T[:4], rows.to_numpy()[:, 4:])
+        names = self._fitter.response, list(rows.index)
         summary = summary_params(table, *names, alpha, use_t=False, title=title)
-        if len(own := self.family_params):  # a test of 0 would mean nothing, or be on a boundary
-            cells = [[f"{coef:.4f}", f"{error:.3f}", *[""] * 4] for coef, error in own.to_numpy()]
-            summary.extend(SimpleTable(cells, stubs=list(own.index), txt_fmt=fmt_params))
+        # A test of 0 would mean nothing for the family's parameters, or be on a boundary.
+        for cell in (cell for row in summary[1 + len(self.params) :] for cell in row[3:]):
+            cell.data = ""
         return summary
+
+
+def facts_of(results: Any) -> dict[str, Any]:
+    """What a candidate of ours has absorbed, or its groups. Other results have no such facts."""
+    return dict(results._facts) if isinstance(results, _RawRows | CandidateResults) else {}

@@ -15,7 +15,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.kernels.groups import indicators, is_nested
-from modelavg.kernels.qr import chunks
+from modelavg.kernels.qr import chunks, span
 
 #: The most levels, outside the largest factor, for which leverages are computed.
 MAX_CROSSED_LEVELS = 2_000
@@ -56,9 +56,22 @@ class FixedEffects:
 
     def df_given(self, clusterings: Sequence[Array]) -> int:
         """The degrees of freedom of the constant and of the factors not nested in clusters."""
-        columns = self.codes.T
-        free = [f for f in self.needed if not any(is_nested(columns[f], c) for c in clusterings)]
+        free = self.not_nested(clusterings)
         return self.df if free == self.needed else _rank(self.codes[:, free])
+
+    def not_nested(self, clusterings: Sequence[Array]) -> list[int]:
+        """The needed factors that have a level in two clusters, in each way of clustering."""
+        columns = self.codes.T
+        return [f for f in self.needed if not any(is_nested(columns[f], c) for c in clusterings)]
+
+    def basis_of(self, factors: list[int]) -> Array:
+        """An orthonormal basis, on the weighted rows, of what these factors add to the others."""
+        dummies = _dummies(self.codes[:, factors], self.levels[factors]).toarray()
+        root = np.ones((len(dummies), 1)) if self.weight is None else np.sqrt(self.weight)[:, None]
+        dummies /= np.linalg.norm(root * dummies, axis=0)
+        if others := [factor for factor in self.needed if factor not in factors]:
+            dummies = FixedEffects(self.codes[:, others], self.weight).residuals(dummies.T)
+        return span(root * dummies, 1e-7)
 
     @property
     def precision(self) -> float:

@@ -231,7 +231,7 @@ class RandomIntercept:
 
     def _with_deviation(self, params: Array, least: float = 0.0) -> Array:
         params = params.copy()
-        params[:, self._sigma] = np.maximum(np.sqrt(params[:, self._sigma]), least)
+        params[:, self._sigma] = np.sqrt(np.maximum(params[:, self._sigma], least**2))
         return params
 
     def _with_variance(self, best: Maximum) -> Maximum:

@@ -10,6 +10,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasRandomEffects, with_random_effects
 
 #: Overdispersion is clear where the estimate is above this, and 1 is this many errors away.
 _CLEAR_DISPERSION, _CLEAR_Z = 1.5, 3.5
@@ -30,6 +31,7 @@ class Pearson(NamedTuple):
 
 def pearson(fitter: Fitter, model: Models) -> Pearson:
     rows, weight = fitter.prediction_rows(), 1.0 if fitter.weight is None else fitter.weight
+    rows = with_random_effects(fitter, rows, isinstance(fitter, HasRandomEffects))
     found, n_params = fitter.estimator().predict(model, rows), fitter.n_params(model)[0]
     variance = found.noise[0] / rows.variance_multiplier
     squares = (

@@ -74,6 +74,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
         "Covariance": weighting.covariance_name,
         "No. Observations": results.nobs,
         "R-squared": results.rsquared,
+        **dict(fitter.facts),
     }
     can_standardize = isinstance(fitter, HasRegressors)
     standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None
@@ -106,6 +107,8 @@ def _pooled(results: PooledResults) -> ComparedFit:
 def _single(results: Any) -> ComparedFit:
     from scipy.stats import t
 
+    from modelavg.families.submodel import facts_of  # imports statsmodels
+
     fit = read(results)
     if len(set(fit.names)) < len(fit.names):
         raise ValueError(f"has two coefficients of one name among {listing(fit.names)}.")
@@ -121,6 +124,7 @@ def _single(results: Any) -> ComparedFit:
         "Covariance": fit.cov_type,
         "No. Observations": fit.nobs,
         "R-squared": float(results.rsquared) if fit.kind in ("OLS", "WLS") else None,
+        **facts_of(results),
     }
     scale = CoefficientScale.as_fitted(fit.kind, fit.names, [fit.predictor_scale] * count)
     if sample is None or not 0 < count == len(fit.regressors.keys() & set(fit.names)):

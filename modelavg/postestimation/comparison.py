@@ -208,7 +208,8 @@ def _chosen_contents(tables: ComparisonTables, columns: list[str]) -> tuple[list
     """One table. The user's headings tell the fits apart, so few facts go under it."""
     _check_columns(tables, columns)
     shared, others = tables.facts()
-    others = others.filter(["Dep. Variable", "No. Observations", "Mean model size"], axis=0)
+    shown = ["Dep. Variable", "Absorbed", "Groups", "No. Observations", "Mean model size"]
+    others = others.filter(shown, axis=0)
     if columns == ["inclusion"]:
         table = tables.inclusion_table(others)
     else:

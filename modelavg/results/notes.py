@@ -87,7 +87,8 @@ def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str
 
 def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[str]) -> str:
     """What every model holds, and how to read the table of models."""
-    meanings = [_COLUMNS[name] for name in table if name in _COLUMNS]
+    own = {"params": " and the family's parameters" * bool(average.fitter.family_names)}
+    meanings = [_COLUMNS[name] + own.get(name, "") for name in table if name in _COLUMNS]
     if {"AICc", "QAICc"} & set(table) and average.fitter.n_scale_params:
         meanings.insert(1, "AICc's small-sample term counts the error variance too")
     if (dispersion := average.weighting.criteria.dispersion) is not None and "log-lik" in table:

@@ -329,6 +329,15 @@ def test_a_variance_of_zero_is_the_plain_regression(data, family):
     assert "is 0 in" in " ".join(str(res.summary()).split())
 
 
+def test_overdispersion_is_judged_given_the_random_effects(data):
+    with pytest.warns(ma.InferenceWarning, match="'k' is overdispersed"):
+        res = model_of(data, ma.Mixed("room", family="poisson"), "k ~ a").fit()
+    mean = res.full_model.predict(random_effects=True)
+    quasi = res.model.fit(ma.InformationCriterion("aic", dispersion="auto"))
+    dispersion = np.sum((data["k"] - mean) ** 2 / mean) / (len(data) - 3)
+    assert_allclose(quasi.full_model.bse, res.full_model.bse * np.sqrt(dispersion))
+
+
 def test_a_level_with_no_events_keeps_its_limit(data):
     rare = data.assign(d=(data["k"] == 0) & (data["b"] > 0))
     with pytest.warns(ma.ConvergenceWarning, match="never occurs where d is True"):

@@ -21,6 +21,8 @@ from modelavg.kernels.qr import ROUNDING
 #: The role in `Rows.extra` that marks rows as within data. It holds the sum of y's effects.
 _WITHIN = "absorbed effects"
 _FEW_DUMMIES = 5
+#: The most dummies of absorbed effects that are ever formed, and their cells: 270 MB.
+_MAX_DUMMIES, _MAX_CELLS = 1_000, 2**25
 
 
 class Absorption:
@@ -52,6 +54,10 @@ class Absorption:
     def df_given(self, clusters: Array | None) -> int:
         """`df` in a sandwich's small-sample factor. `clusters` is (ways, n)."""
         return 0
+
+    def crossing(self, clusters: Array) -> tuple[Array, tuple[str, ...]]:
+        """Orthonormal columns for the effects that change when a cluster is left out, and notes."""
+        return np.empty((len(clusters), 0)), ()
 
     def leverage(self, rows: slice) -> Array | float:
         """The effects' part in the leverage of some rows of the sample."""
@@ -89,7 +95,7 @@ class AbsorbedEffects(Absorption):
         codes = self._effects.codes
         # Each copy of a resampled level stands for another level, with an effect of its own.
         copies = [distinct_copies(own, design.positions) for own in codes.T]
-        self._counted = FixedEffects(np.column_stack(copies), None)
+        self._counted = FixedEffects(np.column_stack(copies), sample.weight)
         self.df, self.clusters = self._counted.df, codes[:, self._effects.needed[0]]
         self._within, self._sizes, self._explained = self._demean()
         counts = zip(design.absorbed.values(), self._effects.levels)
@@ -157,6 +163,17 @@ class AbsorbedEffects(Absorption):
 
     def df_given(self, clusters: Array | None) -> int:
         return self.df if clusters is None else self._counted.df_given(list(clusters))
+
+    def crossing(self, clusters: Array) -> tuple[Array, tuple[str, ...]]:
+        factors, none = self._counted.not_nested([clusters]), super().crossing(clusters)
+        levels = int(self._counted.levels[factors].sum())
+        if levels * len(clusters) <= _MAX_CELLS and levels <= _MAX_DUMMIES:
+            return (self._counted.basis_of(factors), ()) if factors else none
+        note = (
+            "The leave-one-cluster-out covariance is approximate: absorbed effects that cut across "
+            "the clusters have too many levels to be estimated again without each cluster."
+        )
+        return none[0], (note,)
 
     def leverage(self, rows: slice) -> Array:
         return self._leverage[rows]

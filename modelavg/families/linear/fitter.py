@@ -167,6 +167,9 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
         return ResidualBootstrap(self)
 
     def submodel(self, model: Models | None) -> Any:
-        from modelavg.families.submodel import fit_ols  # imports statsmodels, which takes a second
+        from modelavg.families.submodel import CandidateResults, fit_ols  # imports statsmodels
 
-        return fit_ols(self, *self.checked_candidate(model))
+        model, mask = self.checked_candidate(model)
+        if self.absorption.df and not mask.any():  # the effects alone, which statsmodels cannot fit
+            return CandidateResults(self, model, mask)
+        return fit_ols(self, model, mask)

@@ -55,4 +55,7 @@ class OrthonormalFit(FullFit):
         return covariance.meat((basis * resid[:, None])[None], leverage[None])[0]
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
-        return leave_cluster_out(*self._rows, self.params, groups, self.n_kept), ()
+        (basis, resid), (effects, notes) = self._rows, self._fitter.absorption.crossing(groups)
+        more = effects.shape[1]
+        basis, params = np.hstack([effects, basis]), np.pad(self.params, (more, 0))
+        return leave_cluster_out(basis, resid, params, groups, more + self.n_kept)[:, more:], notes

@@ -70,8 +70,13 @@ class MixedFitter(LikelihoodFitter, HasRandomEffects, HasResponseDistribution, H
         return coordinates
 
     def random_variance(self, fits: CandidateFits, rows: PredictionRows) -> Array:
-        """The variance of the random part of the linear predictor, by model and row."""
+        """The variance of the random part of the linear predictor, by model and row.
+
+        Effects that are added to the predictions are taken as known.
+        """
         assert rows.coded is not None
+        if rows.random_effects:
+            return np.zeros((len(fits), len(rows)))
         return self.random.variance_at(fits.params[:, self._variances], rows.coded)
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:

@@ -107,7 +107,11 @@ class CountMixedFitter(InterceptFitter):
         from statsmodels.genmod.families.links import Log
 
         super().__init__(family, design, kept, random, before=["alpha"] * overdispersed)
-        self.link, self.overdispersed = Log(), overdispersed
+        self.link, self.overdispersed, self.has_fixed_scale = (
+            Log(),
+            overdispersed,
+            not overdispersed,
+        )
         self.title = f"{'Negative binomial' if overdispersed else 'Poisson'} mixed"
 
     def density(self, design: Design) -> tuple[Density, Array]:
@@ -139,7 +143,7 @@ class CountMixedFitter(InterceptFitter):
 class BinomialMixedFitter(InterceptFitter):
     """With trials, the response is a proportion."""
 
-    bounds = (0.0, 1.0)
+    bounds, has_fixed_scale = (0.0, 1.0), True
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], random: RandomPart, given: Any

@@ -46,9 +46,10 @@ def absorbed(data, absorb=BOTH, formula=FORMULA, **options):
     return ma.ModelAverage.from_formula(formula, data, absorb=absorb, **options)
 
 
-def with_dummies(data, factors=BOTH, **options):
-    keep = [f"C({name})" for name in factors]
-    return ma.ModelAverage.from_formula(" + ".join([FORMULA, *keep]), data, keep=keep, **options)
+def with_dummies(data, factors=BOTH, keep=(), **options):
+    dummies = [f"C({name})" for name in factors]
+    formula = " + ".join([FORMULA, *dummies])
+    return ma.ModelAverage.from_formula(formula, data, keep=[*keep, *dummies], **options)
 
 
 @pytest.mark.parametrize("balanced", [True, False])
@@ -128,6 +129,9 @@ def test_the_criteria_count_the_rows_that_the_effects_leave(data):
     assert_allclose([ours.llf, ours.aic, ours.bic], expected)
     assert (res.nobs, ours.nobs, ours.df_resid) == (len(data), len(data), fit.df_resid)
     assert list(res.params.index) == TERMS
+    assert_allclose(
+        res.submodel("1").predict(), smf.ols("y ~ C(firm) + C(year)", data).fit().fittedvalues
+    )
     assert "firm (24), year (5)" in str(res.summary())
 
 
@@ -161,6 +165,22 @@ def test_what_does_not_depend_on_n_agrees_with_dummies(data, factors, method, op
         for pair in [(ours, theirs), (ours.full_model, theirs.full_model)]:
             frames = (fit.get_prediction(new).summary_frame() for fit in pair)
             assert_allclose(*frames, rtol=1e-6)
+
+
+@dummies_allowed
+@pytest.mark.parametrize("clusters", ["firm", "plant"])
+def test_leaving_a_cluster_out_estimates_the_effects_again(data, clusters):
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": clusters}}
+    models = (build(data, sample_weight="w", keep=["c"]) for build in (absorbed, with_dummies))
+    with ma.exceptions.silenced():  # of the few plants
+        ours, theirs = (model.fit(ma.WaldCriterion(), **options) for model in models)
+    assert_allclose(ours.weights, theirs.weights[ours.weights.index], rtol=1e-7)
+
+
+def test_a_comparison_says_what_each_fit_absorbs(data):
+    res = absorbed(data).fit()
+    fits = {"pooled": absorbed(data, None).fit(), "within": res, "full": res.full_model}
+    assert str(ma.compare(fits)).count("firm (24), year (5)") == 2
 
 
 def test_kept_terms_may_be_under_the_g_prior(data):

@@ -1,0 +1,55 @@
+"""The time and memory of absorbed effects, as ratios to linearmodels in the same run.
+
+python benchmarks/panels.py [words]
+
+runs the cases whose names hold one of the words, or all. Each has a new process and one core.
+"""
+
+import os
+
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+from functools import partial
+
+import numpy as np
+from linearmodels import PanelOLS
+from speed import fit, run, traced
+from yardstick import best, frame
+
+YEARS, TERMS = 10, 15
+
+
+def panel(units, share):
+    """Regressors that correlate with the effects, in a random `share` of the units' years."""
+    rng, rows = np.random.default_rng(1), round(units * YEARS / share)
+    formula, data = frame(TERMS, rows)
+    unit, year = np.divmod(np.arange(rows), rows // units)
+    effects = rng.normal(size=unit[-1] + 1)[unit] + rng.normal(size=year.max() + 1)[year]
+    data = data.add(effects, axis=0).assign(unit=unit, year=year)
+    return formula, data if share == 1 else data[rng.random(rows) < share]
+
+
+def against_panelols(share):
+    formula, data = panel(100_000, share)
+    ours = partial(fit, formula, data, "bma", absorb=["unit", "year"])
+    peak = traced(ours) / (8 * len(data) * TERMS)
+    indexed = data.set_index(["unit", "year"])
+
+    def theirs():
+        model = PanelOLS(indexed["y"], indexed.iloc[:, :-1], entity_effects=True, time_effects=True)
+        return model.fit().std_errors
+
+    seconds, plain = best(ours, 2), best(theirs, 1)
+    return (
+        f"{seconds / plain:.2f} times one PanelOLS fit (at most 1.5) in {seconds:.1f} s; "
+        f"allocates {peak:.1f} times the design (at most 4)"
+    )
+
+
+CASES = {
+    "BMA, 10^6 rows, 10^5 units, balanced": partial(against_panelols, 1),
+    "BMA, 10^6 rows, 10^5 units, unbalanced": partial(against_panelols, 0.5),
+}
+
+if __name__ == "__main__":
+    run(CASES)
