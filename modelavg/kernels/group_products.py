@@ -45,10 +45,8 @@ class GroupProducts:
 
     def products(self, covariance: Array) -> tuple[Array, Array]:
         """W'H⁻¹W and log det H for each D in `covariance`, (B, q, q)."""
-        (count, q, _), m = covariance.shape, len(self.within)
-        inner = (self._kronecker @ covariance.reshape(count, -1).T).reshape(q, q, -1, count)
-        inner[range(q), range(q)] += 1
-        log_det = self._counts @ _invert_in_place(inner)
+        count, m = len(covariance), len(self.within)
+        inner, log_det = self._inverses(covariance)
         if self._table is None:
             weighted = inner.transpose(3, 2, 0, 1)[:, self._kind] @ self.between
             between = self.between.reshape(-1, m).T @ weighted.reshape(count, -1, m)
@@ -56,12 +54,22 @@ class GroupProducts:
             between = (inner.reshape(-1, count).T @ self._table).reshape(count, m, m)
         return np.add(between, self.within, out=between), log_det
 
-    def effects(self, covariance: Array, combination: Array) -> Array:
-        """DZ'H⁻¹Wc, (B, G, q), for each D in `covariance` and each c in `combination`, (B, m)."""
+    def solve(self, covariance: Array, reduced: Array) -> Array:
+        """(I + R_g D R_g')⁻¹v_g, (G, B, q), for the vectors v_g in `reduced`, (G, q)."""
+        return np.einsum("ijgb,gj->gbi", self._inverses(covariance)[0][:, :, self._kind], reduced)
+
+    def effects(self, covariance: Array, reduced: Array) -> Array:
+        """DZ'H⁻¹r, (B, G, q), for residuals r whose Q_g'r_g are `reduced`, (B, G, q)."""
         scaled = self.factors @ covariance[:, None]
         inner = np.eye(scaled.shape[-1]) + scaled @ self.factors.swapaxes(1, 2)
-        residual = np.tensordot(combination, self.between, (1, 2))
-        return (scaled.swapaxes(2, 3) @ np.linalg.solve(inner, residual[..., None]))[..., 0]
+        return (scaled.swapaxes(2, 3) @ np.linalg.solve(inner, reduced[..., None]))[..., 0]
+
+    def _inverses(self, covariance: Array) -> tuple[Array, Array]:
+        """(I + RDR')⁻¹, (q, q, kinds of R, B), and log det H."""
+        count, q, _ = covariance.shape
+        inner = (self._kronecker @ covariance.reshape(count, -1).T).reshape(q, q, -1, count)
+        inner[range(q), range(q)] += 1
+        return inner, self._counts @ _invert_in_place(inner)
 
     def _products_by_kind(self) -> Array | None:
         _, q, m = self.between.shape

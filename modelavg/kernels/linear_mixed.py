@@ -1,10 +1,9 @@
 """Linear mixed models on many column subsets of one design, by maximum likelihood.
 
 The errors have covariance σ²H. The first grouping factor has correlated random effects, and
-`GroupProducts` removes it exactly. Each further factor has a random intercept, and its levels are
-columns under a ridge penalty. For given relative variances one Cholesky factor then holds the
-coefficients, the residual sum of squares and the determinant (Bates, Mächler, Bolker and Walker
-2015, Journal of Statistical Software 67(1)), so only the variances are searched for.
+each further factor has a random intercept. For given relative variances, the Cholesky factor of
+[X y]'H⁻¹[X y] holds the coefficients and the residual sum of squares (Bates, Mächler, Bolker and
+Walker 2015, Journal of Statistical Software 67(1)), so only the variances are searched for.
 
 The search is over θ, where sinh(θ) holds the Cholesky factor of the first factor's relative
 covariance and then the others' relative standard deviations, each times the root of its mean group
@@ -21,8 +20,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.kernels.differences import STEP, central_differences
-from modelavg.kernels.group_products import GroupProducts
-from modelavg.kernels.groups import indicators
+from modelavg.kernels.further_factors import CrossedFactors, NestedFactors, is_hierarchy
 from modelavg.kernels.nested_groups import symmetric
 from modelavg.kernels.newton import Derivatives, Maximum, maximize
 from modelavg.kernels.qr import CHUNK, chunks, r_factor
@@ -51,31 +49,24 @@ class LinearMixed:
     def __init__(
         self, exog: Array, endog: Array, groups: Sequence[Array], z: Array, weight: Array
     ) -> None:
-        from scipy.sparse import csr_array, hstack
-
         n, root = len(endog), np.sqrt(weight)[:, None]
         self._nobs, self._log_weights = n, np.log(weight).sum()
         levels = np.array([codes.max() + 1 for codes in groups])
         self._lower = np.tril_indices(z.shape[1])
-        self._factor_of_level = np.repeat(np.arange(len(groups) - 1), levels[1:])
         # The effects are estimated for orthogonal columns, and turned back by these.
         self._to_z = np.linalg.inv(r_factor(root * z)) * np.sqrt(levels[0])
         self._to_level = np.sqrt(levels[1:] / weight.sum())
-        others = [
-            indicators(codes, root * scale, count)
-            for codes, scale, count in zip(groups[1:], self._to_level, levels[1:])
-        ]
         orthonormal, self._coordinates = np.linalg.qr(root * np.column_stack([exog, endog]))
-        sparse = hstack([csr_array((n, 0)), *others], format="csr")
-        self._reduced = GroupProducts(groups[0], root * z @ self._to_z, sparse, orthonormal)
-        on_diagonal = np.append(np.equal(*self._lower), np.ones(len(others)))
+        kind = NestedFactors if is_hierarchy(groups) else CrossedFactors
+        self._reduced = kind(groups, root * z @ self._to_z, root[:, 0], orthonormal)
+        on_diagonal = np.append(np.equal(*self._lower), np.ones(len(groups) - 1))
         self._starts = _GRID[:, None] * on_diagonal
 
     @property
     def cost(self) -> float:
-        """About the operations of one fit, in thousands."""
-        k, levels = self._starts.shape[1], len(self._factor_of_level)
-        return (k * k + k + 1) * (60 + self._reduced.size / 40 + levels**3 / 2000)
+        """About what one fit costs, in leaves of the tree of least-squares subsets."""
+        k = self._starts.shape[1]
+        return (k * k + k + 1) * (800 + self._reduced.cost / 4)
 
     def fit(self, index: Array) -> MixedFits:
         """Fit the models whose column positions are the rows of `index`, (B, p)."""
@@ -88,21 +79,16 @@ class LinearMixed:
 
         `coefs`, (B, P), is zero for the columns that a model leaves out.
         """
-        relative, levels = variances[:, :-1] / variances[:, -1:], len(self._factor_of_level)
-        rows, from_z = self._lower[0], np.linalg.inv(self._to_z)
+        relative, from_z = variances[:, :-1] / variances[:, -1:], np.linalg.inv(self._to_z)
         covariance = from_z @ symmetric(relative, len(from_z)) @ from_z.T
-        ridge = (relative[:, len(rows) :] / self._to_level**2)[:, self._factor_of_level, None]
+        others = relative[:, len(self._lower[0]) :].clip(min=0)
         residual = np.column_stack([-coefs, np.ones(len(coefs))]) @ self._coordinates.T
-        others = np.empty((len(coefs), levels))
-        for part in chunks(len(coefs), self._reduced.size):
-            products = ridge[part] * self._reduced.products(covariance[part])[0][:, :levels]
-            target = products[:, :, levels:] @ residual[part, :, None]
-            others[part] = np.linalg.solve(np.eye(levels) + products[:, :, :levels], target)[..., 0]
-        first = self._reduced.effects(covariance, np.hstack([-others, residual])) @ self._to_z.T
-        return [first] + [
-            scale * others[:, self._factor_of_level == factor, None]
-            for factor, scale in enumerate(self._to_level)
+        parts = [
+            self._reduced.effects(covariance[part], others[part], residual[part])
+            for part in chunks(len(coefs), self._reduced.size)
         ]
+        first, *rest = map(np.concatenate, zip(*parts))
+        return [first @ self._to_z.T, *rest]
 
     def _fit(self, index: Array) -> MixedFits:
         (count, p), k = index.shape, self._starts.shape[1]
@@ -149,34 +135,22 @@ class LinearMixed:
 
         `basis`, (B, m, p + 1), spans the models' columns. `theta` is (B, S, k) or (1, S, k).
         """
-        covariance, deviations = self._unpack(theta)
-        products, log_det = self._reduced.products(covariance.reshape(-1, *self._to_z.shape))
-        products = products.reshape(*theta.shape[:2], *products.shape[1:])
-        levels, basis = len(self._factor_of_level), basis[:, None]
-        gram = basis.swapaxes(2, 3) @ products[..., levels:, levels:] @ basis
-        if levels:
-            by_level = deviations[..., self._factor_of_level, None]
-            corner = by_level * products[..., :levels, :levels] * by_level.swapaxes(2, 3)
-            edge = by_level * products[..., :levels, levels:] @ basis
-            corner = np.broadcast_to(corner + np.eye(levels), (*gram.shape[:2], levels, levels))
-            gram = np.block([[corner, edge], [edge.swapaxes(2, 3), gram]])
-        factors = np.linalg.cholesky(gram)
-        pivots = np.diagonal(factors, axis1=2, axis2=3)[..., :levels]
-        log_det = log_det.reshape(theta.shape[:2]) + 2 * np.log(pivots).sum(axis=2)
-        return factors[..., levels:, levels:], log_det
+        points, basis = theta.shape[:2], basis[:, None]
+        products, log_det = self._reduced.products(*self._unpack(theta.reshape(-1, theta.shape[2])))
+        gram = basis.swapaxes(2, 3) @ products.reshape(*points, *products.shape[1:]) @ basis
+        return np.linalg.cholesky(gram), log_det.reshape(points)
 
     def _unpack(self, theta: Array) -> tuple[Array, Array]:
-        """The first factor's relative covariance, and the others' relative standard deviations."""
+        """The first factor's relative covariance, and the others' relative variances."""
         (rows, columns), values = self._lower, np.sinh(theta)
         factor = np.zeros((*theta.shape[:-1], *self._to_z.shape))
         factor[..., rows, columns] = values[..., : len(rows)]
-        return factor @ factor.swapaxes(-1, -2), values[..., len(rows) :]
+        return factor @ factor.swapaxes(-1, -2), (values[..., len(rows) :] * self._to_level) ** 2
 
     def _relative_variances(self, theta: Array) -> Array:
         """The variance parameters over σ², in the units of `z`."""
-        (covariance, deviations), (rows, columns) = self._unpack(theta), self._lower
+        (covariance, others), (rows, columns) = self._unpack(theta), self._lower
         first = (self._to_z @ covariance @ self._to_z.T)[..., rows, columns]
-        others = (deviations * self._to_level) ** 2
         return np.concatenate([first, others, np.ones((*theta.shape[:-1], 1))], axis=-1)
 
 

@@ -37,6 +37,7 @@ class _Integrand(NamedTuple):
 
     order: int  # K, before the nodes without weight are dropped
     loglike: Array  # (B, G)
+    mode: Array  # (B, 1, G)
     nodes: Array  # (B, K, G)
     posterior: Array  # (B, K, G)
     rows: RowDerivatives  # (B, K, n)
@@ -89,7 +90,7 @@ class RandomIntercept:
         params, effects = self._with_deviation(params), np.empty((len(index), self._levels))
         for part in chunks(len(index), len(self._groups), _BLOCK):
             eta, sigma, alpha = self._split(index[part], params[part])
-            effects[part] = (sigma * self._modes(eta, sigma, alpha)[0])[:, 0]
+            effects[part] = (sigma * self._modes(eta, sigma, alpha, 0.0)[0])[:, 0]
         return effects
 
     def loglike_by_group(self, index: Array, params: Array) -> Array:
@@ -112,29 +113,26 @@ class RandomIntercept:
 
     def _maximize(self, index: Array, start: Array, warm: Array | None) -> Maximum:
         lower = np.where(np.arange(start.shape[1]) < self._sigma, 0.0, -np.inf)
-        nodes = np.full(len(index), _FEWEST_NODES)
+        # Each step begins with the last one's number of nodes, and with its modes.
+        nodes, modes = np.full(len(index), _FEWEST_NODES), np.zeros((len(index), 1, self._levels))
 
         def objective(models: Array, params: Array) -> Derivatives:
-            derivatives, nodes[models] = self._derivatives(index[models], params, nodes[models])
-            return derivatives
+            (count, p), own = params.shape, index[models]
+            found = Derivatives(np.full(count, np.nan), *map(np.zeros, [(count, p), (count, p, p)]))
+            for some, at, good in self._integrands(own, params, nodes[models], modes[models]):
+                for whole, part in zip(found, self._louis(own[some], at)):
+                    whole[some[good]] = part[good]
+                nodes[models[some[good]]], modes[models[some[good]]] = at.order, at.mode[good]
+            return found
 
         return maximize(objective, start, warm_start=warm, lower=lower)
 
-    def _derivatives(self, index: Array, params: Array, nodes: Array) -> tuple[Derivatives, Array]:
-        """The derivatives with `nodes` nodes for each model, or with more, and how many were used.
-
-        Where the most are too few, the value is NaN and the number stays as it was.
-        """
-        count, p = params.shape
-        found = Derivatives(np.full(count, np.nan), np.zeros((count, p)), np.zeros((count, p, p)))
-        for models, at, good in self._integrands(index, params, nodes):
-            for whole, own in zip(found, self._louis(index[models], at)):
-                whole[models[good]] = own[good]
-            nodes[models[good]] = at.order
-        return found, nodes
-
     def _integrands(
-        self, index: Array, params: Array, nodes: Array | int = _FEWEST_NODES
+        self,
+        index: Array,
+        params: Array,
+        nodes: Array | int = _FEWEST_NODES,
+        modes: Array | None = None,
     ) -> Iterator[tuple[Array, _Integrand, Array]]:
         """Blocks of models, with the mask of those that had nodes enough. The rest come again."""
         tried = np.full(len(index), nodes)
@@ -142,7 +140,8 @@ class RandomIntercept:
             waiting = np.flatnonzero(tried == size)
             for part in chunks(len(waiting), size * len(self._groups), _BLOCK):
                 models = waiting[part]
-                at = self._integrate(index[models], params[models], size)
+                near = 0.0 if modes is None else modes[models]
+                at = self._integrate(index[models], params[models], size, near)
                 good = at.sensitivity < _SENSITIVITY
                 tried[models] = np.where(good, 2 * _MOST_NODES, 2 * size)
                 if good.any():
@@ -181,9 +180,11 @@ class RandomIntercept:
             hessian[:, j, coefs] = hessian[:, coefs, j] = cross
         return hessian
 
-    def _integrate(self, index: Array, params: Array, count: int) -> _Integrand:
+    def _integrate(
+        self, index: Array, params: Array, count: int, near: Array | float
+    ) -> _Integrand:
         eta, sigma, alpha = self._split(index, params)
-        mode, precision = self._modes(eta, sigma, alpha)
+        mode, precision = self._modes(eta, sigma, alpha, near)
         points, log_weights = _gauss_hermite(count)
         nodes = mode + points / np.sqrt(precision)
         rows = self._rows(eta, sigma * nodes, alpha)
@@ -195,21 +196,25 @@ class RandomIntercept:
         posterior /= total
         slope = posterior * (sigma * self._sum_by_group(rows.first[0]) - nodes) / np.sqrt(precision)
         sensitivity = abs(slope.sum(axis=1)) + abs((slope * points).sum(axis=1) + 1)
-        return _Integrand(count, loglike[:, 0], nodes, posterior, rows, sensitivity.sum(axis=1))
+        return _Integrand(
+            count, loglike[:, 0], mode, nodes, posterior, rows, sensitivity.sum(axis=1)
+        )
 
-    def _modes(self, eta: Array, sigma: Array, alpha: list[Array]) -> tuple[Array, Array]:
+    def _modes(
+        self, eta: Array, sigma: Array, alpha: list[Array], near: Array | float
+    ) -> tuple[Array, Array]:
         """Each group's posterior mode of u and the curvature there, by Newton's method.
 
         A step that would leave the bracket of the mode bisects it instead.
         """
-        mode = np.zeros((len(eta), 1, self._levels))
+        mode = np.full((len(eta), 1, self._levels), near)
         low, high, longest = mode - np.inf, mode + np.inf, 2 / np.maximum(abs(sigma), 1e-10)
         for _ in range(100):
             rows = self._rows(eta, sigma * mode, alpha)
             slope = sigma * self._sum_by_group(rows.first[0]) - mode
             precision = 1 - sigma**2 * self._sum_by_group(rows.second[0, 0])
             step = (slope / precision).clip(-longest, longest)
-            moving = abs(slope) > 1e-7 * np.sqrt(precision)
+            moving = abs(slope) > 1e-4 * np.sqrt(precision)
             if not moving.any():
                 break
             low, high = np.where(slope > 0, mode, low), np.where(slope > 0, high, mode)

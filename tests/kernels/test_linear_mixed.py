@@ -10,7 +10,16 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 from modelavg.kernels import group_products
 from modelavg.kernels.linear_mixed import LinearMixed
 
-STRUCTURES = ["intercept", "slope", "two slopes", "crossed", "nested", "three factors"]
+STRUCTURES = [
+    "intercept",
+    "slope",
+    "two slopes",
+    "crossed",
+    "nested",
+    "three factors",
+    "three levels",
+    "nested slope",
+]
 
 
 class Problem:
@@ -20,14 +29,17 @@ class Problem:
         first = np.append(rng.integers(15, size=n - 1), 15)  # the last group has one row
         second, third = rng.integers(6, size=n), rng.integers(4, size=n)
         others = {"crossed": [second], "nested": [first // 3], "three factors": [second, third]}
+        others |= {"three levels": [first // 4, first // 2], "nested slope": [first // 3]}
         self.groups = [first, *others.get(structure, [])]
-        self.z = self.x[:, : {"slope": 2, "two slopes": 3}.get(structure, 1)]
+        self.z = self.x[:, : {"slope": 2, "nested slope": 2, "two slopes": 3}.get(structure, 1)]
         self.weight = rng.uniform(0.5, 2, n)
         self.y = self.x @ [1, 0.5, 0, -1, 0.2] + rng.normal(size=n) / np.sqrt(self.weight)
         self.y += np.sum(
             (self.z - self.z.mean(0) + 1) * rng.normal(size=(16, 3))[first, : self.q], 1
         )
-        self.y += sum(1.5 * rng.normal(size=6)[codes] for codes in self.groups[1:])
+        self.y += sum(
+            1.5 * rng.normal(size=max(6, codes.max() + 1))[codes] for codes in self.groups[1:]
+        )
 
     @property
     def q(self):
@@ -151,7 +163,7 @@ def test_the_table_of_products_only_saves_time(structure, monkeypatch):
         assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
 
 
-@pytest.mark.parametrize("structure", ["intercept", "slope", "crossed"])
+@pytest.mark.parametrize("structure", ["intercept", "slope", "crossed", "nested"])
 def test_collinear_columns_and_a_close_fit_lose_no_precision(structure):
     problem, index = Problem(structure), np.arange(5)[None]
     before = problem.model().fit(index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from modelavg._typing import Array
 from modelavg.candidates.terms import FormulaTerms
 from modelavg.design import Design, Rows
 from modelavg.exceptions import listing
+from modelavg.kernels.further_factors import is_hierarchy
 from modelavg.kernels.groups import by_level, distinct_copies, is_nested, lookup
 from modelavg.kernels.nested_groups import symmetric
 from modelavg.kernels.qr import independent
 
-#: The levels outside the main factor are columns of a dense factorisation, in every step of a fit.
+#: Unless they nest the main factor, the others' levels are factorised densely in every step.
 MAX_OTHER_LEVELS = 1_000
 #: The search over their covariance matrix grows as the fourth power of their number.
 MAX_SLOPES = 4
@@ -43,7 +44,7 @@ class RandomPart:
         self._check_slopes(values)
         self.z = self.slopes_at(sample)
         chain = sorted(self.roles, key=lambda role: -codes[role].max())
-        self.is_nested = all(is_nested(codes[fine], codes[wide]) for fine, wide in pairwise(chain))
+        self.is_nested = is_hierarchy([codes[role] for role in chain])
         #: The role whose groups are independent. Crossed factors have none, and take the largest.
         self.outermost = chain[-1 if self.is_nested else 0]
 
@@ -152,7 +153,8 @@ class RandomPart:
                     f"{name!r} and {other!r} form the same groups, so their variances cannot be "
                     "told apart. Give one of them."
                 )
-        if (count := sum(codes.max() + 1 for _, codes in named[1:])) > MAX_OTHER_LEVELS:
+        count = sum(codes.max() + 1 for _, codes in named[1:])
+        if count > MAX_OTHER_LEVELS and not is_hierarchy(self.codes):
             raise ValueError(
                 f"Beside {named[0][0]!r}, the factors in groups have {count:,} levels, and the "
                 f"limit is {MAX_OTHER_LEVELS:,}. Use fewer factors, or fixed effects by absorb=."
