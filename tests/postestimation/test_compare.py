@@ -84,6 +84,7 @@ def test_other_kinds_of_fit(sample, fits):
     assert line(found, "Dep. Variable")[2:] == ["y", "z", "y", "y"]
 
 
+@pytest.mark.filterwarnings("ignore:The kept terms have")
 def test_many_fixed_effects_fold_into_one_row(sample):
     data = sample.assign(firm=np.arange(len(sample)) % 40)
     effects = ma.ModelAverage.from_formula("y ~ a + C(firm)", data, keep=["C(firm)"]).fit()

@@ -119,6 +119,7 @@ def test_the_latex_compiles_within_the_margins_and_reads_back(summary, tmp_path)
 
 
 @pytest.mark.parametrize("longtable", [None, True])
+@pytest.mark.filterwarnings("ignore:The kept terms have")
 def test_a_long_latex_table_keeps_every_row_and_repeats_its_heading(data, longtable, tmp_path):
     res = model_of(data, "y ~ x0 + C(firm)", keep=["C(firm)"]).fit()
     text = typeset(res.summary(order=["C(firm)"]).as_latex(longtable=longtable), tmp_path)
@@ -241,6 +242,7 @@ def test_a_bad_option_is_named(data, option):
         model_of(data).fit().summary(**option)
 
 
+@pytest.mark.filterwarnings("ignore:The kept terms have")
 def test_kept_fixed_effects_fold_unless_asked_for(data):
     res = model_of(data, "y ~ x0 + x1 + C(firm)", keep=["C(firm)"]).fit()
     assert list(res.summary().tables[0].index) == ["Intercept", "C(firm) (99 columns)", "x0", "x1"]
@@ -248,6 +250,7 @@ def test_kept_fixed_effects_fold_unless_asked_for(data):
     assert [t.get_text() for t in res.plot_models().axes[0].get_yticklabels()] == ["x0", "x1"]
 
 
+@pytest.mark.filterwarnings("ignore:The kept terms have")
 def test_kept_dummy_columns_fold(data):
     dummies = pd.get_dummies(data.firm, prefix="firm", dtype=float)
     res = ma.ModelAverage(data.y, dummies.join(data[["x0"]]), keep=list(dummies)).fit()
