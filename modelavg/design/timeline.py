@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -21,14 +22,19 @@ class Places:
     units: Array
     periods: Array
 
-    def find(self, rows: Places, back: int) -> Array:
-        """The position here of the row `back` periods before each of `rows`, or else -1."""
+    @cached_property
+    def _table(self) -> tuple[pd.Index, Array]:
+        """The distinct places, and the first row at each. Last comes -1, for any other place."""
         known = np.flatnonzero(~np.isnan(self.periods))
         # A complex number is a pair that pandas can look up quickly.
         here = pd.Index((self.units + 1j * self.periods)[known])
         first = ~here.duplicated()
-        found = here[first].get_indexer(rows.units + 1j * (rows.periods - back))
-        return np.append(known[first], -1)[found]
+        return here[first], np.append(known[first], -1)
+
+    def find(self, rows: Places, back: int) -> Array:
+        """The position here of the row `back` periods before each of `rows`, or else -1."""
+        places, positions = self._table
+        return positions[places.get_indexer(rows.units + 1j * (rows.periods - back))]
 
 
 @dataclass(frozen=True)
