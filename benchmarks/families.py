@@ -75,6 +75,23 @@ def linear_mixed(terms):
     return x.assign(y=y, g=groups), ma.Mixed("g"), plain
 
 
+def cox(terms):
+    x, eta, rng = regressors(terms)
+    time, censoring = rng.exponential(np.exp(-eta)), rng.exponential(2.5, ROWS)
+    y, event = np.minimum(time, censoring), time < censoring
+
+    def plain(exog):
+        return sm.PHReg(y, exog, event, ties="efron").fit()
+
+    return x.assign(y=y, event=event), ma.Cox("event"), plain
+
+
+def quantile(terms):
+    x, eta, rng = regressors(terms)
+    y = eta + rng.standard_t(4, ROWS)
+    return x.assign(y=y), ma.Quantile(0.75), lambda x: sm.QuantReg(y, sm.add_constant(x)).fit(0.75)
+
+
 def with_constant(model, y, exog):
     return model(y, sm.add_constant(exog)).fit(disp=False)
 
@@ -118,6 +135,9 @@ CASES = {
     "Ordinal, 2^10": partial(subsets, ordinal, 100),
     "Multinomial, 2^10": partial(subsets, multinomial, 5),
     "Linear mixed, 2^10": partial(subsets, linear_mixed, 200),
+    "Cox, 2^10": partial(subsets, cox, 400),
+    "Quantile, 2^10": partial(subsets, quantile, 2),
+    "Cox, 30 terms": partial(thirty_terms, cox),
     "Negative binomial, 30 terms": partial(thirty_terms, negative_binomial),
 }
 

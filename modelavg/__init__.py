@@ -17,11 +17,14 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
+from modelavg.families.cox import Cox
+from modelavg.families.custom import Custom
 from modelavg.families.fitted.other_programs import Estimates
 from modelavg.families.mixed.family import Mixed
 from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
 from modelavg.families.ordinal import Ordinal
+from modelavg.families.quantile import Quantile
 from modelavg.families.zero_inflated import ZeroInflated
 from modelavg.forecasts.combination import ForecastCombination
 from modelavg.methods.bayes import BMA
@@ -61,7 +64,9 @@ __all__ = [
     "BetaBinomial",
     "CandidateWarning",
     "ConvergenceWarning",
+    "Cox",
     "CrossValidation",
+    "Custom",
     "DataWarning",
     "Dilution",
     "Estimates",
@@ -73,16 +78,17 @@ __all__ = [
     "InformationCriterion",
     "Jackknife",
     "Mallows",
+    "Mixed",
     "ModelAverage",
     "ModelAverageResults",
     "ModelAverageWarning",
-    "Mixed",
     "Multinomial",
     "NegativeBinomial",
     "Nested",
     "Ordinal",
     "PenalizedPath",
     "PlugIn",
+    "Quantile",
     "Select",
     "Uniform",
     "WaldCriterion",

@@ -17,7 +17,7 @@ PUBLIC = """
     WaldCriterion
     NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
-    Estimates pool
+    Estimates pool Cox Quantile Custom
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier
     ModelAverageRegressor ModelAverageClassifier
     ModelAverageWarning CandidateWarning ConvergenceWarning DataWarning InferenceWarning

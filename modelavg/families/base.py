@@ -203,6 +203,10 @@ class Fitter(ABC):
         If only some `models` will predict at them, new rows need only what those models read.
         """
 
+    def check_mean(self) -> None:
+        """Refuse if the models give no more than a linear predictor."""
+        return
+
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
         """Each prediction and its variance, on the scale where its interval is symmetric."""
         return found.linear, found.linear_var

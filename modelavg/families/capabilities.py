@@ -256,6 +256,39 @@ def with_random_effects(fitter: Fitter, rows: PredictionRows, wanted: bool) -> P
     return replace(rows, random_effects=True)
 
 
+class HasSurvivalCurves(Capability):
+    """Opens `predict_survival`, and a `dist` of the time, for a `LikelihoodFitter`."""
+
+    description = "a model of the time to an event"
+    error = TypeError
+
+    @abstractmethod
+    def event_times(self) -> Array:
+        """The distinct times at which a curve can step down, rising."""
+
+    @abstractmethod
+    def survival(self, fits: CandidateFits, rows: PredictionRows, times: Array) -> Array:
+        """The probability of no event up to each time, by model, row and time."""
+
+    def averaged_survival(
+        self,
+        estimator: Estimator,
+        models: Models,
+        weights: Array,
+        rows: PredictionRows,
+        times: Array,
+    ) -> Array:
+        """Σ w_k S_k(t | x), by row and time."""
+        total = np.zeros((len(rows), len(times)))
+        for positions, fits in cast(BatchEstimator, estimator).batches(models):
+            # All the models that are left out here move no curve by 1e-13.
+            felt = np.flatnonzero(weights[positions] > 1e-13 / len(weights))
+            for part in chunks(len(felt), total.size + self.nobs):
+                curves = self.survival(fits[felt[part]], rows, times)
+                total += np.tensordot(weights[positions[felt[part]]], curves, 1)
+        return np.where(rows.missing[:, None], np.nan, np.minimum(total, 1.0))
+
+
 class HasForecasts(Capability):
     """Opens `forecast`."""
 

@@ -14,7 +14,12 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.families.base import Family
-from modelavg.families.capabilities import HasResponseDistribution, HasRowScores, require
+from modelavg.families.capabilities import (
+    HasResponseDistribution,
+    HasRowScores,
+    HasSurvivalCurves,
+    require,
+)
 from modelavg.families.covariance import Covariance, sandwich
 from modelavg.families.design_fitter import DesignFitter
 from modelavg.families.estimates import (
@@ -53,8 +58,7 @@ class LikelihoodFitter(DesignFitter):
         self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
         self._cache = FitCache()
 
-    @staticmethod
-    def reduce(design: Design, kept: frozenset[int]) -> Reduction:
+    def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
         """The columns that the parameters belong to. A family with several equations has more."""
         return reduce_design(design, kept)
 
@@ -133,6 +137,11 @@ class LikelihoodFitter(DesignFitter):
     def separated(self, models: Models) -> Array:
         return self._by_model(models, lambda fits: fits.separated) == 1
 
+    def rows_at_limit(self, fits: CandidateFits) -> Array:
+        """By model, the mask of the sample's rows whose prediction is a limit."""
+        indices = self.linear_indices(self.prediction_rows()).exog
+        return np.any([fits.diverges(exog) for exog in indices], axis=0)
+
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         return separation_notes(self, models, weights)
 
@@ -141,8 +150,8 @@ class LikelihoodFitter(DesignFitter):
         for positions, fits in self._cache.batches(self, models.columns, cov=False):
             for name, values in fits.statistics.items():
                 columns.setdefault(name, np.empty(len(models)))[positions] = values
-        if not columns:
-            return super().statistics(models)
+        if "ssr" not in columns:
+            return {**super().statistics(models), **columns}
         return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
 
     def estimator(self) -> Estimator:
@@ -196,6 +205,11 @@ class LikelihoodEstimator(BatchEstimator):
         if self.fitter.levels is not None:
             chances = np.tensordot(weights, self.means(models, rows), 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
+        if isinstance(self.fitter, HasSurvivalCurves):
+            times = self.fitter.event_times()
+            curves = self.fitter.averaged_survival(self, models, weights, rows, times)
+            steps = -np.diff(curves, axis=1, prepend=1.0, append=0.0)
+            return CategoricalDistributions(np.maximum(steps, 0.0), np.append(times, np.inf))
         fitter = require(self.fitter, HasResponseDistribution, "dist", "predict() or se_mean")
 
         def parameters(fits: CandidateFits) -> Sequence[Array]:

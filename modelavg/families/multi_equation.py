@@ -46,9 +46,8 @@ class MultiEquationFitter(MultiIndexFitter):
 
     reduction: JointReduction
 
-    @staticmethod
     @abstractmethod
-    def reduce(design: Design, kept: frozenset[int]) -> JointReduction:
+    def reduce(self, design: Design, kept: frozenset[int]) -> JointReduction:
         """From the design as the user wrote it, which is also that of the first part."""
 
     def on_rows(self, positions: Array) -> HasDesign:

@@ -70,8 +70,7 @@ class MultinomialFitter(CategoricalFitter, MultiEquationFitter):
         self.title = "Multinomial logit"
         self.notes += (f"The coefficients are log odds against {self.levels.tolist()[0]!r}.",)
 
-    @staticmethod
-    def reduce(design: Design, kept: frozenset[int]) -> JointReduction:
+    def reduce(self, design: Design, kept: frozenset[int]) -> JointReduction:
         prefixes = [f"{level}: " for level in checked_levels(design)[1:]]
         return join_reductions(
             repeated(design, prefixes), kept, [reduce_design(design, kept)] * len(prefixes)

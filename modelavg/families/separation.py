@@ -68,11 +68,10 @@ def _cause(fitter: LikelihoodFitter, models: Models, diverges: Array) -> str:
     """Each term is judged in the narrowest model where it diverges."""
     terms, places = np.array(fitter.coefficient_terms, dtype=object), []
     order = np.argsort(models.widths, kind="stable")
-    indices = fitter.linear_indices(fitter.prediction_rows()).exog
 
     def at_limit(position: int) -> Array:
         fit = next(fitter.fits_of(models[position : position + 1]))[1]
-        return np.any([fit.diverges(exog)[0] for exog in indices], axis=0)
+        return fitter.rows_at_limit(fit)[0]
 
     for term in filter(None, dict.fromkeys(terms[diverges.any(axis=0)])):
         rows = at_limit(order[diverges[order][:, terms == term].any(axis=1)][0])

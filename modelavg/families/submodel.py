@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
+from scipy import stats
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResultsWrapper
 from statsmodels.iolib.summary import summary_params
 from statsmodels.regression.linear_model import (
@@ -160,8 +160,9 @@ class CandidateResults:
         errors = np.sqrt(np.einsum("ij,jk,ik->i", own, moments.within, own))
         columns = {"coef": own @ moments.mean, "std_err": errors}
         self.family_params = pd.DataFrame(columns, list(fitter.family_names))
+        self._df = float(fitter.covariance.df(self._estimator.project(model, rows[:0]).df)[0])
         self.tvalues = self.params / self.bse
-        self.pvalues = 2 * self.tvalues.abs().map(norm.sf)
+        self.pvalues = pd.Series(2 * stats.t.sf(abs(self.tvalues), self._df), names)
         self.llf, self.nobs = float(fitter.loglike(model)[0]), fitter.nobs
         n_params = int(fitter.n_params(model)[0])
         self.aic = 2 * n_params - 2 * self.llf
@@ -176,7 +177,7 @@ class CandidateResults:
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Wald intervals, in columns 0 and 1."""
-        margin = norm.isf(alpha / 2) * self.bse
+        margin = stats.t.isf(alpha / 2, self._df) * self.bse
         return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
 
     def predict(
@@ -187,6 +188,8 @@ class CandidateResults:
         rows = self._fitter.prediction_rows(exog, self._model)
         rows = with_random_effects(self._fitter, rows, random_effects)
         found = self._estimator.predict(self._model, rows)
+        if which == "mean":
+            self._fitter.check_mean()
         values = found.mean if which == "mean" else found.linear
         return rows.labelled(values[0], self._fitter.levels)
 
@@ -198,7 +201,7 @@ class CandidateResults:
         title = f"{self._fitter.title}: {self.nobs:,} rows, log-likelihood {self.llf:.4f}"
         table = (None, *rows.to_numpy().T[:4], rows.to_numpy()[:, 4:])
         names = self._fitter.response, list(rows.index)
-        summary = summary_params(table, *names, alpha, use_t=False, title=title)
+        summary = summary_params(table, *names, alpha, use_t=self._df < np.inf, title=title)
         # A test of 0 would mean nothing for the family's parameters, or be on a boundary.
         for cell in (cell for row in summary[1 + len(self.params) :] for cell in row[3:]):
             cell.data = ""

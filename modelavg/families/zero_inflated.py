@@ -111,8 +111,7 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
         self.has_fixed_scale = not overdispersed
         self._inflates = self.reduction.equations == 1
 
-    @staticmethod
-    def reduce(design: Design, kept: frozenset[int]) -> JointReduction:
+    def reduce(self, design: Design, kept: frozenset[int]) -> JointReduction:
         side, count = prefixed(design.equations[_ROLE], _PREFIX), len(design.terms)
         parts = (
             reduce_design(design, frozenset(term for term in kept if term < count)),

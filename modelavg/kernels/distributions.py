@@ -320,6 +320,12 @@ class CategoricalDistributions:
     """`RowDistributions` on the codes 0, 1, ... of L levels, from `probabilities`, (m, L)."""
 
     probabilities: Array
+    #: Rising numbers to stand in place of the codes.
+    values: Array | None = None
+
+    @property
+    def _support(self) -> Array:
+        return np.arange(self.probabilities.shape[1]) if self.values is None else self.values
 
     def _total(self, mask: Array, x: Array) -> Array:
         return np.where(np.isnan(x), np.nan, (mask * self.probabilities).sum(axis=-1))
@@ -329,16 +335,15 @@ class CategoricalDistributions:
             return np.log(self.mass(x))
 
     def mass(self, x: Array) -> Array:
-        return self._total(np.arange(self.probabilities.shape[1]) == x[..., None], x)
+        return self._total(self._support == x[..., None], x)
 
     def cdf(self, x: Array) -> Array:
-        codes = np.arange(self.probabilities.shape[1])
-        return np.minimum(self._total(codes <= x[..., None], x), 1)
+        return np.minimum(self._total(self._support <= x[..., None], x), 1)
 
     def ppf(self, q: Array) -> Array:
         cumulative = self.probabilities.cumsum(axis=1)
         codes = (cumulative[:, :-1] < q[..., None] * (1 - 1e-14)).sum(axis=-1)
-        return np.where(np.isnan(q + cumulative[:, -1]), np.nan, codes)
+        return np.where(np.isnan(q + cumulative[:, -1]), np.nan, self._support[codes])
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
         return self.ppf(1 - rng.random((size, len(self.probabilities))))

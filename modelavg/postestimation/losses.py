@@ -34,6 +34,11 @@ class Loss(NamedTuple):
 def loss_of(fitter: HasDesign, name: str) -> Loss:
     """What the `loss` argument stands for under this family."""
     if name == "log-score":
+        if not fitter.estimator().has_predictive:
+            raise ValueError(
+                f"loss='log-score' needs a density for the response, so it does not go with these "
+                f"models ({fitter.title}). Use the default loss."
+            )
         return Loss("log score", log_score, _RULED_OUT)
     fitter = require(fitter, HasRowLoss, "evaluate", "the criteria in `models`")
     if isinstance(fitter, HasDeviance):

@@ -111,6 +111,7 @@ class Prediction:
         rows: PredictionRows,
         full_rows: PredictionRows | str | None = None,
     ) -> None:
+        average.fitter.check_mean()
         self._average, self._levels = average, average.fitter.levels
         #: The same rows with every column of the full model, or why they cannot have them.
         self._full_rows = rows if full_rows is None else full_rows

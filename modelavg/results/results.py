@@ -36,6 +36,7 @@ from modelavg.results.prediction import (
 )
 from modelavg.results.restriction import Restriction
 from modelavg.results.summary import summarise
+from modelavg.results.survival import survival_curves
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -470,6 +471,8 @@ class ModelAverageResults:
         check_choice("which", which, ("mean", "linear"))
         rows = self._fitter.prediction_rows(exog, predicting_models(self._average, by_model))
         rows, linear = with_random_effects(self._fitter, rows, random_effects), which == "linear"
+        if not linear:
+            self._fitter.check_mean()
         if by_model:
             return predict_by_model(self._average, rows, linear, self._weights.index)
         return rows.labelled(averaged(self._average, rows, linear), self._fitter.levels)
@@ -477,6 +480,26 @@ class ModelAverageResults:
     def get_prediction(self, exog: Any = None) -> Prediction:
         """Predictions with their errors, intervals and whole distribution."""
         return prediction_at(self._average, exog)
+
+    def predict_survival(self, exog: Any = None, times: Any = None) -> pd.DataFrame:
+        """The weighted mean of the models' survival curves, for a `Cox` family.
+
+        Each model has its own baseline hazard. With `entry`, a curve is that of a row which is
+        observed from the start.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array, optional
+            Raw rows, with their strata. By default the sample.
+        times : float or array, optional
+            By default, each time at which an event occurred.
+
+        Returns
+        -------
+        DataFrame
+            The probability of no event up to each time (a column), for each row.
+        """
+        return survival_curves(self._average, exog, times)
 
     def forecast(self, steps: int = 1, *, exog: Any = None) -> pd.Series:
         """The averaged forecast of time-series models from `average`."""

@@ -1,4 +1,4 @@
-"""Fits that statsmodels did not make: those of linearmodels, and bare estimates."""
+"""Fits that statsmodels did not make: those of linearmodels, bare estimates, and our own."""
 
 from __future__ import annotations
 
@@ -181,4 +181,30 @@ def linearmodels(results: Any) -> FittedModel:
         link=families().links.Identity(),
         predictor_scale=PredictorScale.RESPONSE,
         no_residuals="their predictions leave out the panel's effects" * has_effects,
+    )
+
+
+def candidate(results: Any) -> FittedModel:
+    """What `submodel` gives for a family that statsmodels does not fit for us."""
+    fitter, names = results._fitter, list(results.params.index)
+    term_of = dict(zip(fitter.names, fitter.coefficient_terms))
+    return FittedModel(
+        results,
+        fitter.title,
+        "",
+        names,
+        [term_of[name] for name in names],
+        results.params.to_numpy(),
+        results.cov_params().to_numpy(),
+        None,
+        results.nobs,
+        cov_type=fitter.covariance.kind,
+        interval_df=results._df,
+        llf=results.llf,
+        no_likelihood=fitter.no_likelihood and "has no likelihood.",
+        n_params=int(fitter.n_params(results._model)[0]) + fitter.n_scale_params,
+        uncounted=fitter.n_scale_params,
+        criterion_nobs=fitter.criterion_nobs,
+        form={"kinds": fitter.title, "responses": fitter.design.endog},
+        predictor_scale=fitter.predictor_scale,
     )

@@ -49,6 +49,8 @@ def read(results: Any) -> FittedModel:
     """Any fit that has coefficients and a covariance. An error goes on from the model's name."""
     if isinstance(results, other_programs.Estimates):
         return other_programs.given(results)
+    if type(results).__name__ == "CandidateResults":  # its module imports statsmodels
+        return other_programs.candidate(results)
     bases = type(getattr(results, "model", None)).__mro__
     keys = ((base.__module__.partition(".")[0], base.__name__) for base in bases)
     reader = next((_READERS[key] for key in keys if key in _READERS), None)

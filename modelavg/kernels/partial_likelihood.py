@@ -1,0 +1,80 @@
+"""Cox's partial likelihood, with Efron's ties, on many column subsets of one design."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.kernels.newton import Derivatives, Maximum, maximize
+from modelavg.kernels.products import ColumnProducts
+from modelavg.kernels.qr import chunks
+from modelavg.kernels.risk_sets import Hazards, RiskSets
+
+_BLOCK = 2**16  # models times columns times rows worked at once
+
+
+class PartialLikelihood:
+    """The partial likelihood of any subsets of the columns of ``exog``, (n, P), centred and scaled.
+
+    ``weight`` holds positive case weights; tied events share their mean weight, as in R's coxph.
+    In every method ``index``, (B, p), holds the models' columns and ``params`` their coefficients.
+    """
+
+    def __init__(self, exog: Array, risk_sets: RiskSets, weight: Array, offset: Array) -> None:
+        self.risk_sets, self._weight = risk_sets, weight
+        self._x = ColumnProducts(exog, np.ones(len(weight)), offset)
+        self._event_weight = risk_sets.tie_means(weight[risk_sets.rows])
+        self._observed = np.bincount(risk_sets.rows, weight[risk_sets.rows], len(weight))
+
+    def fit(self, index: Array, start: Array | None = None) -> Maximum:
+        def objective(models: Array, params: Array) -> Derivatives:
+            return self.derivatives(index[models], params)
+
+        return maximize(objective, np.zeros(index.shape), warm_start=start)
+
+    def derivatives(self, index: Array, params: Array) -> Derivatives:
+        parts = chunks(len(index), len(self._weight), _BLOCK // 2)
+        found = [self._derivatives(index[part], params[part]) for part in parts]
+        return Derivatives(*map(np.concatenate, zip(*found)))
+
+    def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:
+        rows, weight = self.risk_sets.rows, self._event_weight
+
+        def compute(at: Hazards, models: slice) -> Derivatives:
+            own = index[models]
+            value = (at.eta[:, rows] - at.log_unit) @ self._weight[rows] - np.log(at.total) @ weight
+            expected = at.risk * at.sums.over_events(weight / at.total)
+            # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
+            second = self._x.gram(own, expected) * (1 + 1e-14 * np.eye(own.shape[1]))
+            hessian = self._squared_means(own, at) - second
+            return Derivatives(value, self._x.cross(own, self._observed - expected), hessian)
+
+        return self.risk_sets.evaluate(self._x.predictor(index, params), self._weight, compute)
+
+    def _squared_means(self, index: Array, at: Hazards) -> Array:
+        """The sum over the events of m m', where m is the mean of x in the risk set."""
+        squares = np.empty((*index.shape, index.shape[1]))
+        scale = np.sqrt(self._event_weight) / at.total
+        for part in chunks(len(index), index.shape[1] * len(self._weight), _BLOCK):
+            weighted = self._x.columns[index[part]]
+            weighted *= at.risk[part, None]
+            means = at.sums.over_rows(weighted)
+            means *= scale[part, None]
+            squares[part] = means @ means.swapaxes(1, 2)
+        return squares
+
+    def score_residuals(self, index: Array, params: Array) -> Array:
+        """Each row's weighted part in the gradient, (B, p, n), after Lin and Wei (1989)."""
+        sets = self.risk_sets
+
+        def compute(at: Hazards, models: slice) -> list[Array]:
+            x, risk, total = self._x.columns[index[models]], at.risk[:, None], at.total[:, None]
+            hazard, means = self._event_weight / total, at.sums.over_rows(x * risk) / total
+            scores = risk * (at.sums.over_events(hazard * means) - x * at.sums.over_events(hazard))
+            at_event = x[..., sets.rows] - sets.tie_means(means)
+            scores[..., sets.rows] += self._weight[sets.rows] * at_event
+            return [scores]
+
+        return sets.evaluate(self._x.predictor(index, params), self._weight, compute)[0]
