@@ -67,7 +67,7 @@ def _facts(
         ("Weights", weighting.title),
         *weighting.facts,
         ("Covariance", weighting.covariance_name),
-        ("No. Observations", fitter.nobs),
+        *[("No. Observations", fitter.nobs)] * (not np.isnan(fitter.nobs)),
         *fitter.facts,
         *models,
         *((name, value) for name, value in numbers if value == value),

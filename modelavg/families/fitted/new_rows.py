@@ -90,7 +90,9 @@ def terms_that_read_other_rows(fit: FittedModel) -> list[str]:
     fitted = np.column_stack([known[name] for name in names])
     frame = fit.frame[variables(fit)]
     marked = reads_other_rows(partial(_some_columns, fit, where), frame, fitted)
-    return [term for term, mark in zip(terms_of(spec, names), marked) if term and mark]
+    # If the formula fails on a row, every column is marked. A plain column is not to blame.
+    terms = (term for term, mark in zip(terms_of(spec, names), marked) if mark)
+    return [term for term in terms if term and term not in frame]
 
 
 def _some_columns(fit: FittedModel, where: list[int], frame: pd.DataFrame) -> Array:

@@ -24,6 +24,7 @@ from modelavg.families.estimates import (
 from modelavg.families.fitted import new_rows
 from modelavg.families.fitted.base import PrefittedEstimator, PrefittedModels
 from modelavg.families.fitted.record import FittedModel, FittedSample
+from modelavg.families.fitted.statsmodels_parts import INTERCEPTS
 from modelavg.families.glm import GLM_FAMILIES, glm_name
 from modelavg.families.glm_response import GLMResponse, mixture_of_glms
 from modelavg.families.likelihood import bounded_mean
@@ -42,16 +43,11 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
         every = list(fits.values())
         self.link, self.levels = every[0].link, every[0].levels
         self._row_checks: dict[tuple[str, ...], list[str]] = {}
-        self._no_predictions = next(
-            (
-                f"{label!r} ({f.kind}) gives no predictions"
-                for label, f in fits.items()
-                if not f.link
-            ),
-            "",
-        )
+        unable = [f"{label!r} ({fit.kind})" for label, fit in fits.items() if fit.link is None]
+        self._no_predictions = f"{unable[0]} gives no predictions" if unable else ""
         self.no_residuals = self._no_predictions or max(fit.no_residuals for fit in every)
-        if self._no_predictions:
+        if unable:
+            self.endog = np.full(1, np.nan)
             return
         self.endog, self.weight = self.sample.endog, self._precision * self.sample.frequency
         if self.levels is not None:
@@ -120,15 +116,15 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
 
     def _frame(self, data: Any) -> pd.DataFrame:
         if isinstance(data, pd.Series):
-            wanted = {name for fit in self.fits.values() for name in new_rows.variables(fit)}
-            return data.to_frame() if str(data.name) in wanted else data.to_frame().T
+            # The one column that the models need, or else a row.
+            wanted = {str(name) for fit in self.fits.values() for name in new_rows.variables(fit)}
+            is_column = wanted - set(INTERCEPTS) == {str(data.name)}
+            return data.to_frame() if is_column else data.to_frame().T
         labelled = isinstance(data, pd.DataFrame | Mapping) or is_foreign_frame(data)
         if labelled or self.sample.frame is not None:
             return as_frame(data)
-        rows, widest = (
-            np.atleast_2d(np.asarray(data, dtype=float)),
-            next(_spanning(self.fits.values())),
-        )
+        rows = np.atleast_2d(np.asarray(data, dtype=float))
+        widest = next(_spanning(self.fits.values()))
         names = list(dict.fromkeys(regressor.name for regressor in widest.regressors.values()))
         if rows.shape[1:] != (len(names),) or len(widest.names) < len(self.names):
             raise ValueError(

@@ -33,6 +33,14 @@ def test_agree_with_the_fits(fits, method):
         ours.predict()
 
 
+def test_two_studies_of_one_coefficient():
+    results = ma.average([ma.Estimates({"dose": b}, [[0.25]]) for b in (1, 2)], "equal")
+    assert_allclose(results.variance_decomposition().loc["dose"], [0.25, 0.25, 0.5, 0.5])
+    with pytest.warns(ma.InferenceWarning, match="mixture"):
+        assert_allclose(results.conf_int().mean(axis=1), 1.5)
+        assert "No. Observations" not in str(results.summary())
+
+
 def test_beside_least_squares_they_are_counted_as_statsmodels_counts(sample):
     fits = [smf.ols(f"y ~ {side}", sample).fit() for side in ("a", "a + b")]
     results = ma.average([fits[0], copied(fits[1])], "aicc")

@@ -86,4 +86,6 @@ def test_regressors_named_by_integers(visits):
     fits = [sm.OLS(visits["y"], exog[own]).fit() for own in (["const", 1], ["const", 0, 1])]
     results = ma.average(fits, "equal")
     assert_allclose(results.predict(exog[[1, 0]]), (fits[0].predict() + fits[1].predict()) / 2)
+    row = exog.iloc[0].rename(0)  # a row's label may be a column's too
+    assert_allclose(results.predict(row), results.fittedvalues.iloc[0])
     assert results.inclusion.to_dict() == {"1": 1.0, "0": 0.5}
