@@ -44,7 +44,7 @@ def ar_errors(data):
 
 KINDS = {
     "GLS": lambda s, d: smf.gls(f"y ~ {s}", d, sigma=ar_errors(d)).fit(),
-    "diagonal GLS": lambda s, d: smf.gls(f"y ~ {s}", d, sigma=d["w"]).fit(),
+    "diagonal GLS": lambda s, d: smf.gls(f"y ~ {s}", d, sigma=1 / d["w"]).fit(),
     "NB1": lambda s, d: smf.negativebinomial(f"k ~ {s}", d, loglike_method="nb1").fit(**QUIET),
     "NBP": lambda s, d: sm.NegativeBinomialP.from_formula(f"k ~ {s}", d).fit(**QUIET),
     "GP": lambda s, d: sm.GeneralizedPoisson.from_formula(f"k ~ {s}", d).fit(**QUIET),

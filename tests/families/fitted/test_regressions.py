@@ -139,6 +139,7 @@ def test_every_member_works_or_says_why(fitted, kind):
         "forecast": "Use predict",
         "get_forecast": "Use predict",
         "plot_convergence": "exact",
+        "predict_survival": "family=Cox",
     }
     arguments = dict.fromkeys(["submodel", "linear_combination", "posterior"], ["a"])
     arguments |= {"plot_posterior": ["b"], "restrict": [2]}
