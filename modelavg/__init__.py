@@ -43,7 +43,7 @@ from modelavg.postestimation.comparison import compare
 from modelavg.postestimation.evaluation import evaluate
 from modelavg.postestimation.pooling import pool
 from modelavg.results.results import ModelAverageResults
-from modelavg.search.settings import MCMC
+from modelavg.search.settings import MCMC, Guided
 
 if TYPE_CHECKING:
     from modelavg.learners import (
@@ -59,6 +59,7 @@ __all__ = [
     "BMA",
     "MCMC",
     "WALS",
+    "Guided",
     "AllSubsets",
     "Bernoulli",
     "BetaBinomial",

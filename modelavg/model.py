@@ -23,7 +23,7 @@ from modelavg.families.covariance import read_covariance
 from modelavg.methods import as_method
 from modelavg.methods.procedure import Procedure, space_of
 from modelavg.results.results import ModelAverageResults
-from modelavg.search.settings import MCMC, FitSettings
+from modelavg.search.settings import MCMC, FitSettings, Guided
 
 Missing = Literal["drop", "raise"]
 
@@ -264,7 +264,7 @@ class ModelAverage:
         self,
         method: Any = "bic",
         *,
-        search: Literal["auto", "enumerate", "mcmc"] | MCMC = "auto",
+        search: Literal["auto", "enumerate", "mcmc", "guided"] | MCMC | Guided = "auto",
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         retain: int = 5000,
@@ -281,9 +281,10 @@ class ModelAverage:
             (``"jma"``), ``"cv"``, ``"wals"`` or ``"equal"``; or, for options, an
             `InformationCriterion`, `WaldCriterion`, `BMA`, `WALS`, `Mallows`, `Jackknife`,
             `CrossValidation`, `PlugIn`, `Fixed` or `Select`.
-        search : {"auto", "enumerate", "mcmc"} or MCMC
+        search : {"auto", "enumerate", "mcmc", "guided"}, MCMC or Guided
             ``"auto"`` enumerates what takes seconds and samples the rest, by a rule on the
-            problem's size. Only BMA and the information criteria sample.
+            problem's size: by `MCMC` for least squares, and otherwise by `Guided`. Only BMA and
+            the information criteria sample.
         cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}
             Each model's covariance, as in statsmodels. Only `PlugIn`, `WaldCriterion` and the
             FIC use it for the weights.
@@ -334,12 +335,14 @@ def procedure_of(
 ) -> Procedure:
     """The checked options of a fit."""
     method = as_method(method)
-    if not isinstance(search, MCMC):
-        check_choice("search", search, ("auto", "enumerate", "mcmc"), also="MCMC(...)")
+    if not isinstance(search, MCMC | Guided):
+        choices = "auto", "enumerate", "mcmc", "guided"
+        check_choice("search", search, choices, also="MCMC(...) or Guided(...)")
+        search = {"mcmc": MCMC(), "guided": Guided()}.get(search, search)
     check_count("retain", retain)
     clusters = method._clusters
     settings = FitSettings(
-        MCMC() if search == "mcmc" else search,
+        search,
         int(retain),
         read_rng(rng),
         read_workers(n_jobs, progress),

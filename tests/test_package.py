@@ -12,7 +12,7 @@ import modelavg as ma
 from modelavg.families.base import Family, Fitter
 
 PUBLIC = """
-    ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC
+    ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC Guided
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
     WaldCriterion
     NegativeBinomial ZeroInflated Ordinal Mixed Multinomial

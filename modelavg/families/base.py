@@ -134,6 +134,14 @@ class Fitter(ABC):
         """The n of the information criteria."""
         return self.nobs
 
+    @property
+    def n_fitted(self) -> int | None:
+        """How many models have been fitted so far, if they are fitted one by one."""
+        return None
+
+    def keep_fits(self) -> None:  # noqa: B027
+        """Hold every fit whole from now on, so that none need be made again."""
+
     def failures(self, models: Models) -> dict[str, Array]:
         """Why models of full rank could not be fitted: a mask for each reason."""
         return {}

@@ -21,12 +21,22 @@ class FitCache:
     """The fits so far: a table for each number of optional columns, and each model's row in it.
 
     Past `MAX_STORED` elements a table drops its covariance matrices. They are computed again, from
-    the estimates, when they are asked for.
+    the estimates, when they are asked for. A search that caps the fits has them all kept.
     """
 
     def __init__(self) -> None:
         self._tables: dict[int, CandidateFits] = {}
         self._rows: dict[bytes, int] = {}
+        self._room: float = MAX_STORED
+
+    def copy(self) -> FitCache:
+        """The same fits, in a cache that grows apart from this one."""
+        other = FitCache()
+        other._tables, other._rows, other._room = dict(self._tables), dict(self._rows), self._room
+        return other
+
+    def keep_all(self) -> None:
+        self._room = np.inf
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -51,7 +61,7 @@ class FitCache:
         for width, same in groupby(batches, lambda batch: len(batch[1])):
             parts = [self._tables[width]] if width in self._tables else []
             keys, first = [], sum(map(len, parts))
-            room = MAX_STORED - sum(table.cov.size for table in self._tables.values())
+            room = self._room - sum(table.cov.size for table in self._tables.values())
             for positions, index in same:
                 start = self._start(columns[positions], index)
                 parts.append(fitter.fit(with_kept(index, fitter.n_kept), start))

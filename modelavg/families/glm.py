@@ -22,6 +22,7 @@ from modelavg.families.information import HasInformation
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.families.linear.fitter import GaussianLoglike
 from modelavg.families.predictor_scale import glm_scale
+from modelavg.families.quadratic import with_rank_of
 from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.irls import SubsetFitter
 from modelavg.kernels.likelihoods import profile_loglike
@@ -235,7 +236,7 @@ class GLMFitter(
         root = np.sqrt(self.weight * self.distribution.weights(mu))
         factor = r_factor(np.column_stack([self.exog, working]) * root[:, None])
         loglike = GaussianLoglike(self.nobs) if self.n_scale_params else partial(np.multiply, -0.5)
-        return SubsetRegression(factor[kept:, kept:], 0.0), loglike
+        return with_rank_of(self.regression, factor[kept:, kept:]), loglike
 
     def _inside_range(self, mu: Array, fallback: Array) -> Array:
         """The means, with those at a limit moved back about as far as half an event would."""

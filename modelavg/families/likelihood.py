@@ -35,6 +35,7 @@ from modelavg.families.estimates import (
 )
 from modelavg.families.fit_cache import FitCache
 from modelavg.families.linear.reduction import Reduction, reduce_design
+from modelavg.families.quadratic import quadratic_approximation
 from modelavg.families.separation import separation_notes
 from modelavg.kernels.distributions import CategoricalDistributions
 from modelavg.kernels.mixture import RowDistributions
@@ -105,7 +106,7 @@ class LikelihoodFitter(DesignFitter):
         if covariance.robust:
             require(self, HasRowScores, f"cov_type={covariance.kind!r}", "the bootstrap")
         other = super().with_covariance(covariance)
-        other._cache = FitCache()  # so that no fit's results depend on the fits before it
+        other._cache = self._cache.copy()  # so that no fit's results depend on another's
         if covariance.kind in ("HC1", "HC2", "HC3"):
             other.notes += (f"Outside least squares, {covariance.kind} is HC0, as in statsmodels.",)
         return other
@@ -158,17 +159,14 @@ class LikelihoodFitter(DesignFitter):
         return LikelihoodEstimator(self)
 
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
-        """The full model's Wald statistic for the columns that a model leaves out, as an RSS."""
-        if not (self.regression.basis.all() and self.has_full):
-            raise ValueError(
-                "This search starts from the model with every term, which cannot be fitted. Use "
-                "fewer terms, or candidates=AllSubsets(max_size=...) with search='enumerate'."
-            )
-        full, optional = next(self.fits_of(self.full_candidate))[1], slice(self.n_kept, None)
-        root = np.linalg.cholesky(np.linalg.inv(full.cov[0, optional, optional])).T
-        matrix = np.eye(len(root) + 1)
-        matrix[:-1] = np.column_stack([root, root @ full.params[0, optional]])
-        return SubsetRegression(matrix, 0.0), partial(np.multiply, -0.5)
+        return quadratic_approximation(self, around), partial(np.multiply, -0.5)
+
+    @property
+    def n_fitted(self) -> int:
+        return len(self._cache)
+
+    def keep_fits(self) -> None:
+        self._cache.keep_all()
 
     def submodel(self, model: Models | None) -> Any:
         from modelavg.families.submodel import CandidateResults  # imports statsmodels

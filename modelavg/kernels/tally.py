@@ -18,10 +18,13 @@ SAMPLE_SIZE = 4096
 LOG_ZERO = -1e300
 
 
-def thin(weights: Array, step: float, start: float) -> tuple[Array, Array]:
-    """Positions and weights of an unbiased sample: the heavy as they are, the light by steps.
+def thin(
+    weights: Array, step: float, start: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Positions and weights of an unbiased sample: the heavy as they are, the light by strata.
 
-    `start` is uniform up to `step`.
+    The first draw is at `start`, which is uniform up to `step`. Each stratum has a draw of its
+    own, since evenly spaced ones would fall in step with the order of the subsets.
     """
     heavy = np.flatnonzero(weights >= step)
     light = weights
@@ -32,7 +35,8 @@ def thin(weights: Array, step: float, start: float) -> tuple[Array, Array]:
     width = math.gcd(len(light), 32)
     blocks = light.reshape(-1, width)
     ends = np.cumsum(blocks @ np.ones(width))
-    points = np.arange(start, ends[-1], step)
+    later = np.arange(step, ends[-1], step)
+    points = np.append(start, later + step * rng.random(len(later)))
     points = points[points < ends[-1]]
     hit = np.searchsorted(ends, points, side="right")
     within = np.cumsum(blocks[hit], axis=1)
@@ -78,7 +82,7 @@ class WeightedSample:
         step = np.exp(min(self.log_total - shift, 600.0)) / self.size
         if (start := self.rng.random() * step) >= mass:
             return
-        positions, kept = thin(weights, step, start)
+        positions, kept = thin(weights, step, start, self.rng)
         self._pile.add(keys[positions], np.log(kept) + shift)
         if self._pile.count > 8 * self.size:
             self._pile.add(*self.drain())
@@ -94,7 +98,7 @@ class WeightedSample:
             return keys, logs
         weights = np.exp(logs - logs.max())
         step = weights.sum() / self.size
-        positions, kept = thin(weights, step, self.rng.random() * step)
+        positions, kept = thin(weights, step, self.rng.random() * step, self.rng)
         return keys[positions], np.log(kept / kept.sum()) + self.log_total
 
 

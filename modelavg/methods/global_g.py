@@ -24,7 +24,7 @@ def global_g(
 ) -> float:
     """Each model's own best g bounds its Bayes factor under any g. So the models that have
     weight under the local rule stand well for the sum, wherever its maximum lies."""
-    settings = replace(settings, retain=5000)
+    settings = replace(settings, retain=5000, share=0.2)  # most fits are for the final weights
 
     def weigh(g: float | None) -> ModelWeights:
         posterior = evidence.local() if g is None else evidence.fixed(g)

@@ -114,5 +114,5 @@ def convergence(average: AveragedEstimates, units: Units, ax: Axes | None) -> Fi
             "These weights are exact, so there is no convergence to plot. It is for fits that were "
             "sampled, as with search='mcmc'."
         )
-    chains = pd.DataFrame(found.monte_carlo.chain_inclusion.T, units.names)
+    chains = pd.DataFrame(found.monte_carlo.group_inclusion.T, units.names)
     return plots.plot_convergence(pd.Series(found.inclusion, units.names), chains, ax)

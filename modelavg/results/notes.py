@@ -110,11 +110,9 @@ def on_search(average: AveragedEstimates) -> str:
             f"{100 * found.retained.weights.sum():.4g}% of the weight."
         )
     if found.monte_carlo is not None:
-        run = found.monte_carlo.diagnostics
         sentences.append(
-            f"The models were sampled, by {run['draws']:,} moves of {run['chains']} chains, so all "
-            "averages are approximate. The Monte Carlo error of inclusion is at most "
-            f"{run['max_inclusion_se']:.2g}."
+            f"{found.monte_carlo.description}, so all averages are approximate. The Monte Carlo "
+            f"error of inclusion is at most {found.monte_carlo.inclusion_se.max():.2g}."
         )
     elif found.approximate:
         rough = ["robust errors"] * fitter.covariance.robust

@@ -62,7 +62,8 @@ class Restriction(Option):
             f"candidates, which held {100 * kept.weights.sum():.4g}% of the weight."
         )
         notes = (*before.notes, *weighting.notes, note)
-        return replace(weighting, weights=replace(after, search=before.search), notes=notes)
+        after = replace(after, search=before.search, n_scored=before.n_scored or before.n_models)
+        return replace(weighting, weights=after, notes=notes)
 
     def _count(self, found: ModelWeights, ranked: RankedModels) -> int:
         """How many of the best stay; more than there are if the cut reaches past them."""
@@ -78,7 +79,8 @@ class Restriction(Option):
             raise ValueError(
                 f"restrict({self._options}) reaches past the {have:,} retained models, which "
                 f"hold {100 * ranked.weights.sum():.4g}% of the weight, with delta up to "
-                f"{ranked.delta[-1]:.4g}. Cut higher, or fit again with a larger retain=."
+                f"{ranked.delta[-1]:.4g}. Cut higher, or fit again with a larger retain="
+                + (" and Guided(fits=)." if found.search == "guided" else ".")
             )
         return min(*counts, have)
 

@@ -123,6 +123,12 @@ class ModelAverageResults:
         return int(self._found.n_models)
 
     @property
+    def n_fitted(self) -> int:
+        """The number of models that have been fitted for these results, which `Guided` caps."""
+        counts = self._fitter.n_fitted, self._found.n_scored, self.n_models
+        return int(next(count for count in counts if count is not None))
+
+    @property
     def criterion(self) -> float:
         """The minimised value, for Mallows, the jackknife, CV and `Select`; else NaN."""
         return self._found.criterion

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from modelavg.candidates.base import Space
@@ -12,22 +14,26 @@ from modelavg.families.capabilities import HasDesign, require
 from modelavg.kernels.scoring import LogPrior
 from modelavg.search import limits
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
-from modelavg.search.sampling import sample_models
+from modelavg.search.guided import guided_weights
+from modelavg.search.sampling import SubsetWeights, sample_subsets
 from modelavg.search.scores import RssScore, Score
 from modelavg.search.screening import screen
-from modelavg.search.settings import FitSettings
+from modelavg.search.settings import MCMC, FitSettings, Guided, Search
 from modelavg.search.weights import ModelWeights, explicit_weights, log_sum, no_weight, scored
 
 
 def weigh_by_score(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
+    search = settings.search
+    if isinstance(search, Guided) and space.count < search.fits:  # one more for the full model
+        search = "enumerate"
     if (subsets := space.subsets) is None:
-        limits.refuse_sampling(settings, f"{space.title} candidates")
-    elif _should_sample(fitter, subsets, settings):
-        fitter = require(fitter, HasDesign, "Sampling", "search='auto'")
-        return sample_models(fitter, subsets, score, prior, settings)
+        limits.refuse_sampling(replace(settings, search=search), f"{space.title} candidates")
+    elif _should_sample(fitter, subsets, search):
+        return _sample(fitter, subsets, score, prior, settings)
     elif isinstance(score, RssScore):
+        limits.check_retain(subsets, settings.retain, sampled=False)
         passes = Enumeration(
             subsets, score.regression, score.rule, prior, settings.workers, score.averaged
         )
@@ -35,14 +41,26 @@ def weigh_by_score(
     return _weigh_each(fitter, space, score, prior, settings.retain)
 
 
-def _should_sample(fitter: Fitter, space: SubsetSpace, settings: FitSettings) -> bool:
-    if settings.search == "enumerate":
+def _should_sample(fitter: Fitter, space: SubsetSpace, search: Search) -> bool:
+    if search == "enumerate":
         most = limits.affordable(fitter, space, limits.HARD_LIMIT)
         limits.check_size(space, most, "enumeration", "search='auto', ")
         return False
-    if settings.search == "auto":
-        return space.count > max(limits.affordable(fitter, space, limits.AUTO_BUDGET), 64)
-    return space.count > 1
+    return not limits.auto_enumerates(fitter, space) if search == "auto" else space.count > 1
+
+
+def _sample(
+    fitter: Fitter, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
+) -> ModelWeights:
+    """Chains alone serve a score of the RSS. Any other costs a fit, so a surrogate guides."""
+    search = settings.search
+    if isinstance(search, Guided) or not isinstance(score, RssScore):
+        fitter = require(fitter, HasDesign, "Sampling", "search='auto'")
+        return guided_weights(fitter, space, score, prior, settings)
+    limits.check_retain(space, settings.retain, sampled=True)
+    mcmc, rng = search if isinstance(search, MCMC) else MCMC(), np.random.default_rng(settings.seed)
+    target = SubsetWeights(space, score, prior)
+    return sample_subsets(target, mcmc, settings.retain, settings.workers, rng)
 
 
 def _weigh_each(

@@ -1,7 +1,8 @@
-"""Weights over a space too large to enumerate.
+"""Weights over the subsets of a regression that are too many to enumerate.
 
-The chains walk on a surrogate score, from swept cross-products. A weighted sample of their visits
-is then scored exactly, and where the surrogate was off, importance weights correct it.
+The chains walk on fast scores, from swept cross-products. The best models are scored again
+exactly, and the chains' shares are checked against them. Where cross-products lose too many
+digits, importance weights correct the visits.
 """
 
 from __future__ import annotations
@@ -15,201 +16,240 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.candidates.units import Models
 from modelavg.exceptions import ConvergenceWarning, listing, warn
-from modelavg.families.capabilities import HasDesign
-from modelavg.kernels.monte_carlo import Estimate
-from modelavg.kernels.sampler import calibrate, climb, distinct
+from modelavg.kernels.best_models import best_models, with_each_unit
+from modelavg.kernels.modes import hill_climb
+from modelavg.kernels.monte_carlo import InclusionEstimate, contradicted
+from modelavg.kernels.sampler import is_among
 from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.sweep import Neighbourhood
-from modelavg.search.chains import SamplerRun, run_chains
-from modelavg.search.enumeration import is_exchangeable
-from modelavg.search.scores import RssScore, Score
-from modelavg.search.screening import failure_notes
-from modelavg.search.settings import MCMC, FitSettings
-from modelavg.search.space_size import space_size
-from modelavg.search.weights import (
-    ModelWeights,
-    MonteCarloError,
-    WeightedModels,
-    log_sum,
-    margins,
-    no_weight,
-    normalised,
-    prior_inclusion,
-    scored,
-)
+from modelavg.kernels.sweep import SweepScorer
+from modelavg.kernels.workers import Workers, steady
+from modelavg.search.chains import ChainRun, run_chains
+from modelavg.search.sampled_weights import GROUPS, ScoredSubsets, SubsetSample, sampled_weights
+from modelavg.search.scores import RssScore
+from modelavg.search.settings import MCMC
+from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum, no_weight, normalised
 
-#: A surrogate whose log weights are this close to the exact ones needs no correction.
+#: Fast log weights that are this close to the exact ones need no correction.
 _FAITHFUL = 1e-3
 _PROBES = 400
+#: Importance weights that leave less than this share of the sample's worth are not trusted.
+_LEAST_EFFICIENCY = 0.05
 
 
 @dataclass(frozen=True)
-class _Target:
-    """The log weights that are sampled: exactly, and as the chains see them."""
+class SubsetWeights:
+    """The log weight of each subset, with its prior: exactly, and as the chains see it."""
 
-    fitter: HasDesign
     space: SubsetSpace
-    score: Score
-    surrogate: RssScore
+    score: RssScore
     prior: LogPrior
 
     @cached_property
-    def neighbourhood(self) -> Neighbourhood:
-        columns, surrogate = self.space.units.columns, self.surrogate
-        return Neighbourhood(surrogate.regression, columns, surrogate.rule, self.prior)
+    def fast(self) -> SweepScorer:
+        units, score = self.space.units, self.score
+        most, log_marginal = units.layout.max_width, score.rule.log_marginal
+        return SweepScorer.of(score.regression, units.columns, most, log_marginal, self.prior)
 
-    def exact(self, models: Models) -> Array:
-        fitted, scores = np.isfinite(self.fitter.loglike(models)), np.full(len(models), -np.inf)
-        scores[fitted] = self.score(models[fitted])
+    def exact(self, members: Array) -> Array:
+        models = self.space.units.models(members)
+        rss, scores = self.score.regression.rss(models.columns), np.full(len(models), -np.inf)
+        fitted = np.isfinite(rss)
+        scores[fitted] = self.score.rule.log_marginal(rss[fitted], models.widths[fitted])
         return scores + log_prior_of(self.prior, models)
 
-    def approximate(self, models: Models) -> Array:
-        return self.neighbourhood.fresh().scores(models.members) + log_prior_of(self.prior, models)
+    def scored(self, members: Array) -> ScoredSubsets:
+        return ScoredSubsets(members, self.exact(members))
 
 
-class _Corrected(NamedTuple):
+class _Reweighted(NamedTuple):
     """Inclusion and the visits' weights after importance weighting, and what that cost."""
 
-    estimate: Estimate
+    estimate: InclusionEstimate
     weights: Array
     efficiency: float = 1.0
     error_range: float = 0.0
 
 
-def sample_models(
-    fitter: HasDesign, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
+def sample_subsets(
+    target: SubsetWeights,
+    mcmc: MCMC,
+    retain: int,
+    workers: Workers,
+    rng: np.random.Generator,
+    known: Array | None = None,
 ) -> ModelWeights:
-    target = _Target(fitter, space, score, score.surrogate(None), prior)
-    for stream in () if target.surrogate is score else (1, 2):
-        pilot = run_chains(target.neighbourhood, space, MCMC(2000, chains=32), settings, stream)
-        common = space.units.models(pilot.estimate.inclusion[None] > 0.3).columns[0]
-        target = _Target(fitter, space, score, score.surrogate(common), prior)
-    mcmc = settings.search if isinstance(settings.search, MCMC) else MCMC()
-    run = run_chains(target.neighbourhood, space, mcmc, settings, 0)
-    first, where = distinct(run.packed)
-    members = np.unpackbits(run.packed[first], axis=1, count=len(space.units)).astype(bool)
-    visited = space.units.models(members)
-    corrected = _correct(target, run, visited, where)
-    inclusion, visits = corrected.estimate.inclusion, np.bincount(where, corrected.weights)
+    """Run the chains, and list the best `retain` models.
 
-    best, scores = _best_models(target, visited, settings.retain, corrected.error_range)
-    groups = distinct(np.packbits(np.vstack([best.members, members]), axis=1))[1]
-    among_best = np.isin(groups[len(best) :], groups[: len(best)])
-    # If no visit fell among the best models, they hold less than one visit's worth.
-    mass = np.clip(visits[among_best].sum(), 0.5 / len(where), 1.0)
-    weights = np.append(normalised(scores) * mass, visits * ~among_best)
-    members = np.vstack([best.members, members])[weights > 0]
-    weights = calibrate(members, weights[weights > 0] / weights.sum(), inclusion)
-    support = WeightedModels(space.units.models(members[weights > 0]), weights[weights > 0])
-
-    if _misguided(target, visited, visits):
-        corrected = corrected._replace(efficiency=min(corrected.efficiency, 0.05))
-    size = space_size(space, fitter.regression, prior)
-    normaliser, log_prior = log_sum(size.log_prior_sizes), log_prior_of(prior, best)
-    total = log_sum(scores) - np.log(mass)
-    retained = scored(best, scores - log_prior, log_prior - normaliser, total - normaliser)
-    prior_sizes = normalised(size.log_prior_sizes)
-    exchangeable = is_exchangeable(space, fitter.regression, prior)
-    notes = (
-        _convergence_notes(space, run, corrected) + failure_notes(fitter, space.units, visited)[0]
-    )
-    return ModelWeights(
-        size.n_models,
-        retained,
-        len(best) < settings.retain or len(best) >= size.n_models,
-        support,
-        True,
-        inclusion,
-        margins(*support)[1],
-        prior_inclusion(retained, size.n_models, prior_sizes, exchangeable),
-        prior_sizes,
-        search="mcmc",
-        monte_carlo=_monte_carlo_error(run, corrected),
-        notes=notes + size.notes,
-    )
+    `known` holds masks of models that are known to be good, such as the proven best. Chains
+    start from the modes about them, they are listed, and the chains are checked against them.
+    """
+    space = target.space
+    known = np.zeros((0, len(space.units)), dtype=bool) if known is None else known
+    run = run_chains(target.fast, space.moves, known[:_PROBES], mcmc, workers, rng)
+    with steady():
+        reweighted = _reweigh(target, run)
+        seeds = np.vstack([known, run.modes.members, run.visited])
+        best = _best_models(target, seeds, known, retain, reweighted.error_range)
+        in_best = is_among(run.visited, best.members)
+        problems = _problems(target, run, reweighted, best, in_best)
+        sample = _summarise(target, run, reweighted, best, in_best, problems)
+        sample = sample._replace(complete=len(best.scores) < retain)
+        return sampled_weights(sample, space, target.score.regression, target.prior, "mcmc")
 
 
-def _correct(target: _Target, run: SamplerRun, visited: Models, where: Array) -> _Corrected:
-    """Correct for the surrogate, unless a few exact scores show that there is no need."""
-    found, probes = run.estimate, visited[:: max(len(visited) // _PROBES, 1)]
-    if target.surrogate is target.score and (
-        abs(target.exact(probes) - target.approximate(probes)).max() < _FAITHFUL
-    ):
-        return _Corrected(found, run.weights)
-    errors = target.exact(visited) - target.approximate(visited)
+def _reweigh(target: SubsetWeights, run: ChainRun) -> _Reweighted:
+    """Correct for the fast scores, unless a few exact ones show that there is no need."""
+    probes = run.visited[:: max(len(run.visited) // _PROBES, 1)]
+    full_rank = target.score.regression.full_rank(target.space.units.models(run.visited).columns)
+    if full_rank.all() and abs(_score_errors(target, probes)).max() < _FAITHFUL:
+        return _Reweighted(run.estimate, run.weights)
+    errors = _score_errors(target, run.visited)
     if not np.isfinite(errors).any():
         raise no_weight()
-    corrected = normalised(np.log(run.weights) + errors[where])
-    members, inclusion, influence = visited.members[where], found.inclusion, found.influence.copy()
-    for weights, sign in ((corrected, 1), (run.weights, -1)):
-        mean = weights @ members
-        np.add.at(influence, run.chain, sign * weights[:, None] * (members - mean))
-        inclusion = inclusion + sign * mean
-    return _Corrected(
-        found._replace(inclusion=np.clip(inclusion, 0, 1), influence=influence),
-        corrected,
-        float(1 / np.sum(corrected**2 / run.weights)),
+    weights = normalised(np.log(run.weights) + errors[run.model])
+    return _Reweighted(
+        run.estimate.reweighted(run.visited[run.model], run.chain, run.weights, weights),
+        weights,
+        float(1 / np.sum(weights**2 / run.weights)),
         float(np.ptp(errors[np.isfinite(errors)])),
     )
 
 
+def _score_errors(target: SubsetWeights, members: Array) -> Array:
+    return target.exact(members) - target.fast.log_weights(members)
+
+
 def _best_models(
-    target: _Target, visited: Models, retain: int, error_range: float
-) -> tuple[Models, Array]:
-    """The best models around those visited, and their exact scores."""
+    target: SubsetWeights, seeds: Array, known: Array, retain: int, error_range: float
+) -> ScoredSubsets:
+    """The best models about the seeds. The less exact the fast scores, the more are tried."""
     capacity = retain + (retain // 4 if error_range < 0.1 else 2 * retain) + 200
-    space, seeds = target.space, target.approximate(visited)
-    found = climb(target.neighbourhood, space.moves, visited.members, seeds, capacity)
-    models = space.units.models(found)
-    scores = target.exact(models)
-    order = np.argsort(-scores, kind="stable")[: min(retain, np.isfinite(scores).sum())]
-    return models[order], scores[order]
+    fast = target.fast
+    found = best_models(fast, target.space.moves, seeds, fast.log_weights(seeds), capacity)
+    return target.scored(np.vstack([known, found])).best(retain)
 
 
-def _misguided(target: _Target, visited: Models, visits: Array) -> bool:
-    """Whether a neighbour of the best visit is far better than the surrogate believes."""
-    common = visited[np.argsort(-visits, kind="stable")[:_PROBES]]
-    best = common[np.argmax(target.exact(common), keepdims=True)]
-    near = target.space.units.models(target.space.neighbours(best.members))
-    exact = target.exact(near) - target.exact(best)
-    believed = target.approximate(near) - target.approximate(best)
-    return bool(((exact > 0) & (exact > believed + 10)).any())
+def _summarise(
+    target: SubsetWeights,
+    run: ChainRun,
+    reweighted: _Reweighted,
+    best: ScoredSubsets,
+    in_best: Array,
+    problems: list[str],
+) -> SubsetSample:
+    """The best models share the weight of the visits to them, in their exact ratios."""
+    estimate, groups = reweighted.estimate, min(GROUPS, len(reweighted.estimate.shares))
+    visits = np.zeros((groups, len(run.visited)))
+    np.add.at(visits, (run.chain % groups, run.model), reweighted.weights)
+    # If no visit fell among the best models, they hold less than one visit's worth.
+    masses = np.maximum(visits @ in_best, 0.5 / len(run.model) / groups)
+    log_total = log_sum(best.scores) - np.log(min(masses.sum(), 1.0))
+    others = visits.any(axis=0) & ~in_best
+    members = np.vstack([best.members, run.visited[others]])
+    rare = _models_for_unseen(target, members, best.members[0], estimate.inclusion)
+    # Each stands for all the models with its rarest term, of which the chains know the weight.
+    rarest = np.where(rare.members, estimate.inclusion, 1.0).min(axis=1)
+    rare_weights = np.maximum(np.exp(rare.scores - log_total), rarest)
+    by_group = np.hstack(
+        [
+            np.outer(masses, normalised(best.scores)),
+            visits[:, others],
+            np.tile(rare_weights / groups, (groups, 1)),
+        ]
+    )
+    error = MonteCarloError(
+        estimate.standard_errors,
+        estimate.by_group(groups),
+        by_group,
+        float(reweighted.weights @ reweighted.weights),
+        _diagnostics(run, reweighted, not problems),
+        f"The models were sampled, by {run.draws:,} moves of {len(estimate.shares)} chains",
+    )
+    members = np.vstack([members, rare.members])
+    return SubsetSample(
+        best.joined(rare),
+        len(best.scores),
+        False,
+        log_total,
+        members,
+        by_group.sum(axis=0),
+        estimate.inclusion,
+        error,
+        len(members),
+        tuple(warn(message, ConvergenceWarning) for message in problems),
+    )
 
 
-def _monte_carlo_error(run: SamplerRun, corrected: _Corrected) -> MonteCarloError:
-    found, se = corrected.estimate, corrected.estimate.errors
-    groups = np.array_split(np.arange(len(found.shares)), min(8, len(found.shares)))
-    shifts = [found.influence[group].sum(axis=0) / found.shares[group].sum() for group in groups]
-    variance = found.inclusion * (1 - found.inclusion)
-    uncertain = (variance > 0.01) & (se > 0)
-    diagnostics: dict[str, Any] = {
-        "converged": not run.estimate.disagreeing.any() and corrected.efficiency > 0.05,
-        "chains": len(found.shares),
+def _models_for_unseen(
+    target: SubsetWeights, seen: Array, best: Array, inclusion: Array
+) -> ScoredSubsets:
+    """The best model with each term put in that no model `seen` holds, to give it estimates."""
+    unseen = np.flatnonzero(~seen.any(axis=0))
+    members = with_each_unit(target.space.moves, best, unseen, np.argsort(inclusion))
+    return target.scored(members).best()
+
+
+def _diagnostics(run: ChainRun, reweighted: _Reweighted, converged: bool) -> dict[str, Any]:
+    estimate = reweighted.estimate
+    variance, errors = estimate.inclusion * (1 - estimate.inclusion), estimate.standard_errors
+    uncertain = (variance > 0.01) & (errors > 0)
+    return {
+        "converged": converged,
+        "chains": len(estimate.shares),
         "draws": run.draws,
         "burn": run.burn,
-        "max_rhat": float(found.rhat[uncertain].max(initial=1.0)),
-        "min_ess": float((variance[uncertain] / se[uncertain] ** 2).min(initial=run.draws)),
-        "max_inclusion_se": float(se.max()),
-        "guide_efficiency": corrected.efficiency,
+        "max_rhat": float(estimate.rhat[uncertain].max(initial=1.0)),
+        "min_ess": float((variance[uncertain] / errors[uncertain] ** 2).min(initial=run.draws)),
+        "max_inclusion_se": float(errors.max()),
+        "guide_efficiency": reweighted.efficiency,
     }
-    return MonteCarloError(se, np.clip(found.inclusion + np.array(shifts), 0, 1), diagnostics)
 
 
-def _convergence_notes(
-    space: SubsetSpace, run: SamplerRun, corrected: _Corrected
-) -> tuple[str, ...]:
-    messages = []
-    if stuck := [space.units.names[unit] for unit in np.flatnonzero(run.estimate.disagreeing)]:
-        messages.append(
-            f"The chains disagree on {listing(stuck)}, so the weights are not reliable. Give "
-            "search=MCMC(draws=..., burn=...) larger values."
-        )
-    if corrected.efficiency <= 0.05:
-        messages.append(
+def _problems(
+    target: SubsetWeights,
+    run: ChainRun,
+    reweighted: _Reweighted,
+    best: ScoredSubsets,
+    in_best: Array,
+) -> list[str]:
+    """Each reason not to trust the run."""
+    names, problems = np.array(target.space.units.names, dtype=object), []
+    advice = "so the weights are not reliable. Give search=MCMC(draws=..., burn=...) larger values."
+    if (stuck := run.estimate.disagreeing).any():
+        problems.append(f"The chains disagree on {listing(names[stuck])}, {advice}")
+    elif (wrong := _against_scores(target, run, reweighted, best, in_best)).any():
+        what = f"The chains contradict the best models' exact scores on {listing(names[wrong])}"
+        problems.append(f"{what}, {advice}")
+    if reweighted.efficiency <= _LEAST_EFFICIENCY or _misguided(target, best.members[:1]):
+        problems.append(
             "The sampler's fast scores are far from the exact ones here, as happens with nearly "
             "exact fits or nearly dependent columns, so the weights are not reliable. Enumerate a "
             "smaller space."
         )
-    return tuple(warn(message, ConvergenceWarning) for message in messages)
+    return problems
+
+
+def _against_scores(
+    target: SubsetWeights,
+    run: ChainRun,
+    reweighted: _Reweighted,
+    best: ScoredSubsets,
+    in_best: Array,
+) -> Array:
+    """Mask of the units on which the visits contradict the exact scores of the best models."""
+    exact, inside = normalised(best.scores) @ best.members, in_best[run.model]
+    if inside.sum() >= 20:
+        visited, weights = run.visited[run.model[inside]], reweighted.weights[inside]
+        return contradicted(exact, visited, weights, run.chain[inside])
+    # They may be too light to be visited, but not if their mode is heavier than the chains' own.
+    mode = hill_climb(target.fast, target.space.moves, best.members[:1])
+    missed = (mode.log_masses > run.modes.log_masses[0]).any()
+    return missed & (abs(exact - reweighted.estimate.inclusion) > 0.9)
+
+
+def _misguided(target: SubsetWeights, best: Array) -> bool:
+    """Whether a neighbour of the best model is better still, unknown to the fast scores."""
+    near = np.vstack([best, target.space.neighbours(best)])
+    exact, errors = target.exact(near), _score_errors(target, near)
+    return bool(((exact > exact[0]) & (errors > errors[0] + 10)).any())

@@ -22,8 +22,9 @@ class MCMC(Option):
         chains run until they agree and the root-mean-square of `inclusion_se` is below 0.004,
         within a bound.
     chains : int
-        Independent chains from scattered starts. `inclusion_se` comes from their disagreement.
-        They run as one batch, so a few long chains are far slower than many short ones.
+        Independent chains, which start from the modes of the weights. `inclusion_se` comes from
+        their disagreement. They run as one batch, so in the same time a few chains make far fewer
+        moves than many do.
     burn : int
         Moves that each chain discards first. By default a third of all its moves, and at least
         40 plus 2 for each of the first 100 optional terms.
@@ -42,11 +43,56 @@ class MCMC(Option):
             check_count("burn", self.burn, 0)
 
 
+@dataclass(frozen=True, repr=False)
+class Guided(Option):
+    r"""Fit only some of the models, for a family in which each model costs a fit.
+
+    A least-squares surrogate, such as the full model's Wald statistic, gives every subset an
+    approximate weight. A pilot of about a quarter of the fits corrects it, to :math:`\tilde w_k`.
+    The other fits go to the best models, and to a sample :math:`s` with probabilities
+    :math:`\pi_k \propto \tilde w_k^{0.8}`. A sum over the models is then the difference estimator
+
+    .. math::
+
+        \sum_k \tilde w_k f_k + \sum_{k \in s} \frac{w_k - \tilde w_k}{\pi_k} f_k,
+
+    whose error is in `inclusion_se`. A space with fewer candidates than `fits` is enumerated.
+
+    Parameters
+    ----------
+    fits : int
+        The most models to fit, with all that the results need later. `n_fitted` counts them. It
+        must be at least 20, plus 2 for each optional term.
+
+    References
+    ----------
+    Särndal, C.-E., Swensson, B. and Wretman, J. (1992). *Model Assisted Survey Sampling*. Springer.
+
+    Examples
+    --------
+    >>> import modelavg as ma
+    >>> from statsmodels.datasets import anes96
+    >>> data = anes96.load_pandas().data
+    >>> model = ma.ModelAverage.from_formula("vote ~ .", data, family="logit")
+    >>> res = model.fit("aic", search=ma.Guided(fits=200))
+    >>> res.n_models, res.n_fitted <= 200
+    (1024, True)
+    """
+
+    fits: int = 2000
+
+    def __post_init__(self) -> None:
+        check_count("fits", self.fits)
+
+
+Search = Literal["auto", "enumerate"] | MCMC | Guided
+
+
 @dataclass(frozen=True)
 class FitSettings:
     """The options of `fit` that a method passes on to its search."""
 
-    search: Literal["auto", "enumerate"] | MCMC = "auto"
+    search: Search = "auto"
     retain: int = 5000
     seed: int = 0
     workers: Workers = Workers()
@@ -54,3 +100,5 @@ class FitSettings:
     clusters: Array | None = None
     #: In a resample: the row of the first sample that each row copies.
     origin: Array | None = None
+    #: The part of the cap on fits that this search may use, if the method has another to make.
+    share: float = 1.0

@@ -11,6 +11,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.kernels.moments import Moments
+from modelavg.kernels.monte_carlo import rake
 
 
 class WeightedModels(NamedTuple):
@@ -45,9 +46,15 @@ class MonteCarloError(NamedTuple):
     """How far sampled weights can be trusted."""
 
     inclusion_se: Array
-    #: Inclusion by independent groups of chains, a row a group.
-    chain_inclusion: Array
+    #: As each of a few independent groups of the sample has them, a row a group: inclusion, and
+    #: the weights of the support before they are raked to it.
+    group_inclusion: Array
+    group_weights: Array
+    #: The weight that one sampled model stands for. Less than a few of these is not resolved.
+    resolution: float
     diagnostics: dict[str, Any]
+    #: How the sample was drawn, to start a sentence of the summary.
+    description: str
 
 
 @dataclass(frozen=True)
@@ -76,6 +83,8 @@ class ModelWeights:
     search: str = "enumerate"
     monte_carlo: MonteCarloError | None = None
     notes: tuple[str, ...] = ()
+    #: How many models were scored exactly, if not all `n_models`.
+    n_scored: int | None = None
 
     @property
     def best(self) -> Models:
@@ -93,6 +102,17 @@ class ModelWeights:
             return self.exact_joint()
         models, weights = self.support
         return (models.members.T * weights) @ models.members.astype(float)
+
+    def replicates(self) -> Array:
+        """The support's weights by G independent groups of the sample; one row if they are exact.
+
+        The Monte Carlo error of a statistic is its standard deviation over the rows, over √G.
+        """
+        (models, weights), error = self.support, self.monte_carlo
+        if error is None:
+            return weights[None]
+        groups = zip(error.group_weights, error.group_inclusion)
+        return np.array([rake(models.members, own, inclusion) for own, inclusion in groups])
 
 
 class NoModelWeights(ModelWeights):

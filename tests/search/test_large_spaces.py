@@ -135,6 +135,15 @@ def test_a_sample_stands_for_the_models_that_are_not_retained(method):
     close(*ends, 0.1, whole.bse.to_numpy()[:, None])
 
 
+@pytest.mark.parametrize("terms", [13, 16])
+def test_the_sample_behind_equal_weights_does_not_fall_in_step_with_the_subsets(terms):
+    model = ma.ModelAverage.from_formula("y ~ " + " + ".join(numbers(terms)), frame(3, 70, terms))
+    for seed in range(3):
+        models, weights = model.fit("equal", retain=1, rng=seed)._found.support
+        joint = (models.members.T * weights) @ models.members
+        close(joint, 0.25 + 0.25 * np.eye(terms), 0.03, 1)
+
+
 def test_stepwise_needs_no_enumeration():
     data = frame(0, 400, 100)
     res = ma.ModelAverage.from_formula("y ~ " + " + ".join(numbers(100)), data).fit(

@@ -1,6 +1,8 @@
 """The sampler against enumeration, on spaces small enough for both."""
 
+import runpy
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +11,10 @@ import statsmodels.api as sm
 from agreement import close, frame, shared_file
 
 import modelavg as ma
+from modelavg.kernels.modes import hill_climb
+from modelavg.search import by_score, chains, sampling
 
+HARD_SPACES = str(Path(__file__).parents[2] / "benchmarks" / "hard_spaces.py")
 NUMBERS = " + ".join(f"x{j}" for j in range(9))
 RULES = ma.AllSubsets(
     min_size=2,
@@ -82,17 +87,106 @@ def test_two_standard_errors_cover_the_exact_inclusion(name):
     assert z.size >= 200 and 0.9 < np.mean(abs(z) < 2) < 0.99 and 0.8 < z.std() < 1.2
 
 
-def test_chains_that_disagree_are_told():
-    # Either pair explains y, and each of the four alone explains next to nothing.
+def rival_pairs():
+    """Either pair explains y, and each of the four alone explains next to nothing."""
     rng = np.random.default_rng(0)
     u, v, signal, noise = rng.normal(size=(4, 300))
     data = pd.DataFrame({"a": 30 * u + signal, "b": u, "c": 30 * v + signal, "d": v})
     data += 1e-3 * rng.normal(size=data.shape)
     data["y"] = signal + noise
-    model = ma.ModelAverage.from_formula("y ~ .", data, candidates=ma.AllSubsets(max_size=2))
+    return ma.ModelAverage.from_formula("y ~ .", data, candidates=ma.AllSubsets(max_size=2))
+
+
+def test_chains_jump_between_modes():
+    model = rival_pairs()
+    close(model.fit("bma", search="mcmc").inclusion, model.fit("bma").inclusion, 0.01, 1)
+
+
+def test_chains_that_disagree_are_told(monkeypatch):
+    monkeypatch.setattr(chains, "jumps_between", lambda *_: None)
     with pytest.warns(ma.ConvergenceWarning, match="chains disagree on 'a'"):
-        res = model.fit("bma", search=ma.MCMC(20_000))
+        res = rival_pairs().fit("bma", search=ma.MCMC(20_000))
     assert not res.diagnostics["converged"] and "chains disagree" in res.summary().as_text()
+
+
+def total_beside_its_parts(parts):
+    rng = np.random.default_rng(0)
+    data, z = pd.DataFrame(rng.normal(size=(200, 60))).add_prefix("x"), rng.normal(size=200)
+    data[f"x{parts}"] = data.iloc[:, :parts].sum(axis=1) + 0.02 * z
+    return data.assign(y=z + rng.normal(size=200))
+
+
+@pytest.mark.parametrize("parts", [7, 11])
+def test_a_total_beside_its_parts_among_sixty_terms(parts):
+    data = total_beside_its_parts(parts)
+    res = ma.ModelAverage.from_formula("y ~ .", data).fit(retain=100)
+    alone = sm.OLS(data.y, sm.add_constant(data.iloc[:, : parts + 1])).fit()
+    assert res.diagnostics["converged"] and res.inclusion.iloc[: parts + 1].min() > 0.999
+    close(res.params["x0"], alone.params["x0"], 0.5, alone.bse["x0"])
+
+
+@pytest.mark.parametrize("retain", [20, 5000])
+def test_chains_that_agree_but_contradict_the_scores_are_told(monkeypatch, retain):
+    def near_the_empty_model(scorer, moves, *_):
+        return hill_climb(scorer, moves, np.zeros((1, len(moves.widths)), dtype=bool))
+
+    def with_the_best_known(*arguments):
+        return sampling.sample_subsets(*arguments, known=np.arange(14)[None] < 12)
+
+    monkeypatch.setattr(chains, "find_modes", near_the_empty_model)
+    monkeypatch.setattr(by_score, "sample_subsets", with_the_best_known)
+    data = total_beside_its_parts(11).iloc[:, [*range(14), -1]]
+    with pytest.warns(ma.ConvergenceWarning, match="contradict the best models' exact scores"):
+        res = ma.ModelAverage.from_formula("y ~ .", data).fit(search=ma.MCMC(8000), retain=retain)
+    assert not res.diagnostics["converged"] and res.diagnostics["max_rhat"] < 1.1
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["total of 12, even", "three-way, dominant", "rival groups, exclusive", "budget shares"],
+)
+def test_hard_spaces(name):
+    errors, _, converged = runpy.run_path(HARD_SPACES)["compare"](name, 0)
+    assert converged and errors.max() < 0.02
+
+
+@pytest.mark.parametrize("rules", [{}, {"max_size": 2}])
+def test_a_term_that_is_never_visited_has_an_estimate_and_an_error(rules):
+    data = frame(0, 200, 9)
+    data["y"] = 3 * data.x0 + 3 * data.x1 + np.random.default_rng(0).normal(size=200)
+    formula, rare = f"y ~ {NUMBERS}" + " + x2:x3" * (not rules), ma.Bernoulli(1e-7)
+    model = ma.ModelAverage.from_formula(formula, data, candidates=ma.AllSubsets(**rules))
+    method = ma.InformationCriterion("bic", model_prior=rare)
+    res, exact = model.fit(method, search=ma.MCMC(2000), retain=1), model.fit(method)
+    assert (res.bse > 0).all() and (res.inclusion_se[2:] > 0).all()
+    close(np.log(res.inclusion), np.log(exact.inclusion), 2.5, 1)
+    if not rules:
+        close(res.conditional_params, exact.conditional_params, 0.05, exact.conditional_bse)
+
+
+def test_a_few_chains_make_no_more_steps_than_many():
+    assert chains._lengths(ma.MCMC(chains=4), 41) == chains._lengths(ma.MCMC(chains=128), 41)
+
+
+def test_replicates_give_the_error_of_joint_inclusion():
+    model, method, exact = case("near-copies")
+    truth, z = exact._found.joint_inclusion(), []
+    for seed in range(4):
+        found = model.fit(method, search=ma.MCMC(20_000, chains=64), retain=5, rng=seed)._found
+        members = found.support.models.members
+        joint = np.array([(members.T * own) @ members for own in found.replicates()])
+        errors = joint.std(axis=0, ddof=1) / np.sqrt(len(joint))
+        doubtful = abs(truth - 0.5) < 0.49
+        z.append((found.joint_inclusion() - truth)[doubtful] / errors[doubtful])
+    assert 0.7 < np.concatenate(z).std() < 1.5
+
+
+@pytest.mark.parametrize("terms", [26, 60])
+def test_more_listed_models_than_memory_holds_are_refused(terms):
+    data = total_beside_its_parts(7).iloc[:, [*range(terms), -1]]
+    with pytest.raises(ValueError, match=r"retain=1,000,000,000 would list .* limit"):
+        ma.ModelAverage.from_formula("y ~ .", data).fit(retain=10**9)
+    assert len(ma.ModelAverage.from_formula("y ~ x0 + x1", data).fit(retain=10**9).weights) == 4
 
 
 def test_many_chains_do_not_hide_that_each_is_too_short():

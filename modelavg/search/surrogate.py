@@ -1,0 +1,144 @@
+"""A least-squares stand-in for scores that each cost a fit, corrected by the fits so far."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.exceptions import silenced
+from modelavg.kernels.kriging import krige
+from modelavg.kernels.moments import ShrinkageMoments
+from modelavg.kernels.sampler import distinct_masks
+from modelavg.kernels.scoring import RssRule
+from modelavg.kernels.workers import Workers
+from modelavg.search.enumeration import Enumeration, enumerate_subsets
+from modelavg.search.sampled_weights import ScoredSubsets
+from modelavg.search.sampling import SubsetWeights, sample_subsets
+from modelavg.search.scores import RssScore
+from modelavg.search.settings import MCMC
+from modelavg.search.weights import ModelWeights
+
+#: Exact scores further than this below the best need only be known to be so.
+_NEGLIGIBLE = 30.0
+#: The most fits that the Gaussian process learns from, since its cost is their cube.
+_MOST_KRIGED = 1200
+
+
+@dataclass(frozen=True)
+class ScaledRule:
+    """A rule whose scores are multiplied by `slope`."""
+
+    rule: RssRule
+    slope: float
+
+    @property
+    def shrinkage_varies(self) -> bool:
+        return self.rule.shrinkage_varies
+
+    def log_marginal(self, rss: Array, width: Array) -> Array:
+        return self.slope * self.rule.log_marginal(rss, width)
+
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
+        scores, shrinkage = self.rule.evaluate(rss, width)
+        return self.slope * scores, shrinkage
+
+
+@dataclass(frozen=True)
+class Surrogate:
+    """`slope` times a score of the RSS, such as the Wald statistic's, plus an effect for each
+    unit that is in. That is still a score of the RSS under a prior, so the tree and the chains
+    can cover it."""
+
+    base: SubsetWeights
+    effects: Array
+    slope: float = 1.0
+
+    @cached_property
+    def weights(self) -> SubsetWeights:
+        score, prior = self.base.score, self.base.prior
+        by_unit = self.effects if prior.by_unit is None else self.effects + prior.by_unit
+        scaled = RssScore(score.regression, ScaledRule(score.rule, self.slope))
+        return SubsetWeights(self.base.space, scaled, replace(prior, by_unit=by_unit))
+
+    def corrected(self, fitted: ScoredSubsets) -> Surrogate:
+        """Regress exact minus surrogate on the inclusion indicators and the surrogate's value."""
+        fitted, approximate = self._comparable(fitted)
+        members, value = (
+            fitted.members,
+            self.base.score(self.base.space.units.models(fitted.members)),
+        )
+        design = np.column_stack([np.ones(len(value)), value - value[0], members])
+        ridge = np.diag(np.concatenate([[1e-9, 1.0], np.full(members.shape[1], 0.02)]))
+        slope, effects = self.slope, self.effects
+        for _ in range(4):  # which models matter depends on the correction
+            errors, precisions = _errors(fitted.scores, approximate)
+            weighted = design.T * precisions
+            change = np.linalg.solve(weighted @ design + ridge, weighted @ errors)
+            change[1] = np.clip(slope + change[1], 0.1, 10.0) - slope
+            approximate = approximate + design @ change
+            slope, effects = slope + change[1], effects + change[2:]
+        return Surrogate(self.base, effects, slope)
+
+    def remaining_errors(self, fitted: ScoredSubsets, members: Array) -> ErrorPrediction:
+        """Predict exact minus surrogate for `members`, each from the fits of other models."""
+        fitted, approximate = self._comparable(fitted)
+        errors, precisions = _errors(fitted.scores, approximate)
+        errors += fitted.scores[0] - approximate[0]
+        used = np.argsort(-precisions, kind="stable")[:_MOST_KRIGED]
+        process = krige(fitted.members[used], errors[used], 1e-4 / precisions[used])
+        predicted = process.predict(members)
+        group = distinct_masks(np.vstack([process.members, members]))[1]
+        left_out = np.full(group.max() + 1, np.nan)
+        left_out[group[: len(used)]] = process.left_out
+        left_out = left_out[group[len(used) :]]
+        predicted = np.where(np.isnan(left_out), predicted, left_out)
+        misses = (errors[used] - process.left_out) ** 2
+        spread = float(np.sqrt(np.average(misses, weights=precisions[used] ** 2)))
+        return ErrorPrediction(np.clip(predicted, errors.min(), errors.max()), spread)
+
+    def _comparable(self, fitted: ScoredSubsets) -> tuple[ScoredSubsets, Array]:
+        """The models that have both scores, best first, and the surrogate's."""
+        fitted = fitted.best()
+        approximate = self.weights.exact(fitted.members)
+        finite = np.isfinite(approximate)
+        return ScoredSubsets(fitted.members[finite], fitted.scores[finite]), approximate[finite]
+
+    def cover(
+        self, mcmc: MCMC | None, retain: int, workers: Workers, rng: np.random.Generator
+    ) -> ModelWeights:
+        """The surrogate's own weights over the space: by chains, or without `mcmc` exactly."""
+        target = self.weights
+        # The effects can overflow the prior's normalising constant, which is not used.
+        with silenced(), np.errstate(over="ignore", invalid="ignore"):
+            if mcmc is not None:
+                return sample_subsets(target, mcmc, retain, workers, rng)
+            score = target.score
+            passes = Enumeration(target.space, score.regression, score.rule, target.prior, workers)
+            return enumerate_subsets(passes, retain, int(rng.integers(2**63)))
+
+
+class ErrorPrediction(NamedTuple):
+    """Predicted errors of the surrogate, and the root mean square by which those miss."""
+
+    errors: Array
+    spread: float
+
+
+def _errors(exact: Array, approximate: Array) -> tuple[Array, Array]:
+    """Exact minus surrogate, both from the first model's; and how much each model should count.
+
+    A model counts less the further both scores put it below the best.
+    """
+    exact, approximate = exact - exact[0], approximate - approximate[0]
+    floor = np.minimum(approximate, -_NEGLIGIBLE)
+    precisions = relative_error(-np.maximum(exact, approximate)) ** -2
+    return np.maximum(exact, floor) - approximate, precisions
+
+
+def relative_error(distance: Array) -> Array:
+    """How the surrogate's error grows with a score's `distance` below the best."""
+    return (1 + np.maximum(distance, 0.0) / 6) ** 2
