@@ -19,18 +19,18 @@ from yardstick import best, frame
 YEARS, TERMS = 10, 15
 
 
-def panel(units, share):
-    """Regressors that correlate with the effects, in a random `share` of the units' years."""
-    rng, rows = np.random.default_rng(1), round(units * YEARS / share)
-    formula, data = frame(TERMS, rows)
-    unit, year = np.divmod(np.arange(rows), rows // units)
-    effects = rng.normal(size=unit[-1] + 1)[unit] + rng.normal(size=year.max() + 1)[year]
+def panel(share):
+    """About 10^6 rows, which are a random `share` of each unit's years."""
+    rng, units = np.random.default_rng(1), round(100_000 / share)
+    formula, data = frame(TERMS, units * YEARS)
+    unit, year = np.divmod(np.arange(len(data)), YEARS)
+    effects = rng.normal(size=units)[unit] + rng.normal(size=YEARS)[year]
     data = data.add(effects, axis=0).assign(unit=unit, year=year)
-    return formula, data if share == 1 else data[rng.random(rows) < share]
+    return formula, data[rng.random(len(data)) < share]
 
 
 def against_panelols(share):
-    formula, data = panel(100_000, share)
+    formula, data = panel(share)
     ours = partial(fit, formula, data, "bma", absorb=["unit", "year"])
     peak = traced(ours) / (8 * len(data) * TERMS)
     indexed = data.set_index(["unit", "year"])
@@ -39,7 +39,7 @@ def against_panelols(share):
         model = PanelOLS(indexed["y"], indexed.iloc[:, :-1], entity_effects=True, time_effects=True)
         return model.fit().std_errors
 
-    seconds, plain = best(ours, 2), best(theirs, 1)
+    seconds, plain = best(ours, 1), best(theirs, 1)
     return (
         f"{seconds / plain:.2f} times one PanelOLS fit (at most 1.5) in {seconds:.1f} s; "
         f"allocates {peak:.1f} times the design (at most 4)"
@@ -47,8 +47,8 @@ def against_panelols(share):
 
 
 CASES = {
-    "BMA, 10^6 rows, 10^5 units, balanced": partial(against_panelols, 1),
-    "BMA, 10^6 rows, 10^5 units, unbalanced": partial(against_panelols, 0.5),
+    "BMA, 10^6 rows, 10^5 units, 10 years, 15 terms": partial(against_panelols, 1),
+    "The same rows from 125,000 units, with gaps": partial(against_panelols, 0.8),
 }
 
 if __name__ == "__main__":

@@ -84,12 +84,13 @@ class FixedEffects:
         weights = None if self.weight is None else self.weight[:, None]
         # One column at a time, since pyhdfe holds several copies and its tolerance is absolute.
         for column, out in zip(columns, left.T):
-            centred = column - column.mean()
-            spread = centred.std() or 1.0
+            np.subtract(column, column.mean(), out=out)
+            out /= (spread := out.std() or 1.0)
             try:
-                out[:] = spread * algorithm.residualize(centred[:, None] / spread, weights)[:, 0]
+                out[:] = algorithm.residualize(out[:, None], weights)[:, 0]
             except RuntimeError:  # where few rows link the levels, projections can take millions
-                out[:] = centred - self.at(self.codes, self.effects([centred]))[:, 0]
+                out -= self.at(self.codes, self.effects([out]))[:, 0]
+            out *= spread
         return left
 
     def effects(self, columns: Sequence[Array] | Array) -> Array:

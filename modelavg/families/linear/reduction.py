@@ -18,7 +18,8 @@ from modelavg.candidates.terms import FormulaTerms, TermLayout
 from modelavg.design import Design
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.families.covariance import Covariance
-from modelavg.families.linear.absorption import Absorption, absorb
+from modelavg.families.linear.absorbed_effects import absorb
+from modelavg.families.linear.absorption import Absorption
 from modelavg.kernels.qr import (
     ROUNDING,
     independent,

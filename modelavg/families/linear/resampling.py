@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import silenced
-from modelavg.families.linear.absorption import absorb
+from modelavg.families.linear.absorbed_effects import absorb
 from modelavg.families.linear.reduction import Reduction
 from modelavg.kernels.folds import ReducedFold, reduce_fold
 from modelavg.kernels.qr import reduce_onto
