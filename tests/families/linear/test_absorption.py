@@ -145,6 +145,8 @@ def test_the_criteria_count_the_rows_that_the_effects_leave(data):
         ("equal", {"cov_type": "HC2"}),
         ("equal", {"cov_type": "cluster", "cov_kwds": {"groups": "plant"}}),
         (ma.BMA(50.0), {}),
+        (ma.PlugIn("b"), {"cov_type": "HC2"}),
+        (ma.Select("fic", focus="b"), {"cov_type": "HC1"}),
     ],
     ids=str,
 )
@@ -181,6 +183,14 @@ def test_a_comparison_says_what_each_fit_absorbs(data):
     res = absorbed(data).fit()
     fits = {"pooled": absorbed(data, None).fit(), "within": res, "full": res.full_model}
     assert str(ma.compare(fits)).count("firm (24), year (5)") == 2
+
+
+@dummies_allowed
+def test_wals_agrees_with_dummies(data):
+    ours, theirs = (build(data, keep=["a"]).fit("wals") for build in (absorbed, with_dummies))
+    assert_allclose(ours.bse, theirs.bse[TERMS])
+    assert_allclose(*(fit.get_prediction(data.head()).se_obs for fit in (ours, theirs)))
+    assert_allclose(ours.fittedvalues, theirs.fittedvalues)
 
 
 def test_kept_terms_may_be_under_the_g_prior(data):
