@@ -186,8 +186,8 @@ class ModelAverage:
         if effects.absorbed and not kind._absorbs:
             raise ValueError(
                 f"absorb goes only with least squares and IV, not with family={family!r:.60}. Add "
-                "the factor to the formula and to `keep`, or use family=Mixed(...) for random "
-                "effects."
+                "the factor to the formula and to `keep`, or give it random effects among the "
+                "groups of Mixed."
             )
         design = read(extra=kind._inputs | effects, **numbers._asdict())
         formula = kind._terms(design)

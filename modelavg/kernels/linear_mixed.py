@@ -43,14 +43,21 @@ class LinearMixed:
 
     `groups` holds each factor's codes, from 0 with none unused. `z`, (n, q), holds the columns
     with random effects in the first factor, a constant first. The variance parameters are the lower
-    triangle of those effects' covariance by rows, the other factors' variances, and σ².
+    triangle of those effects' covariance by rows, the other factors' variances, and σ². A residual
+    sum of squares below `floor` is rounding error, in which no likelihood is gained.
     """
 
     def __init__(
-        self, exog: Array, endog: Array, groups: Sequence[Array], z: Array, weight: Array
+        self,
+        exog: Array,
+        endog: Array,
+        groups: Sequence[Array],
+        z: Array,
+        weight: Array,
+        floor: float = 0.0,
     ) -> None:
         n, root = len(endog), np.sqrt(weight)[:, None]
-        self._nobs, self._log_weights = n, np.log(weight).sum()
+        self._nobs, self._log_weights, self._floor = n, np.log(weight).sum(), floor
         levels = np.array([codes.max() + 1 for codes in groups])
         self._lower = np.tril_indices(z.shape[1])
         # The effects are estimated for orthogonal columns, and turned back by these.
@@ -108,8 +115,9 @@ class LinearMixed:
         cov[:, k + 1 :, k + 1 :] = scale[:, :1, None] * root @ root.swapaxes(1, 2)
         cov[:, : k + 1, : k + 1] = _delta_method(variances, best.cov, self._nobs)
         params = np.hstack([variances[:, 0], (root @ gls[:, :p, p:])[..., 0]])
-        constant = self._nobs * (np.log(2 * np.pi * triangle[:, p, p] ** 2 / self._nobs) + 1)
-        return MixedFits(params, cov, best.value + (self._log_weights - constant) / 2)
+        rss = np.maximum(triangle[:, p, p] ** 2, self._floor)
+        plain = (self._log_weights - self._nobs * (np.log(2 * np.pi * rss / self._nobs) + 1)) / 2
+        return MixedFits(params, cov, plain + np.where(rss > self._floor, best.value, 0.0))
 
     def _maximize(self, basis: Array) -> Maximum:
         """The likelihood can have two modes, so each peak along a grid of starts is climbed."""

@@ -37,7 +37,9 @@ def make_splits(
     """
     design = fitter.design
     rows = np.arange(len(design.endog)) if origin is None else origin
+    remedy = "Use fewer folds."
     if clusters is None and fitter.clusters is not None and not hasattr(folds, "split"):
+        remedy = "By default they are the model's groups. Use fewer folds, or pass clusters=."
         clusters = np.zeros(rows.max() + 1, dtype=int)
         clusters[rows] = fitter.clusters
     distinct, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
@@ -49,7 +51,7 @@ def make_splits(
     count = int(codes.max()) + 1
     if count < (folds if origin is None else 2):
         what = "rows" if clusters is None else "clusters"
-        raise ValueError(f"There are {folds} folds but only {count} {what}. Use fewer folds.")
+        raise ValueError(f"There are {folds} folds but only {count} {what}. {remedy}")
     fold = np.random.default_rng(seed).permutation(count)[codes] % folds
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 

@@ -25,6 +25,7 @@ from modelavg.results.restriction import Restriction
 Kind = Literal["wild", "pairs", "residual"]
 #: Draws in one job: where each is a fit, and where a batch solver does many at once.
 _JOB, _BATCH = 25, 250
+_FEW_CLUSTERS = 10
 
 
 class BootstrapResults:
@@ -151,14 +152,26 @@ def cluster_codes(
             message = "The draws ignore serial correlation. Pass blocks of periods as clusters=."
             warn(message, InferenceWarning)
         own = procedure.settings.clusters if own is None else own[0]
-        if own is None and fitter.bootstrap_caveat:
-            warn(fitter.bootstrap_caveat, InferenceWarning)
-        own = fitter.clusters if own is None else own
-        return np.arange(fitter.nobs) if own is None else own
+        return _model_clusters(fitter) if own is None else own
     groups = group_codes(clusters, "clusters", design.used, frame)
     if not groups.any():
         raise ValueError("clusters has a single cluster, which leaves nothing to resample.")
     return groups
+
+
+def _model_clusters(fitter: HasDesign) -> Array:
+    """The groups of a mixed model or the levels of an absorbed factor, or else the rows."""
+    if fitter.clusters is None:
+        return np.arange(fitter.nobs)
+    if fitter.bootstrap_caveat:
+        warn(fitter.bootstrap_caveat, InferenceWarning)
+    if (count := fitter.clusters.max() + 1) < _FEW_CLUSTERS:
+        message = (
+            f"By default the draws take the model's groups whole, and there are only {count}, so "
+            "the errors are rough and too small. To draw something finer, pass clusters=."
+        )
+        warn(message, InferenceWarning)
+    return fitter.clusters
 
 
 def default_kind(fitter: HasDesign) -> Kind:

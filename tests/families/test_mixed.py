@@ -329,6 +329,12 @@ def test_a_variance_of_zero_is_the_plain_regression(data, family):
     assert "is 0 in" in " ".join(str(res.summary()).split())
 
 
+def test_the_smallest_exact_fit_wins(data):
+    with pytest.warns(ma.InferenceWarning, match="'b' is an exact fit"):
+        res = model_of(data.assign(y=1 + 2 * data["b"]), GAUSSIAN["intercept"]).fit()
+    assert_allclose(res.params["b"], 2)
+
+
 def test_overdispersion_is_judged_given_the_random_effects(data):
     with pytest.warns(ma.InferenceWarning, match="'k' is overdispersed"):
         res = model_of(data, ma.Mixed("room", family="poisson"), "k ~ a").fit()

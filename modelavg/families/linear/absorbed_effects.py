@@ -39,7 +39,8 @@ class AbsorbedEffects(Absorption):
         if np.bincount(design.positions).max() > 1:
             copies = [distinct_copies(own, design.positions) for own in codes.T]
             self._counted = FixedEffects(np.column_stack(copies), sample.weight)
-        self.df, self.clusters = self._counted.df, codes[:, self._effects.needed[0]]
+        largest = codes[:, self._effects.needed[0]]
+        self.df, self.clusters = self._counted.df, largest if largest.any() else None
         self._within, self._sizes, self._explained = self._demean()
         counts = zip(design.absorbed.values(), self._effects.levels)
         self.facts = (("Absorbed", ", ".join(f"{name} ({count:,})" for name, count in counts)),)
@@ -236,8 +237,8 @@ class AbsorbedEffects(Absorption):
                 )
             if unseen:
                 message = (
-                    f"The levels {listing(unseen)} of {name!r} were dropped from the sample, as "
-                    "singletons are. They have no effects, so their rows get NaN."
+                    f"The levels {listing(unseen)} of {name!r} occur only in dropped rows, such "
+                    "as singletons. They have no effects, so their rows get NaN."
                 )
                 warn(message, DataWarning)
 

@@ -43,7 +43,8 @@ class LinearMixedFitter(MixedFitter):
     @cached_property
     def _kernel(self) -> LinearMixed:
         data = self.exog[:, self._k :], self.endog - self.offset
-        return LinearMixed(*data, self.random.codes, self.random.z, precision(self.design.sample))
+        weight, floor = precision(self.design.sample), self.regression.floor
+        return LinearMixed(*data, self.random.codes, self.random.z, weight, floor)
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         params, cov, llf = self._kernel.fit(index[:, self._k :] - self._k)

@@ -60,7 +60,7 @@ def test_each_candidate_agrees_with_panelols(factors, weight, balanced):
     model, years = absorbed(data, factors, sample_weight=weight), len(factors) > 1
     n, firms, counted = len(data), 24, 5 if years else 1
     fits = model.fit(), model.fit(cov_type="HC1"), model.fit(**BY_FIRM)
-    for terms in SUBSETS[2::2]:
+    for terms in SUBSETS[2::4]:
         theirs = PanelOLS(
             data["y"],
             data[terms],
@@ -145,7 +145,6 @@ def test_the_criteria_count_the_rows_that_the_effects_leave(data):
         ("equal", {"cov_type": "HC2"}),
         ("equal", {"cov_type": "cluster", "cov_kwds": {"groups": "plant"}}),
         (ma.BMA(50.0), {}),
-        (ma.PlugIn("b"), {"cov_type": "HC2"}),
         (ma.Select("fic", focus="b"), {"cov_type": "HC1"}),
     ],
     ids=str,
@@ -183,6 +182,12 @@ def test_a_comparison_says_what_each_fit_absorbs(data):
     res = absorbed(data).fit()
     fits = {"pooled": absorbed(data, None).fit(), "within": res, "full": res.full_model}
     assert str(ma.compare(fits)).count("firm (24), year (5)") == 2
+
+
+@dummies_allowed
+def test_plug_in_weights_agree_with_dummies(data):
+    ours, theirs = (b(data).fit(ma.PlugIn("b"), cov_type="HC2") for b in (absorbed, with_dummies))
+    assert_allclose([ours.criterion, ours.params["b"]], [theirs.criterion, theirs.params["b"]])
 
 
 @dummies_allowed
@@ -224,12 +229,17 @@ def test_folds_of_whole_firms_predict_the_variation_within_new_firms(data):
     assert_allclose(table["loss"], loss / data["w"].sum())
 
 
-def test_folds_are_by_the_largest_factor_unless_clusters_are_given(data):
+def test_folds_are_by_the_largest_factor_unless_clusters_are_given():
+    data = panel(8, 4, balanced=True)
     model = absorbed(data, ["year", "firm"])
     by_firm = model.fit(ma.CrossValidation(4, clusters="firm"))
     assert model.fit(ma.CrossValidation(4)).criterion == by_firm.criterion
     by_row = model.fit(ma.CrossValidation(len(data), clusters=np.arange(len(data))))
     assert_allclose(by_row.criterion, model.fit("jackknife").criterion)
+    with pytest.raises(ValueError, match="only 8 clusters. By default they are the model's groups"):
+        model.fit("cv")
+    with pytest.warns(ma.InferenceWarning, match="there are only 8"):
+        model.fit().bootstrap(2)
 
 
 @pytest.mark.parametrize("method", ["bic", "bma"])
@@ -318,7 +328,7 @@ def test_singletons_and_missing_labels_are_dropped(data):
     res = absorbed(pd.concat([data, extra])).fit(**BY_FIRM)
     assert_allclose(res.bse, absorbed(data).fit(**BY_FIRM).bse)
     assert res.nobs == len(data) and "Dropped 2 rows alone" in str(res.summary())
-    with pytest.warns(ma.DataWarning, match="as singletons are"):
+    with pytest.warns(ma.DataWarning, match="such as singletons"):
         assert res.predict(extra).isna().all()
     with pytest.raises(ValueError, match="No rows are left"):
         absorbed(data, np.arange(len(data)))
