@@ -3,6 +3,7 @@
 python benchmarks/panels.py [words]
 
 runs the cases whose names hold one of the words, or all. Each has a new process and one core.
+The peak that ends each line is that of the process, which PanelOLS sets.
 """
 
 import os
