@@ -20,6 +20,7 @@ from modelavg.exceptions import (
 from modelavg.families.cox import Cox
 from modelavg.families.custom import Custom
 from modelavg.families.fitted.other_programs import Estimates
+from modelavg.families.instrumental.family import IV
 from modelavg.families.mixed.family import Mixed
 from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
@@ -57,6 +58,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BMA",
+    "IV",
     "MCMC",
     "WALS",
     "Guided",

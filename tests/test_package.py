@@ -14,7 +14,7 @@ from modelavg.families.base import Family, Fitter
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC Guided
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
-    WaldCriterion
+    WaldCriterion IV
     NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     Estimates pool Cox Quantile Custom

@@ -126,6 +126,12 @@ class HasLinearEstimates(HasDesign):
     description = "least squares in one stage or two, on one design"
 
 
+class HasMomentConditions(HasLinearEstimates):
+    """Its estimates solve moment conditions, so AIC and BIC are those of Wald statistics."""
+
+    description = "instruments"
+
+
 class HasTriangularFactor(HasLinearEstimates):
     """`regression` is the model itself. Opens Mallows, the jackknife and exact BMA."""
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import InferenceWarning, check_choice, check_count, listing, warn
+from modelavg.kernels.groups import distinct_copies
 from modelavg.kernels.tree_prices import FULL_LEVERAGE
 
 _OPTIONS: dict[str, tuple[str, ...]] = {
@@ -46,7 +47,7 @@ class Covariance:
         """The same kind on a resample, whose rows are copies of the rows at `origin`."""
         if self.groups is None or origin is None:
             return self
-        ways = [_redrawn_clusters(way, origin) for way in self.groups]
+        ways = [distinct_copies(way[origin], origin) for way in self.groups]
         return replace(self, options={**self.options, "groups": np.array(ways)})
 
     def df(self, residual: Array) -> Array:
@@ -148,16 +149,6 @@ def _clustered(scores: Array, groups: Array, correct: bool) -> Array:
     starts = np.flatnonzero(np.diff(groups[0][order], prepend=-1))
     factor = len(starts) / (len(starts) - 1) if correct else 1.0
     return factor * _outer(np.add.reduceat(scores[:, order], starts, axis=1))
-
-
-def _redrawn_clusters(codes: Array, origin: Array) -> Array:
-    """Codes for a resample's rows. Each copy of a cluster that was drawn whole is a new cluster."""
-    times, order = np.bincount(origin, minlength=len(codes)), np.argsort(origin, kind="stable")
-    copy = np.empty(len(origin), dtype=int)
-    copy[order] = np.arange(len(origin)) - np.repeat(np.cumsum(times) - times, times)
-    mean_times = np.bincount(codes, times) / np.bincount(codes)
-    drawn_whole = (times == mean_times[codes]).all()
-    return np.unique(codes[origin] * times.max() + copy * drawn_whole, return_inverse=True)[1]
 
 
 def read_covariance(cov_type: Any, cov_kwds: Any, codes: Callable[[Any, str], Array]) -> Covariance:

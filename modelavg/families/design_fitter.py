@@ -132,7 +132,7 @@ class DesignFitter(HasDesign):
 
     @property
     def has_full(self) -> bool:
-        return bool(np.isfinite(self.loglike(self.full_candidate)[0]))
+        return bool(self.is_fitted(self.full_candidate)[0])
 
     def _unidentified(self, rows: Array) -> Array:
         """NaN for each function of the parameters that the full design leaves open, else 0."""
@@ -154,7 +154,7 @@ class DesignFitter(HasDesign):
         """A candidate that has a fit, by default the full model, and its mask of coefficients."""
         if model is None:
             return self.full_candidate, np.ones(len(self.names), dtype=bool)
-        if not np.isfinite(self.loglike(model)[0]):
+        if not self.is_fitted(model)[0]:
             reasons = [reason for reason, mask in self.failures(model).items() if mask[0]]
             why = reasons[0] if reasons else "dependent columns or no residual degrees of freedom"
             raise ValueError(f"That candidate was left out, for {why}. Name one in `weights`.")

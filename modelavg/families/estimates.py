@@ -228,6 +228,8 @@ class Estimator(ABC):
     t_scale_factor = 1.0
     #: Whether a new observation has a distribution.
     has_predictive = True
+    #: Whether the variance within models needs each model, so that the tree cannot give it.
+    errors_by_model = False
 
     @abstractmethod
     def moments(self, models: Models, weights: Array, exact: Moments | None = None) -> Moments:

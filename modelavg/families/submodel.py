@@ -198,7 +198,8 @@ class CandidateResults:
         columns = (self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha))
         own = self.family_params.rename(columns={"coef": 0, "std_err": 1})
         rows = pd.concat([pd.concat(columns, axis=1, ignore_index=True), own])
-        title = f"{self._fitter.title}: {self.nobs:,} rows, log-likelihood {self.llf:.4f}"
+        title = f"{self._fitter.title}: {self.nobs:,} rows"
+        title += "" if self._fitter.no_likelihood else f", log-likelihood {self.llf:.4f}"
         table = (None, *rows.to_numpy().T[:4], rows.to_numpy()[:, 4:])
         names = self._fitter.response, list(rows.index)
         summary = summary_params(table, *names, alpha, use_t=self._df < np.inf, title=title)

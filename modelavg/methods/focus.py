@@ -43,6 +43,8 @@ def check_focus(value: Any) -> Any:
 
 def read_focus(focus: Any, fitter: Fitter, what: str) -> Focus:
     """The user's focus on these coefficients. Its constant changes no weight, and is left out."""
+    if fitter.no_likelihood:
+        raise ValueError(f"{what} is for models with a likelihood. {fitter.no_likelihood}")
     labels, matrix, _ = parse_combinations(focus, fitter.names)
     if len(labels) != 1:
         raise ValueError(

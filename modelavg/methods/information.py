@@ -9,10 +9,12 @@ from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
 from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasMomentConditions
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.criteria import CRITERIA, Criteria
 from modelavg.methods.dispersion import estimated_dispersion
+from modelavg.methods.wald import WaldCriterion
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.scores import Score, penalized_loglike
 from modelavg.search.settings import FitSettings
@@ -37,6 +39,7 @@ class InformationCriterion(Method):
         \mathrm{AIC}_k = -2 \ell_k + 2 p_k, \qquad \mathrm{BIC}_k = -2 \ell_k + p_k \log n
 
     AICc adds :math:`2m(m + 1)/(n - m - 1)` to AIC, where :math:`m` also counts an error variance.
+    Under `IV`, which has no likelihood, AIC and BIC are those of `WaldCriterion`.
 
     Parameters
     ----------
@@ -85,7 +88,14 @@ class InformationCriterion(Method):
                     "AIC does not depend on nobs. Leave it out, or use 'aicc' or 'bic'."
                 )
 
+    def _uses_covariance(self, fitter: Fitter) -> bool:
+        plain = self.name != "aicc" and self.dispersion is None and self.nobs is None
+        return plain and isinstance(fitter, HasMomentConditions)
+
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
+        if self.name != "aicc" and self._uses_covariance(fitter):
+            wald = WaldCriterion(self.name, model_prior=self.model_prior)
+            return wald._weigh(fitter, space, settings)
         dispersion, notes = self._dispersion(fitter)
         criteria = Criteria(self.nobs, dispersion)
         name = criteria.title(self.name)

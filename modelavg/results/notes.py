@@ -115,7 +115,8 @@ def on_search(average: AveragedEstimates) -> str:
             f"error of inclusion is at most {found.monte_carlo.inclusion_se.max():.2g}."
         )
     elif found.approximate:
-        rough = ["robust errors"] * fitter.covariance.robust
+        errors = "robust errors" if fitter.covariance.robust else "errors"
+        rough = [errors] * average.estimator.errors_by_model
         rough += ["intervals"] * (average.weighting.posterior or not fitter.has_full)
         sentences.append("Coefficients and inclusion are exact over all the models.")
         if rough:

@@ -165,3 +165,18 @@ def test_other_methods_point_here(sample):
     assert "independent" not in str(model.fit(cov_type="HC1").summary())
     with pytest.raises(ValueError, match=advice):
         model.fit("bma", **CLUSTERED)
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
+@pytest.mark.parametrize("absorb", [["id"], ["id", "g"], ["g"]], ids="+".join)
+def test_absorbed_effects_are_estimated_again_without_each_cluster(sample, absorb):
+    dummies = pd.get_dummies(sample[absorb].astype(str), dtype=float)
+
+    def fit(rows):
+        exog = rows[["a", "b"]].join(dummies)
+        return sm.WLS(rows["y"], exog, rows["w"]).fit()
+
+    model = ma.ModelAverage.from_formula("y ~ a + b", sample, absorb=absorb, sample_weight="w")
+    b, cov = fit(sample).params.to_numpy()[:2], jackknifed(fit, sample, sample["id"])[:2, :2]
+    found = model.fit(ma.WaldCriterion(), **CLUSTERED).models["wald"]
+    assert_allclose(found[["b", "a", "1"]], [*b**2 / cov.diagonal(), b @ np.linalg.solve(cov, b)])

@@ -129,6 +129,8 @@ class LinearEstimator(Estimator):
 class SandwichEstimator(BatchEstimator):
     """Least squares with a sandwich covariance, which takes each model back to the rows."""
 
+    errors_by_model = True
+
     def __init__(self, usual: LinearEstimator, covariance: Covariance) -> None:
         super().__init__(len(usual.reduction.estimable_columns))
         self.usual, self.covariance = usual, covariance
@@ -144,20 +146,25 @@ class SandwichEstimator(BatchEstimator):
         within[unseen, unseen] = exact.within[unseen, unseen]
         return exact._replace(within=within)
 
-    def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
-        reduction = self.usual.reduction
+    def orthonormal(self, index: Array) -> tuple[BatchFits, Array, Array]:
+        """The fits of a batch; the `bread` that makes each model's columns orthonormal; and the
+        coefficients of those."""
+        reduction, (width, count) = self.usual.reduction, index.shape
         kept, factor, root = reduction.n_kept, reduction.factor, reduction.kept_root
+        fitted, slopes = BatchFits(reduction.regression, index), -root @ factor[:kept, kept:-2]
+        bread = np.zeros((count, kept + width, kept + width))
+        bread[:, :kept, :kept], bread[:, kept:, kept:] = root, fitted.root.transpose(2, 0, 1)
+        bread[:, :kept, kept:] = slopes.T[index.T].transpose(0, 2, 1) @ bread[:, kept:, kept:]
+        z = np.hstack([np.tile(factor[:kept, -2], (count, 1)), fitted.factor[:-1, -1].T])
+        return fitted, bread, z
+
+    def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
+        reduction, kept = self.usual.reduction, self.usual.reduction.n_kept
         basis, rest = reduction.partial(reduction.data())
-        slopes = -root @ factor[:kept, kept:-2]
         for positions, index in by_width(models.columns, len(rest), kept):
-            fitted, (width, count) = BatchFits(reduction.regression, index), index.shape
-            # The model's orthonormal basis is its columns times `bread`.
-            bread = np.zeros((count, kept + width, kept + width))
-            bread[:, :kept, :kept], bread[:, kept:, kept:] = root, fitted.root.transpose(2, 0, 1)
-            bread[:, :kept, kept:] = slopes.T[index.T].transpose(0, 2, 1) @ bread[:, kept:, kept:]
-            q = np.empty((count, kept + width, len(rest)))
+            fitted, bread, z = self.orthonormal(index)
+            q = np.empty((*z.shape, len(rest)))
             q[:, :kept], q[:, kept:] = basis.T, fitted.root.T @ rest.T[index.T]
-            z = np.hstack([np.tile(factor[:kept, -2], (count, 1)), fitted.factor[:-1, -1].T])
             resid = rest[:, -1] - (z[:, None, kept:] @ q[:, kept:])[:, 0]
             leverage = np.einsum("bjn,bjn->bn", q, q) + reduction.absorbed_leverage(self.covariance)
             q *= resid[:, None]
