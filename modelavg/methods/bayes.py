@@ -11,12 +11,11 @@ from modelavg.exceptions import check_between, check_choice
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasTriangularFactor, require
 from modelavg.families.information import HasInformation
-from modelavg.kernels.g_integrals import robust_scale
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.conjugate import ConjugateEvidence
 from modelavg.methods.evidence import Evidence, Posterior
-from modelavg.methods.g_priors import ADAPTIVE, FIXED, HyperG, HyperGN, log_density
+from modelavg.methods.g_priors import ADAPTIVE, FIXED, HyperG, HyperGN, PriorOnG
 from modelavg.methods.global_g import global_g
 from modelavg.methods.laplace import LaplaceEvidence
 from modelavg.search.by_score import weigh_by_score
@@ -138,9 +137,8 @@ class BMA(Method):
         assert isinstance(self.g, str | HyperG | HyperGN)
         if self.g == "eb-local":
             return evidence.local()
-        nobs, columns = fitter.criterion_nobs, fitter.layout.n_optional + evidence.n_shrunk
-        scale = robust_scale(nobs, evidence.n_flat, columns) if self.g == "robust" else None
-        return evidence.mixed(log_density(self.g, nobs), scale)
+        columns = fitter.layout.n_optional + evidence.n_shrunk
+        return evidence.mixed(PriorOnG(self.g, fitter.criterion_nobs, evidence.n_flat, columns))
 
     def _describe(self, g: float | None) -> str:
         if g is None:

@@ -13,9 +13,10 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.g_integrals import LogDensity, ShrinkageTable
+from modelavg.kernels.g_integrals import ShrinkageTable
 from modelavg.kernels.moments import ShrinkageMoments
 from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.methods.g_priors import PriorOnG, shrinkage_table
 from modelavg.search.scores import RssScore
 from modelavg.search.weights import ModelWeights
 
@@ -155,11 +156,8 @@ class ConjugateEvidence(Evidence):
     def local(self) -> Posterior:
         return self._posterior(LocalG(self.null))
 
-    def mixed(self, density: LogDensity, scale: Array | None) -> Posterior:
-        layout = self.fitter.layout
-        most = min(layout.n_optional, layout.max_width) + self.n_shrunk
-        table = ShrinkageTable(density, self.null.nu, most, scale)
-        return self._posterior(MixedG(self.null, table))
+    def mixed(self, prior: PriorOnG) -> Posterior:
+        return self._posterior(MixedG(self.null, shrinkage_table(prior, self.null.nu)))
 
     def _posterior(self, rule: GPrior) -> Posterior:
         score, estimator = (

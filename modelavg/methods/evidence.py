@@ -9,7 +9,7 @@ from typing import NamedTuple
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.families.estimates import Estimator
-from modelavg.kernels.g_integrals import LogDensity
+from modelavg.methods.g_priors import PriorOnG
 from modelavg.search.scores import Score
 from modelavg.search.weights import ModelWeights
 
@@ -39,8 +39,8 @@ class Evidence(ABC):
         """Each model takes the g that maximises its own marginal likelihood."""
 
     @abstractmethod
-    def mixed(self, density: LogDensity, scale: Array | None) -> Posterior:
-        """g is integrated out. The arguments are those of a `GTable`."""
+    def mixed(self, prior: PriorOnG) -> Posterior:
+        """g is integrated out."""
 
     @abstractmethod
     def profile(self, models: Models) -> tuple[Callable[[Array | float], Array], Array]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 from modelavg._options import Option
+from modelavg._typing import Array
 from modelavg.exceptions import check_between
 from modelavg.kernels import g_integrals
 
@@ -90,11 +91,38 @@ class HyperGN(Option):
         check_between("a", self.a, 2)
 
 
-def log_density(g: str | HyperG | HyperGN, nobs: int) -> g_integrals.LogDensity:
-    """The prior on log g. The robust prior is the hyper-g one, after `robust_scale`."""
-    if g == "zellner-siow":
-        return partial(g_integrals.zellner_siow, n=nobs)
-    a = 3 if isinstance(g, str) else g.a
-    if g == "hyper-g-n" or isinstance(g, HyperGN):
-        return partial(g_integrals.hyper_g_n, a=a, n=nobs)
-    return partial(g_integrals.hyper_g, a=a)
+@dataclass(frozen=True)
+class PriorOnG:
+    """A prior on g for one sample. It keys the tables, which resamples and folds then share."""
+
+    g: str | HyperG | HyperGN
+    nobs: int
+    #: The coefficients with a flat prior, and the most columns under the g-prior.
+    n_flat: int
+    max_columns: int
+
+    @property
+    def log_density(self) -> g_integrals.LogDensity:
+        """Of log g. The robust prior is the hyper-g one, after `scale`."""
+        if self.g == "zellner-siow":
+            return partial(g_integrals.zellner_siow, n=self.nobs)
+        a = 3 if isinstance(self.g, str) else self.g.a
+        if self.g == "hyper-g-n" or isinstance(self.g, HyperGN):
+            return partial(g_integrals.hyper_g_n, a=a, n=self.nobs)
+        return partial(g_integrals.hyper_g, a=a)
+
+    @property
+    def scale(self) -> Array | None:
+        if self.g != "robust":
+            return None
+        return g_integrals.robust_scale(self.nobs, self.n_flat, self.max_columns)
+
+
+@lru_cache(maxsize=8)
+def shrinkage_table(prior: PriorOnG, nu: int) -> g_integrals.ShrinkageTable:
+    return g_integrals.ShrinkageTable(prior.log_density, nu, prior.max_columns, prior.scale)
+
+
+@lru_cache(maxsize=8)
+def wald_table(prior: PriorOnG) -> g_integrals.WaldTable:
+    return g_integrals.WaldTable(prior.log_density, prior.max_columns, prior.scale)

@@ -22,9 +22,10 @@ from modelavg.families.information import HasInformation, NormalLikelihood
 from modelavg.families.likelihood import LikelihoodEstimator, LikelihoodFitter
 from modelavg.families.linear.estimators import NoShrinkage
 from modelavg.kernels import laplace
-from modelavg.kernels.g_integrals import MAX_WALD, LogDensity, WaldTable
+from modelavg.kernels.g_integrals import MAX_WALD
 from modelavg.kernels.moments import ShrinkageMoments
 from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.methods.g_priors import PriorOnG, wald_table
 from modelavg.search.scores import RssScore, Score
 from modelavg.search.weights import ModelWeights
 
@@ -88,9 +89,8 @@ class LaplaceEvidence(Evidence):
     def local(self) -> Posterior:
         return self._posterior(at_local_g)
 
-    def mixed(self, density: LogDensity, scale: Array | None) -> Posterior:
-        most = self.fitter.layout.n_optional + self.n_shrunk
-        return self._posterior(WaldTable(density, most, scale))
+    def mixed(self, prior: PriorOnG) -> Posterior:
+        return self._posterior(wald_table(prior))
 
     def _posterior(self, occam: OccamFactor) -> Posterior:
         null = occam(self._null_wald, np.array([self.n_shrunk]))[0][0]
