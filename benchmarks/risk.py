@@ -40,15 +40,22 @@ DESIGNS = ((50, 0.5), (50, 1.5), (400, 0.5), (400, 1.5))
 RSQUARED = (0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 
 
+def coefficients(n: int, alpha: float, rsquared: float) -> np.ndarray:
+    """The true coefficients of the regressors on offer."""
+    scale = np.sqrt(2 * alpha * rsquared / (1 - rsquared))
+    return scale * np.arange(1, round(3 * n ** (1 / 3)) + 1) ** (-alpha - 0.5)
+
+
 def draw(
     rng: np.random.Generator, variance: str, n: int, alpha: float, rsquared: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The response, the regressors on offer and the true mean."""
-    width, scale = round(3 * n ** (1 / 3)), np.sqrt(2 * alpha * rsquared / (1 - rsquared))
+    params = coefficients(n, alpha, rsquared)
+    width = len(params)
     exog = np.column_stack([np.ones(n), rng.normal(size=(n, width - 1))])
     # The infinitely many later regressors add up to one normal variable.
     rest = np.sqrt(zeta(2 * alpha + 1, width + 1)) * rng.normal(size=n)
-    mean = scale * (exog @ np.arange(1, width + 1) ** (-alpha - 0.5) + rest)
+    mean = exog @ params + params[0] * rest
     spread = 1.0 if variance == "equal" else exog[:, 1] ** 2
     return mean + spread * rng.normal(size=n), exog, mean
 
