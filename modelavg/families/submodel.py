@@ -33,7 +33,7 @@ class _RawRows:
     def __init__(self, fitted: Any, fitter: DesignFitter, mask: Array) -> None:
         self._results, self._design = fitted._results, fitter.design
         self._columns, self._unused = fitter.columns[mask], fitter.terms_outside(mask)
-        self._absorption, self._facts = fitter.absorption, fitter.facts
+        self._absorption, self._fitter = fitter.absorption, fitter
         if (dispersion := fitter.covariance.dispersion) != 1:
             self._results.cov_params_default = dispersion * self._results.cov_params()
 
@@ -150,7 +150,7 @@ class CandidateResults:
 
     def __init__(self, fitter: DesignFitter, model: Models, mask: Array) -> None:
         self._fitter, self._model, self._estimator = fitter, model, fitter.estimator()
-        names, self._facts = pd.Index(fitter.names)[mask], fitter.facts
+        names = pd.Index(fitter.names)[mask]
         rows = self._unless_divergent(fitter.coordinates(np.diag(mask)[mask]))
         moments = self._estimator.moments(model, np.ones(1))
         self.params = pd.Series(rows @ moments.mean, names)
@@ -209,6 +209,6 @@ class CandidateResults:
         return summary
 
 
-def facts_of(results: Any) -> dict[str, Any]:
-    """What a candidate of ours has absorbed, or its groups. Other results have no such facts."""
-    return dict(results._facts) if isinstance(results, _RawRows | CandidateResults) else {}
+def fitter_behind(results: Any) -> DesignFitter | None:
+    """The fitter whose `submodel` these results are, if they are ours."""
+    return results._fitter if isinstance(results, _RawRows | CandidateResults) else None

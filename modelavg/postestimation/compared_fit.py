@@ -107,7 +107,7 @@ def _pooled(results: PooledResults) -> ComparedFit:
 def _single(results: Any) -> ComparedFit:
     from scipy.stats import t
 
-    from modelavg.families.submodel import facts_of  # imports statsmodels
+    from modelavg.families.submodel import fitter_behind  # imports statsmodels
 
     fit = read(results)
     if len(set(fit.names)) < len(fit.names):
@@ -124,9 +124,15 @@ def _single(results: Any) -> ComparedFit:
         "Covariance": fit.cov_type,
         "No. Observations": fit.nobs,
         "R-squared": float(results.rsquared) if fit.kind in ("OLS", "WLS") else None,
-        **facts_of(results),
     }
-    scale = CoefficientScale.as_fitted(fit.kind, fit.names, [fit.predictor_scale] * count)
+    if (fitter := fitter_behind(results)) is not None:
+        # Its own columns may be what absorbed effects leave, or there may be none.
+        facts |= {"Dep. Variable": fitter.response, **dict(fitter.facts)}
+        plain, scaled = (coefficient_scale(fitter, standardize=flag) for flag in (False, True))
+        return ComparedFit(rows, facts, plain.of(fit.names), scaled.of(fit.names))
+    scale = CoefficientScale.as_fitted(
+        fit.kind, fit.names, fit.terms, [fit.predictor_scale] * count
+    )
     if sample is None or not 0 < count == len(fit.regressors.keys() & set(fit.names)):
         return ComparedFit(rows, facts, scale, None)
     exog = np.column_stack([fit.regressors[name].values for name in fit.names])

@@ -18,15 +18,8 @@ COLUMNS = ("coef", "std_err", "inclusion", "pvalue")
 
 #: The facts about a fit. The first four go above the tables where all fits agree.
 _FACTS = ["Dep. Variable", "Model", "Covariance", "No. Observations"]
-_FACTS += [
-    "Absorbed",
-    "Groups",
-    "Weights",
-    "Imputations",
-    "No. Models",
-    "Mean model size",
-    "R-squared",
-]
+_FACTS += ["Absorbed", "Groups", "No. Events", "Weights", "Imputations", "No. Models"]
+_FACTS += ["Mean model size", "R-squared"]
 
 
 def side_by_side(columns: Mapping[str, pd.Series | None], index: str | None = None) -> pd.DataFrame:

@@ -280,8 +280,8 @@ class Evaluation(Summary):
             self._table = self._table.join(scores.against(benchmark, horizon))
             self._facts += [("Benchmark", benchmark), ("Horizon", horizon)]
             self._notes.append(
-                "The MSE is relative to the benchmark's. DM is the Diebold-Mariano statistic on "
-                "the loss, with Harvey's correction, and is negative where a method is the better."
+                "DM is the Diebold-Mariano statistic of the loss against the benchmark's, with "
+                "Harvey's correction. It is negative where a method is the better."
             )
         if np.isinf(self._table["loss"]).any():
             self._notes.append(f"An infinite loss means that {measure.infinite}.")
@@ -344,6 +344,8 @@ class Evaluation(Summary):
         table.iloc[0, 1:3] = None
         if self._benchmark is not None:
             table.loc[self._benchmark, ["dm", "dm_pvalue"]] = None
+            if table["relative_mse"].isna().all():  # as for a Cox model, which has no residuals
+                del table["relative_mse"]
         scales: dict[Any, Any] = {("difference", "std err"): table["difference_se"]}
         shown = Table(table.rename(columns=_HEADINGS), shares=["DM", "p-value"], scales=scales)
         return "Out-of-Sample Evaluation", self._facts, [shown], self._notes

@@ -23,6 +23,7 @@ class CoefficientScale:
     #: The kind of model, and what each coefficient measures as it was fitted.
     title: str
     fitted: dict[str, PredictorScale]
+    has_intercept: bool
     #: By coefficient, m. Standardising makes it 0 for an intercept.
     multiplier: Array
     #: What the ratios are called, or "" if the coefficients are not exponentiated.
@@ -31,9 +32,15 @@ class CoefficientScale:
 
     @classmethod
     def as_fitted(
-        cls, title: str, names: list[str], scales: list[PredictorScale]
+        cls, title: str, names: list[str], terms: list[str], scales: list[PredictorScale]
     ) -> CoefficientScale:
-        return cls(title, dict(zip(names, scales)), np.ones(len(names)))
+        return cls(title, dict(zip(names, scales)), "" in terms, np.ones(len(names)))
+
+    def of(self, names: list[str]) -> CoefficientScale:
+        """The same for some of the coefficients."""
+        multiplier = dict(zip(self.fitted, self.multiplier))
+        fitted = {name: self.fitted[name] for name in names}
+        return replace(self, fitted=fitted, multiplier=np.array([multiplier[n] for n in names]))
 
     def standardized(self, exog: Array, endog: Array, weight: Array | None) -> CoefficientScale:
         """m = sd(x)/sd(y) where coefficients are in the response's units, and else sd(x)."""
@@ -42,7 +49,7 @@ class CoefficientScale:
         if set(self.fitted.values()) == {PredictorScale.RESPONSE}:
             multiplier = multiplier / standard_deviation(endog, weight)
             note += ", and in standard deviations of the response"
-        return replace(self, multiplier=multiplier, notes=(note + ".",))
+        return replace(self, has_intercept=False, multiplier=multiplier, notes=(note + ".",))
 
     def exponentiated(self) -> CoefficientScale:
         """As odds, rate or hazard ratios."""
@@ -54,7 +61,7 @@ class CoefficientScale:
                 "get_margeff() for effects on the response."
             )
         note = "A ratio is exp(coefficient), and its standard error is by the delta method."
-        if not self.notes:
+        if self.has_intercept:
             note += " An intercept's is the baseline."
         for other in others:
             names = listing((name for name, scale in self.fitted.items() if scale is other), 3)
@@ -95,7 +102,8 @@ def coefficient_scale(
     """The scale that the user's `eform` and `standardize` ask for."""
     check_flag("eform", eform)
     check_flag("standardize", standardize)
-    scale = CoefficientScale.as_fitted(fitter.title, fitter.names, fitter.coefficient_scales)
+    coefficients = fitter.names, fitter.coefficient_terms, fitter.coefficient_scales
+    scale = CoefficientScale.as_fitted(fitter.title, *coefficients)
     if standardize:
         fitter = require(fitter, HasRegressors, "standardize=True", "the coefficients as they are")
         scale = scale.standardized(fitter.regressors(), fitter.endog, fitter.weight)

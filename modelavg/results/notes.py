@@ -15,7 +15,7 @@ from modelavg.results.estimates import AveragedEstimates
 #: What each column of the table of models means, where its heading does not say.
 _COLUMNS = {
     "size": "size counts the optional terms",
-    "params": "params counts the parameters",
+    "params": "params counts the coefficients",
     "delta": "delta is -2 log(weight / largest weight)",
     "log BF": "log BF is the log Bayes factor against the model with no term under the g-prior",
     "Cp": "Cp is the model's residual sum of squares plus twice the error variance for each "

@@ -197,3 +197,19 @@ def test_sampled_fits_are_named_as_approximate(model, fits):
     found = ma.compare({"exact": fits["BMA"], "rough": model.fit("bma", search="mcmc")})
     assert "models of 'rough' were sampled" in " ".join(str(found).split())
     assert "sampled" not in str(ma.compare(fits))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ a + g", {"absorb": "id"}),
+        ("p ~ a + g", {"family": ma.Cox("z")}),
+        ("k ~ a + g", {"family": "negative-binomial"}),
+    ],
+)
+def test_a_submodel_stands_beside_its_average_on_the_same_scale(sample, formula, options):
+    res = ma.ModelAverage.from_formula(formula, sample, **options).fit(ma.Fixed({"g": 1}))
+    found = ma.compare({"average": res, "alone": res.submodel("g")})
+    assert line(found, "Dep. Variable:")[2] == formula[0]
+    table = found.summary(standardize=True).tables[0].drop("a").astype(float)
+    assert_allclose(table["alone"], table["average"], rtol=1e-6)

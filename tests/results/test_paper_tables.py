@@ -138,6 +138,8 @@ def test_a_forest_plot_has_the_ratios_on_a_logarithmic_axis(sample):
         ("g ~ a", "multinomial", "odds ratio"),
         ("z ~ a", ma.Mixed("id", family="logit"), "odds ratio"),
         ("k ~ a", ma.Mixed("id", family="poisson"), "rate ratio"),
+        ("p ~ a", ma.Cox("z"), "hazard ratio"),
+        ("y ~ a", ma.Quantile(0.5), None),
         ("y ~ a", ma.Mixed("id"), None),
         ("tries ~ a", ma.Ordinal("probit"), None),
     ],
@@ -156,3 +158,5 @@ def test_every_family_has_its_ratio_and_is_standardised_by_its_columns(
             res.summary(eform=True)
     else:
         assert_allclose(res.summary(eform=True).tables[0][heading], np.exp(res.params))
+        has_intercept = res.params.index.str.endswith("Intercept").any()
+        assert ("intercept's" in str(res.summary(eform=True))) == has_intercept
