@@ -264,7 +264,7 @@ class ModelAverage:
         self,
         method: Any = "bic",
         *,
-        search: Literal["auto", "enumerate", "mcmc", "guided"] | MCMC | Guided = "auto",
+        search: Literal["auto", "enumerate", "mcmc", "guided", "local"] | MCMC | Guided = "auto",
         cov_type: str = "nonrobust",
         cov_kwds: Mapping[str, Any] | None = None,
         retain: int = 5000,
@@ -281,10 +281,11 @@ class ModelAverage:
             (``"jma"``), ``"cv"``, ``"wals"`` or ``"equal"``; or, for options, an
             `InformationCriterion`, `WaldCriterion`, `BMA`, `WALS`, `Mallows`, `Jackknife`,
             `CrossValidation`, `PlugIn`, `Fixed` or `Select`.
-        search : {"auto", "enumerate", "mcmc", "guided"}, MCMC or Guided
+        search : {"auto", "enumerate", "mcmc", "guided", "local"}, MCMC or Guided
             ``"auto"`` enumerates what takes seconds and samples the rest, by a rule on the
             problem's size: by `MCMC` for least squares, and otherwise by `Guided`. Only BMA and
-            the information criteria sample.
+            the information criteria sample. Past their exact limit, `Select` uses branch and bound,
+            and weights that minimise a criterion use ``"local"``, which proves nothing.
         cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}
             Each model's covariance, as in statsmodels. Only `PlugIn`, `WaldCriterion` and the
             FIC use it for the weights.
@@ -336,7 +337,7 @@ def procedure_of(
     """The checked options of a fit."""
     method = as_method(method)
     if not isinstance(search, MCMC | Guided):
-        choices = "auto", "enumerate", "mcmc", "guided"
+        choices = "auto", "enumerate", "mcmc", "guided", "local"
         check_choice("search", search, choices, also="MCMC(...) or Guided(...)")
         search = {"mcmc": MCMC(), "guided": Guided()}.get(search, search)
     check_count("retain", retain)

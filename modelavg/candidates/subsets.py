@@ -208,10 +208,16 @@ class SubsetSpace(Space):
 
     def neighbours(self, members: Array, adding: bool = True, dropping: bool = True) -> Array:
         """The candidates that differ from one of `members` by one unit."""
+        return self.steps(members, adding, dropping)[1]
+
+    def steps(
+        self, members: Array, adding: bool = True, dropping: bool = True
+    ) -> tuple[Array, Array]:
+        """For each of `neighbours`, the position of the model that it comes from; and itself."""
         sizes = members.sum(axis=1)
         add, drop = self.moves.allowed(members, sizes)
         drop = drop & (sizes > self.constraints.min_size)[:, None]
         rows, units = np.nonzero((add & adding) | (drop & dropping))
         changed = members[rows]
         changed[np.arange(len(rows)), units] ^= True
-        return changed
+        return rows, changed

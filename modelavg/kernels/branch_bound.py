@@ -36,6 +36,8 @@ _BATCH = 2**18
 _QR_COST = 100
 #: The greatest condition number of V, scaled to a unit diagonal, with which a search starts.
 _CONDITION = 1e8
+#: The nodes of each level from which the size of a search is estimated.
+_SAMPLED = 96
 _ROUNDING = 64 * np.finfo(float).eps
 
 
@@ -66,6 +68,13 @@ class Rounding(NamedTuple):
         return np.maximum(np.sqrt(rss * (1 - self.relative)) - self.absolute, 0.0) ** 2
 
 
+class Root(NamedTuple):
+    """A node from a QR of its own, and the rounding below it."""
+
+    node: Nodes
+    rounding: Rounding
+
+
 @dataclass(frozen=True)
 class BranchAndBound:
     """The subsets of `units`, each some columns of `regression`, under a rule and a prior."""
@@ -84,36 +93,61 @@ class BranchAndBound:
     def widths(self) -> Array:
         return np.array([len(unit) for unit in self.units])
 
-    def search(self, offer: Callable[[Array], float], threshold: float, budget: int) -> int | None:
+    def search(self, offer: Callable[[Array], float], threshold: float, budget: int) -> int:
         """Pass to `offer` the masks of all models that may beat the threshold, which it may raise.
 
-        Returns the number of nodes that were split, or None if it would exceed `budget`.
+        Returns the number of nodes that were split. If it exceeds `budget`, the search gave up.
         """
-        count, splits = len(self.units), 0
-        choices = [(np.zeros(count, dtype=bool), np.ones(count, dtype=bool))]
-        while choices and splits <= budget:
-            splits, (inside, largest) = splits + _QR_COST, choices.pop()
-            if isinstance(root := self._root(inside, largest), list):
-                choices += root
+        splits = 0
+        for root in self._roots():
+            if (splits := splits + _QR_COST) > budget:
+                break
+            if root is None:
                 continue
-            first, rounding = root
             waiting = _Waiting(self.widths)
-            waiting.add(self._hopeful(first, rounding, threshold))
+            waiting.add(self._hopeful(root.node, root.rounding, threshold))
             while waiting.counts and splits <= budget:
                 if not (nodes := waiting.next_batch()).free.size:
                     threshold = offer(nodes.inside)
                     continue
                 splits += len(nodes.free)
                 for children in self._children(nodes):
-                    waiting.add(self._hopeful(children, rounding, threshold))
-        return splits if splits <= budget else None
+                    waiting.add(self._hopeful(children, root.rounding, threshold))
+        return splits
+
+    def expected_splits(self, threshold: float, most: float) -> float:
+        """About how many nodes a search would split, from a sample of each level (Knuth 1975).
+
+        The count stops once it passes `most`.
+        """
+        rng, splits = np.random.default_rng(0), 0.0
+        for root in self._roots():
+            if (splits := splits + _QR_COST) > most:
+                break
+            if root is None:
+                continue
+            nodes, stands_for = self._hopeful(root.node, root.rounding, threshold), 1.0
+            while nodes.free.size and (splits := splits + stands_for * len(nodes.free)) <= most:
+                hopeful = (
+                    self._hopeful(c, root.rounding, threshold) for c in self._children(nodes)
+                )
+                nodes = Nodes(*map(np.concatenate, zip(*hopeful)))
+                stands_for *= max(len(nodes.free) / _SAMPLED, 1)
+                nodes = nodes.select(rng.permutation(len(nodes.free))[:_SAMPLED])
+        return splits
+
+    def _roots(self) -> Iterator[Root | None]:
+        """Nodes that cover the subsets between them, and None for each other QR on the way."""
+        choices = [(np.zeros(len(self.units), dtype=bool), np.ones(len(self.units), dtype=bool))]
+        while choices:
+            root = self._root(*choices.pop())
+            choices += [] if isinstance(root, Root) else root
+            yield root if isinstance(root, Root) else None
 
     def _columns(self, units: Array) -> Array:
         return np.concatenate([np.empty(0, dtype=np.intp), *(self.units[unit] for unit in units)])
 
-    def _root(
-        self, inside: Array, largest: Array
-    ) -> tuple[Nodes, Rounding] | list[tuple[Array, Array]]:
+    def _root(self, inside: Array, largest: Array) -> Root | list[tuple[Array, Array]]:
         """The node with these masks; or if its free columns are too dependent, its children's."""
         free = np.flatnonzero(largest & ~inside)
         free = free[np.argsort(-self.widths[free], kind="stable")]
@@ -142,12 +176,13 @@ class BranchAndBound:
             dilution = np.pad(own[k:, k:].T @ own[k:, k:], (1, 0))
         of_qr = np.linalg.norm(data) * np.linalg.norm(inverse) * np.linalg.norm(factor[:, -1])
         node = (np.asarray(part)[None] for part in (free, inside, largest, bonus, matrix, dilution))
-        return Nodes(*node), Rounding(_ROUNDING * condition, _ROUNDING * of_qr)
+        return Root(Nodes(*node), Rounding(_ROUNDING * condition, _ROUNDING * of_qr))
 
     def _decide(self, inside: Array, largest: Array, unit: int) -> list[tuple[Array, Array]]:
         chosen = np.arange(len(inside)) == unit
-        may_take, may_drop = (may[0, unit] for may in self._allowed(inside[None], largest[None]))
-        return [(inside | chosen, largest)] * int(may_take) + [(inside, largest & ~chosen)] * int(may_drop)
+        children = (inside | chosen, largest), (inside, largest & ~chosen)
+        allowed = self._allowed(inside[None], largest[None])
+        return [child for child, may in zip(children, allowed) if may[0, unit]]
 
     def _allowed(self, inside: Array, largest: Array) -> tuple[Array, Array]:
         """By node and unit: whether it may be taken, and whether it may be dropped."""
@@ -186,7 +221,7 @@ class BranchAndBound:
         # The margin is for the rounding of the rule itself.
         reaches = scores.reshape(rss.shape) + self.prior.total(sizes, bonus) > threshold - 1e-6
         reaches &= (self.min_size <= sizes) & (sizes <= self.max_size) & (widths <= most)
-        return nodes.select(reaches.any(axis=0))
+        return nodes.select(np.flatnonzero(reaches.any(axis=0)))
 
     def _children(self, nodes: Nodes) -> Iterator[Nodes]:
         """The nodes with one unit taken, and with it dropped. Their matrices are overwritten.
@@ -198,8 +233,8 @@ class BranchAndBound:
         urgency, allowed = self._losses(nodes) / widths, None
         if self.needs.any() or self.clashes.any():
             allowed = np.array(self._allowed(nodes.inside, nodes.largest))
-            urgency[~allowed.all(axis=0)[each[:, None], nodes.free]] = np.inf
-        width = np.bincount(widths[urgency.argmax(axis=1)]).argmax()
+            urgency[~(allowed[0] & allowed[1])[each[:, None], nodes.free]] = np.inf
+        width = int(np.bincount(widths[urgency.argmax(axis=1)]).argmax())
         chosen = np.where(widths == width, urgency, -1.0).argmax(axis=1)
         units, last = nodes.free[each, chosen], np.flatnonzero(widths == width)[-1]
         bonus = self._bonuses(nodes)[each, chosen] if self.prior.has_bonus else 0.0

@@ -130,6 +130,12 @@ def distinct_masks(members: Array) -> tuple[Array, Array]:
     return distinct(np.ascontiguousarray(np.packbits(members, axis=1)))
 
 
+def unseen(members: Array, seen: Array) -> Array:
+    """The distinct rows of `members` that are not in `seen`."""
+    first = distinct_masks(np.vstack([seen, members]))[0] - len(seen)
+    return members[first[first >= 0]]
+
+
 def is_among(members: Array, others: Array) -> Array:
     """Mask of the rows of `members` that are also rows of `others`."""
     groups = distinct_masks(np.vstack([members, others]))[1]

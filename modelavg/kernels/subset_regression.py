@@ -13,7 +13,14 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.kernels.moments import Moments, ShrinkageMoments, sparse_moments
-from modelavg.kernels.qr import CHUNK, chunks, independent, r_factor, square_factor
+from modelavg.kernels.qr import (
+    CHUNK,
+    chunks,
+    explained_per_column,
+    independent,
+    r_factor,
+    square_factor,
+)
 
 #: A Cholesky pivot below this share of its diagonal has lost too many digits: use QR.
 _DOUBTFUL = 1e-4
@@ -58,6 +65,23 @@ class SubsetRegression:
         narrow = np.flatnonzero(columns.sum(axis=1) <= self.max_width)
         for positions, fitted in self.solve(columns[narrow], nesting):
             rss[narrow[positions]] = np.where(fitted.singular, np.nan, fitted.rss)
+        return rss
+
+    def rss_of_neighbours(self, columns: Array, near: Array) -> Array:
+        """`rss` of the models `near`, each of which has either more or fewer of the columns than
+        the model `columns`, from one factor of that model. It must have full rank."""
+        adding, k = (near > columns).any(axis=1), int(columns.sum())
+        others = near[adding].any(axis=0) & ~columns
+        order = np.concatenate([np.flatnonzero(columns), np.flatnonzero(others), [-1]])
+        factor, rss = r_factor(self.matrix[:, order]), np.empty(len(near))
+        given = SubsetRegression(factor[k:, k:], self.tolerance, self.floor, self.max_width - k)
+        rss[adding] = given.rss(near[adding][:, others])
+        if not adding.all():
+            # To drop columns costs the part of the fit in the span of their rows of R⁻¹.
+            dual = np.column_stack([np.linalg.inv(factor[:k, :k]).T, factor[:k, -1]])
+            dropped = [np.flatnonzero(mask) for mask in ~near[~adding][:, columns]]
+            losses = explained_per_column(dual, dropped, 0.0) * list(map(len, dropped))
+            rss[~adding] = np.maximum(factor[k:, -1] @ factor[k:, -1] + losses, self.floor)
         return rss
 
     def residuals(self, columns: Array, nesting: Array | None, rows: Array) -> Array:

@@ -17,7 +17,7 @@ from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss
 from modelavg.methods.many_folds import many_folds
 from modelavg.methods.splits import Split, check_folds, make_splits
 from modelavg.search.column_generation import minimize_on_simplex
-from modelavg.search.limits import check_exact
+from modelavg.search.limits import check_exact, check_minimum
 from modelavg.search.screening import require_some, screen
 from modelavg.search.selection import minimum
 from modelavg.search.settings import FitSettings
@@ -86,7 +86,7 @@ class CrossValidation(Method):
         clusters, workers = settings.clusters, settings.workers
         splits = make_splits(self.folds, fitter, clusters, settings.origin, settings.seed)
         if isinstance(fitter, HasTriangularFactor):
-            check_exact(fitter, space, settings, _WHAT, len(splits) / 4)
+            check_minimum(fitter, space, settings, _WHAT, len(splits) / 4)
             criterion = many_folds(fitter, space, splits) or FoldCriterion(
                 fitter, space.units, splits, workers
             )

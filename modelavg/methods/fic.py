@@ -23,13 +23,6 @@ def fic(estimate: Array, variance: Array, full_estimate: float, nobs: int) -> Ar
     return nobs * ((estimate - full_estimate) ** 2 + 2 * variance)
 
 
-def fic_effort(fitter: Fitter) -> float:
-    """What a candidate's FIC costs, against its likelihood alone."""
-    if not isinstance(fitter, HasTriangularFactor):
-        return 1.0
-    return 40.0 + fitter.nobs * fitter.covariance.robust
-
-
 @dataclass(frozen=True)
 class FocusedScore(Score):
     """Minus half the FIC. A model with no finite estimate of the focus cannot be chosen."""
@@ -41,6 +34,11 @@ class FocusedScore(Score):
         found = self.fitter.estimator().project(models, self.focus.row)
         values = fic(found.loc[:, 0], found.var[:, 0], self.focus.full_estimate, self.fitter.nobs)
         return np.where(np.isnan(values), -np.inf, -values / 2)
+
+    def effort(self, space: SubsetSpace) -> float:
+        if not isinstance(self.fitter, HasTriangularFactor):
+            return 1.0
+        return 40.0 + self.fitter.nobs * self.fitter.covariance.robust
 
     def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
         best, level = None, -np.inf

@@ -13,7 +13,7 @@ from modelavg.families.base import Fitter
 from modelavg.kernels.scoring import LogPrior
 from modelavg.methods.base import Method, Weighting
 from modelavg.search.by_score import weigh_by_score
-from modelavg.search.limits import check_exact, refuse_sampling
+from modelavg.search.limits import check_exact, refuse_local, refuse_sampling
 from modelavg.search.scores import equal_score
 from modelavg.search.screening import screen
 from modelavg.search.settings import FitSettings
@@ -70,6 +70,7 @@ class Fixed(Method):
             explanation = "Every candidate has the same weight."
             return Weighting("equal", explanation, fitter, equal, data_driven=False)
         refuse_sampling(settings, "given weights")
+        refuse_local(settings, "given weights")
         models, weights = space.assign(self.weights, "weights")
         fitted, notes = screen(fitter, space.units, models)
         if weights[~fitted].any():

@@ -57,7 +57,7 @@ class FoldCriterion(QuadraticCriterion):
         """Whether every fold can fit the models that the whole sample can."""
         return all((fold.train.basis >= self.fitter.regression.basis).all() for fold in self.folds)
 
-    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         if pricing and suits_tree(space) and self._keeps_rank:
             return len(self.folds) / 4
         return len(self.folds) * (10 + space.constraints.max_size**2 if suits_tree(space) else 8)

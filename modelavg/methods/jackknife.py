@@ -23,7 +23,7 @@ from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.leave_h_out import LeaveHOutCriterion
 from modelavg.search.column_generation import minimize_on_simplex
-from modelavg.search.limits import check_exact
+from modelavg.search.limits import check_minimum
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
 from modelavg.search.settings import FitSettings
 
@@ -71,7 +71,7 @@ class Jackknife(Method):
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = require(fitter, HasTriangularFactor, "The jackknife", "'cv' or 'aic'")
-        check_exact(fitter, space, settings, "jackknife weights", fitter.nobs / 3)
+        check_minimum(fitter, space, settings, "jackknife weights", fitter.nobs / 3)
         criterion: QuadraticCriterion
         if self.h == 1:
             criterion = JackknifeCriterion(fitter, space.units, settings.origin)
@@ -148,7 +148,7 @@ class JackknifeCriterion(QuadraticCriterion):
             "`keep`, or use 'mallows'."
         )
 
-    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         return self.length / (3 if pricing else 8)
 
     def walk(

@@ -66,7 +66,7 @@ class LeaveHOutCriterion(QuadraticCriterion):
             )
         yield errors.T
 
-    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         return self.blocks.effort
 
 

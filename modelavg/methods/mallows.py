@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from modelavg.kernels.workers import Workers
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
 from modelavg.search.column_generation import minimize_on_simplex
-from modelavg.search.limits import check_exact
+from modelavg.search.limits import check_minimum, is_exhaustive
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.scores import penalized_loglike
 from modelavg.search.selection import highest
@@ -71,8 +71,8 @@ class Mallows(Method):
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = require(fitter, HasTriangularFactor, "The Mallows criterion", "'cv' or 'aic'")
         checks.check_bounded(fitter, space, "the Mallows criterion")
-        check_exact(fitter, space, settings, "Mallows weights", 0.25)
-        sigma2 = self.sigma2 or error_variance(fitter, space, settings.workers)
+        check_minimum(fitter, space, settings, "Mallows weights", 0.25)
+        sigma2 = self.sigma2 or error_variance(fitter, space, settings)
         criterion = MallowsCriterion(fitter, space.units, sigma2)
         weights = minimize_on_simplex(criterion, space, settings, "Mallows weights", "cp")
         solver, nesting = None, weights.best.nesting
@@ -106,7 +106,7 @@ class MallowsCriterion(QuadraticCriterion):
         row = (residual @ self._data)[None]
         return self.fitter.regression.residuals(models.columns, models.nesting, row)[0]
 
-    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         return 0.25 if suits_tree(space) else 8
 
     def walk(
@@ -122,7 +122,7 @@ class MallowsCriterion(QuadraticCriterion):
         return True
 
 
-def error_variance(fitter: HasTriangularFactor, space: Space, workers: Workers) -> float:
+def error_variance(fitter: HasTriangularFactor, space: Space, settings: FitSettings) -> float:
     """Mallows' s²: RSS/(n − p) of the largest candidate, or for all subsets of the full design."""
     if space.penalized and checks.saturated(fitter):
         raise ValueError(
@@ -131,9 +131,13 @@ def error_variance(fitter: HasTriangularFactor, space: Space, workers: Workers) 
         )
     largest = fitter.full_candidate
     if space.ordered or not fitter.has_full:
+        exact = replace(settings, search="enumerate")
+        limit = FitSettings() if settings.search == "local" else settings
+        if space.subsets is not None and not is_exhaustive(fitter, space.subsets, limit, 1):
+            raise ValueError("The full design gives no error variance here. Pass sigma2=....")
         # A column more outweighs any ratio of two RSS, which the floor bounds.
         width_first = penalized_loglike(fitter, lambda n_params: -100.0 * fitter.nobs * n_params)
-        largest = highest(fitter, space, width_first, LogPrior(), workers)
+        largest = highest(fitter, space, width_first, LogPrior(), exact).model
     return float(fitter.rss(largest)[0] / (fitter.df_kept - largest.widths[0]))
 
 

@@ -122,7 +122,7 @@ class PlugInCriterion(QuadraticCriterion):
         slopes = residual[None] @ self._slopes
         return residual @ self._full_errors - self._residuals(models, slopes)[0]
 
-    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         return 0.25 if suits_tree(space) else 8
 
     def walk(

@@ -56,7 +56,8 @@ class Procedure:
         `origin` says which row of the first sample each row copies, and `covariance` is that
         sample's. `space` is for a caller that already has the candidates on this sample.
         """
-        again = replace(self, settings=replace(self.settings, workers=Workers(), origin=origin))
+        settings = replace(self.settings, workers=Workers(), origin=origin, proves=False)
+        again = replace(self, settings=settings)
         plain = fitter.with_covariance(Covariance())
         space = space or space_of(self.candidates, fitter)
         if covariance is None or not self.method._uses_covariance(fitter):

@@ -7,15 +7,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
+from modelavg.candidates.units import Models
 from modelavg.exceptions import check_between, check_choice
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.criteria import CRITERIA
-from modelavg.methods.fic import FocusedScore, fic_effort
+from modelavg.methods.fic import FocusedScore
 from modelavg.methods.focus import check_focus, read_focus
 from modelavg.methods.fold_errors import FoldCriterion
 from modelavg.methods.fold_loss import fold_loss
@@ -23,15 +25,24 @@ from modelavg.methods.information import information_score
 from modelavg.methods.jackknife import JackknifeCriterion
 from modelavg.methods.mallows import error_variance
 from modelavg.methods.splits import make_splits, most_folds
-from modelavg.search.limits import check_exact, refuse_sampling, unlisted_subsets
+from modelavg.search.limits import check_minimum, refuse_sampling
 from modelavg.search.scores import PenalizedRule, RssScore, Score
-from modelavg.search.selection import select_best, select_stepwise
+from modelavg.search.selection import SELECTION, STEPWISE, select_best, select_stepwise
 from modelavg.search.settings import FitSettings
 
 _NAMES = {**CRITERIA, "cp": "Cp", "loo": "leave-one-out error", "cv": "10-fold error", "fic": "FIC"}
 #: The criteria whose penalty stays finite as a model runs out of degrees of freedom.
 _OVERFITTING = ("aic", "bic", "cp")
-_WHAT, _STEPWISE = "selection weights", "Select(..., stepwise='both'), "
+
+
+@dataclass(frozen=True)
+class CpScore(RssScore):
+    """−Cp/(2s²), which like a log-likelihood does not depend on the units of y."""
+
+    sigma2: float = field(kw_only=True)
+
+    def criterion(self, models: Models) -> Array:
+        return -2 * self.sigma2 * self(models)
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,7 +152,7 @@ class Select(Method):
         has_prior = criterion in CRITERIA
         return Weighting(
             "selection",
-            self._explanation(),
+            self._explanation(weights.search == "local"),
             fitter,
             weights,
             columns=("size", "rsquared", criterion),
@@ -151,9 +162,9 @@ class Select(Method):
             notes=checks.path_notes(fitter, space, self.model_prior) if has_prior else (),
         )
 
-    def _explanation(self) -> str:
+    def _explanation(self, local: bool) -> str:
         among = f"that {self.stepwise} steps reach" if self.stepwise else "of all the candidates"
-        among = among.replace("both", "forward and backward")
+        among = "that was found" if local else among.replace("both", "forward and backward")
         prior = "" if self.model_prior == Uniform() else " less twice the log prior"
         return (
             f"All the weight is on the model with the lowest {_NAMES[self.criterion]}{prior} "
@@ -164,8 +175,8 @@ class Select(Method):
         if self.stepwise is None:
             if self.criterion in _OVERFITTING:
                 checks.check_bounded(fitter, space, _NAMES[self.criterion])
-            efforts = {"loo": fitter.nobs / 8, "cv": 160.0, "fic": fic_effort(fitter)}
-            check_exact(fitter, space, settings, _WHAT, efforts.get(self.criterion, 1.0), _STEPWISE)
+            if self.criterion == "cv":  # before the work of the folds
+                check_minimum(fitter, space, settings, SELECTION, 160.0, STEPWISE)
         elif space.subsets is None or settings.search != "auto":
             refuse_sampling(settings, "stepwise selection")
             raise ValueError(
@@ -189,9 +200,9 @@ class Select(Method):
             return JackknifeCriterion(fitter, space.units, settings.origin), None
         if self.stepwise and self.sigma2 is None and not fitter.has_full:
             raise ValueError("The full design gives no error variance here. Pass sigma2=....")
-        sigma2 = self.sigma2 or error_variance(fitter, space, settings.workers)
-        cp = PenalizedRule.on(fitter, np.negative, lambda n_params: sigma2 * n_params, 2.0)
-        return RssScore(fitter.regression, cp), sigma2
+        sigma2 = self.sigma2 or error_variance(fitter, space, settings)
+        rule = PenalizedRule.on(fitter, np.negative, np.positive, 2 * sigma2)
+        return CpScore(fitter.regression, rule, sigma2=sigma2), sigma2
 
     def _fold_score(self, fitter: Fitter, space: Space, settings: FitSettings) -> Score:
         fitter = require(fitter, HasRowLoss, "Select('cv')", "Select('aic')")
@@ -199,8 +210,4 @@ class Select(Method):
         splits = make_splits(folds, fitter, None, settings.origin, settings.seed)
         if not isinstance(fitter, HasTriangularFactor):
             return fold_loss(fitter, space.units, splits, settings.workers)
-        criterion = FoldCriterion(fitter, space.units, splits, settings.workers)
-        if self.stepwise is None and (subsets := unlisted_subsets(fitter, space)) is not None:
-            each = criterion.effort(subsets, pricing=False)
-            check_exact(fitter, space, settings, _WHAT, each, _STEPWISE)
-        return criterion
+        return FoldCriterion(fitter, space.units, splits, settings.workers)

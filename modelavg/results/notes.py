@@ -27,6 +27,10 @@ _COLUMNS = {
     "focus MSE": "focus MSE is the criterion with all the weight on that model",
     "Wald": "Wald is the full model's statistic for the columns that the model leaves out",
 }
+_SEARCHES = {
+    "branch-and-bound": "Branch and bound proved that no other candidate is better.",
+    "local": "The weights come from a local search, and are not proven optimal.",
+}
 
 
 def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float) -> str:
@@ -109,6 +113,13 @@ def on_search(average: AveragedEstimates) -> str:
             f"The results list the best {len(found.retained.weights):,} models, which hold "
             f"{100 * found.retained.weights.sum():.4g}% of the weight."
         )
+    if found.n_proven is not None:
+        sentences.append(
+            f"The first {found.n_proven:,} are proven to be the best of all."
+            if found.n_proven
+            else "The listed models are not proven to be the best of all."
+        )
+    sentences += [_SEARCHES[found.search]] if found.search in _SEARCHES else []
     if found.monte_carlo is not None:
         sentences.append(
             f"{found.monte_carlo.description}, so all averages are approximate. The Monte Carlo "

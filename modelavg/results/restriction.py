@@ -45,9 +45,10 @@ class Restriction(Option):
                 f"restrict() is not defined for {weighting.title} weights, since a part of them no "
                 "longer minimises the criterion. Fit again with fewer candidates."
             )
-        before = weighting.weights
+        before = self._proven(weighting.weights)
         order = np.argsort(before.retained.delta, kind="stable")
         best = order[: self._count(before, before.retained[order])]
+        unproven = before.n_proven is not None and before.n_proven < len(best)
         if self.strict:
             best = best[_without_better_submodel(before.retained[best])]
         kept = before.retained[np.sort(best) if before.ordered else best]
@@ -60,10 +61,22 @@ class Restriction(Option):
         note = (
             f"Restricted by {self._options} to {len(best):,} of {big_number(before.n_models)} "
             f"candidates, which held {100 * kept.weights.sum():.4g}% of the weight."
-        )
+        ) + " They are not proven to be the best of all." * unproven
         notes = (*before.notes, *weighting.notes, note)
         after = replace(after, search=before.search, n_scored=before.n_scored or before.n_models)
         return replace(weighting, weights=after, notes=notes)
+
+    def _proven(self, found: ModelWeights) -> ModelWeights:
+        """Sampled weights, whose list is proven as far as the cut if that can be done."""
+        if found.prove is None:
+            return found
+        # A cut by delta also needs to know that the next model lies beyond it.
+        count, delta = self._count(found, found.retained), self.delta
+        if count + (delta is not None) <= (found.n_proven or 0):
+            return found
+        if delta is None:
+            return found.prove(found, count, np.inf)
+        return found.prove(found, self.top or len(found.retained.weights), delta)
 
     def _count(self, found: ModelWeights, ranked: RankedModels) -> int:
         """How many of the best stay; more than there are if the cut reaches past them."""

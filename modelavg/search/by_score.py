@@ -15,7 +15,8 @@ from modelavg.kernels.scoring import LogPrior
 from modelavg.search import limits
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
 from modelavg.search.guided import guided_weights
-from modelavg.search.sampling import SubsetWeights, sample_subsets
+from modelavg.search.proven_sample import sample_and_prove
+from modelavg.search.scored_subsets import SubsetWeights
 from modelavg.search.scores import RssScore, Score
 from modelavg.search.screening import screen
 from modelavg.search.settings import MCMC, FitSettings, Guided, Search
@@ -25,6 +26,7 @@ from modelavg.search.weights import ModelWeights, explicit_weights, log_sum, no_
 def weigh_by_score(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
+    limits.refuse_local(settings, "BMA or the information criteria, which sample")
     search = settings.search
     if isinstance(search, Guided) and space.count < search.fits:  # one more for the full model
         search = "enumerate"
@@ -58,9 +60,8 @@ def _sample(
         fitter = require(fitter, HasDesign, "Sampling", "search='auto'")
         return guided_weights(fitter, space, score, prior, settings)
     limits.check_retain(space, settings.retain, sampled=True)
-    mcmc, rng = search if isinstance(search, MCMC) else MCMC(), np.random.default_rng(settings.seed)
-    target = SubsetWeights(space, score, prior)
-    return sample_subsets(target, mcmc, settings.retain, settings.workers, rng)
+    mcmc = search if isinstance(search, MCMC) else MCMC()
+    return sample_and_prove(SubsetWeights(space, score, prior), mcmc, settings)
 
 
 def _weigh_each(

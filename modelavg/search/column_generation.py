@@ -2,10 +2,13 @@
 
 Few weights are positive. So the problem is solved over a small working set, every candidate is
 priced against the residual of that solution, and the best are added, until none would lower the
-criterion. The last pricing pass is the proof: it gives the duality gap.
+criterion. The last pricing pass is the proof: it gives the duality gap. Where the candidates are
+too many for a pass, climbs price them instead, and there is no proof.
 """
 
 from __future__ import annotations
+
+from functools import partial
 
 import numpy as np
 
@@ -14,16 +17,15 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.kernels.qr import stacked_factor
-from modelavg.kernels.sampler import distinct
+from modelavg.kernels.sampler import unseen
 from modelavg.kernels.simplex import Solution, solve_simplex
-from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.workers import Workers
-from modelavg.search.limits import check_exact
+from modelavg.kernels.workers import steady
+from modelavg.search.limits import HARD_LIMIT, check_minimum, is_exhaustive
+from modelavg.search.local_search import LocalSearch, first_members
 from modelavg.search.quadratic_criterion import QuadraticCriterion
-from modelavg.search.selection import fitted_candidates, minimum, one_hot, smallest_exact
+from modelavg.search.selection import fitted_candidates, minimum, one_hot, searched, smallest_exact
 from modelavg.search.settings import FitSettings
-from modelavg.search.tree_plan import plan_tree, suits_tree
 from modelavg.search.weights import ModelWeights
 
 _ENTERING = 200
@@ -41,22 +43,27 @@ def minimize_on_simplex(
     criterion: QuadraticCriterion, space: Space, settings: FitSettings, what: str, column: str
 ) -> ModelWeights:
     """The weights that minimise `criterion`. `column` will hold each model's own value of it."""
-    fitter, subsets, workers = criterion.fitter, space.subsets, settings.workers
-    if subsets is not None:
-        check_exact(fitter, space, settings, what, criterion.effort(subsets, pricing=True))
-    models, count, notes = fitted_candidates(fitter, space, workers)
-    if (exact := smallest_exact(fitter, space, workers)) is not None:
-        models = exact if models is None else models
-        values = criterion.values(models)
-        solution = one_hot(values, models.position(exact))
+    fitter, subsets = criterion.fitter, space.subsets
+    each = 1.0 if subsets is None else criterion.effort(subsets, pricing=True)
+    check_minimum(fitter, space, settings, what, each)
+    models, count, notes = fitted_candidates(fitter, space, settings)
+    search, n_scored = "enumerate", None
+    if (exact := smallest_exact(fitter, space, settings)) is not None:
+        models = exact.model if models is None else models
+        values, search, n_scored = criterion.values(models), exact.search, exact.n_scored
+        solution = one_hot(values, models.position(exact.model))
     elif models is not None:
         solution, values = _solve_listed(criterion, models)
     else:
         assert subsets is not None
-        models, solution = _generate_columns(criterion, subsets, workers)
+        exhaustive = is_exhaustive(fitter, subsets, settings, each)
+        with steady():
+            models, solution, priced = _generate_columns(criterion, subsets, settings, exhaustive)
         values = criterion.values(models)
+        search, n_scored = ("enumerate", None) if exhaustive else ("local", priced)
     notes += criterion.notes
-    return minimum(space, models, {column: values}, solution, count, settings, notes)
+    weights = minimum(space, models, {column: values}, solution, count, settings, notes)
+    return searched(weights, search, n_scored)
 
 
 def _solve_listed(criterion: QuadraticCriterion, models: Models) -> tuple[Solution, Array]:
@@ -74,13 +81,13 @@ def _solve_listed(criterion: QuadraticCriterion, models: Models) -> tuple[Soluti
 
 
 def _generate_columns(
-    criterion: QuadraticCriterion, space: SubsetSpace, workers: Workers
-) -> tuple[Models, Solution]:
-    """The models with positive weight, and their weights."""
+    criterion: QuadraticCriterion, space: SubsetSpace, settings: FitSettings, exhaustive: bool
+) -> tuple[Models, Solution, int]:
+    """The models with positive weight, their weights, and how many were priced one by one."""
     units, most = space.units, int(np.clip(_ROOM // criterion.length, 8, _ENTERING))
-    members = _first_members(criterion.fitter.regression, space)[:most]
+    members = first_members(space, criterion.fitter.regression)[:most]
     vectors, weights = np.empty((criterion.length, 0)), None
-    lowest, stalled = np.inf, 0
+    lowest, stalled, priced, rng = np.inf, 0, len(members), np.random.default_rng(settings.seed)
     while True:
         models = units.models(members)
         entered = models[vectors.shape[1] :]
@@ -97,15 +104,20 @@ def _generate_columns(
 
         goal = level + 1e6 * margin
         offers, gains = _nearby(criterion, space, residual, members, scores, support, goal)
-        gains -= level
+        gains, priced = gains - level, priced + len(gains)
         if stalled or not (gains > 1e6 * margin).any():
-            best = Shortlist(most, level)
-            found = criterion.shortlist(space, residual, best, workers)
-            offers = units.models(_unseen(found, members))
+            if exhaustive:
+                best = Shortlist(most, level)
+                found = criterion.shortlist(space, residual, best, settings.workers)
+            else:
+                climbs = _climb(criterion, space, residual, members, support, goal, rng)
+                found, priced = climbs.best(len(members) + most).members, priced + len(climbs)
+            offers = units.models(unseen(found, members))
             gains = criterion.gains(offers, residual) - level
             if stalled > 3 or not (gains > margin).any():
                 gap = max(solution.gap, 2 * gains.max(initial=0.0))
-                return models[support], Solution(solution.weights[support], solution.criterion, gap)
+                solution = Solution(solution.weights[support], solution.criterion, gap)
+                return models[support], solution, priced
 
         entering = np.argsort(-gains, kind="stable")[: min(most, (gains > margin).sum())]
         staying = np.lexsort((-scores, ~support))[: support.sum() + most]
@@ -129,10 +141,10 @@ def _nearby(
     """
     known, expanded = len(members), np.zeros(len(members), dtype=bool)
     sources = np.flatnonzero(support)
-    budget = space.count * criterion.effort(space, pricing=True) / _NEIGHBOUR_COST
+    budget = min(space.count, HARD_LIMIT) * criterion.effort(space, pricing=True) / _NEIGHBOUR_COST
     while sources.size and len(members) - known < budget:
         expanded[sources] = True
-        near = space.units.models(_unseen(space.neighbours(members[sources]), members))
+        near = space.units.models(unseen(space.neighbours(members[sources]), members))
         near = near[criterion.fitter.regression.full_rank(near.columns)]
         members = np.vstack([members, near.members])
         scores = np.append(scores, criterion.gains(near, residual))
@@ -144,19 +156,19 @@ def _nearby(
     return space.units.models(members[known:]), scores[known:]
 
 
-def _first_members(regression: SubsetRegression, space: SubsetSpace) -> Array:
-    """Some candidates to start from: the tree's own order gives a good nested few."""
-    if suits_tree(space):
-        steps = np.argsort(plan_tree(space, regression).units)
-        nested = space.units.models(steps < np.arange(len(steps) + 1)[:, None])
-        sound = space.constraints.admits(nested.members) & regression.full_rank(nested.columns)
-        if sound.any():
-            return nested.members[sound]
-    found = (some.members[regression.full_rank(some.columns)] for some in space.batches())
-    return next(members for members in found if len(members))
-
-
-def _unseen(members: Array, seen: Array) -> Array:
-    """The distinct rows of `members` that are not in `seen`."""
-    first = distinct(np.packbits(np.vstack([seen, members]), axis=1))[0] - len(seen)
-    return members[first[first >= 0]]
+def _climb(
+    criterion: QuadraticCriterion,
+    space: SubsetSpace,
+    residual: Array,
+    members: Array,
+    support: Array,
+    goal: float,
+    rng: np.random.Generator,
+) -> LocalSearch:
+    """Climbs from the support; and unless those reach the `goal`, from many other starts."""
+    gains = partial(criterion.gains, residual=residual)
+    search = LocalSearch(space, criterion.fitter.regression, gains)
+    search.climb(members[support])
+    if not search.best(1).scores.max() > goal:
+        search.restart(members, rng)
+    return search

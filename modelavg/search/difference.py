@@ -12,7 +12,8 @@ from modelavg._typing import Array
 from modelavg.exceptions import ConvergenceWarning, warn
 from modelavg.kernels.sampler import distinct_masks, is_among
 from modelavg.kernels.survey import difference_estimates
-from modelavg.search.sampled_weights import GROUPS, ScoredSubsets, SubsetSample
+from modelavg.search.sampled_weights import GROUPS, SubsetSample
+from modelavg.search.scored_subsets import ScoredSubsets
 from modelavg.search.surrogate import Surrogate, relative_error
 from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum
 

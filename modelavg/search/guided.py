@@ -24,8 +24,8 @@ from modelavg.kernels.survey import pareto_sample, sampling_probabilities
 from modelavg.kernels.workers import steady
 from modelavg.search import limits
 from modelavg.search.difference import Population, SampledFits, estimate_by_difference
-from modelavg.search.sampled_weights import ScoredSubsets, sampled_weights
-from modelavg.search.sampling import SubsetWeights
+from modelavg.search.sampled_weights import sampled_weights
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.scores import Score
 from modelavg.search.screening import failure_notes, require_some
 from modelavg.search.settings import MCMC, FitSettings

@@ -15,6 +15,8 @@ from modelavg.search.tree_plan import suits_tree
 #: Work is counted in leaves of the tree. `search="auto"` enumerates up to the first of these,
 #: methods that cannot sample go up to the second, and `search="enumerate"` up to the third.
 AUTO_BUDGET, EXACT_BUDGET, HARD_LIMIT = 2**26, 2**31, 2**40
+#: What a branch and bound may spend, in the same unit.
+PROOF_BUDGET = 2**26
 #: Outside least squares, every fit is kept in memory.
 MAX_FITS = 2**18
 #: Up to this many subsets are always handled as a list.
@@ -104,12 +106,16 @@ def unlisted_subsets(fitter: Fitter, space: Space) -> SubsetSpace | None:
 
 def check_size(space: SubsetSpace, most: int, what: str, ways: str = "") -> None:
     if space.count > most:
-        raise ValueError(
-            f"{len(space.units)} optional terms give {big_number(space.count)} candidates, and the "
-            f"limit for {what} on these data is {big_number(most)}. Use {ways}"
-            "candidates=AllSubsets(max_size=...), candidates='nested' or "
-            "candidates=PenalizedPath(), or put the terms that are not in doubt in `keep`."
-        )
+        why = f"and the limit for {what} on these data is {big_number(most)}"
+        raise _too_many(space, why, ways)
+
+
+def _too_many(space: SubsetSpace, why: str, ways: str) -> ValueError:
+    return ValueError(
+        f"{len(space.units)} optional terms give {big_number(space.count)} candidates, {why}. Use "
+        f"{ways}candidates=AllSubsets(max_size=...), candidates='nested' or "
+        "candidates=PenalizedPath(), or put the terms that are not in doubt in `keep`."
+    )
 
 
 def refuse_sampling(settings: FitSettings, what: str) -> None:
@@ -120,14 +126,57 @@ def refuse_sampling(settings: FitSettings, what: str) -> None:
         )
 
 
+def refuse_local(settings: FitSettings, what: str) -> None:
+    if settings.search == "local":
+        raise ValueError(
+            "search='local' serves Mallows, the jackknife, cross-validation, PlugIn and Select, "
+            f"over all subsets of a least-squares model. It does not serve {what}. Leave it out."
+        )
+
+
 def check_exact(
     fitter: Fitter, space: Space, settings: FitSettings, what: str, each: float, ways: str = ""
 ) -> None:
-    """Refuse too large a space to a method that cannot sample, at `each` times the usual cost."""
+    """Refuse too large a space to a method that needs every model, at `each` times its cost."""
     refuse_sampling(settings, what)
+    refuse_local(settings, f"{what} of these models")
     if (subsets := space.subsets) is None:
         return
-    budget = HARD_LIMIT if settings.search == "enumerate" else EXACT_BUDGET
     if space.count <= affordable(fitter, subsets, HARD_LIMIT, each):
         ways += "search='enumerate' if you can wait, "
-    check_size(subsets, max(affordable(fitter, subsets, budget, each), FEW_MODELS), what, ways)
+    check_size(subsets, _exact_limit(fitter, subsets, settings, each), what, ways)
+
+
+def _exact_limit(fitter: Fitter, space: SubsetSpace, settings: FitSettings, each: float) -> int:
+    budget = HARD_LIMIT if settings.search == "enumerate" else EXACT_BUDGET
+    return max(affordable(fitter, space, budget, each), FEW_MODELS)
+
+
+def is_exhaustive(fitter: Fitter, space: SubsetSpace, settings: FitSettings, each: float) -> bool:
+    """Whether a method that minimises may pass over every subset."""
+    return settings.search != "local" and space.count <= _exact_limit(fitter, space, settings, each)
+
+
+def check_minimum(
+    fitter: Fitter, space: Space, settings: FitSettings, what: str, each: float, ways: str = ""
+) -> None:
+    """As `check_exact`, for a method that can search the subsets of least squares locally."""
+    subsets = space.subsets if isinstance(fitter, HasTriangularFactor) else None
+    if subsets is None or settings.search not in ("auto", "local"):
+        return check_exact(fitter, space, settings, what, each, ways)
+    if is_exhaustive(fitter, subsets, settings, each):
+        return None
+    units = len(space.units)
+    size = min(subsets.constraints.max_size, units / 2)
+    width = min(space.units.widths.mean() * size, fitter.layout.max_width) if units else 0
+    # The climbs score about this many models, each from a factor of its own.
+    work = 200 * units * size * (4 + width**2 / 3 + each * width / 4)
+    if work > (HARD_LIMIT if settings.search == "local" else 4 * EXACT_BUDGET):
+        ways += "search='local' if you can wait, " * bool(work <= HARD_LIMIT)
+        raise _too_many(subsets, f"which is past the limit for {what} on these data", ways)
+    return None
+
+
+def node_budget(space: SubsetSpace, work: float) -> int:
+    """The nodes of a branch and bound that take as long as `work` leaves of the tree."""
+    return int(work / (6 + space.units.layout.n_optional**2 / 140))

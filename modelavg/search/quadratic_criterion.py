@@ -38,7 +38,7 @@ class QuadraticCriterion(Score):
         """The error vectors as columns, a block of their entries at a time."""
 
     @abstractmethod
-    def effort(self, space: SubsetSpace, pricing: bool) -> float:
+    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         """What one candidate costs in a pass, against scoring it from its RSS."""
 
     def walk(

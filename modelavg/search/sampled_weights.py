@@ -10,10 +10,10 @@ from modelavg._typing import Array
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.kernels.monte_carlo import rake
-from modelavg.kernels.sampler import distinct_masks
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.search.enumeration import is_exchangeable
+from modelavg.search.scored_subsets import ScoredSubsets
 from modelavg.search.space_size import space_size
 from modelavg.search.weights import (
     ModelWeights,
@@ -28,23 +28,6 @@ from modelavg.search.weights import (
 
 #: The independent groups into which a sample is split, to show its error.
 GROUPS = 8
-
-
-class ScoredSubsets(NamedTuple):
-    """Masks of units, and the log of each model's weight, with its prior, up to a constant."""
-
-    members: Array
-    scores: Array
-
-    def best(self, count: int | None = None) -> ScoredSubsets:
-        """The distinct models that have any weight, best first."""
-        first = distinct_masks(self.members)[0]
-        first = np.sort(first[np.isfinite(self.scores[first])])
-        order = first[np.argsort(-self.scores[first], kind="stable")[:count]]
-        return ScoredSubsets(self.members[order], self.scores[order])
-
-    def joined(self, other: ScoredSubsets) -> ScoredSubsets:
-        return ScoredSubsets(*map(np.concatenate, zip(self, other)))
 
 
 class SubsetSample(NamedTuple):
@@ -103,6 +86,7 @@ def sampled_weights(
         monte_carlo=error._replace(group_weights=by_group / by_group.sum(axis=1, keepdims=True)),
         notes=sample.notes + size.notes,
         n_scored=sample.n_scored,
+        n_proven=len(best) * (len(best) >= size.n_models),
     )
 
 

@@ -7,26 +7,20 @@ digits, importance weights correct the visits.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.priors import log_prior_of
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.kernels.best_models import best_models, with_each_unit
 from modelavg.kernels.modes import hill_climb
 from modelavg.kernels.monte_carlo import InclusionEstimate, contradicted
 from modelavg.kernels.sampler import is_among
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.sweep import SweepScorer
 from modelavg.kernels.workers import Workers, steady
 from modelavg.search.chains import ChainRun, run_chains
-from modelavg.search.sampled_weights import GROUPS, ScoredSubsets, SubsetSample, sampled_weights
-from modelavg.search.scores import RssScore
+from modelavg.search.sampled_weights import GROUPS, SubsetSample, sampled_weights
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum, no_weight, normalised
 
@@ -35,31 +29,6 @@ _FAITHFUL = 1e-3
 _PROBES = 400
 #: Importance weights that leave less than this share of the sample's worth are not trusted.
 _LEAST_EFFICIENCY = 0.05
-
-
-@dataclass(frozen=True)
-class SubsetWeights:
-    """The log weight of each subset, with its prior: exactly, and as the chains see it."""
-
-    space: SubsetSpace
-    score: RssScore
-    prior: LogPrior
-
-    @cached_property
-    def fast(self) -> SweepScorer:
-        units, score = self.space.units, self.score
-        most, log_marginal = units.layout.max_width, score.rule.log_marginal
-        return SweepScorer.of(score.regression, units.columns, most, log_marginal, self.prior)
-
-    def exact(self, members: Array) -> Array:
-        models = self.space.units.models(members)
-        rss, scores = self.score.regression.rss(models.columns), np.full(len(models), -np.inf)
-        fitted = np.isfinite(rss)
-        scores[fitted] = self.score.rule.log_marginal(rss[fitted], models.widths[fitted])
-        return scores + log_prior_of(self.prior, models)
-
-    def scored(self, members: Array) -> ScoredSubsets:
-        return ScoredSubsets(members, self.exact(members))
 
 
 class _Reweighted(NamedTuple):
@@ -71,6 +40,16 @@ class _Reweighted(NamedTuple):
     error_range: float = 0.0
 
 
+class SampledSubsets(NamedTuple):
+    """The chains' run, and the best models about their visits."""
+
+    run: ChainRun
+    reweighted: _Reweighted
+    best: ScoredSubsets
+    #: Whether `best` holds every model that has any weight.
+    complete: bool
+
+
 def sample_subsets(
     target: SubsetWeights,
     mcmc: MCMC,
@@ -78,8 +57,8 @@ def sample_subsets(
     workers: Workers,
     rng: np.random.Generator,
     known: Array | None = None,
-) -> ModelWeights:
-    """Run the chains, and list the best `retain` models.
+) -> SampledSubsets:
+    """Run the chains, and find the best `retain` models.
 
     `known` holds masks of models that are known to be good, such as the proven best. Chains
     start from the modes about them, they are listed, and the chains are checked against them.
@@ -91,11 +70,18 @@ def sample_subsets(
         reweighted = _reweigh(target, run)
         seeds = np.vstack([known, run.modes.members, run.visited])
         best = _best_models(target, seeds, known, retain, reweighted.error_range)
+    return SampledSubsets(run, reweighted, best, len(best.scores) < retain)
+
+
+def checked_weights(target: SubsetWeights, sampled: SampledSubsets) -> ModelWeights:
+    """The record of a run, with a warning for each reason not to trust it."""
+    run, reweighted, best, complete = sampled
+    with steady():
         in_best = is_among(run.visited, best.members)
         problems = _problems(target, run, reweighted, best, in_best)
         sample = _summarise(target, run, reweighted, best, in_best, problems)
-        sample = sample._replace(complete=len(best.scores) < retain)
-        return sampled_weights(sample, space, target.score.regression, target.prior, "mcmc")
+        sample = sample._replace(complete=complete)
+        return sampled_weights(sample, target.space, target.score.regression, target.prior, "mcmc")
 
 
 def _reweigh(target: SubsetWeights, run: ChainRun) -> _Reweighted:

@@ -40,6 +40,21 @@ class Score(ABC):
         """A fast score for the sampler, near this one about the mask of columns `around`."""
         raise ValueError("These weights cannot be sampled. Use search='enumerate'.")
 
+    def effort(self, space: SubsetSpace) -> float:
+        """What one candidate costs in a pass over them all, against its likelihood alone."""
+        return 1.0
+
+    def criterion(self, models: Models) -> Array:
+        """The score as the criterion that users know, of which lower is better."""
+        return -2 * self(models)
+
+    def of_neighbours(self, fitter: Fitter, model: Models, near: Models) -> Array:
+        """The scores of models that differ from `model` by one unit; −∞ without a fit."""
+        scores, fitted = np.full(len(near), -np.inf), fitter.is_fitted(near)
+        if fitted.any():
+            scores[fitted] = self(near[fitted])
+        return scores
+
     def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
         """The subset with the highest score and prior, among too many to hold at once."""
         raise NotImplementedError
@@ -60,6 +75,12 @@ class RssScore(Score):
 
     def surrogate(self, around: Array | None) -> RssScore:
         return self
+
+    def of_neighbours(self, fitter: Fitter, model: Models, near: Models) -> Array:
+        rss = self.regression.rss_of_neighbours(model.columns[0], near.columns)
+        scores, fitted = np.full(len(near), -np.inf), np.isfinite(rss)
+        scores[fitted] = self.rule.log_marginal(rss[fitted], near.widths[fitted])
+        return scores
 
     def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
         return Enumeration(space, self.regression, self.rule, prior, workers).best()

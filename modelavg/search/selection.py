@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,29 +17,67 @@ from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasTriangularFactor
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.simplex import Solution
-from modelavg.kernels.workers import Workers
+from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.kernels.workers import steady
+from modelavg.search.best_subsets import best_subsets, local_maxima
 from modelavg.search.enumeration import Enumeration, count_is_known
-from modelavg.search.limits import unlisted_subsets
-from modelavg.search.scores import PenalizedRule, Score, penalized_loglike
+from modelavg.search.limits import (
+    PROOF_BUDGET,
+    auto_enumerates,
+    check_minimum,
+    is_exhaustive,
+    node_budget,
+    unlisted_subsets,
+)
+from modelavg.search.local_search import LocalSearch, first_members
+from modelavg.search.scored_subsets import SubsetWeights
+from modelavg.search.scores import PenalizedRule, RssScore, Score, penalized_loglike
 from modelavg.search.screening import screen, subset_notes
 from modelavg.search.settings import FitSettings
+from modelavg.search.space_size import space_size
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights, no_weight
+
+#: For refusals: what these weights are called, and a way to get them at any size.
+SELECTION, STEPWISE = "selection weights", "Select(..., stepwise='both'), "
+#: Fewer subsets than this are enumerated sooner than a branch and bound finds its start.
+_BRANCH_FROM = 2**20
+_SEARCHING = "auto", "local"
+
+
+class Highest(NamedTuple):
+    """The candidate with the highest score and prior, and the search that found it."""
+
+    model: Models
+    search: str = "enumerate"
+    n_scored: int | None = None
 
 
 def select_best(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings, column: str
 ) -> ModelWeights:
-    """All the weight on the highest score and prior. The criterion, `column`, is −2·score."""
-    models, count, notes = fitted_candidates(fitter, space, settings.workers)
-    exact = smallest_exact(fitter, space, settings.workers)
+    """All the weight on the highest score and prior. `column` names the criterion."""
+    subsets = unlisted_subsets(fitter, space)
+    if subsets is None or not (isinstance(score, RssScore) and settings.search in _SEARCHING):
+        each = 1.0 if space.subsets is None else score.effort(space.subsets)
+        check_minimum(fitter, space, settings, SELECTION, each, STEPWISE)
+    models, count, notes = fitted_candidates(fitter, space, settings)
+    exact, found = smallest_exact(fitter, space, settings), None
     if models is None:
-        models = highest(fitter, space, score, prior, settings.workers) if exact is None else exact
-    values, log_prior = -2 * score(models), log_prior_of(prior, models)
+        found = exact or highest(fitter, space, score, prior, settings)
+        models = found.model
+    values, log_prior = score.criterion(models), log_prior_of(prior, models)
     best = _argmax(log_prior - values / 2)
-    if exact is not None and np.isfinite(log_prior[models.position(exact)]):
-        best = models.position(exact)
+    if exact is not None and np.isfinite(log_prior[models.position(exact.model)]):
+        best = models.position(exact.model)
     solution, notes = one_hot(values, best), notes + score.notes
-    return minimum(space, models, {column: values}, solution, count, settings, notes)
+    weights = minimum(space, models, {column: values}, solution, count, settings, notes)
+    return weights if found is None else searched(weights, found.search, found.n_scored)
+
+
+def searched(weights: ModelWeights, search: str, n_scored: int | None) -> ModelWeights:
+    """The record, with how its minimum was sought. A local search leaves the gap unknown."""
+    gap = np.nan if search in ("local", "stepwise") else weights.gap
+    return replace(weights, search=search, gap=gap, n_scored=n_scored)
 
 
 def select_stepwise(
@@ -52,15 +91,17 @@ def select_stepwise(
 ) -> ModelWeights:
     """Move by one term at a time while the score rises, or the size is out of bounds."""
 
-    def scores_of(models: Models) -> Array:
-        scores, fitted = np.full(len(models), -np.inf), np.isfinite(fitter.loglike(models))
-        if fitted.any():
-            scores[fitted] = score(models[fitted]) + log_prior_of(prior, models[fitted])
+    def scores_of(near: Models) -> Array:
+        scores = score.of_neighbours(fitter, now, near)
+        if (fitted := scores > -np.inf).any():
+            scores[fitted] += log_prior_of(prior, near[fitted])
         return np.where(np.isnan(scores), -np.inf, scores)
 
     rules, units = space.constraints, space.units
     now = units.models(np.full((1, len(units)), direction == "backward"))
-    level = scores_of(now)[0]
+    level, n_scored = -np.inf, 1
+    if fitter.is_fitted(now)[0]:
+        level = np.nan_to_num((score(now) + log_prior_of(prior, now))[0], nan=level, neginf=level)
     if direction == "backward" and (rules.clashes.any() or not np.isfinite(level)):
         raise ValueError(
             "stepwise='backward' starts from the model with every term, which is not a candidate "
@@ -70,7 +111,7 @@ def select_stepwise(
         in_bounds = rules.min_size <= now.sizes[0] <= rules.max_size
         adding, dropping = direction != "backward", direction != "forward"
         near = units.models(space.neighbours(now.members, adding, dropping))
-        offers = scores_of(near)
+        offers, n_scored = scores_of(near), n_scored + len(near)
         if not offers.max(initial=-np.inf) > (level if in_bounds else -np.inf):
             break
         now, level = near[np.argmax(offers, keepdims=True)], offers.max()
@@ -80,20 +121,52 @@ def select_stepwise(
             "and max_size. Relax the constraints on the candidates."
         )
     barred = units.models(np.vstack([now.members, near.members[np.isinf(offers)]]))
-    values, notes = -2 * score(now), screen(fitter, units, barred)[1] + score.notes
-    solution = one_hot(values, 0)._replace(gap=np.nan)
-    return minimum(space, now, {column: values}, solution, space.count, settings, notes)
+    values, notes = score.criterion(now), screen(fitter, units, barred)[1] + score.notes
+    solution = one_hot(values, 0)
+    weights = minimum(space, now, {column: values}, solution, space.count, settings, notes)
+    return searched(weights, "stepwise", n_scored)
 
 
 def highest(
-    fitter: Fitter, space: Space, score: Score, prior: LogPrior, workers: Workers
-) -> Models:
-    """The candidate with the highest score and prior."""
-    if (subsets := unlisted_subsets(fitter, space)) is not None:
-        return score.highest(subsets, prior, workers)
-    models = space.all_models()
-    models = models[np.isfinite(fitter.loglike(models))]
-    return models[np.array([_argmax(score(models) + log_prior_of(prior, models))])]
+    fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings
+) -> Highest:
+    """By branch and bound if that is quicker; else by a pass over all; else as far as found."""
+    if (subsets := unlisted_subsets(fitter, space)) is None:
+        models = space.all_models()
+        models = models[fitter.is_fitted(models)]
+        return Highest(models[np.array([_argmax(score(models) + log_prior_of(prior, models))])])
+    assert isinstance(fitter, HasTriangularFactor)
+    exhaustive = is_exhaustive(fitter, subsets, settings, score.effort(subsets))
+    rng, found = np.random.default_rng(settings.seed), None
+    branches = settings.search == "auto" and space.count > _BRANCH_FROM
+    if isinstance(score, RssScore) and (branches or not exhaustive):
+        work = min(PROOF_BUDGET, space.count) * (settings.search == "auto")
+        found = _branch_and_bound(SubsetWeights(subsets, score, prior), work, rng)
+    elif not exhaustive:
+        found = _climb(subsets, fitter.regression, score, rng)
+    if found is None or (found.search == "local" and exhaustive):
+        return Highest(score.highest(subsets, prior, settings.workers))
+    return found
+
+
+def _branch_and_bound(target: SubsetWeights, work: int, rng: np.random.Generator) -> Highest:
+    best = best_subsets(target, local_maxima(target, rng), node_budget(target.space, work))
+    if not len(best.found.scores):
+        raise no_weight()
+    model = target.space.units.models(best.found.members[:1])
+    return Highest(model, "branch-and-bound" if best.proven else "local", best.n_scored)
+
+
+def _climb(
+    space: SubsetSpace, regression: SubsetRegression, score: Score, rng: np.random.Generator
+) -> Highest:
+    search = LocalSearch(space, regression, score)
+    with steady():
+        search.climb(first_members(space, regression))
+        search.restart(search.best(64).members, rng)
+    if not len(members := search.best(1).members):
+        raise no_weight()
+    return Highest(space.units.models(members), "local", len(search))
 
 
 def _argmax(scores: Array) -> int:
@@ -102,17 +175,17 @@ def _argmax(scores: Array) -> int:
     return int(np.nanargmax(scores))
 
 
-def smallest_exact(fitter: Fitter, space: Space, workers: Workers) -> Models | None:
+def smallest_exact(fitter: Fitter, space: Space, settings: FitSettings) -> Highest | None:
     """The smallest candidate that fits exactly, if any. Among such, a criterion sees only noise."""
     if not (isinstance(fitter, HasTriangularFactor) and fitter.regression.may_be_exact):
         return None
     bic = penalized_loglike(fitter, lambda n_params: np.log(fitter.nobs) * n_params / 2)
-    best = highest(fitter, space, bic, LogPrior(), workers)
-    return best if fitter.exact_fits(best)[0] else None
+    best = highest(fitter, space, bic, LogPrior(), settings)
+    return best if fitter.exact_fits(best.model)[0] else None
 
 
 def fitted_candidates(
-    fitter: Fitter, space: Space, workers: Workers
+    fitter: Fitter, space: Space, settings: FitSettings
 ) -> tuple[Models | None, int, tuple[str, ...]]:
     """The candidates that can be fitted, unless they are too many to hold; their number; and
     notes on the others."""
@@ -123,8 +196,11 @@ def fitted_candidates(
     assert isinstance(fitter, HasTriangularFactor)
     regression, count = fitter.regression, space.count
     if not count_is_known(subsets, regression):
+        if settings.search != "enumerate" and not auto_enumerates(fitter, subsets):
+            size = space_size(subsets, regression, None)
+            return None, size.n_models, size.notes
         equal = PenalizedRule.on(fitter, np.zeros_like, np.zeros_like)
-        count = Enumeration(subsets, regression, equal, LogPrior(), workers).totals().count
+        count = Enumeration(subsets, regression, equal, LogPrior(), settings.workers).totals().count
     return None, count, subset_notes(subsets, regression, count)
 
 

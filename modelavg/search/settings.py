@@ -85,7 +85,7 @@ class Guided(Option):
         check_count("fits", self.fits)
 
 
-Search = Literal["auto", "enumerate"] | MCMC | Guided
+Search = Literal["auto", "enumerate", "local"] | MCMC | Guided
 
 
 @dataclass(frozen=True)
@@ -102,3 +102,5 @@ class FitSettings:
     origin: Array | None = None
     #: The part of the cap on fits that this search may use, if the method has another to make.
     share: float = 1.0
+    #: Whether the best of sampled models are to be proven. A resample lists none.
+    proves: bool = True

@@ -25,8 +25,11 @@ class SpaceSize(NamedTuple):
     notes: tuple[str, ...]
 
 
-def space_size(space: SubsetSpace, regression: SubsetRegression, prior: LogPrior) -> SpaceSize:
+def space_size(
+    space: SubsetSpace, regression: SubsetRegression, prior: LogPrior | None
+) -> SpaceSize:
     """By formula; or from a sample, where the constraints, the rank or the prior leave none."""
+    has_prior, prior = prior is not None, prior or LogPrior()
     layout, units, (counts, countable) = space.units.layout, len(space.units), space.size_counts
     n_models, notes = sum(counts[: layout.max_width + 1]), []
     if n_models < space.count:
@@ -48,7 +51,8 @@ def space_size(space: SubsetSpace, regression: SubsetRegression, prior: LogPrior
     if not countable:
         n_models = whole_number(log_sum(logs))
         notes.append("The number of candidates is an estimate.")
-    notes.append("The prior's normalising constant is an estimate; weights do not use it.")
+    if has_prior:
+        notes.append("The prior's normalising constant is an estimate; weights do not use it.")
     by_size = log_sums(logs + log_prior_of(prior, models), models.sizes, units + 1)
     return SpaceSize(n_models, by_size, tuple(notes))
 

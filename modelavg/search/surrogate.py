@@ -16,8 +16,8 @@ from modelavg.kernels.sampler import distinct_masks
 from modelavg.kernels.scoring import RssRule
 from modelavg.kernels.workers import Workers
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
-from modelavg.search.sampled_weights import ScoredSubsets
-from modelavg.search.sampling import SubsetWeights, sample_subsets
+from modelavg.search.sampling import checked_weights, sample_subsets
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.scores import RssScore
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import ModelWeights
@@ -115,7 +115,7 @@ class Surrogate:
         # The effects can overflow the prior's normalising constant, which is not used.
         with silenced(), np.errstate(over="ignore", invalid="ignore"):
             if mcmc is not None:
-                return sample_subsets(target, mcmc, retain, workers, rng)
+                return checked_weights(target, sample_subsets(target, mcmc, retain, workers, rng))
             score = target.score
             passes = Enumeration(target.space, score.regression, score.rule, target.prior, workers)
             return enumerate_subsets(passes, retain, int(rng.integers(2**63)))

@@ -85,6 +85,10 @@ class ModelWeights:
     notes: tuple[str, ...] = ()
     #: How many models were scored exactly, if not all `n_models`.
     n_scored: int | None = None
+    #: After sampling: how many of `retained` are proven to be the best, and a way to prove them as
+    #: far as a number of models and a delta.
+    n_proven: int | None = None
+    prove: Callable[[ModelWeights, int, float], ModelWeights] | None = None
 
     @property
     def best(self) -> Models:

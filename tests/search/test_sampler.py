@@ -12,7 +12,7 @@ from agreement import close, frame, shared_file
 
 import modelavg as ma
 from modelavg.kernels.modes import hill_climb
-from modelavg.search import by_score, chains, sampling
+from modelavg.search import chains
 
 HARD_SPACES = str(Path(__file__).parents[2] / "benchmarks" / "hard_spaces.py")
 NUMBERS = " + ".join(f"x{j}" for j in range(9))
@@ -130,11 +130,7 @@ def test_chains_that_agree_but_contradict_the_scores_are_told(monkeypatch, retai
     def near_the_empty_model(scorer, moves, *_):
         return hill_climb(scorer, moves, np.zeros((1, len(moves.widths)), dtype=bool))
 
-    def with_the_best_known(*arguments):
-        return sampling.sample_subsets(*arguments, known=np.arange(14)[None] < 12)
-
     monkeypatch.setattr(chains, "find_modes", near_the_empty_model)
-    monkeypatch.setattr(by_score, "sample_subsets", with_the_best_known)
     data = total_beside_its_parts(11).iloc[:, [*range(14), -1]]
     with pytest.warns(ma.ConvergenceWarning, match="contradict the best models' exact scores"):
         res = ma.ModelAverage.from_formula("y ~ .", data).fit(search=ma.MCMC(8000), retain=retain)

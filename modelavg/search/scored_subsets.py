@@ -1,0 +1,59 @@
+"""Subsets with their log weights, and the weights of all the subsets of a regression."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.subsets import SubsetSpace
+from modelavg.kernels.sampler import distinct_masks
+from modelavg.kernels.scoring import LogPrior
+from modelavg.kernels.sweep import SweepScorer
+from modelavg.search.scores import RssScore
+
+
+class ScoredSubsets(NamedTuple):
+    """Masks of units, and the log of each model's weight, with its prior, up to a constant."""
+
+    members: Array
+    scores: Array
+
+    def best(self, count: int | None = None) -> ScoredSubsets:
+        """The distinct models that have any weight, best first."""
+        first = distinct_masks(self.members)[0]
+        first = np.sort(first[np.isfinite(self.scores[first])])
+        order = first[np.argsort(-self.scores[first], kind="stable")[:count]]
+        return ScoredSubsets(self.members[order], self.scores[order])
+
+    def joined(self, other: ScoredSubsets) -> ScoredSubsets:
+        return ScoredSubsets(*map(np.concatenate, zip(self, other)))
+
+
+@dataclass(frozen=True)
+class SubsetWeights:
+    """The log weight of each subset, with its prior: exactly, and as the chains see it."""
+
+    space: SubsetSpace
+    score: RssScore
+    prior: LogPrior
+
+    @cached_property
+    def fast(self) -> SweepScorer:
+        units, score = self.space.units, self.score
+        most, log_marginal = units.layout.max_width, score.rule.log_marginal
+        return SweepScorer.of(score.regression, units.columns, most, log_marginal, self.prior)
+
+    def exact(self, members: Array) -> Array:
+        models = self.space.units.models(members)
+        rss, scores = self.score.regression.rss(models.columns), np.full(len(models), -np.inf)
+        fitted = np.isfinite(rss)
+        scores[fitted] = self.score.rule.log_marginal(rss[fitted], models.widths[fitted])
+        return scores + log_prior_of(self.prior, models)
+
+    def scored(self, members: Array) -> ScoredSubsets:
+        return ScoredSubsets(members, self.exact(members))

@@ -1,0 +1,128 @@
+"""Branch and bound against enumeration, and on the spaces that enumeration cannot reach."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from agreement import close, shared_file
+
+import modelavg as ma
+from modelavg.kernels import branch_bound
+from modelavg.search import proven_sample, selection
+
+PRIORS = [
+    ma.Uniform(),
+    ma.BetaBinomial(),
+    ma.Bernoulli(0.8),
+    ma.Dilution(ma.BetaBinomial(1, 3), power=0.5),
+]
+CONSTRAINTS = [
+    {},
+    {"min_size": 6},
+    {"max_size": 4},
+    {"exclusive": [["x0", "x1", "g"]], "requires": {"x2": ["x7"]}},
+    {"together": [["x3", "x4"]], "heredity": False},
+]
+
+
+def random_model(seed):
+    """Factors, interactions and constraints, and in turn near-copies and exact dependence."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(60, 9)) + rng.normal(size=(60, 1))).add_prefix("x")
+    data["g"], data["h"] = rng.choice(list("abc"), 60), rng.choice(list("uvwx"), 60)
+    hidden = rng.normal(size=60)
+    data["x8"] = data.x5 + data.x6 + [1, 1e-3, 1e-7, 0][seed % 4] * hidden
+    data["x1"] = data.x0 + [1, 1e-2, 1e-9][seed % 3] * rng.normal(size=60)
+    signal = data[["x0", "x2", "x3"]] @ rng.normal(size=3) / 2 + (data.g == "a") * data.x2
+    data["y"] = (signal + hidden * rng.random() + rng.normal(size=60)) * 10.0 ** (seed % 7 - 3)
+    rules = CONSTRAINTS[seed % 5]
+    formula = "y ~ . + x3:x4" + " + x2:g" * rules.get("heredity", True)
+    return ma.ModelAverage.from_formula(formula, data, candidates=ma.AllSubsets(**rules))
+
+
+@pytest.fixture
+def always_branch(monkeypatch):
+    """With no start and small batches, so that the bound does all the work."""
+    monkeypatch.setattr(selection, "_BRANCH_FROM", 0)
+    monkeypatch.setattr(selection, "node_budget", lambda space, work: 10**6)
+    monkeypatch.setattr(branch_bound, "_BATCH", 2**12)
+    start = selection.local_maxima
+    monkeypatch.setattr(
+        selection, "local_maxima", lambda target, rng: target.scored(start(target, rng).members[:0])
+    )
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.CandidateWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_selection_agrees_with_enumeration(always_branch, seed):
+    model, prior = random_model(seed), PRIORS[seed // 2 % 4]
+    method = ma.Select(["bic", "aicc"][seed % 2], model_prior=prior)
+    method = ma.Select("cp") if seed % 6 == 1 else method
+    found, exact = model.fit(method), model.fit(method, search="enumerate")
+    assert (found.diagnostics["search"], found.optimality_gap) == ("branch-and-bound", 0)
+    close(found.criterion, exact.criterion, 1e-9)
+    assert found.n_models == exact.n_models
+
+
+@pytest.mark.parametrize("criterion", ["aic", "bic"])
+def test_filip(always_branch, criterion):
+    y, x = np.loadtxt(shared_file("nist/Filip.dat"), skiprows=60).T
+    model = ma.ModelAverage(y, np.vander(x, 11, increasing=True))
+    found, exact = (model.fit(ma.Select(criterion), search=s) for s in ("auto", "enumerate"))
+    assert found.diagnostics["search"] == "branch-and-bound"
+    assert found.weights.index[0] == exact.weights.index[0]
+
+
+@pytest.fixture
+def blind_sampler(monkeypatch):
+    """Lists of sampled models with gaps in them, which only the proof can fill."""
+    from modelavg.search import sampling
+
+    whole = sampling._best_models
+
+    def every_other(target, seeds, known, *rest):
+        best = whole(target, seeds, known, *rest)
+        return best if len(known) else type(best)(*(part[1::2] for part in best))
+
+    monkeypatch.setattr(sampling, "_best_models", every_other)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
+@pytest.mark.parametrize("seed", range(5))
+def test_sampled_weights_list_the_proven_best(blind_sampler, monkeypatch, seed):
+    monkeypatch.setattr(proven_sample, "_TRIES", [(5, 100.0)])
+    g = ["uip", "hyper-g", "eb-local", "zellner-siow", "bric"][seed]
+    model, method = random_model(5 * seed + seed % 2), ma.BMA(g, model_prior=PRIORS[seed % 4])
+    sampled, exact = model.fit(method, search=ma.MCMC(2000, chains=32)), model.fit(method)
+    close(sampled.models["delta"][:5], exact.models["delta"][:5], 1e-6)
+    assert "The first 5 are proven" in " ".join(sampled.summary().as_text().split())
+    for cut in ({"top": 40}, {"delta": 5}):
+        ours, theirs = sampled.restrict(**cut), exact.restrict(**cut)
+        close(ours.weights, theirs.weights, 1e-6)
+        assert "not proven" not in " ".join(ours.summary().as_text().split())
+
+
+@pytest.mark.parametrize(
+    ("file", "formula", "size", "rss"),
+    [
+        ("fls.csv", "y ~ .", 22, 0.00126176694039),  # in rational arithmetic
+        ("hedge_alphas_meta.csv", "alpha_w ~ . - study_id", 10, 177.57210525),
+    ],
+)
+def test_the_best_model_of_real_data(file, formula, size, rss):
+    model = ma.ModelAverage.from_formula(formula, pd.read_csv(shared_file(f"data/{file}")))
+    res = model.fit(ma.Select("bic"))
+    assert (res.models["size"].item(), res.optimality_gap) == (size, 0)
+    close(res.ssr, rss, 1e-10)
+
+
+@pytest.mark.filterwarnings("ignore:The full model cannot be fitted")
+@pytest.mark.parametrize(("rows", "candidates"), [(400, "all"), (60, ma.AllSubsets(max_size=12))])
+def test_past_its_budget_it_says_that_the_model_is_not_proven(rows, candidates):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(rows, 150))).add_prefix("x")
+    data["y"] = 2 * (data.x3 - data.x77) + rng.normal(size=rows)
+    model = ma.ModelAverage.from_formula("y ~ .", data, candidates=candidates)
+    res = model.fit(ma.Select(model_prior=ma.Bernoulli(0.02)))
+    assert res.weights.index[0] == "x3 + x77"
+    assert np.isnan(res.optimality_gap)
+    assert "not proven" in " ".join(res.summary().as_text().split())
