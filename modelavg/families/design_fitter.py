@@ -37,9 +37,9 @@ class DesignFitter(HasDesign):
         self.weight, self.notes = design.sample.weight, design.notes + reduction.notes
         self.layout, self.regression = reduction.layout(), reduction.regression
         self.family_names, estimable = tuple(family_names), reduction.estimable_columns
-        self._n_absorbed = int(not self.has_intercept and design.intercept in estimable[:1])
-        estimable = estimable[self._n_absorbed :]
-        self.n_kept = len(family_names) + reduction.n_kept - self._n_absorbed
+        self._n_dropped = int(not self.has_intercept and design.intercept in estimable[:1])
+        estimable = estimable[self._n_dropped :]
+        self.n_kept = len(family_names) + reduction.n_kept - self._n_dropped
         self.positions = len(family_names) + np.argsort(estimable)
         #: The design's column behind each coefficient.
         self.columns = np.sort(estimable)
@@ -69,7 +69,7 @@ class DesignFitter(HasDesign):
 
     def scaled(self, exog: Array) -> Array:
         """Rows over the design's columns, as functions of the parameter vector."""
-        scaled, own = self.reduction.scaled(exog)[:, self._n_absorbed :], len(self.family_names)
+        scaled, own = self.reduction.scaled(exog)[:, self._n_dropped :], len(self.family_names)
         return np.pad(scaled, ((0, 0), (own, 0))) if own else scaled
 
     def coordinates(self, combinations: Array) -> Array:
@@ -136,7 +136,7 @@ class DesignFitter(HasDesign):
 
     def _unidentified(self, rows: Array) -> Array:
         """NaN for each function of the parameters that the full design leaves open, else 0."""
-        columns = np.pad(rows[:, len(self.family_names) :], ((0, 0), (self._n_absorbed, 0)))
+        columns = np.pad(rows[:, len(self.family_names) :], ((0, 0), (self._n_dropped, 0)))
         return np.where(self.reduction.identified(columns), 0.0, np.nan)
 
     def full_estimates(self, rows: Array) -> LinearEstimates:

@@ -49,6 +49,8 @@ class LikelihoodFitter(DesignFitter):
 
     #: A statsmodels link.
     link: Any
+    #: Why a fit fails, to end "Left out 3 candidates for".
+    failure = "failure to converge"
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
@@ -133,7 +135,7 @@ class LikelihoodFitter(DesignFitter):
 
     def failures(self, models: Models) -> dict[str, Array]:
         status = self._by_model(models, lambda fits: fits.status)
-        return {"failure to converge": status == Status.NOT_CONVERGED}
+        return {self.failure: status == Status.NOT_CONVERGED}
 
     def separated(self, models: Models) -> Array:
         return self._by_model(models, lambda fits: fits.separated) == 1

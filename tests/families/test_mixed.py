@@ -329,6 +329,17 @@ def test_a_variance_of_zero_is_the_plain_regression(data, family):
     assert "is 0 in" in " ".join(str(res.summary()).split())
 
 
+def test_a_candidate_that_separates_every_group_is_named():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(
+        {"a": rng.normal(size=40), "b": rng.normal(size=40), "g": np.arange(40) // 4}
+    )
+    data["y"] = data["a"] > rng.normal(size=10).repeat(4)
+    model = model_of(data, ma.Mixed("g", family="logit"), "y ~ a + b", candidates=[["a"], ["b"]])
+    with pytest.warns(ma.ConvergenceWarning, match="1 candidate for a variance that grows.*'a'"):
+        assert model.fit().n_models == 1
+
+
 def test_the_smallest_exact_fit_wins(data):
     with pytest.warns(ma.InferenceWarning, match="'b' is an exact fit"):
         res = model_of(data.assign(y=1 + 2 * data["b"]), GAUSSIAN["intercept"]).fit()

@@ -24,6 +24,7 @@ class LinearMixedFitter(MixedFitter):
     """A sample weight divides its row's residual variance, as in WLS."""
 
     title, predictor_scale = "Linear mixed, crossed groups", PredictorScale.RESPONSE
+    failure = "a likelihood with no maximum, as when nothing is left to explain within groups"
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], random: RandomPart
@@ -53,10 +54,6 @@ class LinearMixedFitter(MixedFitter):
 
     def fit_cost(self, n_params: float) -> float:
         return self._kernel.cost
-
-    def failures(self, models: Models) -> dict[str, Array]:
-        reason = "a likelihood with no maximum, as when nothing is left to explain within groups"
-        return {reason: self._by_model(models, lambda fits: fits.status) == Status.NOT_CONVERGED}
 
     def exact_fits(self, models: Models) -> Array:
         return self.regression.rss(models.columns, models.nesting) <= self.regression.floor

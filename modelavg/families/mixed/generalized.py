@@ -144,6 +144,7 @@ class BinomialMixedFitter(InterceptFitter):
     """With trials, the response is a proportion."""
 
     bounds, has_fixed_scale = (0.0, 1.0), True
+    failure = "a variance that grows without end, as when the terms separate each group's outcomes"
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], random: RandomPart, given: Any

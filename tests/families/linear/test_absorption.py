@@ -46,6 +46,12 @@ def absorbed(data, absorb=BOTH, formula=FORMULA, **options):
     return ma.ModelAverage.from_formula(formula, data, absorb=absorb, **options)
 
 
+def first_draw(data):
+    """The firms of the first pairs draw under rng=5, each copy with a label of its own."""
+    drawn = 100 + np.random.default_rng([5, 0]).integers(24, size=24)
+    return pd.concat([data[data["firm"] == firm].assign(firm=k) for k, firm in enumerate(drawn)])
+
+
 def with_dummies(data, factors=BOTH, keep=(), **options):
     dummies = [f"C({name})" for name in factors]
     formula = " + ".join([FORMULA, *dummies])
@@ -198,6 +204,19 @@ def test_wals_agrees_with_dummies(data):
     assert_allclose(ours.fittedvalues, theirs.fittedvalues)
 
 
+@dummies_allowed
+def test_instruments_agree_with_dummies(data):
+    data = data.assign(z=data["a"] + np.random.default_rng(1).normal(size=len(data)) / 2)
+    options = {"family": ma.IV(["a"], "z"), "sample_weight": "w"}
+    models = absorbed(data, **options), with_dummies(data, **options)
+    ours, theirs = (model.fit("aic", cov_type="HC3") for model in models)
+    assert_allclose(ours.bse, theirs.bse[TERMS])
+    new = data.head().assign(a=np.arange(5.0))
+    assert_allclose(ours.predict(new), theirs.predict(new))
+    draws = absorbed(data, **options).fit().bootstrap(2, "pairs", rng=5).draws
+    assert_allclose(draws.iloc[0], absorbed(first_draw(data), **options).fit().params)
+
+
 def test_kept_terms_may_be_under_the_g_prior(data):
     shrunk = absorbed(data, keep=["a"]).fit(ma.BMA(kept="g"))
     listed = [["a"], ["a", "b"], ["a", "c"], ["a", "b", "c"]]
@@ -245,13 +264,7 @@ def test_folds_are_by_the_largest_factor_unless_clusters_are_given():
 @pytest.mark.parametrize("method", ["bic", "bma"])
 def test_a_firm_that_is_drawn_twice_is_two_firms(data, method):
     draws = absorbed(data).fit(method).bootstrap(2, "pairs", rng=5).draws
-    times = np.bincount(np.random.default_rng([5, 0]).integers(24, size=24), minlength=24)
-    drawn = [
-        data[data["firm"] == 100 + f].assign(firm=f"{f}.{k}")
-        for f in range(24)
-        for k in range(times[f])
-    ]
-    assert_allclose(draws.iloc[0], absorbed(pd.concat(drawn)).fit(method).params)
+    assert_allclose(draws.iloc[0], absorbed(first_draw(data)).fit(method).params)
 
 
 @dummies_allowed
