@@ -27,7 +27,7 @@ class Nested(Option, Candidates):
     order : list of terms, "correlation" or "forward"
         By default the order typed. ``"correlation"`` ranks terms by how much of y each explains
         alone, given the kept terms; ``"forward"`` by how much each adds to those before it. Both
-        measure that per column.
+        measure that per column: by the RSS, or under a family by the log-likelihood.
     together : list of lists of terms
         Each set enters as one, where its first term stands.
     """

@@ -17,10 +17,12 @@ from modelavg.exceptions import check_choice, check_count
 
 @dataclass(frozen=True, repr=False)
 class PenalizedPath(Option, Candidates):
-    """The distinct supports along a penalty's path, each refitted by least squares.
+    """The distinct supports along a penalty's path, each refitted without the penalty.
 
     With `Select` this is the post-Lasso. Kept terms are not penalised, a factor enters whole,
-    and an interaction brings its lower-order terms. There may be more columns than rows.
+    and an interaction brings its lower-order terms. There may be more columns than rows. Under a
+    family, what is penalised is a quadratic approximation of the log-likelihood (Wang and Leng
+    2007).
 
     Parameters
     ----------

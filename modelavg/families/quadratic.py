@@ -11,6 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.families.capabilities import HasDesign
 from modelavg.kernels.qr import r_factor, square_factor
 from modelavg.kernels.subset_regression import SubsetRegression
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from modelavg.families.likelihood import LikelihoodFitter
 
 #: With fewer observations than this for each optional column, the full model is a poor guide.
-ROWS_PER_COLUMN = 3
+_ROWS_PER_COLUMN = 3
 #: Damps the directions in which the terms nearly cancel, since one-term fits say little of those.
 _RIDGE = 1e-3
 
@@ -28,6 +29,14 @@ def quadratic_approximation(fitter: LikelihoodFitter, around: Array | None) -> S
     matrix = _wald(fitter)
     matrix = _from_likelihood_ratios(fitter, around) if matrix is None else matrix
     return with_rank_of(fitter.regression, matrix)
+
+
+def guiding_columns(fitter: HasDesign) -> Array | None:
+    """The full model's optional columns, if it has finite estimates and the rows to bear them."""
+    full = fitter.full_candidate
+    if _ROWS_PER_COLUMN * full.widths[0] > fitter.criterion_nobs or not fitter.has_full:
+        return None
+    return None if fitter.estimator().separated(full)[0] else full.columns[0]
 
 
 def with_rank_of(regression: SubsetRegression, matrix: Array) -> SubsetRegression:
@@ -40,10 +49,10 @@ def with_rank_of(regression: SubsetRegression, matrix: Array) -> SubsetRegressio
 def _wald(fitter: LikelihoodFitter) -> Array | None:
     """A model's RSS is 1 plus the Wald statistic of the columns that it leaves out."""
     regression, optional = fitter.regression, slice(fitter.n_kept, None)
-    if ROWS_PER_COLUMN * regression.basis.sum() > fitter.criterion_nobs or not fitter.has_full:
+    if guiding_columns(fitter) is None:
         return None
     full = next(fitter.fits_of(fitter.full_candidate))[1]
-    if full.separated[0] or not np.isfinite(cov := full.cov[0, optional, optional]).all():
+    if not np.isfinite(cov := full.cov[0, optional, optional]).all():
         return None
     try:
         root = np.linalg.inv(np.linalg.cholesky(cov))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -95,11 +95,16 @@ def explained_per_column(block: Array, groups: Sequence[Array], tolerance: float
 
 
 def forward_order(
-    block: Array, groups: Sequence[Array], needs: Array, tolerance: float
+    block: Array,
+    groups: Sequence[Array],
+    needs: Array,
+    tolerance: float,
+    choose: Callable[[list[int], Array], int] | None = None,
 ) -> list[int]:
     """The groups in greedy order: next is the one that lowers the RSS most per column.
 
     A group waits for those that it `needs`; one that would make the model singular comes last.
+    `choose` may overrule each step: it gets the order so far, and the ready groups, best first.
     """
     block = block.copy()
     waiting = np.ones(len(groups), dtype=bool)
@@ -108,7 +113,8 @@ def forward_order(
     while waiting.any():
         ready = np.flatnonzero(waiting & (unmet == 0))
         gains = explained_per_column(block, [groups[group] for group in ready.tolist()], tolerance)
-        chosen = int(ready[np.argmax(gains)])
+        ranked = ready[np.argsort(-gains, kind="stable")]
+        chosen = int(ranked[0]) if choose is None else choose(order, ranked)
         order.append(chosen)
         waiting[chosen] = False
         unmet = unmet - needs[:, chosen]

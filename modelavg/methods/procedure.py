@@ -12,12 +12,12 @@ from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import independence_notes, overfit_notes
 from modelavg.methods.dispersion import overdispersion_notes
-from modelavg.search.paths import RegressionRanker
+from modelavg.search.paths import ranker_of
 from modelavg.search.settings import FitSettings
 
 
 def space_of(candidates: Candidates, fitter: Fitter) -> Space:
-    return candidates._space(fitter.layout, RegressionRanker(fitter))
+    return candidates._space(fitter.layout, ranker_of(fitter))
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import TermRanker
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Units
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor, require
+from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
+from modelavg.families.quadratic import guiding_columns
 from modelavg.kernels.penalized import penalized_path
 from modelavg.kernels.qr import explained_per_column, forward_order, span
 from modelavg.kernels.subset_regression import SubsetRegression
+
+#: Forward selection by likelihood makes so many steps, and fits so many terms at each.
+_MOST_TRIED = 40
+
+
+def ranker_of(fitter: Fitter) -> TermRanker:
+    """By the RSS for least squares, and by the likelihood for any other family that has one."""
+    by_rss = isinstance(fitter, HasTriangularFactor) or bool(fitter.no_likelihood)
+    if by_rss or not isinstance(fitter, HasDesign):
+        return RegressionRanker(fitter)
+    # A copy, so that the fits made for the ranking do not count as those of an average.
+    return LikelihoodRanker(fitter.with_covariance(fitter.covariance))
 
 
 @dataclass(frozen=True)
@@ -25,8 +40,8 @@ class RegressionRanker:
 
     @property
     def _regression(self) -> SubsetRegression:
-        instead = "a list for the order, or Select(..., stepwise='forward') over all subsets"
-        return require(self.fitter, HasTriangularFactor, "Ranking the terms", instead).regression
+        what, instead = "Without a likelihood, ranking the terms", "a list for the order"
+        return require(self.fitter, HasTriangularFactor, what, instead).regression
 
     def rank(self, units: Units, needs: Array, order: str) -> Sequence[int]:
         regression = self._regression
@@ -36,10 +51,50 @@ class RegressionRanker:
         return np.argsort(-gains, kind="stable").tolist()
 
     def path(self, units: Units, penalty: str, max_width: int, max_size: int | None) -> Array:
+        return _supports(self._regression, units, penalty, max_width, max_size)
+
+
+@dataclass(frozen=True)
+class LikelihoodRanker:
+    """Meets `TermRanker`: ranks by likelihood ratios, and penalises a quadratic approximation."""
+
+    fitter: HasDesign
+
+    @cached_property
+    def _regression(self) -> SubsetRegression:
+        """The surrogate about the full model, where that is a good guide (Wang and Leng 2007)."""
+        return self.fitter.surrogate(guiding_columns(self.fitter))[0]
+
+    def rank(self, units: Units, needs: Array, order: str) -> Sequence[int]:
+        if order == "correlation":
+            gains = self._gains(units, [], np.arange(len(units)))
+            return np.argsort(-gains, kind="stable").tolist()
+
+        def choose(earlier: list[int], ready: Array) -> int:
+            if len(earlier) >= _MOST_TRIED or len(ready) == 1:
+                return int(ready[0])
+            return int(ready[np.argmax(self._gains(units, earlier, ready[:_MOST_TRIED]))])
+
         regression = self._regression
-        exog = orthonormal_terms(regression, units.layout)[:, units.order(range(len(units)))]
-        endog, most = regression.matrix[:, -1], max_size or len(units)
-        return penalized_path(exog, endog, units.widths, penalty, max_width, most).supports
+        return forward_order(regression.matrix, units.columns, needs, regression.tolerance, choose)
+
+    def _gains(self, units: Units, earlier: list[int], added: Array) -> Array:
+        """The log-likelihood per column that each of `added` gains; −inf where there is no fit."""
+        members = np.zeros((len(added) + 1, len(units)), dtype=bool)
+        members[:, earlier], members[np.arange(len(added)), added] = True, True
+        llf = self.fitter.loglike(units.models(members))
+        return np.nan_to_num((llf[:-1] - llf[-1]) / units.widths[added], nan=-np.inf)
+
+    def path(self, units: Units, penalty: str, max_width: int, max_size: int | None) -> Array:
+        return _supports(self._regression, units, penalty, max_width, max_size)
+
+
+def _supports(
+    regression: SubsetRegression, units: Units, penalty: str, max_width: int, max_size: int | None
+) -> Array:
+    exog = orthonormal_terms(regression, units.layout)[:, units.order(range(len(units)))]
+    endog, most = regression.matrix[:, -1], max_size or len(units)
+    return penalized_path(exog, endog, units.widths, penalty, max_width, most).supports
 
 
 def orthonormal_terms(regression: SubsetRegression, layout: TermLayout) -> Array:
