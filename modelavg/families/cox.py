@@ -196,6 +196,9 @@ class CoxFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation, H
             fits_of_maximum(found, index, np.full(index.shape, self._unit)), scale=np.nan
         )
 
+    def fit_cost(self, n_params: float) -> float:
+        return 2 * super().fit_cost(n_params)
+
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         scores = self._likelihood.score_residuals(fits.index, fits.params / self._unit)
         return fits.cov, scores.swapaxes(1, 2) * (self._mean_weight / self._unit)

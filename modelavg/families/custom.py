@@ -54,11 +54,11 @@ class Custom(Option, Family):
     Examples
     --------
     >>> import modelavg as ma
-    >>> from statsmodels.datasets import statecrime
+    >>> from statsmodels.datasets import fair
     >>> from statsmodels.othermod.betareg import BetaModel
-    >>> data = statecrime.load_pandas().data
+    >>> data = fair.load_pandas().data.iloc[::20]
     >>> beta = ma.Custom(lambda endog, exog: BetaModel(endog, exog).fit(disp=False))
-    >>> formula = "I(poverty / 100) ~ hs_grad + urban"
+    >>> formula = "I(rate_marriage / 6) ~ religious + children"
     >>> list(ma.ModelAverage.from_formula(formula, data, family=beta).fit().family_params.index)
     ['precision']
     """

@@ -107,6 +107,9 @@ class QuantileFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasResponseD
             statistics={"ssr": found.resid**2 @ (1 / self._weight), "check_loss": loss},
         )
 
+    def fit_cost(self, n_params: float) -> float:
+        return 6 * super().fit_cost(n_params)
+
     @cached_property
     def _gram(self) -> Array:
         return self._x.T @ self._x
