@@ -118,7 +118,10 @@ class ExtraNumbers:
 
     def checked(self, values: Values, rows: Array, data: Variables) -> Array:
         """The values as a vector of floats. In `rows` they must be ones that it can have."""
-        matrix = as_numbers(values, self.expression.code, f"It is given as {self.role}.").data
+        code, remedy = self.expression.code, f"It is given as {self.role}."
+        if values.levels and not (self.is_array or self.role in WEIGHTS + OFFSETS):
+            remedy += f" For a yes or no, write {self.role}={f'{code} == {values.levels[-1]!r}'!r}."
+        matrix = as_numbers(values, code, remedy).data
         if matrix.shape[1] != 1:
             raise ValueError(f"{self} has {matrix.shape[1]} columns, and must have one.")
         vector = matrix[:, 0].astype(float)

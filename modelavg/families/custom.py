@@ -174,7 +174,7 @@ class CustomFitter(LikelihoodFitter):
     def _read(self, results: Any, columns: tuple[int, ...]) -> CustomFit:
         names, intercept = self.design.columns, self.design.intercept
         constant = names[intercept] if intercept in columns else None
-        return read_custom(results, [names[column] for column in columns], constant)
+        return read_custom(results, self._frame(columns), constant)
 
     @property
     def criterion_nobs(self) -> int:

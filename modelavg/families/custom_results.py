@@ -10,7 +10,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.exceptions import listing
 from modelavg.families.fitted.reading import read
-from modelavg.families.fitted.record import FittedModel
+from modelavg.families.fitted.record import FittedModel, same
 
 _LINKS = ("Identity", "Log", "Logit", "Probit", "CLogLog")
 
@@ -39,8 +39,8 @@ class CustomFit(NamedTuple):
         return known.link
 
 
-def read_custom(results: Any, columns: list[str], constant: str | None) -> CustomFit:
-    """Of the `columns` that the function was given, only the `constant` may lack a coefficient."""
+def read_custom(results: Any, exog: pd.DataFrame, constant: str | None) -> CustomFit:
+    """Of the columns that the function was given, only the `constant` may lack a coefficient."""
     try:
         given, cov, llf = results.params, np.array(results.cov_params(), float), float(results.llf)
     except (AttributeError, NotImplementedError) as error:
@@ -54,8 +54,8 @@ def read_custom(results: Any, columns: list[str], constant: str | None) -> Custo
             f"The function of Custom must give a vector of `params` and their covariance matrix, "
             f"but gave the shapes {params.shape} and {cov.shape}."
         )
-    known = _known(results)
-    labels = _labels(given, known, columns)
+    known, columns = _known(results), list(exog)
+    labels = _labels(given, known, exog)
     if absent := [name for name in columns if name not in labels and name != constant]:
         raise ValueError(
             f"The function of Custom gave no coefficient for {listing(absent)}. Return `params` "
@@ -77,15 +77,26 @@ def _known(results: Any) -> FittedModel | None:
         return None
 
 
-def _labels(params: Any, known: FittedModel | None, columns: list[str]) -> list[str]:
+def _labels(params: Any, known: FittedModel | None, exog: pd.DataFrame) -> list[str]:
     """The parameters' own labels if those name a column. Else the coefficients come first."""
+    columns = list(exog)
     labels = list(map(str, params.index)) if isinstance(params, pd.Series) else []
-    if known is not None and not labels:
-        labels = [*known.names, *known.family_names]
+    if known is not None:
+        labels = labels or [*known.names, *known.family_names]
+        if not isinstance(known.model.data.orig_exog, pd.DataFrame):
+            labels = [_column_behind(label, known, exog) for label in labels]
     if len(labels) == len(params) and (not columns or set(labels) & set(columns)):
         return labels
     others = [f"param {k + 1}" for k in range(len(params) - len(columns))]
     return (columns + others)[: len(params)]
+
+
+def _column_behind(label: str, known: FittedModel, exog: pd.DataFrame) -> str:
+    """statsmodels numbers the columns of an array, and its x1 need not be the user's."""
+    if label not in known.regressors:
+        return label
+    values = known.regressors[label].values
+    return next((name for name in exog if same(values, exog[name].to_numpy())), f"own {label}")
 
 
 def mean_at(results: Any, exog: pd.DataFrame) -> Array:

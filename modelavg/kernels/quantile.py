@@ -50,6 +50,8 @@ def fit_quantiles(
     Each model's columns must be linearly independent. ``start``, (B, p), only saves time.
     """
     n, size = len(endog), max(1, _BLOCK // len(endog))
+    unit = 2.0 ** np.frexp(abs(endog).max())[1]  # the jitter is sized for a response near 1
+    endog, start = endog / unit, None if start is None else start / unit
     rank = np.unique(endog, return_inverse=True)[1]
     tilted = q - _TILT * (1 + np.sqrt(rank / n))
     responses = np.stack([endog, np.random.default_rng(0).random(n)])
@@ -62,7 +64,8 @@ def fit_quantiles(
         else:
             resid = endog - _times(start[first : first + size], x)
         parts.append(_simplex(x, responses, tilted, _nearest_basis(x, resid)))
-    return QuantileFits(*map(np.concatenate, zip(*parts)))
+    params, resid, *others = map(np.concatenate, zip(*parts))
+    return QuantileFits(unit * params, unit * resid, *others)
 
 
 def _times(params: Array, x: Array) -> Array:

@@ -233,6 +233,7 @@ def test_no_figure_of_least_squares_is_shown(data):
         ({"p": lambda d: d["p"] - 3}, {}, "time of 0 or more"),
         ({"start": 3.0}, {"entry": "start"}, "entry must come before 'p'"),
         ({}, {"event": "died"}, "event='died' must name a column"),
+        ({}, {"event": "ward"}, "write event=.ward == 'W'"),
         ({}, {"event": None}, "which times are events"),
         ({}, {"formula": "p ~ 1"}, "at least one regressor"),
     ],

@@ -81,6 +81,17 @@ def test_a_model_without_an_intercept_reads_other_columns_by_the_index(sample):
     assert np.isnan(ours.rsquared)
 
 
+@pytest.mark.parametrize("scale", [1, 2])
+def test_statsmodels_own_names_for_an_array_are_not_mistaken_for_the_datas(sample, scale):
+    data = sample.rename(columns={"a": "x2", "b": "x1"})
+    family = ma.Custom(lambda y, x: sm.OLS(y, scale * x.to_numpy()).fit())
+    ours, theirs = (
+        ma.ModelAverage.from_formula("y ~ x2 + x1", data, family=own).fit()
+        for own in (family, None)
+    )
+    assert_allclose(scale * ours.params, theirs.params)
+
+
 def test_each_candidate_is_fitted_once_to_pandas_objects(sample):
     calls = []
 

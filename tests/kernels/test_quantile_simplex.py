@@ -48,7 +48,7 @@ def test_the_start_and_the_order_of_the_rows_do_not_matter(levels):
     assert_allclose(again.params, fit_quantiles(x, y, 0.5, INDEX).params, atol=1e-9)
 
 
-@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("unit", [1e-150, 1, 1e150])
 def test_of_equal_minima_the_lowest_is_taken(unit):
     groups, y = np.repeat(np.eye(2), 4, axis=0), np.array([4.0, 1, 3, 2, 10, 40, 20, 30])
     assert_allclose(
