@@ -112,6 +112,19 @@ def of_coefficients(
     return coefficient_quantiles(average, which, alpha, False)
 
 
+def conditional(average: AveragedEstimates, alpha: float, method: Interval | None) -> Array:
+    """Intervals for each coefficient over the models that have it."""
+    average.weights.require_models()
+    if method == "full-model":
+        raise ValueError(
+            "conditional=True averages over the models that have a coefficient, so it does not go "
+            "with method='full-model'. Use 'mixture' or 'wald'."
+        )
+    if choose(average, alpha, "mixture" if method is None else method) == "wald":
+        return wald(average.conditional, alpha)
+    return coefficient_quantiles(average, np.arange(len(average.rows)), alpha, True)
+
+
 def coefficient_quantiles(
     average: AveragedEstimates, which: Array, alpha: float, conditional: bool
 ) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from modelavg.exceptions import check_choice, listing
+from modelavg.families.base import Fitter
 from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
 
@@ -34,6 +36,23 @@ def resolve_names(argument: str, names: Iterable[Any], known: Iterable[str]) -> 
             f"{listing(known, 30)}."
         )
     return [matches[0] for matches in found]
+
+
+def position_of(fitter: Fitter, name: str) -> int:
+    """The position of a coefficient, however it is spelt, or of a term's only one."""
+    names, terms = fitter.names, fitter.coefficient_terms
+    if name in names:
+        return names.index(name)
+    found = [j for j, known in enumerate(names) if _key(known) == _key(name)]
+    spelt = _key(fitter.layout.formula.spelling(name))
+    found = found or [j for j, term in enumerate(terms) if term and _key(term) == spelt]
+    if len(found) == 1:
+        return found[0]
+    close = [names[j] for j in found] or difflib.get_close_matches(str(name), names, n=1)
+    raise ValueError(
+        f"{name!r} is not a coefficient. They are {listing(names, 30)}."
+        + (f" Did you mean {close[0]!r}?" if close else "")
+    )
 
 
 def _key(name: object) -> str:

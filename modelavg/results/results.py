@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,17 +13,19 @@ from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
-from modelavg.exceptions import big_number, check_choice, check_count, listing, silenced
+from modelavg.exceptions import big_number, check_choice, check_count, check_flag, silenced
 from modelavg.families.capabilities import HasDesign, HasForecasts, require, with_random_effects
 from modelavg.kernels.mixture import StudentMixture
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots
-from modelavg.results import bootstrap, figures, intervals, tables
+from modelavg.results import bootstrap, figures, intervals, jointness, naming, robustness, tables
 from modelavg.results.bootstrap import BootstrapResults, Kind
 from modelavg.results.coefficient_scale import coefficient_scale
+from modelavg.results.coverage import Coverage
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.intervals import Interval
+from modelavg.results.jointness import Measure
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
 from modelavg.results.prediction import (
@@ -312,7 +313,9 @@ class ModelAverageResults:
         columns = {"within": within, "between": between, "total": total, "between_share": share}
         return pd.DataFrame(columns, self._fitter.names)
 
-    def conf_int(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
+    def conf_int(
+        self, alpha: float = 0.05, method: Interval | None = None, *, conditional: bool = False
+    ) -> pd.DataFrame:
         """Intervals for the coefficients, in columns 0 and 1 as in statsmodels.
 
         Parameters
@@ -325,11 +328,18 @@ class ModelAverageResults:
             the bias-corrected one of Hjort and Claeskens (2003). ``"wald"`` is b ± z·bse. Outside
             BMA, only the full model's keeps its level. It need not hold the averaged estimate, and
             as the default it warns where it does not.
+        conditional : bool
+            Take each coefficient over only the models that have it, as `conditional_params` does.
+            The method is then ``"mixture"``, or ``"wald"`` as in MuMIn.
 
         Returns
         -------
         DataFrame
         """
+        check_flag("conditional", conditional)
+        if conditional:
+            ends = intervals.conditional(self._average, alpha, method)
+            return pd.DataFrame(ends, self._fitter.names)
         chosen = intervals.choose(self._average, alpha, method)
         every = np.arange(len(self._fitter.names))
         ends = intervals.of_coefficients(self._average, every, alpha, chosen)
@@ -357,25 +367,10 @@ class ModelAverageResults:
         columns |= {"within": estimate.within, "between": estimate.between}
         return pd.DataFrame(columns, labels).assign(lower=lower, upper=upper)
 
-    def _position(self, name: str) -> int:
-        names = self._fitter.names
-        if name not in names:
-            close = [
-                known for known in names if known.replace(" ", "") == str(name).replace(" ", "")
-            ]
-            if len(close) != 1:
-                close = difflib.get_close_matches(str(name), names, n=1)
-                raise ValueError(
-                    f"{name!r} is not a coefficient. They are {listing(names, 30)}."
-                    + (f" Did you mean {close[0]!r}?" if close else "")
-                )
-            name = close[0]
-        return names.index(name)
-
     def posterior(self, name: str, conditional: bool = False) -> Mixture:
         """A coefficient's mixture over the models, with its mass at 0 unless `conditional`."""
         self._found.require_models()
-        which = np.array([self._position(name)])
+        which = np.array([naming.position_of(self._fitter, name)])
         components = self._average.coefficient_components(which, conditional)
         return Mixture(self._average, partial(_same, components))
 
@@ -414,6 +409,113 @@ class ModelAverageResults:
         )
         seed, workers = read_rng(rng), read_workers(n_jobs, progress)
         return bootstrap.run(resampler, self._average, draws, kind, seed, workers)
+
+    # Robustness
+
+    @cached_property
+    def _coverage(self) -> Coverage:
+        self._found.require_models()
+        return Coverage(self._average.weighting, self._space, self._procedure)
+
+    def model_table(self, top: int | None = None) -> pd.DataFrame:
+        """Each listed model's coefficients and fit, heaviest first, as from MuMIn's ``dredge``.
+
+        Parameters
+        ----------
+        top : int, optional
+            How many models to show. By default, all those in `weights`.
+
+        Returns
+        -------
+        DataFrame
+            A row a model. The coefficients come first, with NaN where the model lacks one. Then
+            come `n_params`, `llf`, the method's criterion, `delta` and `weight`. A coefficient with
+            one of those names is written as in ``Q("weight")``.
+        """
+        return robustness.model_table(self._average, self._models, top)
+
+    def specifications(self, name: str, alpha: float = 0.05) -> pd.DataFrame:
+        """One coefficient in each model that has it.
+
+        It covers every candidate where that is feasible, and else the models in `weights`. The
+        table's heading and its `attrs` say how many that is.
+
+        Parameters
+        ----------
+        name : str
+            A coefficient, or a term that has only one.
+        alpha : float
+            One less the level of each model's own interval.
+
+        Returns
+        -------
+        DataFrame
+            A row a model, with `coef`, `std_err`, `lower`, `upper` and `weight`.
+        """
+        position = naming.position_of(self._fitter, name)
+        return robustness.specifications(self._average, self._coverage, position, alpha)
+
+    def extreme_bounds(self, alpha: float = 0.05) -> pd.DataFrame:
+        r"""How far each coefficient moves over the models that have it.
+
+        With :math:`[l_k, u_k]` the interval and :math:`F_k` the distribution of its estimate in
+        model k, Leamer's bounds and Sala-i-Martin's CDF(0) are
+
+        .. math::
+
+            [\min_k l_k, \; \max_k u_k], \qquad
+            \max(F, 1 - F), \quad F = \sum_k w_k F_k(0) \Big/ \sum_k w_k.
+
+        It covers the same models as `specifications`, and warns if they are not all.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of each model's own interval.
+
+        Returns
+        -------
+        DataFrame
+            A row a coefficient. `lower` and `upper` are the bounds, and `robust` says whether they
+            have one sign. `share_positive` and `share_significant` count each model once, out of
+            the `n_models` that have the coefficient. `cdf0` is weighted.
+
+        References
+        ----------
+        Leamer (1985), Sensitivity analyses would help, *American Economic Review* 75.
+        Sala-i-Martin (1997), I just ran two million regressions, *American Economic Review* 87.
+        """
+        return robustness.extreme_bounds(self._average, self._coverage, alpha)
+
+    def jointness(self, measure: Measure = "doppelhofer-weeks") -> pd.DataFrame:
+        r"""Whether two optional terms enter the models together, or in place of each other.
+
+        With :math:`p_{11}` the weight of the models that have both, :math:`p_{10}` and
+        :math:`p_{01}` of those with one, and :math:`p_{00}` of those with neither, the measures are
+
+        .. math::
+
+            \log \frac{p_{11} p_{00}}{p_{10} p_{01}}, \qquad \frac{p_{11}}{p_{10} + p_{01}}, \qquad
+            \frac{p_{11} p_{00} - p_{10} p_{01}}{p_{11} p_{00} + p_{10} p_{01}}.
+
+        Parameters
+        ----------
+        measure : {"doppelhofer-weeks", "ley-steel", "yule"}
+            In the order above. The first and the last are 0 for independent terms.
+
+        Returns
+        -------
+        DataFrame
+            Term by term. It is NaN on the diagonal, for 0/0, and after sampling for a pair that
+            the sample does not resolve.
+
+        References
+        ----------
+        Doppelhofer and Weeks (2009), Jointness of growth determinants, *Journal of Applied
+        Econometrics* 24. Ley and Steel (2007), Jointness in Bayesian variable selection with
+        applications to growth regression, *Journal of Macroeconomics* 29.
+        """
+        return jointness.jointness(self._coverage, measure)
 
     # Predictions
 
@@ -672,7 +774,60 @@ class ModelAverageResults:
         Figure
         """
         given = self.posterior(name, conditional=True)
-        return figures.posterior(self._average, self._position(name), given, standardize, ax)
+        return figures.posterior(
+            self._average, naming.position_of(self._fitter, name), given, standardize, ax
+        )
+
+    def plot_specifications(
+        self,
+        name: str,
+        ax: Axes | None = None,
+        *,
+        alpha: float = 0.05,
+        labels: Labels | None = None,
+    ) -> Figure:
+        """The specification curve: `specifications` in rising order, over each model's terms.
+
+        Parameters
+        ----------
+        name, alpha
+            As in `specifications`.
+        ax : Axes, optional
+            It is split between the curve and the grid of terms.
+        labels : dict, optional
+            What to print for a coefficient or a term.
+
+        Returns
+        -------
+        Figure
+        """
+        position, average = naming.position_of(self._fitter, name), self._average
+        return robustness.plot_specifications(average, self._coverage, position, alpha, labels, ax)
+
+    def plot_jointness(
+        self,
+        measure: Measure = "doppelhofer-weeks",
+        ax: Axes | None = None,
+        *,
+        top: int = 20,
+        labels: Labels | None = None,
+    ) -> Figure:
+        """A map of `jointness`, with the terms in order of inclusion.
+
+        Parameters
+        ----------
+        measure : {"doppelhofer-weeks", "ley-steel", "yule"}
+        ax : Axes, optional
+        top : int
+            The most terms to show.
+        labels : dict, optional
+            What to print for a term.
+
+        Returns
+        -------
+        Figure
+        """
+        return jointness.plot_jointness(self._average, self._coverage, measure, top, labels, ax)
 
     def plot_size(self, ax: Axes | None = None) -> Figure:
         """The weight, and any prior, on each model size."""

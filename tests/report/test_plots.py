@@ -54,6 +54,15 @@ def arguments(names):
         "plot_convergence": (share, fits.clip(0, 1)),
         "plot_comparison": (fits.mask(fits > 1), abs(fits)),
         "plot_losses": (pd.DataFrame({"loss": share, "difference": share, "difference_se": 0.1}),),
+        "plot_jointness": (fits.mask(fits > 1).T.corr(min_periods=4), "Q", False, "unknown", ""),
+        "plot_specifications": (
+            AWKWARD[0],
+            pd.DataFrame({"coef": weights - 0.01, "lower": -0.01, "upper": 1, "weight": weights}),
+            signs.T != 0,
+            0.1,
+            "95% interval",
+            AWKWARD[0],
+        ),
         "plot_weight_paths": (fits.T,),
     }
 

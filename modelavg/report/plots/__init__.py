@@ -11,6 +11,7 @@ from modelavg.report.plots.coefficients import (
     plot_variance,
 )
 from modelavg.report.plots.losses import plot_losses
+from modelavg.report.plots.robustness import plot_jointness, plot_specifications
 from modelavg.report.plots.terms import (
     plot_convergence,
     plot_inclusion,
@@ -25,10 +26,12 @@ __all__ = [
     "plot_convergence",
     "plot_inclusion",
     "plot_inclusion_by_fit",
+    "plot_jointness",
     "plot_losses",
     "plot_models",
     "plot_posterior",
     "plot_size",
+    "plot_specifications",
     "plot_variance",
     "plot_weight_paths",
     "plot_weights",

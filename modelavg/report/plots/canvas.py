@@ -88,6 +88,7 @@ def legend(ax: Axes, handles: Sequence[Any], names: Sequence[object]) -> None:
         frameon=False,
         fontsize=FONT,
         borderaxespad=0.1,
+        labelspacing=0.25,
         columnspacing=1.2,
         handlelength=1.5,
     )
