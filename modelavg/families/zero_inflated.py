@@ -141,6 +141,13 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
         mean = counted * np.exp(indices[0])
         return mean, np.array([mean, -extra * mean])
 
+    def _at(self, fits: CandidateFits, indices: LinearIndices) -> tuple[Array, Array, Array]:
+        """Where π goes to 1 the outcome is surely 0, however fast μ grows."""
+        linear, mean, slopes = super()._at(fits, indices)
+        surely_zero = linear[1] == np.inf
+        mean[surely_zero], slopes[:, surely_zero] = 0.0, 0.0
+        return linear, mean, slopes
+
     def _logit(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         return fits.padded(rows.exog.shape[1]) @ self.linear_indices(rows).exog[1].T
 

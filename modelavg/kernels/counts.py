@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.linear_indices import IndexLikelihood, LinearIndex, RowDerivatives
+from modelavg.kernels.linear_indices import IndexLikelihood, LinearIndex, Restart, RowDerivatives
 
 _SUMMED = 64  # terms of a rising factorial that are summed one by one
 
@@ -40,11 +40,17 @@ def count_likelihood(
         moment = weight @ ((y - expected) ** 2 - y) / (weight @ expected**2)
         indices.append(LinearIndex(None, np.array([0]), np.clip(moment / 2, 0.01, 2)))
     lower = {0: 0.0} if overdispersed else {}
+    # A few huge counts can make a second maximum near the Poisson, where they are fitted closely.
+    restart = Restart(0, 0.05, 1.0) if overdispersed and y.max() > 10 * (np.median(y) + 1) else None
     if inflates is None:
-        return IndexLikelihood(counts, indices, weight, lower)
+        return IndexLikelihood(counts, indices, weight, lower, restart)
+    # A zero whose mean starts high looks like an extra one, and then has no gradient. So the
+    # positive counts decide the start, and a level that has none starts low.
+    rough, trust = np.log(np.maximum(y, 0.1)), np.where(y > 0, 1.0, 0.01)
+    indices[0] = indices[0]._replace(start=rough, trust=trust)
     share = np.clip(np.average(y == 0, weights=weight) / 2, 0.01, 0.5)
     logit = LinearIndex(exog[:, inflates], positions[inflates], np.log(share / (1 - share)))
-    return IndexLikelihood(ZeroInflatedDensity(counts), [logit, *indices], weight, lower)
+    return IndexLikelihood(ZeroInflatedDensity(counts), [logit, *indices], weight, lower, restart)
 
 
 class PoissonDensity:
@@ -106,14 +112,17 @@ class ZeroInflatedDensity:
     def __init__(self, counts: PoissonDensity | NegativeBinomialDensity) -> None:
         self._counts, self._zero = counts, np.flatnonzero(counts.y == 0)
 
-    def __call__(self, zeta: Array, *indices: Array) -> RowDerivatives:
-        base, zero = self._counts(*indices), self._zero
+    def __call__(self, zeta: Array, eta: Array, *alpha: Array) -> RowDerivatives:
+        # Nothing restrains the mean of a row that is surely an extra zero.
+        base, zero = self._counts(np.minimum(eta, 200.0), *alpha), self._zero
         softplus, pi, not_pi = logistic_parts(zeta)
         value, by_zeta, by_zeta2 = base.value - softplus, -pi, -pi * not_pi
         # Given a zero, the chances that it is an extra one and that it is a count.
-        gain, extra, counted = logistic_parts(zeta[:, zero] - base.value[:, zero])
+        as_extra, as_count = zeta[:, zero], base.value[:, zero]
+        _, extra, counted = logistic_parts(as_extra - as_count)
         doubt, slopes = extra * counted, [slope[:, zero] for slope in base.first]
-        value[:, zero] += gain
+        either = np.maximum(as_extra, as_count) - np.log(np.maximum(extra, counted))
+        value[:, zero] = either - softplus[:, zero]
         by_zeta[:, zero] += extra
         by_zeta2[:, zero] += doubt
         second = {(0, 0): by_zeta2}
@@ -135,7 +144,7 @@ def _log_factorial(y: Array) -> Array:
 
 def logistic_parts(x: Array) -> tuple[Array, Array, Array]:
     """log(1 + exp(x)), expit(x) and expit(-x), each precise in both tails."""
-    odds = np.exp(np.minimum(x, 40.0))
+    odds = np.exp(np.minimum(x, 700.0))
     complement = 1 / (1 + odds)
     return np.maximum(np.log1p(odds), x), odds * complement, complement
 

@@ -8,12 +8,13 @@ sum of X_k' diag(d2l/deta_k deta_m) X_m. A likelihood gives only those derivativ
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.newton import Derivatives, Maximum, maximize
+from modelavg.kernels.newton import Derivatives, Maximum, Objective, maximize
 from modelavg.kernels.products import ColumnProducts
 
 _BATCH = 512  # models that take their Newton steps together
@@ -35,14 +36,27 @@ class LinearIndex(NamedTuple):
     """One index, ``exog @ theta[positions] + offset``.
 
     ``positions`` are those of the columns' coefficients among all the parameters; two indices may
-    share a parameter. ``start`` is a rough value of the index for each row. ``exog=None`` makes the
-    index a single parameter, which the likelihood gets as (B, 1).
+    share a parameter. ``start`` is a rough value of the index for each row, and ``trust`` how much
+    that counts. ``exog=None`` makes the index a single parameter, which the likelihood gets as
+    (B, 1).
     """
 
     exog: Array | None
     positions: Array
     start: Array | float
     offset: Array | float = 0.0
+    trust: Array | float = 1.0
+
+
+class Restart(NamedTuple):
+    """A fit that ends with one parameter `below` a value is tried again with it at `start`.
+
+    That parameter must have the same `position` in every model.
+    """
+
+    position: int
+    below: float
+    start: float
 
 
 class _Subsets(NamedTuple):
@@ -72,6 +86,8 @@ class IndexLikelihood:
         Multiplies each row's log density.
     lower : dict, optional
         Lower bounds, by the parameter's position.
+    restart : Restart, optional
+        For a likelihood that may have two maxima. The higher is kept.
     """
 
     def __init__(
@@ -80,7 +96,9 @@ class IndexLikelihood:
         indices: Sequence[LinearIndex],
         weight: Array,
         lower: dict[int, float] | None = None,
+        restart: Restart | None = None,
     ) -> None:
+        self._restart = restart
         self._by_row, self._indices, self._weight = by_row, indices, weight
         self._lower = np.full(1 + max(each.positions.max(initial=-1) for each in indices), -np.inf)
         for position, bound in (lower or {}).items():
@@ -92,10 +110,15 @@ class IndexLikelihood:
             for key, exog in designs.items()
         }
         self._products = [products[id(each.exog)] for each in indices]
-        self._normal_equations = [
-            (x.weighted @ x.columns.T, x.weighted @ np.broadcast_to(each.start - each.offset, n))
-            for each, x in zip(indices, self._products)
-        ]
+
+    @cached_property
+    def _normal_equations(self) -> list[tuple[Array, Array]]:
+        equations = []
+        for each, x in zip(self._indices, self._products):
+            weighted = x.weighted * each.trust
+            target = np.broadcast_to(each.start - each.offset, len(self._weight))
+            equations.append((weighted @ x.columns.T, weighted @ target))
+        return equations
 
     def fit(self, index: Array, warm_start: Array | None = None) -> Maximum:
         """Fit the models whose parameters' positions are the rows of `index`, (B, p)."""
@@ -125,13 +148,20 @@ class IndexLikelihood:
         return np.concatenate(parts, axis=1).transpose(0, 2, 1) @ subsets.selection
 
     def _fit(self, index: Array, warm_start: Array | None) -> Maximum:
-        subsets = self._subsets(index)
-        return maximize(
-            lambda models, params: self._derivatives(subsets.take(models), params),
-            self._default_start(subsets),
-            warm_start=warm_start,
-            lower=self._lower[index],
-        )
+        subsets, lower, restart = self._subsets(index), self._lower[index], self._restart
+        start = self._default_start(subsets)
+        found = maximize(self._objective(subsets), start, warm_start=warm_start, lower=lower)
+        if restart is not None:
+            some = np.flatnonzero(found.params[:, restart.position] < restart.below)
+            start[:, restart.position] = restart.start
+            again = maximize(self._objective(subsets.take(some)), start[some], lower=lower[some])
+            higher = again.value > np.nan_to_num(found.value[some], nan=-np.inf) + 1e-6
+            for whole, part in zip(found, again):
+                whole[some[higher]] = part[higher]
+        return found
+
+    def _objective(self, subsets: _Subsets) -> Objective:
+        return lambda models, params: self._derivatives(subsets.take(models), params)
 
     def _subsets(self, index: Array) -> _Subsets:
         columns, selections = [], []

@@ -161,6 +161,9 @@ def _climb(
         finite = np.isfinite(at.value + at.gradient.sum(axis=1) + at.hessian.sum(axis=(1, 2)))
         # The last steps gain less than the value's rounding error.
         allowance = 1e-12 * np.abs(at.value) + np.where(decrement[running] < _NEARLY_FLAT, 1e-6, 0)
+        # Huge counts make that error far larger, but a whole Newton step this short is safe.
+        whole = (step[running] == last_newton[running]) & (np.abs(step[running]) < 1e-3)
+        allowance[whole.all(axis=1) & (decrement[running] < 1e-3)] += 1e-2
         better = finite & (at.value >= value[running] - allowance)
 
         back = running[~better]

@@ -72,9 +72,12 @@ def test_a_boundary_is_a_valid_fit(counts, family):
     assert res.params[3:].isna().all()
 
 
-@pytest.mark.parametrize("family", [NB, ZIP, ZINB], ids=repr)
-def test_a_level_with_no_events_keeps_its_weight(counts, family):
-    data = counts.assign(y=counts["y"] * (counts["g"] != "w"))
+@pytest.mark.filterwarnings("ignore:.* is overdispersed")
+@pytest.mark.parametrize(
+    ("family", "size"), [(NB, 1), (ZIP, 1), (ZINB, 1), (ZIP, 500), (ZINB, 500)]
+)
+def test_a_level_with_no_events_keeps_its_weight(counts, family, size):
+    data = counts.assign(y=size * counts["y"] * (counts["g"] != "w"))
     with pytest.warns(ma.ConvergenceWarning, match="g is 'w'"):
         res = fit("y ~ x + g", data, family)
     rest = fit("y ~ x + g", data[data["g"] != "w"], family, keep=["x", "g"])
@@ -110,6 +113,16 @@ def test_an_overdispersed_zero_inflated_poisson_warns_and_takes_a_dispersion(cou
     grid = np.arange(1000)
     chances = found.dist.pdf(grid[:, None])[:, 0]
     assert_allclose(chances @ grid**2 - (chances @ grid) ** 2, found.se_obs**2, rtol=0.03)
+
+
+def test_one_huge_count_does_not_trap_alpha_at_zero():
+    """The likelihood has a local maximum at the Poisson, which fits the last row closely."""
+    data = pd.DataFrame({"y": [0] * 12 + [1, 2, 4, 9, 12, 5000], "time": [1.0] * 17 + [3000.0]})
+    ours = fit("y ~ 1", data, NB, exposure="time").models["llf"].iloc[0]
+    alpha, rate = np.meshgrid(np.geomspace(1e-3, 30, 200), np.geomspace(0.5, 5, 200))
+    mean, alpha = rate[..., None] * data["time"].to_numpy(), alpha[..., None]
+    grid = stats.nbinom.logpmf(data["y"].to_numpy(), 1 / alpha, 1 / (1 + alpha * mean)).sum(axis=2)
+    assert 0 <= ours - grid.max() < 0.01
 
 
 def test_alpha_is_estimated_as_statsmodels_does(counts):

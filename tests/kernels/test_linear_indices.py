@@ -12,7 +12,12 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from modelavg.kernels import products
 from modelavg.kernels.categories import multinomial_likelihood, ordinal_likelihood
-from modelavg.kernels.counts import NegativeBinomialDensity, count_likelihood
+from modelavg.kernels.counts import (
+    NegativeBinomialDensity,
+    PoissonDensity,
+    ZeroInflatedDensity,
+    count_likelihood,
+)
 from modelavg.kernels.newton import Outcome
 
 N = 300
@@ -126,6 +131,13 @@ def test_negative_binomial_keeps_its_precision_down_to_the_poisson(alpha):
         assert_allclose(rows.first[1][0], ((y - mu) ** 2 - y) / 2, rtol=1e-12)
         second = y * mu**2 - 2 * mu**3 / 3 - (y - 1) * y * (2 * y - 1) / 6
         assert_allclose(rows.second[1, 1][0], second, rtol=1e-12)
+
+
+def test_an_extra_zero_is_exact_however_large_its_mean():
+    eta = np.array([[10.0, 30.0, 60.0, 900.0]])
+    rows = ZeroInflatedDensity(PoissonDensity(np.zeros(4)))(np.full((1, 4), -1.0), eta)
+    assert_allclose(rows.value, -math.log1p(math.e), rtol=1e-15)
+    assert_allclose([rows.first[1], rows.second[1, 1]], 0, atol=1e-100)
 
 
 @pytest.mark.parametrize("mean", [1e3, 1e6, 1e9])
