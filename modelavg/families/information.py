@@ -20,8 +20,10 @@ class NormalLikelihood(NamedTuple):
     free: Array
     params: Array
     cov: Array
-    #: Mask of the models whose J is not singular.
+    #: By model: whether J is not singular; and whether at least the parameters that are to be
+    #: shrunk, which come last, have finite estimates and a covariance that is not singular.
     regular: Array
+    shrinkable: Array
 
     def updated(self, fits: CandidateFits, params: Array, cov: Array) -> CandidateFits:
         """`fits` with new estimates of the free parameters, and their covariance."""
@@ -43,14 +45,25 @@ class HasInformation(HasDesign):
         """The inverse of the observed information over all the parameters, (B, p, p)."""
         return fits.cov
 
-    def normal_likelihood(self, fits: CandidateFits, kept: Array | None = None) -> NormalLikelihood:
-        """`kept` puts the kept parameters in another order."""
-        order = np.arange(fits.index.shape[1])
-        if kept is not None:
-            order[: self.n_kept] = kept
+    def boundary_distance(self, fits: CandidateFits) -> Array:
+        """How many standard errors each model is from a limit at which a kept coefficient is
+        infinite. Near one, the curvature says nothing of the likelihood's integral."""
+        return np.full(len(fits), np.inf)
+
+    def normal_likelihood(
+        self, fits: CandidateFits, shrunk: Array | None = None
+    ) -> NormalLikelihood:
+        """The optional parameters are to be shrunk, and any kept ones in the mask `shrunk`."""
+        last = np.ones(fits.index.shape[1], dtype=bool)
+        last[: self.n_kept] = False if shrunk is None else shrunk
+        order = np.argsort(last, kind="stable")
         free = order[~np.isin(order, self.variance_params)]
         cov = held_fixed(self.inverse_information(fits), self.variance_params)
         cov = cov[:, free[:, None], free]
         regular = ~fits.separated
         regular[regular] = positive_definite(cov[regular])
-        return NormalLikelihood(free, fits.params[:, free], cov, regular)
+        shrinkable = regular | (abs(fits.divergent[:, last]) < 1e-6).all(axis=(1, 2))
+        doubtful, flat = shrinkable & ~regular, len(free) - last.sum()
+        shrinkable[doubtful] = positive_definite(cov[doubtful, flat:, flat:])
+        cov = cov if regular.all() else np.nan_to_num(cov, posinf=0.0, neginf=0.0)
+        return NormalLikelihood(free, fits.params[:, free], cov, regular, shrinkable)

@@ -151,6 +151,12 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
     def _logit(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         return fits.padded(rows.exog.shape[1]) @ self.linear_indices(rows).exog[1].T
 
+    def boundary_distance(self, fits: CandidateFits) -> Array:
+        """A small π over its standard error is 1 over that of its logit, here at the mean row."""
+        row = self.exog.mean(axis=0) * np.pad(self._inflates, (len(self.family_names), 0))
+        with np.errstate(divide="ignore"):
+            return 1 / np.sqrt(fits.project(row[None]).var[:, 0])
+
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
         """(1 − π)μ(1 + (α + π)μ), in terms of the mean."""
         odds, alpha = np.exp(np.minimum(self._logit(fits, rows), 690)), self.alpha(fits)

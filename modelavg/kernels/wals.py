@@ -78,11 +78,6 @@ def rotation(factor: Array, symmetric: bool) -> tuple[Array, bool]:
     return left, chosen
 
 
-def information_root(cov: Array) -> Array:
-    """The upper triangular R for which R'R is the inverse of `cov`."""
-    return np.linalg.inv(np.linalg.cholesky(cov[::-1, ::-1])[::-1, ::-1])
-
-
 def weighted_average(
     whitened: Array, factor: Array, turn: Array, prior: LocationPrior
 ) -> tuple[Array, Array]:
@@ -99,3 +94,16 @@ def weighted_average(
     mean[kept:], variance[kept:] = location_posterior(mean[kept:], prior)
     back = np.linalg.solve(factor, basis)
     return back @ mean, (back * variance) @ back.T
+
+
+def one_step(params: Array, cov: Array, count: int, prior: LocationPrior) -> tuple[Array, Array]:
+    """The same from a likelihood's maximum, whose last `count` parameters are optional.
+
+    The kept ones follow by their regression on those, so their own information may be singular.
+    """
+    optional = slice(len(params) - count, None)
+    own, own_cov = params[optional], cov[optional, optional]
+    factor = np.linalg.inv(np.linalg.cholesky(own_cov[::-1, ::-1])[::-1, ::-1])
+    shrunk, shrunk_cov = weighted_average(factor @ own, factor, rotation(factor, True)[0], prior)
+    slopes = cov[:, optional] @ factor.T @ factor
+    return params + slopes @ (shrunk - own), cov + slopes @ (shrunk_cov - own_cov) @ slopes.T

@@ -1,9 +1,9 @@
 """The g-prior for any likelihood with an information matrix (Li and Clyde 2018).
 
-Where coefficients diverge, a model's information is singular: its Wald statistic falls to 0 and
-det J_zz may too, which would give it any weight at all. Such a model takes instead the
-likelihood-ratio statistic and the J_zz of the kept terms, which those two approximate. That is the
-test-based Bayes factor of Held, Sabanés Bové and Gravestock (2015).
+Where coefficients diverge, a model's information is singular: det J_zz may fall to 0, which would
+give it any weight at all, and so may its Wald statistic. Such a model takes the J_zz of the kept
+terms. If shrunk coefficients diverge, it also takes the likelihood-ratio statistic for Q. That is
+the test-based Bayes factor of Held, Sabanés Bové and Gravestock (2015).
 """
 
 from __future__ import annotations
@@ -60,9 +60,7 @@ class LaplaceEvidence(Evidence):
         if kept == "g":
             is_slope = np.array(fitter.coefficient_terms, dtype=object) != ""
             shrunk[fitter.positions[fitter.kept_mask & is_slope]] = True
-        #: The kept parameters, those with a flat prior first.
-        self._kept = np.argsort(shrunk, kind="stable")
-        self.n_shrunk = int(shrunk.sum())
+        self._shrunk, self.n_shrunk = shrunk, int(shrunk.sum())
         self.n_flat = fitter.n_kept - len(fitter.variance_params) - self.n_shrunk
         self._empty = Models(np.ones((1, 0), bool), np.zeros((1, fitter.layout.n_optional), bool))
         self._null_llf = fitter.loglike(self._empty)[0]
@@ -71,10 +69,18 @@ class LaplaceEvidence(Evidence):
                 "BMA compares each model with the kept terms alone, and that model cannot be "
                 "fitted. Keep fewer terms, or use 'bic'."
             )
-        self._null = self._normal(next(fitter.fits_of(self._empty))[1])
-        if self.n_shrunk and not self._null.regular[0]:
+        null = next(fitter.fits_of(self._empty))[1]
+        self._null = self._normal(null)
+        if not self._null.shrinkable[0]:
             raise ValueError("Some kept coefficients diverge, so kept='g' cannot shrink them.")
         self._null_wald, self._null_log_det = self._wald_and_log_det(self._null)
+        # Models that are treated alike compare best, so a doubtful J_zz at either end serves none.
+        ends = [
+            null,
+            *(fits for _, fits in fitter.fits_of(fitter.full_candidate[: fitter.has_full])),
+        ]
+        clear = all(fitter.boundary_distance(fits)[0] > 2 for fits in ends)
+        self._uses_log_det = bool(self._null.regular[0]) and clear
         self.explanation = (
             "Weights are posterior model probabilities under Li and Clyde's g-prior, by Laplace's "
             "approximation."
@@ -102,14 +108,18 @@ class LaplaceEvidence(Evidence):
         return partial(laplace.log_occam_factor, wald=wald, j=j), laplace.local_g(wald, j)
 
     def notes(self, weights: ModelWeights, fixed_g: float | None) -> tuple[str, ...]:
-        (models, shares), singular = weights.support, 0.0
+        (models, shares), no_log_det, no_wald = weights.support, 0.0, 0.0
         for positions, fits in self.fitter.fits_of(models):
-            singular += shares[positions] @ ~self._normal(fits).regular
+            normal = self._normal(fits)
+            no_log_det += shares[positions] @ ~self._has_log_det(fits, normal)
+            no_wald += shares[positions] @ ~normal.shrinkable
         note = (
-            f"Models with {100 * singular:.3g}% of the weight have a singular information matrix. "
-            "Their Bayes factors come from the likelihood ratio against the kept terms."
+            f"In models with {100 * no_log_det:.3g}% of the weight some coefficients diverge, or "
+            "nearly do, so the Bayes factor leaves out the kept coefficients' information."
         )
-        return (note,) * bool(singular > 1e-6)
+        if no_wald > 1e-6:
+            note += f" In {100 * no_wald:.3g}% the likelihood ratio replaces the Wald statistic."
+        return (note,) * bool(no_log_det > 1e-6)
 
     def statistics(self, models: Models) -> FitStatistics:
         found = np.empty((2, len(models)))
@@ -118,20 +128,28 @@ class LaplaceEvidence(Evidence):
         return FitStatistics(found[0], found[1], models.widths + self.n_shrunk)
 
     def _normal(self, fits: CandidateFits) -> NormalLikelihood:
-        return self.fitter.normal_likelihood(fits, self._kept)
+        return self.fitter.normal_likelihood(fits, self._shrunk)
+
+    def _has_log_det(self, fits: CandidateFits, normal: NormalLikelihood) -> Array:
+        return normal.regular & (self.fitter.boundary_distance(fits) > 1) & self._uses_log_det
 
     def _wald_and_log_det(self, normal: NormalLikelihood) -> tuple[Array, Array]:
-        """Zeros for a model whose information is singular."""
-        (wald, log_det), regular = np.zeros((2, len(normal.params))), normal.regular
+        """Each is 0 for a model that has none."""
+        (_, params, cov, regular, shrinkable), flat = normal, self.n_flat
+        wald, log_det = np.zeros((2, len(params)))
         wald[regular], log_det[regular] = laplace.wald_and_log_det(
-            normal.params[regular], normal.cov[regular], self.n_flat
+            params[regular], cov[regular], flat
         )
+        if (rest := shrinkable & ~regular).any():
+            wald[rest] = laplace.wald_and_log_det(params[rest, flat:], cov[rest, flat:, flat:], 0)[
+                0
+            ]
         return wald, log_det
 
     def _statistics(self, fits: CandidateFits, normal: NormalLikelihood) -> FitStatistics:
         gain, (wald, log_det) = fits.llf - self._null_llf, self._wald_and_log_det(normal)
-        wald = np.where(normal.regular, wald, self._null_wald + 2 * np.maximum(gain, 0.0))
-        log_det = np.where(normal.regular & self._null.regular, log_det - self._null_log_det, 0.0)
+        wald = np.where(normal.shrinkable, wald, self._null_wald + 2 * np.maximum(gain, 0.0))
+        log_det = np.where(self._has_log_det(fits, normal), log_det - self._null_log_det, 0.0)
         j = np.full(len(fits), len(normal.free) - self.n_flat)
         return FitStatistics(gain - log_det / 2, np.minimum(wald, MAX_WALD), j)
 
@@ -147,11 +165,10 @@ class LaplaceEvidence(Evidence):
 
         Where a model's information cannot tell, they are those of the kept terms.
         """
-        flat, regular, null = self.n_flat, normal.regular, self._null
+        flat, sound, null = self.n_flat, normal.shrinkable, self._null
         mean, cov = laplace.restricted(*null[1:3], flat) if self.n_shrunk else null[1:3]
-        mean, cov = (np.repeat(part, len(regular), axis=0) for part in (mean, cov))
-        own = laplace.restricted(normal.params[regular], normal.cov[regular], flat)
-        mean[regular], cov[regular] = own
+        mean, cov = (np.repeat(part, len(sound), axis=0) for part in (mean, cov))
+        mean[sound], cov[sound] = laplace.restricted(normal.params[sound], normal.cov[sound], flat)
         return mean, cov
 
 

@@ -17,7 +17,7 @@ from modelavg.families.capabilities import HasDesign, HasTriangularFactor, requi
 from modelavg.families.estimates import BatchEstimator, CandidateFits, Estimator
 from modelavg.families.information import HasInformation
 from modelavg.families.likelihood import LikelihoodEstimator, LikelihoodFitter
-from modelavg.kernels.wals import PRIORS, information_root, rotation, weighted_average
+from modelavg.kernels.wals import PRIORS, one_step, rotation, weighted_average
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
 from modelavg.search.screening import dependence
@@ -114,15 +114,13 @@ class WALS(Method):
         assert isinstance(fitter, LikelihoodFitter)
         full = next(fitter.fits_of(fitter.full_candidate))[1]
         normal = fitter.normal_likelihood(full)
-        if not normal.regular[0]:
+        if not normal.shrinkable[0]:
             raise ValueError(
-                "WALS starts from the model with every term, where some coefficients diverge, as "
-                "under separation. Use 'bma' or 'bic', or take out the terms that cause it."
+                "WALS starts from the model with every term, where optional coefficients diverge, "
+                "as under separation. Use 'bma' or 'bic', or keep or drop the terms that cause it."
             )
-        factor = information_root(normal.cov[0])
-        kept = len(factor) - fitter.layout.n_optional
-        turn = rotation(factor[kept:, kept:], True)[0]
-        params, cov = weighted_average(factor @ normal.params[0], factor, turn, PRIORS[self.prior])
+        count, prior = fitter.layout.n_optional, PRIORS[self.prior]
+        params, cov = one_step(normal.params[0], normal.cov[0], count, prior)
         return OneStepEstimator(fitter, normal.updated(full, params[None], cov[None]))
 
 

@@ -160,6 +160,40 @@ def test_a_logit_errs_no_more_than_laplaces_method_does(copies):
     assert (logit_errors(copies) < [3 / n, 2 / np.sqrt(n), 5 / n]).all()
 
 
+@pytest.mark.parametrize("n", [60, 960])
+def test_so_does_a_cox_model(n):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.normal(size=(n, 2)), columns=["u", "v"])
+    data["time"] = rng.exponential(np.exp(-data @ [2, 2] / np.sqrt(n)))
+    data = data.assign(died=rng.random(n) < 0.8).sort_values("time", ascending=False)
+    exog, died = data[["u", "v"]].to_numpy(), data["died"].to_numpy()
+
+    def loglike(points, columns):
+        linear = points @ exog[:, columns].T
+        return (linear - np.logaddexp.accumulate(linear, axis=1)) @ died
+
+    res = ma.ModelAverage.from_formula("time ~ u + v", data, family=ma.Cox("died")).fit("bma")
+    errors, events = laplace_errors(res, loglike, 0, died.sum()), died.sum()
+    assert (errors < [3 / events, 2 / np.sqrt(events), 5 / events]).all()
+
+
+@pytest.mark.parametrize("method", [ma.BMA(100), ma.BMA("hyper-g"), "wals"], ids=str)
+def test_a_kept_level_with_no_events_changes_little(sample, method):
+    data = sample.assign(k=sample["k"] * (sample["g"] != "w"))
+
+    def fit(rows):
+        model = ma.ModelAverage.from_formula("k ~ g + a + b + c", rows, keep="g", family="poisson")
+        return model.fit(method)
+
+    with pytest.warns(ma.ConvergenceWarning, match="separation"):
+        res = fit(data)
+    wanted = fit(data[data["g"] != "w"])
+    names, tolerance = wanted.params.index, 1e-6 if method == "wals" else 0.01
+    assert np.isnan(res.params["g[T.w]"])
+    assert_allclose((res.params[names] - wanted.params) / wanted.bse, 0, atol=tolerance)
+    assert_allclose(res.bse[names], wanted.bse, rtol=tolerance)
+
+
 @pytest.mark.parametrize("g", ["uip", "hyper-g", "eb-local"])
 def test_a_separated_model_has_the_bayes_factor_of_its_likelihood_ratio(g):
     data = pd.DataFrame({"y": [0] * 10 + [3, 5, 4, 6, 2, 7, 5, 4, 3, 6], "x": np.sin(range(20))})
