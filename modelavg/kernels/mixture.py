@@ -20,6 +20,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.kernels.central_quantiles import central_quantiles, is_worthwhile
 
 _EPS = float(np.finfo(float).eps)
 _BLOCK = 2**15  # components worked at once
@@ -73,7 +74,14 @@ class StudentMixture(NamedTuple):
         return _by_block(_cdf, x, self, passes=1)
 
     def ppf(self, q: Array) -> Array:
-        return _by_block(_ppf, q, self, passes=4)
+        weights, loc, scale, df = map(np.asarray, self)
+        if weights.ndim > 1 or not is_worthwhile(loc.shape, df):
+            return _by_block(_ppf, q, self, passes=4)
+        found = central_quantiles(q, weights, loc, scale, df)
+        if len(left := np.flatnonzero(np.isnan(found).any(axis=0))):
+            rest = StudentMixture(weights, loc[left], scale[left], df)
+            found[:, left] = _by_block(_ppf, q[:, left], rest, passes=4)
+        return found
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
         draws, weights = (

@@ -121,7 +121,7 @@ class AveragedEstimates:
 
     def components(self, loc: Array, var: Array, df: Array) -> StudentMixture:
         """The mixtures of the models' distributions, from arrays with the models first."""
-        weights = np.broadcast_to(self.weights.support.weights, loc.T.shape)
+        weights = self.weights.support.weights
         return StudentMixture(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
 
     def components_of(self, rows: Array) -> StudentMixture:

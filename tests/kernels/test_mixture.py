@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
+from modelavg.kernels.central_quantiles import central_quantiles
 from modelavg.kernels.mixture import StudentMixture
 
 DFS = [1.0, 2.5, 30.0, 1e6, np.inf]
@@ -118,3 +119,16 @@ def test_an_infinite_scale_puts_half_its_weight_at_each_end():
     assert_allclose(ppf(q, [0.9, 0.1], loc, scale, [np.inf] * 2), [-np.inf, *inner, np.inf])
     assert_array_equal(ppf(q, [0, 1], loc, scale, [np.inf] * 2), [-np.inf] * 2 + [np.inf] * 2)
     assert_allclose(cdf(np.ones(4), [0.9, 0.1], loc, scale, [np.inf] * 2), 0.5)
+
+
+@pytest.mark.parametrize("dfs", [[14.0], [30.0, 31.0], [2e5], [np.inf]])
+@pytest.mark.parametrize("spread", [0.01, 1.0, 30.0])
+def test_the_quick_quantiles_of_large_mixtures(dfs, spread):
+    w, loc, scale, _ = draw(150, 600, spread=spread)
+    w, df = w[0], np.resize(dfs, 600)
+    scale[0, 5], loc[1, 5], scale[2, np.argmax(w)] = 0, np.nan, np.inf
+    q = np.resize([1e-4, 0.025, 0.5, 0.975, 1e-9], (1, 150))
+    quick = central_quantiles(q, w, loc, scale, df)[0]
+    assert np.isnan(quick[:3]).all() and (spread > 1 or np.isfinite(quick).mean() > 0.5)
+    careful = StudentMixture(np.tile(w, (150, 1)), loc, scale, df).ppf(q)
+    assert_allclose(StudentMixture(w, loc, scale, df).ppf(q), careful, rtol=1e-8, atol=1e-8)
