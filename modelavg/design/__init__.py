@@ -10,11 +10,13 @@ from modelavg.design.extras import ExtraInputs, group_codes
 from modelavg.design.frames import as_frame
 from modelavg.design.row_dependence import reads_other_rows, warn_of_other_rows
 from modelavg.design.spelling import listed_lags, quote
+from modelavg.design.variables import RawVariables
 
 __all__ = [
     "Design",
     "ExtraInputs",
     "Listing",
+    "RawVariables",
     "Rows",
     "Term",
     "absorbed_inputs",

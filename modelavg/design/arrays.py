@@ -18,6 +18,7 @@ from modelavg.design.frames import Variables, as_array, as_column, as_frame, is_
 from modelavg.design.inputs import BoundInputs
 from modelavg.design.limits import check_terms
 from modelavg.design.values import as_numbers, read
+from modelavg.design.variables import RawVariables
 from modelavg.exceptions import listing
 
 
@@ -38,6 +39,12 @@ class ArrayEncoder:
 
     def factors(self, terms: Collection[str]) -> set[str]:
         return self.inner.factors(terms)
+
+    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
+        return self.inner.variables(source, positions)
+
+    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
+        return self.inner.recode(frame, rows)
 
     def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
         """All the rows of `data`, in order. A vector is one row."""

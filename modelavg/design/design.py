@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,9 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.design.timeline import Places
 from modelavg.exceptions import DataWarning, warn
+
+if TYPE_CHECKING:
+    from modelavg.design.variables import RawVariables
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,12 @@ class Encoder(Protocol):
 
         The `skipped` factors are not read, and the columns that are made of them mean nothing.
         """
+
+    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
+        """What the regressors and the offset are made from, on those rows of `source`."""
+
+    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
+        """Rows of the sample, had their `variables` been those in `frame`."""
 
     def factors(self, terms: Collection[str]) -> set[str]:
         """The code of each factor in the terms with these names."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from modelavg.design.sample import check_finite
 from modelavg.design.spelling import find_term
 from modelavg.design.timeline import GivenRows
 from modelavg.design.values import Values
+from modelavg.design.variables import RawVariables, raw_variables
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,22 @@ class FrameEncoder:
             unseen=unseen,
             assumptions=tuple(extra.taken_as_one() for extra in absent),
         )
+
+    @property
+    def _offsets(self) -> list[tuple[ExtraNumbers, Factor]]:
+        """The offset and the exposure, unless one is an array and so follows no variable."""
+        offsets = [(extra, factor) for extra, factor in self.numbers if extra.role in OFFSETS]
+        return [] if any(extra.is_array for extra, _ in offsets) else offsets
+
+    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
+        sides = [self.regressors, *self.equations.values()]
+        regressors = [factor for side in sides for factor in side.factors.values()]
+        return raw_variables(source, positions, regressors, [own for _, own in self._offsets])
+
+    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
+        new = replace(self, numbers=self._offsets, labels=(), given=None).encode(frame)
+        offset = rows.offset if new.offset is None else new.offset
+        return replace(rows, exog=new.exog, offset=offset, equations=new.equations)
 
 
 def _new_rows(data: Any, needed: set[Hashable]) -> Variables:

@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.design import Design, Encoder, Listing, Rows, Term
 from modelavg.design.limits import check_size
+from modelavg.design.variables import RawVariables
 from modelavg.exceptions import listing
 
 
@@ -28,6 +30,13 @@ class WidenedEncoder:
 
     def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
         rows = self.inner.encode(data, skipped)
+        return replace(rows, exog=self.widen(rows))
+
+    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
+        return self.inner.variables(source, positions)
+
+    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
+        rows = self.inner.recode(frame, rows)
         return replace(rows, exog=self.widen(rows))
 
     def factors(self, terms: Collection[str]) -> set[str]:

@@ -71,11 +71,16 @@ def _at(column: pd.Series, positions: Array) -> Array:
     return np.append(values, np.nan)[positions]
 
 
-def evaluate_new_rows(expression: Expression, new: Variables, same: Array) -> Values:
-    """A factor's values in new rows. `same` is from `GivenRows.find`."""
+def define_lags(expression: Expression, new: Variables, same: Array) -> None:
+    """Add the lags that a factor holds to new rows. `same` is from `GivenRows.find`."""
     for lag in expression.lags:
         if lag.name not in new:
             new.define(lag.name, pd.Series(lag.continued(new, same)).infer_objects().array)
+
+
+def evaluate_new_rows(expression: Expression, new: Variables, same: Array) -> Values:
+    """A factor's values in new rows."""
+    define_lags(expression, new, same)
     if expression.reads_other_rows:
         warn_of_other_rows(repr(expression.code))
     return evaluate(expression, new)

@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design import Design, Rows
+from modelavg.design import Design, RawVariables, Rows
 from modelavg.exceptions import check_flag
 from modelavg.families.base import Fitter
 from modelavg.families.estimates import (
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from modelavg.families.linear.estimators import Shrinkage
     from modelavg.families.linear.orthonormal import OrthonormalFit
     from modelavg.families.linear.resampling import ResidualBootstrap
+    from modelavg.families.mean_sum import MeanSum
 
 
 class Capability(Fitter, ABC):
@@ -293,6 +295,37 @@ class HasSurvivalCurves(Capability):
                 curves = self.survival(fits[felt[part]], rows, times)
                 total += np.tensordot(weights[positions[felt[part]]], curves, 1)
         return np.where(rows.missing[:, None], np.nan, np.minimum(total, 1.0))
+
+
+class HasVariables(Capability):
+    """Opens `get_margeff`, `effect` and `plot_effect`."""
+
+    description = "the sample's variables, and a mean that depends on them"
+    #: Unless the mean is linear: a statsmodels link, on whose scale its intervals are symmetric.
+    link: Any
+    #: The variance that absorbed effects add to a mean over the sample, over the error variance.
+    absorbed_variance = 0.0
+
+    def mean_name(self, response: str) -> str:
+        """What a prediction is, given what to call the response."""
+        if self.levels is not None:
+            return f"probability of each level of {response}"
+        return f"{'probability' if self.bounds == (0, 1) else 'mean'} of {response}"
+
+    @abstractmethod
+    def variables(self) -> RawVariables: ...
+
+    @abstractmethod
+    def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
+        """Some rows of the sample: as they are, or with the `variables` in `frame`."""
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        """An empty sum of the models' means. A fitter that `is_linear` needs none."""
+        raise NotImplementedError
+
+    def unidentified(self, rows: Array) -> Array:
+        """NaN for each function of the parameters that the full model leaves open, else 0."""
+        return np.zeros(len(rows))
 
 
 class HasForecasts(Capability):

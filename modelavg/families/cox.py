@@ -4,23 +4,31 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from modelavg._options import Option
 from modelavg._typing import Array
+from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs, Rows
 from modelavg.design.equations import with_intercept
 from modelavg.exceptions import DataWarning, listing, silenced, warn
 from modelavg.families.base import Family
 from modelavg.families.capabilities import HasLogDensity, HasRowScores, HasSurvivalCurves
 from modelavg.families.design_fitter import precision
-from modelavg.families.estimates import CandidateFits, PredictionRows, Predictions
+from modelavg.families.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    Estimator,
+    PredictionRows,
+    Predictions,
+)
 from modelavg.families.index_likelihood import fits_of_maximum
 from modelavg.families.information import HasInformation
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.families.linear.reduction import Reduction, reduce_design
+from modelavg.families.mean_sum import CentredMeanSum, MeanSum, by_origin
 from modelavg.families.predictor_scale import PredictorScale
 from modelavg.kernels.partial_likelihood import PartialLikelihood
 from modelavg.kernels.risk_sets import RiskSets
@@ -220,20 +228,31 @@ class CoxFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation, H
         events = self._risk_sets.rows
         return fits.diverges(self.exog - self.exog[events].mean(axis=0))
 
-    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
-        """Rows whose hazard tends to 0 are left out of the mean row, which would follow them."""
-        found = super().predict(fits, rows)
+    def _mean_rows(self, fits: CandidateFits) -> Array:
+        """Each model's mean row. Rows whose hazard tends to 0 are left out, or it would follow."""
+        means = np.zeros((len(fits), self.exog.shape[1]))
         if len(separated := np.flatnonzero(fits.separated)):
-            masks, which = np.unique(
-                self.rows_at_limit(fits[separated]), axis=0, return_inverse=True
-            )
+            at_limit = self.rows_at_limit(fits[separated])
+            masks, which = np.unique(at_limit, axis=0, return_inverse=True)
             for number in np.flatnonzero(~masks.all(axis=1)):
-                some = separated[which.ravel() == number]
                 mean = np.average(self.exog, 0, self._weight * ~masks[number])
-                again = super().predict(fits[some], replace(rows, exog=rows.exog - mean))
-                for whole, part in zip(found[:4], again):
-                    whole[some] = part
+                means[separated[which.ravel() == number]] = mean
+        return means
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        found = super().predict(fits, rows)
+        for some, centred in by_origin(self._mean_rows(fits), rows) if fits.n_divergent else ():
+            for whole, part in zip(found[:4], super().predict(fits[some], centred)):
+                whole[some] = part
         return found
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        batched = cast(BatchEstimator, estimator)
+        origins = batched.gather(models, lambda fits: [self._mean_rows(fits)])[0]
+        return CentredMeanSum(super().mean_sum(estimator, models), origins)
+
+    def mean_name(self, response: str) -> str:
+        return "relative hazard"
 
     def event_times(self) -> Array:
         return np.unique(self.endog[self._risk_sets.rows])

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.design import Design, Rows
+from modelavg.design import Design, RawVariables, Rows
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.families.base import Family
-from modelavg.families.capabilities import HasDesign
+from modelavg.families.capabilities import HasDesign, HasVariables
 from modelavg.families.covariance import Covariance
 from modelavg.families.estimates import LinearEstimates, PredictionRows, Predictions
 from modelavg.families.linear.absorption import dummy_notes
 from modelavg.families.linear.reduction import Reduction
 
 
-class DesignFitter(HasDesign):
+class DesignFitter(HasDesign, HasVariables):
     """The parameters are the family's own, then the coefficients of the centred, scaled columns,
     the kept ones first."""
 
@@ -47,6 +48,8 @@ class DesignFitter(HasDesign):
         term_of = {column: term.name for term in design.terms for column in term.columns}
         self.coefficient_terms = [term_of.get(column, "") for column in self.columns]
         self.clusters, self.facts = self.absorption.clusters, self.absorption.facts
+        if self.absorption.df:
+            self.absorbed_variance = 1 / precision(design.sample).sum()
         if family._absorbs:
             self.notes += dummy_notes(design, reduction.estimable_columns[: reduction.n_kept])
 
@@ -81,7 +84,20 @@ class DesignFitter(HasDesign):
         if data is None:
             return self.rows_from(self.design.sample)
         unused = set() if models is None else self.terms_outside(self.coefficient_mask(models))
-        rows = self.absorption.within_rows(self.design.encode(data, unused))
+        return self._new_rows(self.design.encode(data, unused), unused)
+
+    def variables(self) -> RawVariables:
+        """An absorbed factor has no columns to change, so it is none of them."""
+        found = self.design.encoder.variables(self.design.source, self.design.positions)
+        absorbed = self.design.absorbed.values()
+        return replace(found, names=tuple(name for name in found.names if name not in absorbed))
+
+    def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
+        rows = self.design.sample.take(positions)
+        return self._new_rows(rows if frame is None else self.design.encoder.recode(frame, rows))
+
+    def _new_rows(self, rows: Rows, unused: Collection[str] = ()) -> PredictionRows:
+        rows = self.absorption.within_rows(rows)
         needed = np.asarray(self.unsupported(rows).any(axis=0))
         needed[[c for term in self.design.terms if term.name in unused for c in term.columns]] = 0
         if needed.any():
@@ -134,19 +150,18 @@ class DesignFitter(HasDesign):
     def has_full(self) -> bool:
         return bool(self.is_fitted(self.full_candidate)[0])
 
-    def _unidentified(self, rows: Array) -> Array:
-        """NaN for each function of the parameters that the full design leaves open, else 0."""
+    def unidentified(self, rows: Array) -> Array:
         columns = np.pad(rows[:, len(self.family_names) :], ((0, 0), (self._n_dropped, 0)))
         return np.where(self.reduction.identified(columns), 0.0, np.nan)
 
     def full_estimates(self, rows: Array) -> LinearEstimates:
         full = self.estimator().project(self.full_candidate, rows)
-        loc = np.where(np.isinf(full.loc), np.nan, full.loc) + self._unidentified(rows)
+        loc = np.where(np.isinf(full.loc), np.nan, full.loc) + self.unidentified(rows)
         return full._replace(loc=loc, df=self.covariance.df(full.df))
 
     def full_predictions(self, rows: PredictionRows) -> Predictions:
         full = self.estimator().predict(self.full_candidate, rows)
-        gaps = self._unidentified(rows.exog)[:, None]
+        gaps = self.unidentified(rows.exog)[:, None]
         linear, mean = ((values.T + gaps).T for values in (full.linear, full.mean))
         return full._replace(linear=linear, mean=mean, df=self.covariance.df(full.df))
 

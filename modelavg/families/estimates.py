@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -203,6 +203,15 @@ class LinearIndices(NamedTuple):
     offset: Array
 
 
+def on_link_scale(
+    link: Any, mean: Array, var: Array, bounds: tuple[float, float]
+) -> tuple[Array, Array]:
+    """Means and their variances by the delta method. A limit's variance there is infinite."""
+    with np.errstate(all="ignore"):
+        at_limit = np.isin(mean, bounds) & (var == 0)
+        return link(mean), np.where(at_limit, np.inf, var * link.deriv(mean) ** 2)
+
+
 def linear_predictions(estimates: LinearEstimates, rows: PredictionRows) -> Predictions:
     """Predictions of a model whose mean is its linear predictor."""
     mean, noise = estimates.loc + rows.offset, estimates.scale[:, None] * rows.variance_multiplier
@@ -219,6 +228,15 @@ def delta_method(linear: Predictions, link: Any, variance: Callable[[Array], Arr
         # At a limit the slope vanishes faster than the variance grows.
         var = np.where(np.isinf(linear.mean) & np.isfinite(mean), 0.0, linear.var * slope**2)
         return linear._replace(mean=mean, var=var, noise=linear.noise * variance(mean))
+
+
+def weighted_in_pieces(
+    by_model: Callable[[PredictionRows], Array], weights: Array, rows: PredictionRows
+) -> Array:
+    """The weighted sum of the models' values, which are held for only a few rows at a time."""
+    pieces = chunks(max(len(rows), 1), len(weights), 2**19)
+    with np.errstate(invalid="ignore"):  # limits of both signs
+        return np.concatenate([np.tensordot(weights, by_model(rows[some]), 1) for some in pieces])
 
 
 class Estimator(ABC):
@@ -249,9 +267,14 @@ class Estimator(ABC):
         """The `mean` of `predict`, which can be far quicker to find without its variance."""
         return self.predict(models, rows).mean
 
-    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
-        """The distribution of a new observation at each row, mixed over the models."""
-        found = self.predict(models, rows)
+    def weighted_mean(self, models: Models, weights: Array, rows: PredictionRows) -> Array:
+        """`means`, averaged over the models."""
+        return weighted_in_pieces(partial(self.means, models), weights, rows)
+
+    def predictive(
+        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+    ) -> RowDistributions:
+        """The distribution of a new observation at each row, given the models' predictions."""
         scale = np.sqrt(self.t_scale_factor * (found.var + found.noise))
         return StudentMixture(
             weights, np.where(rows.missing, np.nan, found.mean).T, scale.T, found.df

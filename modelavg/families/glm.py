@@ -21,11 +21,12 @@ from modelavg.families.glm_response import GLMResponse, is_whole
 from modelavg.families.information import HasInformation
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.families.linear.fitter import GaussianLoglike
+from modelavg.families.mean_sum import index_blocks
 from modelavg.families.predictor_scale import glm_scale
 from modelavg.families.quadratic import with_rank_of
 from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.irls import SubsetFitter
-from modelavg.kernels.likelihoods import profile_loglike
+from modelavg.kernels.likelihoods import inverse_link, profile_loglike
 from modelavg.kernels.qr import chunks, r_factor
 from modelavg.kernels.separation import generalized_inverse
 from modelavg.kernels.subset_regression import SubsetRegression
@@ -183,6 +184,15 @@ class GLMFitter(
 
     def unit_deviance(self, endog: Array, mean: Array) -> Array:
         return self.distribution.resid_dev(endog, mean) ** 2
+
+    def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
+        if fits.n_divergent:
+            return super().weighted_mean(fits, weights, rows)
+        total, params = np.zeros(len(rows)), fits.padded(rows.exog.shape[1])
+        with np.errstate(all="ignore"):
+            for models, some, linear in index_blocks(params, self.linear_indices(rows)):
+                total[some] += weights[models] @ inverse_link(self.link, linear[0])
+        return total
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
         linear, linear_var = super().response_parameters(fits, rows)

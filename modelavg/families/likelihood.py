@@ -5,8 +5,8 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,12 +32,15 @@ from modelavg.families.estimates import (
     Status,
     delta_method,
     linear_predictions,
+    weighted_in_pieces,
 )
 from modelavg.families.fit_cache import FitCache
 from modelavg.families.linear.reduction import Reduction, reduce_design
+from modelavg.families.mean_sum import IndexMeanSum, MeanSum
 from modelavg.families.quadratic import quadratic_approximation
 from modelavg.families.separation import separation_notes
 from modelavg.kernels.distributions import CategoricalDistributions
+from modelavg.kernels.likelihoods import inverse_link, inverse_link_slope
 from modelavg.kernels.mixture import RowDistributions
 from modelavg.kernels.predictive import PredictiveMixture
 from modelavg.kernels.subset_regression import SubsetRegression
@@ -83,6 +86,11 @@ class LikelihoodFitter(DesignFitter):
     def linear_indices(self, rows: PredictionRows) -> LinearIndices:
         return LinearIndices(rows.exog[None], rows.offset[None])
 
+    def mean_function(self, indices: Array) -> tuple[Array, Array]:
+        """From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index."""
+        mean = inverse_link(self.link, indices[0])
+        return mean, inverse_link_slope(self.link, indices[0], mean)[None]
+
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """Each model's mean at `rows`, with its variance by the delta method."""
         linear = linear_predictions(fits.project(rows.exog), rows)
@@ -93,6 +101,9 @@ class LikelihoodFitter(DesignFitter):
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         """The `mean` of `predict` alone."""
         return self.predict(fits, rows).mean
+
+    def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
+        return weighted_in_pieces(partial(self.means, fits), weights, rows)
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
         """For `HasResponseDistribution`: the linear predictor, its variance, and any further
@@ -157,6 +168,10 @@ class LikelihoodFitter(DesignFitter):
             return {**super().statistics(models), **columns}
         return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
 
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        estimator, n_levels = cast(BatchEstimator, estimator), self.endog[:1].size
+        return IndexMeanSum(estimator, models, self.linear_indices, self.mean_function, n_levels)
+
     def estimator(self) -> Estimator:
         return LikelihoodEstimator(self)
 
@@ -201,9 +216,17 @@ class LikelihoodEstimator(BatchEstimator):
     def means(self, models: Models, rows: PredictionRows) -> Array:
         return self.gather(models, lambda fits: [self.fitter.means(fits, rows)])[0]
 
-    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
+    def weighted_mean(self, models: Models, weights: Array, rows: PredictionRows) -> Array:
+        parts = (
+            self.fitter.weighted_mean(fits, weights[at], rows) for at, fits in self.batches(models)
+        )
+        return reduce(np.add, parts)
+
+    def predictive(
+        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+    ) -> RowDistributions:
         if self.fitter.levels is not None:
-            chances = np.tensordot(weights, self.means(models, rows), 1)
+            chances = np.tensordot(weights, found.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
         if isinstance(self.fitter, HasSurvivalCurves):
             times = self.fitter.event_times()

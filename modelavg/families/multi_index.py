@@ -8,7 +8,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.families.estimates import CandidateFits, LinearIndices, PredictionRows, Predictions
+from modelavg.families.estimates import (
+    CandidateFits,
+    LinearIndices,
+    PredictionRows,
+    Predictions,
+    on_link_scale,
+)
 from modelavg.families.likelihood import LikelihoodFitter
 from modelavg.kernels.qr import chunks
 
@@ -29,8 +35,7 @@ class MultiIndexFitter(LikelihoodFitter):
     def linear_indices(self, rows: PredictionRows) -> LinearIndices: ...
 
     @abstractmethod
-    def mean_function(self, indices: Array) -> tuple[Array, Array]:
-        """From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index."""
+    def mean_function(self, indices: Array) -> tuple[Array, Array]: ...
 
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         parts = [self._at(fits, self.linear_indices(some))[1] for some in self._pieces(rows)]
@@ -71,10 +76,7 @@ class MultiIndexFitter(LikelihoodFitter):
         return *reported, mean, var
 
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
-        with np.errstate(all="ignore"):
-            at_limit = np.isin(found.mean, self.bounds) & (found.var == 0)
-            var = np.where(at_limit, np.inf, found.var * self.link.deriv(found.mean) ** 2)
-            return self.link(found.mean), var
+        return on_link_scale(self.link, found.mean, found.var, self.bounds)
 
 
 def _delta_variance(fits: CandidateFits, exog: Array, slopes: Array) -> tuple[Array, Array]:

@@ -155,6 +155,9 @@ class QuantileFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasResponseD
         linear, linear_var = super().response_parameters(fits, rows)
         return linear, np.zeros(1), self._laplace_scale(fits, rows), np.sqrt(linear_var)
 
+    def mean_name(self, response: str) -> str:
+        return f"quantile {self.q:g} of {response}"
+
     def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
         scale, error = parameters
         return NormalLaplaceDistribution(linear, scale, error, self.q)

@@ -7,7 +7,7 @@ axis, with the levels of a row side by side.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.exceptions import InferenceWarning, silenced, warn
-from modelavg.families.estimates import PredictionRows, Predictions
+from modelavg.families.estimates import PredictionRows, Predictions, weighted_in_pieces
 from modelavg.kernels.mixture import RowDistributions
 from modelavg.kernels.qr import chunks
 from modelavg.results import intervals, tables
@@ -62,12 +62,9 @@ def averaged(average: AveragedEstimates, rows: PredictionRows, linear: bool = Fa
     if average.fitter.is_linear:
         return rows.exog @ average.moments.mean + rows.offset
     models, weights = average.weights.support
-    parts = []
-    for piece in average.pieces(max(len(rows), 1)):
-        found = _by_model(average, models, rows[piece], linear)
-        with np.errstate(invalid="ignore"):  # limits of both signs
-            parts.append(np.tensordot(weights, found, 1))
-    return np.concatenate(parts)
+    if linear:
+        return weighted_in_pieces(partial(_by_model, average, models, linear=True), weights, rows)
+    return average.estimator.weighted_mean(models, weights, rows)
 
 
 def predict_by_model(
@@ -91,6 +88,15 @@ def predict_by_model(
     if values.ndim == 3:
         labels = pd.MultiIndex.from_product([labels, levels])
     return pd.DataFrame(values.reshape(len(rows), len(labels)), rows.index, labels, copy=False)
+
+
+def by_level(index: pd.Index, levels: pd.Index | None) -> pd.Index:
+    """Each label once for every level of a categorical response."""
+    if levels is None:
+        return index
+    repeated = index.repeat(len(levels))
+    parts = [*map(repeated.get_level_values, range(index.nlevels)), np.tile(levels, len(index))]
+    return pd.MultiIndex.from_arrays(parts, names=[*index.names, levels.name])
 
 
 def _flat(values: Array) -> Array:
@@ -119,13 +125,16 @@ class Prediction:
         self._each = average.fitter.endog[:1].size
         self._missing = rows.missing.repeat(self._each)
 
-    def _over_models(self, compute: Callable[[Predictions], Any], width: int) -> Array:
+    def _over_models(
+        self, compute: Callable[[PredictionRows, Predictions], Any], width: int
+    ) -> Array:
         """The `width` figures that `compute` draws from the models' predictions, by row."""
         average, table = self._average, np.empty((len(self._missing), width))
         for piece in average.pieces(len(self._rows)):
-            found = average.estimator.predict(average.weights.support.models, self._rows[piece])
+            rows = self._rows[piece]
+            found = average.estimator.predict(average.weights.support.models, rows)
             with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
-                table[piece.start * self._each : piece.stop * self._each] = compute(found)
+                table[piece.start * self._each : piece.stop * self._each] = compute(rows, found)
         return table
 
     @cached_property
@@ -133,7 +142,7 @@ class Prediction:
         """The mean with its variances, and the error variance."""
         average, rows, weights = self._average, self._rows, self._average.weights.support.weights
 
-        def moments(found: Predictions) -> Array:
+        def moments(_: PredictionRows, found: Predictions) -> Array:
             estimate = split(weights, _flat(found.mean), _flat(found.var))
             return np.column_stack([*estimate, weights @ _flat(found.noise)])
 
@@ -153,13 +162,9 @@ class Prediction:
         return self._rows.labelled(values.reshape(shape), self._levels)
 
     def _frame(self, names: Sequence[str], columns: Sequence[Array]) -> pd.DataFrame:
-        index, table = self._rows.index, np.column_stack(columns)
+        table = np.column_stack(columns)
         table[self._missing] = np.nan
-        if self._levels is not None:
-            by_row = index.repeat(self._each).to_frame(index=False)
-            parts = [*(by_row[name] for name in by_row), np.tile(self._levels, len(index))]
-            index = pd.MultiIndex.from_arrays(parts, names=[*index.names, self._levels.name])
-        return pd.DataFrame(table, index, list(names))
+        return pd.DataFrame(table, by_level(self._rows.index, self._levels), list(names))
 
     @property
     def predicted_mean(self) -> pd.Series:
@@ -188,7 +193,9 @@ class Prediction:
         return Mixture(self._average, self._predictive, self._rows.index)
 
     def _predictive(self, piece: slice) -> RowDistributions:
-        return self._average.estimator.predictive(*self._average.weights.support, self._rows[piece])
+        estimator, (models, weights) = self._average.estimator, self._average.weights.support
+        rows = self._rows[piece]
+        return estimator.predictive(models, weights, rows, estimator.predict(models, rows))
 
     def variance_decomposition(self) -> pd.DataFrame:
         """The parts of a new observation's variance.
@@ -210,38 +217,40 @@ class Prediction:
         gaps = np.where(rows.missing, np.nan, 0.0)[:, None]
         return full._replace(linear=(full.linear.T + gaps).T, mean=(full.mean.T + gaps).T)
 
-    def _mean_interval(self, alpha: float, method: Interval, full: Predictions | None) -> Array:
-        average, fitter = self._average, self._average.fitter
+    def _intervals(self, alpha: float, method: Interval, full: Predictions | None) -> Array:
+        """The ends for the mean, and then those for a new observation."""
+        average, fitter, estimator = self._average, self._average.fitter, self._average.estimator
+        has_quantiles = self._levels is None and estimator.has_predictive
 
-        def quantiles(found: Predictions) -> Array:
-            loc, var = map(_flat, fitter.link_scale(found))
-            return intervals.equal_tailed(average.components(loc, var, found.df), len(loc.T), alpha)
+        def quantiles(rows: PredictionRows, found: Predictions) -> Array:
+            ends = np.full((len(rows) * self._each, 4), np.nan)
+            if method == "mixture":
+                loc, var = map(_flat, fitter.link_scale(found))
+                mixtures = average.components(loc, var, found.df)
+                ends[:, :2] = intervals.equal_tailed(mixtures, len(ends), alpha)
+            if has_quantiles:
+                new = estimator.predictive(*average.weights.support, rows, found)
+                ends[:, 2:] = intervals.equal_tailed(new, len(ends), alpha)
+            return ends
 
-        if method == "wald":
-            return np.clip(intervals.wald(self._figures[0], alpha), *fitter.bounds)
-        if method == "mixture":
-            ends = self._over_models(quantiles, 2)
-        elif full is None:
+        ends = np.full((len(self._missing), 4), np.nan)
+        if method == "mixture" or has_quantiles:
+            ends = self._over_models(quantiles, 4)
+        if method == "full-model" and full is None:
             message = (
                 f"The interval for the mean is the full model's, and is NaN. {self._full_rows} "
                 "Use method='mixture' for the average's own quantiles."
             )
             warn(message, InferenceWarning)
-            return np.full((len(self._missing), 2), np.nan)
-        else:
+        elif method == "full-model" and full is not None:
             loc, var = fitter.link_scale(full)
-            ends = intervals.symmetric(loc.ravel(), np.sqrt(var.ravel()), full.df[0], alpha)
-        return np.sort(fitter.inverse_link(ends), axis=1)
-
-    def _observation_interval(self, alpha: float) -> Array:
-        average = self._average
+            ends[:, :2] = intervals.symmetric(loc.ravel(), np.sqrt(var.ravel()), full.df[0], alpha)
+        ends[:, :2] = np.sort(fitter.inverse_link(ends[:, :2]))
+        if method == "wald":
+            ends[:, :2] = intervals.wald(self._figures[0], alpha)
         if self._levels is not None:  # the quantiles of each level's indicator
-            chance = self._figures[0].mean
-            return np.column_stack([chance > 1 - alpha / 2, chance > alpha / 2])
-        if not average.estimator.has_predictive:
-            return np.full((len(self._rows), 2), np.nan)
-        ends = intervals.quantiles(average, len(self._rows), self._predictive, alpha)
-        return np.clip(ends, *average.fitter.bounds)
+            ends[:, 2:] = self._figures[0].mean[:, None] > [1 - alpha / 2, alpha / 2]
+        return np.clip(ends, *fitter.bounds)
 
     def summary_frame(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
         """statsmodels' table of predictions, with `obs_se` and `full_mean` too.
@@ -268,7 +277,7 @@ class Prediction:
             method = "mixture"  # a forecast's interval is for a new observation
         method = intervals.choose(self._average, alpha, method)
         full = self._full_predictions()
-        mean, new = self._mean_interval(alpha, method, full), self._observation_interval(alpha)
+        mean, new = np.hsplit(self._intervals(alpha, method, full), 2)
         columns = {
             "mean": estimate.mean,
             "mean_se": estimate.se,

@@ -23,9 +23,11 @@ from modelavg.results import bootstrap, figures, intervals, jointness, naming, r
 from modelavg.results.bootstrap import BootstrapResults, Kind
 from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.coverage import Coverage
+from modelavg.results.effect_curve import EffectCurve
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.intervals import Interval
 from modelavg.results.jointness import Measure
+from modelavg.results.marginal_effects import MarginalEffects
 from modelavg.results.mixture import Mixture
 from modelavg.results.naming import Labels
 from modelavg.results.prediction import (
@@ -618,6 +620,92 @@ class ModelAverageResults:
         check_count("steps", steps)
         fitter = require(self._fitter, HasForecasts, "forecast()", "predict() for new rows")
         return Prediction(self._average, fitter.forecast_rows(steps, exog))
+
+    # Effects
+
+    def get_margeff(
+        self, at: Literal["overall", "mean"] | Mapping[str, Any] = "overall"
+    ) -> MarginalEffects:
+        """Each raw variable's effect on the mean response, computed in every model and averaged.
+
+        It is the derivative through all transforms and interactions. A factor or a 0/1 variable
+        gets the change from its first level.
+
+        Parameters
+        ----------
+        at : {"overall", "mean"} or dict
+            ``"overall"`` averages over the sample's rows. ``"mean"`` puts each number at its mean,
+            and each factor at the shares of its levels. A dict fixes the variables that it names,
+            and averages over the rest.
+
+        Returns
+        -------
+        MarginalEffects
+            With `summary()` and `summary_frame()`.
+        """
+        return MarginalEffects(self._average, at)
+
+    def effect(
+        self,
+        variable: str,
+        at: Literal["mean"] | Mapping[str, Any] | None = None,
+        by: str | None = None,
+        *,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """The mean response over a variable's range or levels, averaged over the models.
+
+        Parameters
+        ----------
+        variable : str
+            A column of the data.
+        at : dict or "mean", optional
+            Fixes other variables, as in `get_margeff`; by default the mean is over the sample's.
+            For `variable` and `by`, it lists the values to take.
+        by : str, optional
+            Give a curve for each level of this variable. A number with over five values is put at
+            its 10th, 50th and 90th percentiles.
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by `by`, the variable, and the levels of a categorical response. `coef`,
+            `std_err`, `within` and `between` are the average's, and `lower` and `upper` are
+            quantiles of its mixture. Outside BMA, `full_coef`, `full_lower` and `full_upper`
+            follow, and only those have guaranteed coverage.
+        """
+        return EffectCurve(self._average, variable, at, by).frame(alpha)
+
+    def plot_effect(
+        self,
+        variable: str,
+        at: Literal["mean"] | Mapping[str, Any] | None = None,
+        by: str | None = None,
+        *,
+        ax: Axes | None = None,
+        alpha: float = 0.05,
+        top: int = 0,
+        labels: Labels | None = None,
+    ) -> Figure:
+        """The curve of `effect`, with its band and a rug. Outside BMA the full model is drawn too.
+
+        Parameters
+        ----------
+        variable, at, by, alpha
+            As in `effect`.
+        ax : Axes, optional
+        top : int
+            Also draw the own curves of this many of the heaviest models.
+        labels : dict, optional
+            What to print for a variable or the response.
+
+        Returns
+        -------
+        Figure
+        """
+        return EffectCurve(self._average, variable, at, by).plot(ax, alpha, top, labels)
 
     # Reports
 

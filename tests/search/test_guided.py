@@ -111,6 +111,7 @@ def use_everything(res):
     str(res.summary()), res.conf_int(method="mixture"), res.joint_inclusion()
     res.get_prediction(res.model.data.head(3)).summary_frame(), res.predict(by_model=True)
     res.submodel(res.weights.index[0]), res.posterior("x1").ppf(0.5), res.restrict(top=3).summary()
+    res.get_margeff().summary(), res.effect("x1", {"x1": [0]})
 
 
 @pytest.mark.parametrize(

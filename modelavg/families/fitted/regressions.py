@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,23 +12,31 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.design import Rows, warn_of_other_rows
+from modelavg.design import RawVariables, Rows, warn_of_other_rows
 from modelavg.design.frames import Variables, as_frame, is_foreign_frame
 from modelavg.exceptions import listing
-from modelavg.families.capabilities import HasRegressors
+from modelavg.families.capabilities import HasRegressors, HasVariables
 from modelavg.families.estimates import (
     Estimator,
     PredictionRows,
     Predictions,
     delta_method,
+    on_link_scale,
 )
 from modelavg.families.fitted import new_rows
 from modelavg.families.fitted.base import PrefittedEstimator, PrefittedModels
+from modelavg.families.fitted.effects import (
+    PrefittedMeanSum,
+    covariance_root,
+    raw_variables,
+    slopes_along,
+)
 from modelavg.families.fitted.record import FittedModel, FittedSample
 from modelavg.families.fitted.statsmodels_parts import INTERCEPTS
 from modelavg.families.glm import GLM_FAMILIES, glm_name
 from modelavg.families.glm_response import GLMResponse, mixture_of_glms
 from modelavg.families.likelihood import bounded_mean
+from modelavg.families.mean_sum import MeanSum
 from modelavg.kernels.distributions import CategoricalDistributions
 from modelavg.kernels.mixture import RowDistributions
 
@@ -35,7 +44,7 @@ from modelavg.kernels.mixture import RowDistributions
 _STEP = 1e-4
 
 
-class PrefittedRegressions(PrefittedModels, HasRegressors):
+class PrefittedRegressions(PrefittedModels, HasRegressors, HasVariables):
     """`PredictionRows.offset` has a column for each model."""
 
     def __init__(self, fits: Mapping[str, FittedModel], nobs: int | None) -> None:
@@ -84,7 +93,7 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
         if not any(fit.predict for fit in self.fits.values()):
             return super().link_scale(found)
-        return self.link(found.mean), found.var * self.link.deriv(found.mean) ** 2
+        return on_link_scale(self.link, found.mean, found.var, self.bounds)
 
     def inverse_link(self, linear: Array) -> Array:
         return bounded_mean(self.link, linear, self.bounds)
@@ -113,6 +122,25 @@ class PrefittedRegressions(PrefittedModels, HasRegressors):
         weight, trials = (np.ones(len(table)) if own is None else own for own in found.values())
         absent = [role for role, own in found.items() if own is None]
         return _rows(exog, offset, weight, trials, table.index, tuple(map(_taken_as_one, absent)))
+
+    def variables(self) -> RawVariables:
+        self.prediction_rows()  # models that predict nothing are refused here
+        fits = self.fits.values()
+        terms = (term for fit in _spanning(fits) for term in self._reading_other_rows(fit))
+        return replace(raw_variables(fits), reading_other_rows=tuple(dict.fromkeys(terms)))
+
+    def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
+        rows = self.prediction_rows()[positions]
+        if frame is None:
+            return rows
+        regressors = partial(new_rows.regressors_at, table=Variables(frame, "the data"))
+        exog = self._gather(list(self.fits.values()), regressors)
+        return replace(rows, exog=exog, missing=np.asarray(np.isnan(exog).any(axis=1)))
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        assert models.positions is not None
+        fits, sizes = self.of(models), (self.covariance.dispersion, self.endog[:1].size)
+        return PrefittedMeanSum(fits, list(map(self.positions_of, fits)), models.positions, *sizes)
 
     def _frame(self, data: Any) -> pd.DataFrame:
         if isinstance(data, pd.Series):
@@ -249,14 +277,16 @@ class RegressionEstimator(PrefittedEstimator):
         noise = fit.predict("var", fit.params, exog, offset) * multiplier
         return Predictions(loc, loc_var, mean, var, noise[None], df)
 
-    def predictive(self, models: Models, weights: Array, rows: PredictionRows) -> RowDistributions:
+    def predictive(
+        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+    ) -> RowDistributions:
         fitter = self.fitter
         if not self.has_predictive:
             raise ValueError(
                 "dist needs one distribution for the response, so it does not go with these models "
                 f"({fitter.title}). Use predict(), se_mean or se_obs."
             )
-        found, fits = self.predict(models, rows), fitter.of(models)
+        fits = fitter.of(models)
         if fitter.levels is not None:
             chances = np.tensordot(weights, found.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
@@ -264,7 +294,7 @@ class RegressionEstimator(PrefittedEstimator):
         responses = [GLMResponse.of(str(glm_name(f.family)), f.family, counts) for f in fits]
         is_identity = type(fitter.link).__name__.lower() == "identity"
         if is_identity and all(response.name == "Gaussian" for response in responses):
-            return super().predictive(models, weights, rows)
+            return super().predictive(models, weights, rows, found)
         scales = fitter.covariance.dispersion * np.array([fit.scale for fit in fits])
         return mixture_of_glms(responses, weights, scales, found, rows, fitter.inverse_link)
 
@@ -275,9 +305,5 @@ def _variance(family: Any, mean: Array) -> Array:
 
 def _delta(function: Callable[[Array], Array], params: Array, cov: Array) -> tuple[Array, Array]:
     """A function of one model's parameters and its variance, by central differences."""
-    # Along the columns of a root of the covariance, the variance is a sum of squared slopes.
-    errors = np.sqrt(cov.diagonal()) + 1e-150
-    values, vectors = np.linalg.eigh(cov / np.outer(errors, errors))
-    steps = _STEP * (errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))).T
-    slopes = [(function(params + step) - function(params - step)) / (2 * _STEP) for step in steps]
+    slopes = slopes_along(function, params, covariance_root(cov), _STEP)
     return function(params)[None], np.square(slopes).sum(axis=0, keepdims=True)

@@ -142,6 +142,9 @@ def test_every_member_works_or_says_why(fitted, kind):
         "predict_survival": "family=Cox",
     }
     arguments = dict.fromkeys(["submodel", "linear_combination", "posterior"], ["a"])
+    arguments |= dict.fromkeys(
+        ["effect", "plot_effect", "specifications", "plot_specifications"], ["a"]
+    )
     arguments |= {"plot_posterior": ["b"], "restrict": [2]}
     with pytest.raises(AttributeError, match=r"submodel\(label\).model"):
         _ = results.model

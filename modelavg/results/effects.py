@@ -1,0 +1,165 @@
+"""Effects on the response scale: computed in every model, and then averaged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.exceptions import check_between
+from modelavg.families.capabilities import HasVariables
+from modelavg.families.estimates import Estimator, LinearEstimates, on_link_scale
+from modelavg.results import intervals
+from modelavg.results.estimates import AveragedEstimates, VarianceSplit, split
+from modelavg.results.prediction import by_level
+from modelavg.results.scenarios import Contrast
+
+#: The lightest models are passed over while they hold less than this share of an effect's weight.
+_ROUNDING = 1e-16
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Some effects, with the levels of a categorical response side by side."""
+
+    average: AveragedEstimates
+    estimate: VarianceSplit
+    #: In each model that is averaged over, and in the full model if its interval is wanted.
+    by_model: LinearEstimates
+    full: LinearEstimates | None
+    #: Whether they are means, whose intervals are found on the link's scale to keep them in range.
+    are_means: bool
+
+    def frame(self, alpha: float, index: pd.Index) -> pd.DataFrame:
+        """The table of effects. `index` labels them, apart from the response's levels."""
+        check_between("alpha", alpha, 0, 1)
+        average, (coef, within, between) = self.average, self.estimate
+        loc, var = self._on_link_scale(self.by_model)
+
+        def mixtures(piece: slice) -> Any:
+            return average.components(loc[:, piece], var[:, piece], self.by_model.df)
+
+        lower, upper = self._ends(intervals.quantiles(average, len(coef), mixtures, alpha))
+        columns = {"coef": coef, "std_err": self.estimate.se, "within": within, "between": between}
+        columns |= {"lower": lower, "upper": upper}
+        if self.full is not None:
+            centre, variance = self._on_link_scale(self.full)
+            ends = intervals.symmetric(centre[0], np.sqrt(variance[0]), self.full.df[0], alpha)
+            columns["full_coef"] = self.full.loc[0]
+            columns["full_lower"], columns["full_upper"] = self._ends(ends)
+        table = pd.DataFrame(columns, by_level(index, average.fitter.levels))
+        table[np.isnan(coef)] = np.nan
+        table.attrs["note"] = self.note
+        return table
+
+    @property
+    def note(self) -> str:
+        """Whose intervals they are."""
+        if self.full is None:
+            return "The intervals are quantiles of the posterior over all models."
+        if not self.average.fitter.has_full:
+            return intervals.NO_FULL_MODEL
+        return (
+            "The average's intervals are the mixture's quantiles, and may cover less often than "
+            "stated. Only those of the model with every term have guaranteed coverage."
+        )
+
+    def _on_link_scale(self, found: LinearEstimates) -> tuple[Array, Array]:
+        fitter = self.average.fitter
+        if not self.are_means or fitter.is_linear:
+            return found.loc, found.var
+        return on_link_scale(cast(HasVariables, fitter).link, found.loc, found.var, fitter.bounds)
+
+    def _ends(self, ends: Array) -> Array:
+        return (np.sort(self.average.fitter.inverse_link(ends)) if self.are_means else ends).T
+
+
+def average_effects(
+    average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], are_means: bool = False
+) -> Effects:
+    """Each effect is the sum of its contrasts, which are visited once, in order."""
+    compute = _linear if average.fitter.is_linear else _nonlinear
+    wants_full = not average.weighting.posterior
+    estimate, by_model, full = compute(average, effects, wants_full and average.fitter.has_full)
+    if are_means and (absorbed := cast(HasVariables, average.fitter).absorbed_variance):
+        estimate = estimate._replace(within=estimate.within + absorbed * average.moments.noise)
+        for found in filter(None, (by_model, full)):
+            found.var[:] += absorbed * found.scale[:, None]
+    if wants_full and full is None:
+        blank = np.full((1, len(estimate.mean)), np.nan)
+        full = LinearEstimates(blank, blank, np.ones(1), np.full(1, np.inf))
+    return Effects(average, estimate, by_model, full, are_means)
+
+
+_Computed = tuple[VarianceSplit, LinearEstimates, LinearEstimates | None]
+
+
+def _linear(
+    average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], with_full: bool
+) -> _Computed:
+    """An effect is then a linear function of the parameters, so its moments are exact."""
+    table = np.array([sum(contrast.total for contrast in effect) for effect in effects])
+    blank = np.where(np.isnan(table).any(axis=1), np.nan, 0.0)
+    rows, shift = np.nan_to_num(table[:, :-1]), table[:, -1] + blank
+    estimate, by_model = average.of(rows), average.by_model(rows)
+    full = average.fitter.full_estimates(rows) if with_full else None
+    return (
+        estimate._replace(mean=estimate.mean + shift),
+        by_model._replace(loc=by_model.loc + shift),
+        None if full is None else full._replace(loc=full.loc + shift),
+    )
+
+
+def _nonlinear(
+    average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], with_full: bool
+) -> _Computed:
+    fitter, (models, weights) = cast(HasVariables, average.fitter), average.weights.support
+    _check_mean_function(fitter, average.estimator, models)
+    # Last, as in `Contrast.changed`, comes the offset, which every model has.
+    holds = np.pad(fitter.parameter_mask(models), ((0, 0), (0, 1)), constant_values=True)
+    by_model, full, usual, full_model = [], [], fitter.estimator(), fitter.full_candidate
+    for effect in effects:
+        total = fitter.mean_sum(average.estimator, models)
+        full_total = fitter.mean_sum(usual, full_model) if with_full else None
+        for contrast in effect:
+            which = _not_negligible(weights * holds[:, contrast.changed].any(axis=1))
+            for rows, signed in contrast.terms:
+                total.add(rows, signed, which)
+                if full_total is not None:
+                    full_total.add(rows, signed + fitter.unidentified(rows.exog), np.zeros(1, int))
+        by_model.append(total.estimate())
+        full += [] if full_total is None else [full_total.estimate()]
+    found = _side_by_side(by_model)
+    with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
+        estimate = split(weights, found.loc, found.var)
+    if not full:
+        return estimate, found, None
+    df = fitter.full_estimates(average.rows[:1]).df
+    return estimate, found, _side_by_side(full)._replace(df=df)
+
+
+def _check_mean_function(fitter: HasVariables, estimator: Estimator, models: Models) -> None:
+    """A family's own `predict` may be more than its link says, and has then no known gradient."""
+    rows, total = fitter.rows_with(slice(5), None), fitter.mean_sum(estimator, models)
+    predicted = estimator.means(models, rows).sum(axis=1).reshape(len(models), -1)
+    total.add(rows, np.ones(len(rows)), np.arange(len(models)))
+    if not np.allclose(total.estimate().loc, predicted, 1e-6, 1e-6 * abs(predicted).mean()):
+        raise ValueError(
+            "An effect needs a mean that is a known function of the coefficients, and these "
+            f"models ({fitter.title}) predict otherwise. Compare predict() at rows of your own."
+        )
+
+
+def _not_negligible(weights: Array) -> Array:
+    order = np.argsort(weights)
+    return np.sort(order[np.cumsum(weights[order]) > _ROUNDING * weights.sum()])
+
+
+def _side_by_side(parts: Sequence[LinearEstimates]) -> LinearEstimates:
+    loc, var, *_ = zip(*parts)
+    return parts[0]._replace(loc=np.hstack(loc), var=np.hstack(var))

@@ -1,0 +1,250 @@
+"""The sample with some of its raw variables changed, and the contrasts that effects are made of."""
+
+from __future__ import annotations
+
+import difflib
+import numbers
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.exceptions import check_choice, listing
+from modelavg.families.base import Fitter
+from modelavg.families.capabilities import HasVariables, require
+from modelavg.families.estimates import PredictionRows
+from modelavg.kernels.column_slopes import ColumnSlopes
+from modelavg.kernels.qr import chunks
+
+#: The elements that are coded at once, and the fewest rows, since coding has a cost for each call.
+_ROOM, _LEAST_ROWS = 2**17, 1024
+#: The step along a derivative, as a share of the range of the column that it moves most.
+_STEP = 1e-5
+#: The rows on which a variable is tried across its range.
+_FEW = 200
+
+Settings = Mapping[Hashable, Any]
+
+
+class Contrast(NamedTuple):
+    """Σ w_i [μ(high_i) − μ(low_i)], or without `low` a weighted sum of means."""
+
+    weights: Array
+    high: PredictionRows
+    low: PredictionRows | None = None
+
+    @property
+    def changed(self) -> Array:
+        """Mask of the parameters whose columns differ, and last whether the offset does."""
+        if self.low is None:
+            return np.ones(self.high.exog.shape[1] + 1, dtype=bool)
+        columns = (self.high.exog != self.low.exog).any(axis=0)
+        return np.append(columns, (self.high.offset != self.low.offset).any())
+
+    @property
+    def terms(self) -> list[tuple[PredictionRows, Array]]:
+        """The rows, each with their signed weights."""
+        return [
+            (self.high, self.weights),
+            *([] if self.low is None else [(self.low, -self.weights)]),
+        ]
+
+    @property
+    def total(self) -> Array:
+        """If the mean is linear: the sum as a function of the parameters, and last its constant."""
+        return self.weights @ (_table(self.high) - (0.0 if self.low is None else _table(self.low)))
+
+
+class Scenarios:
+    """The rows that effects are averaged over: the sample's, as `at` changes them."""
+
+    def __init__(self, fitter: Fitter, at: Any = "overall") -> None:
+        self.fitter = require(fitter, HasVariables, "An effect", "linear_combination()")
+        fitter.check_mean()
+        self.variables = self.fitter.variables()
+        if terms := self.variables.reading_other_rows:
+            raise ValueError(
+                f"{listing(terms)} depends on the other rows, so a row's variables cannot be "
+                "changed alone. Make it a column of the data, or use center() or standardize()."
+            )
+        frame = self.variables.frame
+        self.names = [name for name in self.variables.names if _varies(frame[name])]
+        weight = np.ones(len(frame)) if fitter.weight is None else fitter.weight
+        self.weights = weight / weight.sum()
+        self._extent = self._column_ranges()
+        #: Whether the coded rows are averaged into one, as a factor's dummies are for "mean".
+        self.at_mean = isinstance(at, str) and at == "mean"
+        self.fixed = self._means() if self.at_mean else self._read(at)
+
+    def description(self, varied: Collection[Hashable] = ()) -> str:
+        """Where the variables stand, but for those that are `varied`."""
+        if self.at_mean:
+            return "at their means, with a factor at the shares of its levels"
+        fixed = [
+            f"{name} = {value:g}" if isinstance(value, float) else f"{name} = {value}"
+            for name, value in self.fixed.items()
+        ]
+        if not fixed or set(self.names).difference(self.fixed, varied):
+            fixed.append("the rest " * bool(fixed) + "as in the sample, averaged over its rows")
+        return ", ".join(fixed)
+
+    def by_variable(self, at: Any) -> dict[Hashable, Any]:
+        """The user's dict, with its keys as the data have them."""
+        known = list(self.variables.frame)
+        return {self.find(name, "at", known): value for name, value in at.items()}
+
+    def find(self, name: Any, argument: str, among: list[Hashable] | None = None) -> Hashable:
+        """The variable that the user means."""
+        known = {str(own): own for own in (self.names if among is None else among)}
+        if isinstance(name, str | numbers.Integral):
+            typed = str(name).replace(" ", "")
+            same = [own for text, own in known.items() if text.replace(" ", "") == typed]
+            if str(name) in known or len(same) == 1:
+                return known.get(str(name), same[0])
+        close = difflib.get_close_matches(str(name), known, n=1, cutoff=0.5)
+        raise ValueError(
+            f"{argument} names {name!r:.60}, which is not a variable of the model. They are the "
+            f"data's own columns: {listing(known, 30) or 'none'}."
+            + (f" Did you mean {close[0]!r}?" if close else "")
+        )
+
+    def checked(self, name: Hashable, value: Any) -> Any:
+        """A value that the variable can be set to."""
+        levels = self.variables.levels(name)
+        if np.ndim(value):
+            raise TypeError(f"at must give {name!r} one value, not {value!r:.60}.")
+        if levels is not None and value in levels.tolist():
+            return levels[levels.tolist().index(value)]
+        if not self.variables.is_number(name):
+            known = listing([] if levels is None else levels.tolist(), 20)
+            raise ValueError(f"at sets {name!r} to {value!r:.60}, but its levels are {known}.")
+        if not isinstance(value, numbers.Real) or not np.isfinite(float(value)):
+            raise ValueError(f"at must set {name!r} to a finite number, not {value!r:.60}.")
+        return float(value)
+
+    def _read(self, at: Any) -> dict[Hashable, Any]:
+        if not isinstance(at, Mapping | pd.Series):
+            check_choice("at", at, ("overall", "mean"), also="a dict from variable to value")
+            return {}
+        return {name: self.checked(name, value) for name, value in self.by_variable(at).items()}
+
+    def _column_ranges(self) -> Array:
+        pieces = chunks(len(self.weights), len(self.fitter.names), _ROOM, _LEAST_ROWS)
+        ends = [
+            end(_table(self.fitter.rows_with(piece, None)), axis=0)
+            for piece in pieces
+            for end in (np.min, np.max)
+        ]
+        return np.where((ranges := np.ptp(ends, axis=0)) > 0, ranges, 1.0)
+
+    def _means(self) -> dict[Hashable, Any]:
+        means = {}
+        for name in self.variables.frame:
+            if self.variables.levels(name) is None:
+                values = self.variables.numbers(name)
+                seen = ~np.isnan(values)
+                means[name] = float(np.average(values[seen], weights=self.weights[seen]))
+        return means
+
+    def _pieces(self) -> Iterator[tuple[slice, Array]]:
+        """Slices over the sample, and their rows' weights."""
+        if self.at_mean:
+            yield slice(0, 1), np.ones(1)
+            return
+        for piece in chunks(len(self.weights), len(self._extent), _ROOM, _LEAST_ROWS):
+            yield piece, self.weights[piece]
+
+    def _coded(self, piece: slice, settings: Settings) -> PredictionRows:
+        frame = self.variables.frame.iloc[piece].copy()
+        changes = {**self.fixed, **settings}
+        for name, value in changes.items():
+            frame[name] = self.variables.column(name, value, frame.index)
+        rows = self.fitter.rows_with(piece, frame)
+        if rows.missing.any():
+            raise ValueError(
+                f"Changing {listing(changes)} leaves a term undefined (NaN) in some of the "
+                "sample's rows. Fix the term's other variables too, with at={...}."
+            )
+        return rows
+
+    def rows(self, piece: slice, settings: Settings) -> PredictionRows:
+        """Some rows of the sample with these settings. At the mean, the one averaged row."""
+        if not self.at_mean:
+            return self._coded(piece, settings)
+        exog: Any = 0.0
+        offset: Any = 0.0
+        for some in chunks(len(self.weights), len(self._extent), _ROOM, _LEAST_ROWS):
+            rows, weights = self._coded(some, settings), self.weights[None, some]
+            exog, offset = exog + weights @ rows.exog, offset + weights @ rows.offset
+        return replace(rows[:1], exog=exog, offset=offset)
+
+    def mean(self, settings: Settings) -> Iterator[Contrast]:
+        """The mean response."""
+        for piece, weights in self._pieces():
+            yield Contrast(weights, self.rows(piece, settings))
+
+    def change(self, name: Hashable, high: Any, low: Any) -> Iterator[Contrast]:
+        """The change in the mean response as a variable goes from `low` to `high`."""
+        for piece, weights in self._pieces():
+            yield Contrast(weights, *(self.rows(piece, {name: value}) for value in (high, low)))
+
+    def slope(self, name: Hashable) -> Iterator[Contrast]:
+        """The derivative of the mean response. Its weights are NaN where there is none.
+
+        The columns are differentiated first. A step along that direction then goes through the
+        mean, so that a jump in a column, as in ``I(x > 1)``, cannot pass for a slope.
+        """
+        sample = self.variables.numbers(name)
+        columns = ColumnSlopes(sample)
+        for piece, weights in self._pieces():
+            x = np.full(1, self.fixed[name]) if name in self.fixed else sample[piece]
+            rows, slopes = self._slopes(partial(self.rows, piece), columns, name, x)
+            defined = ~np.isnan(slopes).any(axis=1)
+            slopes[~defined] = 0.0
+            speed = (abs(slopes) / self._extent).max(axis=1)
+            step = _STEP / np.where(speed > 0, speed, _STEP)
+            slopes *= step[:, None]
+            centre = _table(rows)
+            high, low = _from_table(rows, centre + slopes), _from_table(rows, centre - slopes)
+            yield Contrast(np.where(defined, weights / (2 * step), np.nan), high, low)
+
+    def _slopes(
+        self,
+        code: Callable[[Settings], PredictionRows],
+        columns: ColumnSlopes,
+        name: Hashable,
+        x: Array,
+    ) -> tuple[PredictionRows, Array]:
+        """The rows with a variable at `x`, and the slopes of their columns and offset."""
+        points = columns.points(x)
+        coded = [code({name: own if len(own) > 1 else own[0]}) for own in points]
+        return coded[0], columns.slopes(points, list(map(_table, coded)), self._extent)
+
+    def across(self, name: Hashable) -> tuple[list[PredictionRows], Array]:
+        """A few rows of the sample, with a number at its least, middle and greatest value; and
+        the mask, as in `Contrast.changed`, of what has a slope at any of them."""
+        sample, few = self.variables.numbers(name), slice(0, None, len(self.weights) // _FEW + 1)
+        code, columns = partial(self._coded, few), ColumnSlopes(sample)
+        values = np.nanquantile(sample, [[0], [0.5], [1]])
+        rows, slopes = zip(*(self._slopes(code, columns, name, x) for x in values))
+        sloped, width = np.any(slopes, axis=(0, 1)), rows[0].exog.shape[1]
+        return list(rows), np.append(sloped[:width], sloped[width:].any())
+
+
+def _table(rows: PredictionRows) -> Array:
+    """The columns, and then the offset."""
+    return np.column_stack([rows.exog, rows.offset])
+
+
+def _from_table(like: PredictionRows, table: Array) -> PredictionRows:
+    exog, offset = np.split(table, [like.exog.shape[1]], axis=1)
+    return replace(like, exog=exog, offset=offset.reshape(like.offset.shape))
+
+
+def _varies(column: pd.Series) -> bool:
+    seen = column.dropna()
+    return bool(len(seen) and (seen != seen.iloc[0]).any())
