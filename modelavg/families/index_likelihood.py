@@ -63,6 +63,9 @@ class IndexLikelihoodFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasIn
         weighted = found._replace(value=found.value * weight, cov=found.cov / weight)
         return fits_of_maximum(weighted, index, units)
 
+    def fit_cost(self, n_params: float) -> float:
+        return 2 * super().fit_cost(n_params)
+
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         units = self._units[fits.index]
         scores = self._likelihood.scores(fits.index, fits.params / units)
