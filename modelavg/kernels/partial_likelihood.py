@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.newton import Derivatives, Maximum, maximize
+from modelavg.kernels.newton import Derivatives, Maximum, Outcome, maximize
 from modelavg.kernels.products import ColumnProducts
 from modelavg.kernels.qr import chunks
 from modelavg.kernels.risk_sets import Hazards, RiskSets
 
 _BLOCK = 2**16  # models times columns times rows worked at once
+#: A batch of this many models is worth a fit of the full one, if that has few enough columns.
+_MANY, _MOST_COLUMNS = 8, 100
+_CHEAP_STEPS = 4
 
 
 class PartialLikelihood:
@@ -32,7 +36,48 @@ class PartialLikelihood:
         def objective(models: Array, params: Array) -> Derivatives:
             return self.derivatives(index[models], params)
 
+        if len(index) >= _MANY and self._full is not None:
+            start = self._approach(index, start, *self._full)
         return maximize(objective, np.zeros(index.shape), warm_start=start)
+
+    @cached_property
+    def _full(self) -> tuple[Array, Array] | None:
+        """The estimates and information with every column, if those are cheap and well defined."""
+        width = len(self._x.columns)
+        if width > min(len(self.risk_sets.rows) / 3, _MOST_COLUMNS):
+            return None
+        found = self.fit(np.arange(width)[None])
+        if found.outcome[0] != Outcome.CONVERGED or np.linalg.cond(found.cov[0]) > 1e8:
+            return None
+        return found.params[0], np.linalg.inv(found.cov[0])
+
+    def _approach(
+        self, index: Array, start: Array | None, full: Array, information: Array
+    ) -> Array:
+        """Steps that borrow the full model's information. Each costs a fraction of Newton's."""
+        inverse = np.linalg.inv(information[index[:, :, None], index[:, None]])
+        if start is None:
+            start = np.einsum("bij,bj->bi", inverse, (information @ full)[index])
+        params = start.copy()
+        for part in chunks(len(index), len(self._weight), _BLOCK // 2):
+            last = np.full(len(params[part]), np.inf)
+            for _ in range(_CHEAP_STEPS):
+                gradient = self._gradient(index[part], params[part])
+                step = np.einsum("bij,bj->bi", inverse[part], gradient)
+                # A model whose steps do not shrink quickly is too unlike the full one.
+                shrinks = (size := np.sum(step * gradient, axis=1)) < last / 4
+                params[part] += np.where(shrinks[:, None], step, 0.0)
+                last = np.where(shrinks, size, 0.0)
+        return params
+
+    def _expected(self, at: Hazards) -> Array:
+        """Each row's expected number of events."""
+        return at.risk * at.sums.over_events(self._event_weight / at.total)
+
+    def _gradient(self, index: Array, params: Array) -> Array:
+        eta = self._x.predictor(index, params)
+        (expected,) = self.risk_sets.evaluate(eta, self._weight, lambda at, _: [self._expected(at)])
+        return self._x.cross(index, self._observed - expected)
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
         parts = chunks(len(index), len(self._weight), _BLOCK // 2)
@@ -45,7 +90,7 @@ class PartialLikelihood:
         def compute(at: Hazards, models: slice) -> Derivatives:
             own = index[models]
             value = (at.eta[:, rows] - at.log_unit) @ self._weight[rows] - np.log(at.total) @ weight
-            expected = at.risk * at.sums.over_events(weight / at.total)
+            expected = self._expected(at)
             # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
             second = self._x.gram(own, expected) * (1 + 1e-14 * np.eye(own.shape[1]))
             hessian = self._squared_means(own, at) - second

@@ -150,3 +150,16 @@ def test_with_few_events_a_wider_model_is_never_worse(seed):
     columns = np.flatnonzero(np.diff(rank, prepend=0))
     values = [likelihood(**data).fit(columns[None, :k]).value[0] for k in range(len(columns) + 1)]
     assert (np.diff(values) > -1e-6).all()
+
+
+@pytest.mark.parametrize("strength", [0.3, 3])
+def test_a_large_batch_gives_what_each_model_does_alone(strength):
+    """It starts from the full model, which is a poor guide when a strong term is left out."""
+    data, rng = sample(6, 200), np.random.default_rng(0)
+    data["x"] = rng.normal(size=(200, 5))
+    data |= {"time": rng.exponential(np.exp(-strength * data["x"][:, 0])), "entry": np.zeros(200)}
+    ours, index = likelihood(**data), np.transpose(np.triu_indices(5, 1))
+    together, alone = ours.fit(index), [ours.fit(own[None]) for own in index]
+    for name in ("params", "value", "cov"):
+        expected = np.concatenate([getattr(fit, name) for fit in alone])
+        assert_allclose(getattr(together, name), expected, rtol=1e-5, atol=1e-8)
