@@ -268,3 +268,5 @@ def test_the_plots_show_the_tables(case):
     )
     expected = res.jointness("yule").loc[rows, columns].where(np.tri(2, dtype=bool))
     assert_allclose(ax.collections[0].get_array().filled(np.nan), expected)
+    cells = [text.get_text() for text in res.plot_jointness().axes[0].texts if text.get_text()]
+    assert len({len(text.partition(".")[2]) for text in cells if text[-1].isdigit()}) == 1

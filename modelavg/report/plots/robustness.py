@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.report.cells import cell
 from modelavg.report.layout import width
 from modelavg.report.plots.canvas import (
     DARK,
@@ -160,9 +161,11 @@ def plot_jointness(
     ax.pcolormesh(edges, edges, shown, cmap=colours, vmin=-limit, vmax=limit, ec="white", lw=0.5)
     room = ax.bbox.width * 72 / ax.figure.dpi / size
     if (font := min(FONT - 1, rows.font, room / 3.3)) >= 4.5:
+        digits = 1 if (abs(values[~np.isnan(shades)]) > 1).any() else 2
         for y, x in np.argwhere(~np.isnan(shades)):
             colour = "white" if abs(shown[y, x]) > 0.75 * limit else "black"
-            ax.text(x, y, _brief(values[y, x]), size=font, color=colour, ha="center", va="center")
+            text = _brief(values[y, x], digits)
+            ax.text(x, y, text, size=font, color=colour, ha="center", va="center")
     handles = [Line2D([], [], linestyle="", marker="s", color=c, ms=8) for c in (DARK, RED)]
     kinds = ["enter together", "replace each other"]
     if is_ratio:
@@ -175,10 +178,8 @@ def plot_jointness(
     return finish(ax, title, note)
 
 
-def _brief(value: float) -> str:
-    """In at most four characters, or five for a huge one."""
-    if np.isinf(value):
-        return "∞" if value > 0 else "−∞"
-    digits = 0 if abs(value) >= 9.95 else 1 if abs(value) >= 0.995 else 2
-    text = f"{round(value, digits) + 0.0:.{digits}f}" if abs(value) < 1e4 else f"{value:.0e}"
-    return text.replace("-", "−").replace("e+0", "e").replace("e+", "e")
+def _brief(value: float, digits: int) -> str:
+    """In at most five characters."""
+    if abs(value) >= 99.95:
+        return ">99" if value > 0 else "<−99"
+    return cell(value, f".{digits}f").replace("-", "−")
