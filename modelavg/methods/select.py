@@ -152,7 +152,7 @@ class Select(Method):
         has_prior = criterion in CRITERIA
         return Weighting(
             "selection",
-            self._explanation(weights.search == "local"),
+            self._explanation(weights.search in ("local", "guided")),
             fitter,
             weights,
             columns=("size", "rsquared", criterion),

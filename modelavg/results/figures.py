@@ -112,7 +112,7 @@ def convergence(average: AveragedEstimates, units: Units, ax: Axes | None) -> Fi
     if found.monte_carlo is None:
         raise ValueError(
             "These weights are exact, so there is no convergence to plot. It is for fits that were "
-            "sampled, as with search='mcmc'."
+            "sampled, as with search='mcmc' or Guided()."
         )
     chains = pd.DataFrame(found.monte_carlo.group_inclusion.T, units.names)
     return plots.plot_convergence(pd.Series(found.inclusion, units.names), chains, ax)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from modelavg.candidates.base import Space
@@ -27,12 +25,10 @@ def weigh_by_score(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
     limits.refuse_local(settings, "BMA or the information criteria, which sample")
-    search = settings.search
-    if isinstance(search, Guided) and space.count < search.fits:  # one more for the full model
-        search = "enumerate"
+    settings = limits.enumerating_if_within_cap(space, settings)
     if (subsets := space.subsets) is None:
-        limits.refuse_sampling(replace(settings, search=search), f"{space.title} candidates")
-    elif _should_sample(fitter, subsets, search):
+        limits.refuse_sampling(settings, f"{space.title} candidates")
+    elif _should_sample(fitter, subsets, settings.search):
         return _sample(fitter, subsets, score, prior, settings)
     elif isinstance(score, RssScore):
         limits.check_retain(subsets, settings.retain, sampled=False)

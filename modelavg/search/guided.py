@@ -15,9 +15,11 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.units import Models
 from modelavg.families.capabilities import HasDesign
 from modelavg.kernels.best_models import with_each_unit
 from modelavg.kernels.modes import find_modes
+from modelavg.kernels.qr import chunks
 from modelavg.kernels.sampler import distinct_masks, is_among
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.survey import pareto_sample, sampling_probabilities
@@ -41,6 +43,8 @@ _MODE_RANGE = 40.0
 _ROUGH, _TURNS = 0.3, 4
 #: The work up to which the surrogate is enumerated and not sampled: in the pilot, and after it.
 _PILOT_WORK, _FINAL_WORK = 2**19, 2**23
+#: Fits between updates of the progress bar.
+_BATCH = 256
 
 
 @dataclass
@@ -51,32 +55,42 @@ class ExactScores:
     space: SubsetSpace
     score: Score
     prior: LogPrior
-    cap: int
+    fits: int
+    #: Tells a progress bar of the fits as they are made.
+    tick: Callable[[int], object]
 
     def __post_init__(self) -> None:
+        self.fitter.keep_fits()
+        self._cap = self.fits + (self.fitter.n_fitted or 0)
         self.fitted = ScoredSubsets(np.zeros((0, len(self.space.units)), dtype=bool), np.zeros(0))
 
     @property
     def left(self) -> int:
         """The fitter's own count includes the fits that a surrogate took."""
         made = self.fitter.n_fitted
-        return self.cap - (len(self.fitted.scores) if made is None else made)
+        return self._cap - (len(self.fitted.scores) if made is None else made)
 
     @property
     def best(self) -> Array:
         """The mask of the best model so far, as one row."""
         return self.fitted.best(1).members
 
-    def fit(self, members: Array, most: int) -> Array:
-        """Fit the first `most` of the models that are new, and return their scores."""
+    def fit(self, members: Array, most: int) -> int:
+        """Fit the first `most` of the models that are new, and return how many those were."""
         members = members[np.sort(distinct_masks(members)[0])]
         members = members[~is_among(members, self.fitted.members)][: max(min(most, self.left), 0)]
-        models, scores = self.space.units.models(members), np.full(len(members), -np.inf)
-        if (fitted := np.isfinite(self.fitter.loglike(models))).any():
-            scores[fitted] = self.score(models[fitted]) + log_prior_of(self.prior, models[fitted])
-        scores[np.isnan(scores)] = -np.inf
+        scores, by_size = np.empty(len(members)), np.argsort(members.sum(axis=1), kind="stable")
+        for part in chunks(len(members), 1, _BATCH):
+            scores[by_size[part]] = self._scores(self.space.units.models(members[by_size[part]]))
+            self.tick(len(by_size[part]))
         self.fitted = self.fitted.joined(ScoredSubsets(members, scores))
-        return scores
+        return len(members)
+
+    def _scores(self, models: Models) -> Array:
+        scores = np.full(len(models), -np.inf)
+        if (fitted := self.fitter.is_fitted(models)).any():
+            scores[fitted] = self.score(models[fitted]) + log_prior_of(self.prior, models[fitted])
+        return np.where(np.isnan(scores), -np.inf, scores)
 
     def failure_notes(self) -> tuple[str, ...]:
         units = self.space.units
@@ -87,25 +101,46 @@ def guided_weights(
     fitter: HasDesign, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
     budget, rng = limits.fit_budget(fitter, space, settings), np.random.default_rng(settings.seed)
-    fitter.keep_fits()
-    exact = ExactScores(fitter, space, score, prior, (fitter.n_fitted or 0) + budget.fits)
-    fitter.loglike(fitter.full_candidate)  # the default intervals will need it
     with steady(), settings.workers.bar(budget.fits, "Fitting") as bar:
-        surrogate = _pilot(exact, budget.fits - budget.best, settings, rng)
-        bar.update(budget.fits - exact.left)
-        mcmc = settings.search if isinstance(settings.search, MCMC) else None
-        if mcmc is None and space.count > limits.subsets_within(space, _FINAL_WORK):
-            mcmc = MCMC()
-        retain = budget.fits if mcmc else max(4 * budget.fits, 2**14)
-        cover = surrogate.cover(mcmc, retain, settings.workers, rng)
-        best = min(budget.best, max(exact.left // 3, exact.left - 1000))  # some must stay to sample
-        _fit_best(exact, Population.of(cover, surrogate, exact.fitted), best)
-        population = Population.of(cover, surrogate, exact.fitted)
-        sample = _final_sample(exact, population, rng, bar.update)
+        exact = ExactScores(fitter, space, score, prior, budget.fits, bar.update)
+        population = _explore(exact, budget, settings, rng)
+        sample = _final_sample(exact, population, rng)
         found = estimate_by_difference(population, sample, exact.fitted, settings.retain, rng)
         found = found._replace(notes=found.notes + exact.failure_notes())
         search = "mcmc" if isinstance(settings.search, MCMC) else "guided"
         return sampled_weights(found, space, fitter.regression, prior, search)
+
+
+def guided_best(
+    fitter: HasDesign, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
+) -> tuple[Models, tuple[str, ...]]:
+    """The best model that the search fits, and notes. It needs no sample, so it stops sooner."""
+    budget, rng = limits.fit_budget(fitter, space, settings), np.random.default_rng(settings.seed)
+    with steady(), settings.workers.bar(budget.fits, "Fitting") as bar:
+        exact = ExactScores(fitter, space, score, prior, budget.fits, bar.update)
+        _explore(exact, budget, settings, rng)
+        _climb(exact, exact.left)
+    note = (
+        f"The model is the best of {len(exact.fitted.scores):,} that a guided search fitted, and "
+        "is not proven to be the best of all."
+    )
+    return space.units.models(exact.best), (note, *exact.failure_notes())
+
+
+def _explore(
+    exact: ExactScores, budget: limits.FitBudget, settings: FitSettings, rng: np.random.Generator
+) -> Population:
+    """Fit the pilot and the best models, and cover the space by the corrected surrogate."""
+    exact.fitter.loglike(exact.fitter.full_candidate)  # the default intervals will need it
+    surrogate = _pilot(exact, budget.fits - budget.best, settings, rng)
+    mcmc = settings.search if isinstance(settings.search, MCMC) else None
+    if mcmc is None and exact.space.count > limits.subsets_within(exact.space, _FINAL_WORK):
+        mcmc = MCMC()
+    retain = budget.fits if mcmc else max(4 * budget.fits, 2**14)
+    cover = surrogate.cover(mcmc, retain, settings.workers, rng)
+    best = min(budget.best, max(exact.left // 3, exact.left - 1000))  # some must stay to sample
+    _fit_best(exact, Population.of(cover, surrogate, exact.fitted), best)
+    return Population.of(cover, surrogate, exact.fitted)
 
 
 def _pilot(
@@ -168,7 +203,7 @@ def _neighbours(exact: ExactScores) -> Array:
 
 def _climb(exact: ExactScores, most: int) -> None:
     """Fit the best model's neighbours until none is better, which needs no surrogate."""
-    while made := len(exact.fit(exact.space.neighbours(exact.best), most)):
+    while made := exact.fit(exact.space.neighbours(exact.best), most):
         most -= made
 
 
@@ -188,7 +223,7 @@ def _fit_best(exact: ExactScores, population: Population, most: int) -> None:
 
 
 def _final_sample(
-    exact: ExactScores, population: Population, rng: np.random.Generator, tick: Callable
+    exact: ExactScores, population: Population, rng: np.random.Generator
 ) -> SampledFits:
     """Spend the fits that are left on a random sample. The earlier fits join it, as certain."""
     unfitted = np.arange(population.n_fitted, len(population.members))
@@ -199,7 +234,6 @@ def _final_sample(
     probabilities = sampling_probabilities(sizes, exact.left)
     drawn = pareto_sample(probabilities, rng)
     exact.fit(population.members[unfitted[drawn]], len(drawn))
-    tick(len(drawn))
     certain = np.arange(population.n_fitted)
     every = np.append(np.ones(len(certain)), probabilities)
     return SampledFits(np.append(certain, unfitted[drawn]), every)

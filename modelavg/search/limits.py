@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from modelavg.candidates.base import Space
@@ -58,6 +59,12 @@ def subsets_within(space: SubsetSpace, budget: float) -> int:
 def auto_enumerates(fitter: Fitter, space: SubsetSpace) -> bool:
     """Whether that takes seconds, or no more fits than a guided search would."""
     return space.count <= max(affordable(fitter, space, AUTO_BUDGET), _AUTO_FITS[0])
+
+
+def enumerating_if_within_cap(space: Space, settings: FitSettings) -> FitSettings:
+    """A cap on fits that covers every candidate, and the full model, asks for no sampling."""
+    within = isinstance(settings.search, Guided) and space.count < settings.search.fits
+    return replace(settings, search="enumerate") if within else settings
 
 
 def surrogate_fits(space: SubsetSpace) -> int:

@@ -14,26 +14,28 @@ from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.exceptions import ConvergenceWarning, warn
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor
+from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.simplex import Solution
 from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.kernels.workers import steady
 from modelavg.search.best_subsets import best_subsets, local_maxima
 from modelavg.search.enumeration import Enumeration, count_is_known
+from modelavg.search.guided import guided_best
 from modelavg.search.limits import (
     PROOF_BUDGET,
     auto_enumerates,
     check_minimum,
+    enumerating_if_within_cap,
     is_exhaustive,
     node_budget,
     unlisted_subsets,
 )
 from modelavg.search.local_search import LocalSearch, first_members
 from modelavg.search.scored_subsets import SubsetWeights
-from modelavg.search.scores import PenalizedRule, RssScore, Score, penalized_loglike
+from modelavg.search.scores import LoglikeScore, PenalizedRule, RssScore, Score, penalized_loglike
 from modelavg.search.screening import screen, subset_notes
-from modelavg.search.settings import FitSettings
+from modelavg.search.settings import FitSettings, Guided
 from modelavg.search.space_size import space_size
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights, no_weight
 
@@ -56,6 +58,11 @@ def select_best(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings, column: str
 ) -> ModelWeights:
     """All the weight on the highest score and prior. `column` names the criterion."""
+    settings = enumerating_if_within_cap(space, settings)
+    if isinstance(score, LoglikeScore) and (subsets := space.subsets) is not None:
+        too_many = settings.search == "auto" and not is_exhaustive(fitter, subsets, settings, 1.0)
+        if too_many or isinstance(settings.search, Guided):
+            return _select_guided(fitter, subsets, score, prior, settings, column)
     subsets = unlisted_subsets(fitter, space)
     if subsets is None or not (isinstance(score, RssScore) and settings.search in _SEARCHING):
         each = 1.0 if space.subsets is None else score.effort(space.subsets)
@@ -74,9 +81,25 @@ def select_best(
     return weights if found is None else searched(weights, found.search, found.n_scored)
 
 
+def _select_guided(
+    fitter: Fitter,
+    space: SubsetSpace,
+    score: Score,
+    prior: LogPrior,
+    settings: FitSettings,
+    column: str,
+) -> ModelWeights:
+    fitter = require(fitter, HasDesign, "A guided search", "search='auto'")
+    best, notes = guided_best(fitter, space, score, prior, settings)
+    values, size = score.criterion(best), space_size(space, fitter.regression, LogPrior())
+    solution, notes = one_hot(values, 0), notes + score.notes
+    weights = minimum(space, best, {column: values}, solution, size.n_models, settings, notes)
+    return searched(weights, "guided", None)
+
+
 def searched(weights: ModelWeights, search: str, n_scored: int | None) -> ModelWeights:
     """The record, with how its minimum was sought. A local search leaves the gap unknown."""
-    gap = np.nan if search in ("local", "stepwise") else weights.gap
+    gap = np.nan if search in ("local", "stepwise", "guided") else weights.gap
     return replace(weights, search=search, gap=gap, n_scored=n_scored)
 
 

@@ -142,6 +142,28 @@ def test_reading_the_weights_of_a_large_space_makes_no_more_fits(fits_made, sear
     assert made == sum(fits_made) == res.n_fitted < 2500
 
 
+@pytest.mark.parametrize("name", ["logit", "constraints", "more terms than rows"])
+def test_selection_finds_the_best_model(name):
+    model, method, exact = case(name)
+    res = model.fit(ma.Select(method), search=ma.Guided(200))
+    assert list(res.weights.index) == [exact.weights.index[0]] and res.n_fitted <= 200
+    assert np.isnan(res.optimality_gap) and "not proven" in " ".join(str(res.summary()).split())
+
+
+def test_selection_is_guided_where_there_are_too_many_to_fit():
+    model = model_of("logit", rows=1500, terms=22)
+    res, steps = model.fit(ma.Select("bic")), model.fit(ma.Select("bic", stepwise="both"))
+    assert res.diagnostics["search"] == "guided" and res.criterion <= steps.criterion + 1e-6
+
+
+def test_the_bootstrap_and_the_plot_of_convergence():
+    model, method, exact = case("logit")
+    res = model.fit(method, search=ma.Guided(200))
+    close(res.bootstrap(2).draws, exact.bootstrap(2).draws, 0.05, exact.bse.to_numpy())
+    groups = res.plot_convergence().axes[0].lines[0].get_xdata().reshape(10, -1)
+    close(groups.mean(axis=1), res.inclusion.sort_values(ascending=False), 1e-3)
+
+
 def test_a_small_space_is_enumerated():
     for candidates, count in (("all", 32), ("nested", 6)):
         res = model_of("logit", terms=5, candidates=candidates).fit(search=ma.Guided(100))

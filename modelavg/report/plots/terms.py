@@ -86,7 +86,7 @@ def _rule_cells(ax: Axes, edges: Array, count: int) -> None:
 
 
 def plot_convergence(inclusion: pd.Series, chains: pd.DataFrame, ax: Axes | None = None) -> Figure:
-    """Each group of chains' estimate of each term's inclusion, around the pooled estimate."""
+    """Each group of draws' estimate of each term's inclusion, around the pooled estimate."""
     pooled = inclusion.reindex(chains.index).sort_values(ascending=False, kind="stable")
     groups = chains.loc[pooled.index].to_numpy(float)
     spread = np.ptp(groups, axis=1)
@@ -99,11 +99,11 @@ def plot_convergence(inclusion: pd.Series, chains: pd.DataFrame, ax: Axes | None
     (marks,) = rows.ax.plot(
         pooled.to_numpy(float)[kept], rows.y, "|", color=RED, ms=1.2 * rows.font, mew=1.5
     )
-    legend(rows.ax, [dots, marks], ["one group of chains", "all chains"])
+    legend(rows.ax, [dots, marks], ["one group of draws", "all draws"])
     rows.margin("range", [f"{value:.3f}" for value in spread[kept]])
     rows.guides()
     rows.ax.set_xlim(-0.02, 1.02)
-    advice = f"The {groups.shape[1]} groups are independent. If they differ much, take more draws."
+    advice = f"The {groups.shape[1]} groups are independent. If they differ much, sample more."
     return finish(rows.ax, "Inclusion", advice, note)
 
 
