@@ -33,7 +33,7 @@ def pearson(fitter: Fitter, model: Models) -> Pearson:
     rows, weight = fitter.prediction_rows(), 1.0 if fitter.weight is None else fitter.weight
     rows = with_random_effects(fitter, rows, isinstance(fitter, HasRandomEffects))
     found, n_params = fitter.estimator().predict(model, rows), fitter.n_params(model)[0]
-    variance = found.noise[0] / rows.variance_multiplier
+    variance = found.noise[0] / rows.variance_multiplier / fitter.covariance.dispersion
     squares = (
         weight * (fitter.endog - found.mean[0]) ** 2 / np.where(variance > 0, variance, np.inf)
     )

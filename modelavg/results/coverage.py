@@ -16,6 +16,7 @@ from modelavg.families.capabilities import HasDesign, require
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.search import limits
+from modelavg.search.settings import Guided
 from modelavg.search.weights import RankedModels
 
 #: The most coefficients, over all the models, and the most work on robust errors (as in `limits`).
@@ -36,14 +37,13 @@ class Coverage:
         if (subsets := self.space.subsets) is None:
             return True
         fitter = require(self.weighting.fitter, HasDesign, "All subsets", "listed candidates")
-        if self.weighting.weights.search == "guided" or subsets.count * len(fitter.names) > _MOST:
+        search = self.procedure.settings.search
+        if isinstance(search, Guided) or subsets.count * len(fitter.names) > _MOST:
             return False
         cost = fitter.fit_cost(fitter.n_kept + subsets.units.widths.sum() / 2)
         if fitter.covariance.robust and subsets.count * cost > _SANDWICHES:
             return False
-        return self.procedure.settings.search == "enumerate" or limits.auto_enumerates(
-            fitter, subsets
-        )
+        return search == "enumerate" or limits.auto_enumerates(fitter, subsets)
 
     @cached_property
     def weighted(self) -> RankedModels:

@@ -199,6 +199,14 @@ def test_the_models_add_up_to_the_average(sample, kind):
     assert res.plot_jointness().axes and res.plot_specifications(name).axes
 
 
+@pytest.mark.parametrize("method", [ma.InformationCriterion("aic", dispersion="auto"), "bma"])
+@pytest.mark.filterwarnings("ignore:'k' is overdispersed")
+def test_the_weights_past_those_listed_are_the_fits_own(sample, method):
+    model = from_formula("k ~ a + b + c", sample, family="poisson")
+    few, every = (model.fit(method, retain=count).specifications("b") for count in (2, 8))
+    pd.testing.assert_frame_equal(few, every)
+
+
 def test_a_coefficient_that_diverges_is_not_robust(sample):
     data = sample.assign(k=sample.k.clip(upper=3) * (sample.g != "w"))
     with pytest.warns(ModelAverageWarning):
