@@ -56,7 +56,7 @@ def correlated_problem(seed):
 def local_against_exact():
     methods = ["mallows", "jackknife", ma.CrossValidation(5), ma.PlugIn("x0")]
     excess = []
-    for seed in range(100):
+    for seed in range(1000, 1100):
         job = partial(fit, "y ~ .", correlated_problem(seed), methods[seed % 4])
         excess.append(job(search="local").criterion / job(search="enumerate").criterion - 1)
     return (

@@ -93,7 +93,7 @@ class CrossProducts:
         return cls(gram, widths, starts, wide, joined)
 
 
-class _Swept:
+class Swept:
     """The cross-products swept on each model's columns, with room for `room` more pivots."""
 
     def __init__(self, products: CrossProducts, members: Array, room: int) -> None:
@@ -240,7 +240,7 @@ class Neighbourhood:
         # Wide models restart less often, since a restart costs a pivot a column.
         room = flips and max(flips, self.widths.max() // 2) + 8 * (widths.max() - 1) + 1
         self._swept = [
-            _Swept(products, members, room)
+            Swept(products, members, room)
             for products in (scorer.products, scorer.dilution)
             if products is not None
         ]

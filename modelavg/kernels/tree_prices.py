@@ -6,7 +6,7 @@ Both walks shortlist the models of highest score, which is minus the model's pri
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,15 @@ from modelavg.kernels.workers import Workers
 
 #: A row whose leverage is within this of 1 cannot be left out.
 FULL_LEVERAGE = 1e-9
+
+
+class InnerProducts(NamedTuple):
+    """A model's score as `empty` + Σ r'Py − `cost`·width, where P projects on its columns."""
+
+    #: For each term of the sum: the columns with y last, and r.
+    pairs: Sequence[tuple[Array, Array]]
+    cost: float
+    empty: float
 
 
 class _PriceWalk(Walk):
@@ -51,15 +60,14 @@ class GainWalk(_PriceWalk):
     def fresh(self, job: int) -> GainWalk:
         return GainWalk(self.plan, self.cost, self._empty(), self.folds)
 
-    def start(
-        self, pairs: Sequence[tuple[Array, Array]], order: Array, score: float, workers: Workers
-    ) -> None:
-        """Walk from the empty model's `score`, given each fold's columns with y, and its r."""
+    def start(self, price: InnerProducts, order: Array, workers: Workers) -> None:
+        """Walk from the empty model. `order` puts the columns in the order of the levels."""
         factors = [
             root_factor(np.column_stack([matrix[:, [*order, -1]], r]), len(order))[0]
-            for matrix, r in pairs
+            for matrix, r in price.pairs
         ]
-        self.run((np.stack(factors, axis=-1)[..., None], np.array([score])), workers, "Pricing")
+        root = np.stack(factors, axis=-1)[..., None], np.array([price.empty])
+        self.run(root, workers, "Pricing")
 
     def batch(self, level: int) -> int:
         return super().batch(level) // self.folds

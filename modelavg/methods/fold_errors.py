@@ -11,9 +11,7 @@ from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.tree import TreePlan
-from modelavg.kernels.tree_prices import GainWalk
+from modelavg.kernels.tree_prices import InnerProducts
 from modelavg.kernels.workers import Workers
 from modelavg.methods.splits import Split, lost_test_rows, unfit_in_fold
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
@@ -62,16 +60,12 @@ class FoldCriterion(QuadraticCriterion):
             return len(self.folds) / 4
         return len(self.folds) * (10 + space.constraints.max_size**2 if suits_tree(space) else 8)
 
-    def walk(
-        self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
-    ) -> bool:
-        if residual is None or not self._keeps_rank:
-            return False
+    def inner_products(self, residual: Array) -> InnerProducts | None:
+        if not self._keeps_rank:
+            return None
         basis, pairs = self.fitter.regression.basis, []
         for fold, row in zip(self.folds, self._against(residual)):
             # A vector v on the training rows whose X'v equals X'r on the test rows.
             q, r = np.linalg.qr(fold.train.matrix[:, :-1][:, basis])
             pairs.append((fold.train.matrix, q @ np.linalg.solve(r.T, row[:-1][basis])))
-        walk = GainWalk(plan, 0.0, best, len(pairs))
-        walk.start(pairs, self.units.order(plan.units), -residual @ self._y, workers)
-        return True
+        return InnerProducts(pairs, 0.0, -residual @ self._y)

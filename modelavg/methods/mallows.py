@@ -15,10 +15,7 @@ from modelavg.exceptions import check_between
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasTriangularFactor, require
 from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.tree import TreePlan
-from modelavg.kernels.tree_prices import GainWalk
-from modelavg.kernels.workers import Workers
+from modelavg.kernels.tree_prices import InnerProducts
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
 from modelavg.search.column_generation import minimize_on_simplex
@@ -109,17 +106,9 @@ class MallowsCriterion(QuadraticCriterion):
     def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         return 0.25 if suits_tree(space) else 8
 
-    def walk(
-        self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
-    ) -> bool:
-        if residual is None:
-            return False
+    def inner_products(self, residual: Array) -> InnerProducts:
         empty = -residual @ self._data[:, -1] - self.cost / 2 * self.fitter.n_kept
-        order = self.units.order(plan.units)
-        GainWalk(plan, self.cost / 2, best, 1).start(
-            [(self._data, residual)], order, empty, workers
-        )
-        return True
+        return InnerProducts([(self._data, residual)], self.cost / 2, empty)
 
 
 def error_variance(fitter: HasTriangularFactor, space: Space, settings: FitSettings) -> float:

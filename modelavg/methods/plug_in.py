@@ -16,10 +16,7 @@ from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasTriangularFactor, require
 from modelavg.families.covariance import covariance_root
 from modelavg.kernels.subset_regression import SubsetRegression
-from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.tree import TreePlan
-from modelavg.kernels.tree_prices import GainWalk
-from modelavg.kernels.workers import Workers
+from modelavg.kernels.tree_prices import InnerProducts
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.focus import Focus, check_focus, read_focus
 from modelavg.search.column_generation import minimize_on_simplex
@@ -125,13 +122,7 @@ class PlugInCriterion(QuadraticCriterion):
     def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         return 0.25 if suits_tree(space) else 8
 
-    def walk(
-        self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
-    ) -> bool:
-        if residual is None:
-            return False
+    def inner_products(self, residual: Array) -> InnerProducts:
         matrix, slopes = self._regression.matrix, residual @ self._slopes
         empty = slopes @ matrix[:, -1] - residual @ self._full_errors
-        order = self.units.order(plan.units)
-        GainWalk(plan, 0.0, best, 1).start([(matrix, -slopes)], order, empty, workers)
-        return True
+        return InnerProducts([(matrix, -slopes)], 0.0, empty)

@@ -16,13 +16,14 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
+from modelavg.kernels.product_climbs import climb_products
 from modelavg.kernels.qr import stacked_factor
 from modelavg.kernels.sampler import unseen
 from modelavg.kernels.simplex import Solution, solve_simplex
 from modelavg.kernels.tally import Shortlist
 from modelavg.kernels.workers import steady
-from modelavg.search.limits import HARD_LIMIT, check_minimum, is_exhaustive
-from modelavg.search.local_search import LocalSearch, first_members
+from modelavg.search.limits import check_minimum, is_exhaustive
+from modelavg.search.local_search import LocalSearch, first_members, random_starts
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.selection import fitted_candidates, minimum, one_hot, searched, smallest_exact
 from modelavg.search.settings import FitSettings
@@ -31,6 +32,8 @@ from modelavg.search.weights import ModelWeights
 _ENTERING = 200
 #: Models beside the support whose neighbours are searched.
 _BEAM = 64
+#: Random starts of a local search: where each step costs a fit of every neighbour, and where not.
+_STARTS, _QUICK_STARTS = 96, 2048
 #: In leaves of the tree. It bounds the search by a share of the pass that it may spare.
 _NEIGHBOUR_COST = 2000
 #: Elements in the error vectors of the models that enter together.
@@ -88,6 +91,9 @@ def _generate_columns(
     members = first_members(space, criterion.fitter.regression)[:most]
     vectors, weights = np.empty((criterion.length, 0)), None
     lowest, stalled, priced, rng = np.inf, 0, len(members), np.random.default_rng(settings.seed)
+    # Where climbs follow, they need only the support's own neighbours to have been tried.
+    effort = criterion.effort(space, pricing=True)
+    budget = space.count * effort / _NEIGHBOUR_COST if exhaustive else 1
     while True:
         models = units.models(members)
         entered = models[vectors.shape[1] :]
@@ -103,7 +109,7 @@ def _generate_columns(
         lowest = min(lowest, solution.criterion)
 
         goal = level + 1e6 * margin
-        offers, gains = _nearby(criterion, space, residual, members, scores, support, goal)
+        offers, gains = _nearby(criterion, space, residual, members, scores, support, goal, budget)
         gains, priced = gains - level, priced + len(gains)
         if stalled or not (gains > 1e6 * margin).any():
             if exhaustive:
@@ -134,6 +140,7 @@ def _nearby(
     scores: Array,
     support: Array,
     goal: float,
+    budget: float,
 ) -> tuple[Models, Array]:
     """New models and their scores, from a search around the support that stops at the `goal`.
 
@@ -141,7 +148,6 @@ def _nearby(
     """
     known, expanded = len(members), np.zeros(len(members), dtype=bool)
     sources = np.flatnonzero(support)
-    budget = min(space.count, HARD_LIMIT) * criterion.effort(space, pricing=True) / _NEIGHBOUR_COST
     while sources.size and len(members) - known < budget:
         expanded[sources] = True
         near = space.units.models(unseen(space.neighbours(members[sources]), members))
@@ -168,7 +174,24 @@ def _climb(
     """Climbs from the support; and unless those reach the `goal`, from many other starts."""
     gains = partial(criterion.gains, residual=residual)
     search = LocalSearch(space, criterion.fitter.regression, gains)
-    search.climb(members[support])
-    if not search.best(1).scores.max() > goal:
-        search.restart(members, rng)
+    if (price := criterion.inner_products(residual)) is None:
+        stages = members[support], random_starts(space, members, rng, _STARTS)
+        steps = [partial(search.climb, starts) for starts in stages]
+    else:
+
+        def quickly(starts: Array) -> None:
+            summits = climb_products(price, space.units.columns, space.moves, starts)
+            search.scores(summits[:_ENTERING])
+
+        count = max(_QUICK_STARTS // len(price.pairs), _STARTS)
+        steps = [
+            lambda: quickly(random_starts(space, members, rng, count // 8)),
+            lambda: search.climb(members[support]),
+            lambda: quickly(random_starts(space, search.best(_ENTERING).members, rng, count)),
+            lambda: search.climb(search.best(_ENTERING).members),
+        ]
+    for step in steps:
+        step()
+        if (search.best(1).scores > goal).any():
+            break
     return search

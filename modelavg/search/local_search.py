@@ -10,13 +10,14 @@ from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.kernels.modes import random_models
+from modelavg.kernels.product_climbs import distinct_levels
 from modelavg.kernels.sampler import distinct_masks, unseen
 from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.search.scored_subsets import ScoredSubsets
 from modelavg.search.tree_plan import plan_tree, suits_tree
 
-#: Climbs that start by chance, and the summits from which swaps are tried.
-_RANDOM_STARTS, _SWAPPERS = 48, 24
+#: The summits from which swaps are tried.
+_SWAPPERS = 24
 
 
 class LocalSearch:
@@ -32,10 +33,9 @@ class LocalSearch:
         return len(self._values)
 
     def best(self, count: int) -> ScoredSubsets:
-        """The best models so far."""
+        """The best models so far, one for each value."""
         scores, keys = np.fromiter(self._values.values(), float), list(self._values)
-        order = np.argsort(-scores, kind="stable")[: min(count, (scores > -np.inf).sum())]
-        units = len(self.space.units)
+        order, units = distinct_levels(scores)[:count], len(self.space.units)
         packed = np.frombuffer(b"".join(keys[k] for k in order), np.uint8)
         members = np.unpackbits(packed.reshape(len(order), -(-units // 8)), axis=1, count=units)
         return ScoredSubsets(members.astype(bool), scores[order])
@@ -45,22 +45,15 @@ class LocalSearch:
         the highest summits, and climb on from those that gain."""
         tried = starts[:0]
         summits = self._ascend(starts)
-        while len(todo := unseen(summits.members[:_SWAPPERS], tried)):
+        while len(
+            todo := unseen(summits.members[distinct_levels(summits.scores)[:_SWAPPERS]], tried)
+        ):
             tried = np.vstack([tried, todo])
             swapped = [self._best_steps(start[None], *self._swaps(start))[0] for start in todo]
-            summits = summits.joined(self._ascend(np.vstack(swapped))).best()
+            summits = summits.joined(self._ascend(np.vstack(swapped)))
 
-    def restart(self, good: Array, rng: np.random.Generator) -> None:
-        """Climb from crosses of the `good` models, and from random ones of about their sizes."""
-        rules, sizes = self.space.constraints, good.sum(axis=1)
-        sizes = rng.choice(sizes, _RANDOM_STARTS) * rng.uniform(0.3, 1.7, _RANDOM_STARTS)
-        sizes = np.clip(np.ceil(sizes).astype(int), max(rules.min_size, 1), rules.max_size)
-        first, second = good[rng.integers(len(good), size=(2, _RANDOM_STARTS))]
-        crosses = np.where(rng.random(first.shape) < 0.5, first, second)
-        starts = np.vstack([random_models(self.space.moves, sizes, rng), crosses])
-        self.climb(starts[rules.admits(starts)])
-
-    def _scores(self, members: Array) -> Array:
+    def scores(self, members: Array) -> Array:
+        """The values of models; −∞ for those that cannot be fitted."""
         keys = [row.tobytes() for row in np.packbits(members, axis=1)]
         new = {key: position for position, key in enumerate(keys) if key not in self._values}
         models = self.space.units.models(members[list(new.values())])
@@ -71,19 +64,19 @@ class LocalSearch:
         return np.array([self._values[key] for key in keys])
 
     def _ascend(self, members: Array) -> ScoredSubsets:
-        """The summits that steps of one unit lead to, highest first."""
+        """The summits that steps of one unit lead to."""
         summits = [members[:0]]
         while len(members := members[distinct_masks(members)[0]]):
             higher, stuck = self._best_steps(members, *self.space.steps(members))
             summits.append(members[stuck])
             members = higher
         ends = np.vstack(summits)
-        return ScoredSubsets(ends, self._scores(ends)).best()
+        return ScoredSubsets(ends, self.scores(ends))
 
     def _best_steps(self, members: Array, sources: Array, near: Array) -> tuple[Array, Array]:
         """The best of the models `near` each of `members`, if it is better; and a mask of those
         that have none. `sources` says whom each is near."""
-        gains = self._scores(near), self._scores(members)[sources]
+        gains = self.scores(near), self.scores(members)[sources]
         order = np.lexsort((-gains[0], sources))
         best = order[np.unique(sources[order], return_index=True)[1]]
         best = best[gains[0][best] > gains[1][best]]
@@ -94,6 +87,18 @@ class LocalSearch:
         smaller = members & ~np.eye(len(members), dtype=bool)[droppable]
         near = self.space.neighbours(smaller, dropping=False)
         return np.zeros(len(near), dtype=np.intp), near
+
+
+def random_starts(space: SubsetSpace, good: Array, rng: np.random.Generator, count: int) -> Array:
+    """Up to `count` candidates: half are crosses of the `good` ones, and half are random models of
+    up to twice their sizes."""
+    rules, half = space.constraints, count // 2
+    sizes = np.ceil((rng.choice(good.sum(axis=1), half) + 1) * rng.uniform(0.2, 2, half))
+    sizes = np.clip(sizes.astype(int), max(rules.min_size, 1), rules.max_size)
+    first, second = good[rng.integers(len(good), size=(2, half))]
+    crosses = np.where(rng.random(first.shape) < 0.5, first, second)
+    starts = np.vstack([random_models(space.moves, sizes, rng), crosses])
+    return starts[space.moves.admits(starts)]
 
 
 def first_members(space: SubsetSpace, regression: SubsetRegression) -> Array:

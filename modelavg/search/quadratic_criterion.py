@@ -16,6 +16,7 @@ from modelavg.kernels.qr import chunks
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.tally import Shortlist
 from modelavg.kernels.tree import TreePlan
+from modelavg.kernels.tree_prices import GainWalk, InnerProducts
 from modelavg.kernels.workers import Workers
 from modelavg.search.scores import Score
 from modelavg.search.tree_plan import plan_tree, suits_tree
@@ -41,11 +42,19 @@ class QuadraticCriterion(Score):
     def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
         """What one candidate costs in a pass, against scoring it from its RSS."""
 
+    def inner_products(self, residual: Array) -> InnerProducts | None:
+        """`gains` in that form, which opens the quickest searches, if the criterion has it."""
+        return None
+
     def walk(
         self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
     ) -> bool:
         """Offer every subset's `gains` to `best` through the tree, or say that it cannot."""
-        return False
+        if residual is None or (price := self.inner_products(residual)) is None:
+            return False
+        walk = GainWalk(plan, price.cost, best, len(price.pairs))
+        walk.start(price, self.units.order(plan.units), workers)
+        return True
 
     def __call__(self, models: Models) -> Array:
         return -self.values(models) / 2

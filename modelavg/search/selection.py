@@ -31,7 +31,7 @@ from modelavg.search.limits import (
     node_budget,
     unlisted_subsets,
 )
-from modelavg.search.local_search import LocalSearch, first_members
+from modelavg.search.local_search import LocalSearch, first_members, random_starts
 from modelavg.search.scored_subsets import SubsetWeights
 from modelavg.search.scores import LoglikeScore, PenalizedRule, RssScore, Score, penalized_loglike
 from modelavg.search.screening import screen, subset_notes
@@ -186,7 +186,7 @@ def _climb(
     search = LocalSearch(space, regression, score)
     with steady():
         search.climb(first_members(space, regression))
-        search.restart(search.best(64).members, rng)
+        search.climb(random_starts(space, search.best(64).members, rng, 96))
     if not len(members := search.best(1).members):
         raise no_weight()
     return Highest(space.units.models(members), "local", len(search))

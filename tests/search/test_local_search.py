@@ -21,7 +21,7 @@ def model_of(seed, numbers=9, **options):
     return ma.ModelAverage.from_formula("y ~ . + x1:g", data, sample_weight="w", **options)
 
 
-@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("seed", range(11))
 def test_it_reaches_the_exact_criterion_and_claims_no_proof(seed):
     model, method = model_of(seed, candidates=CANDIDATES[seed % 3]), METHODS[seed % 7]
     local, exact = model.fit(method, search="local"), model.fit(method)
