@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from modelavg._options import Option
+from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, prior_on
+from modelavg.candidates.units import Models
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasDesign, require
 from modelavg.families.estimates import Estimator
@@ -39,6 +41,8 @@ class Weighting:
     columns: tuple[str, ...] = ("size", "rsquared")
     #: How that table computes AIC, AICc and BIC.
     criteria: Criteria = Criteria()
+    #: Further columns for that table, each as a function of the models.
+    statistics: Mapping[str, Callable[[Models], Array]] = field(default_factory=dict)
     #: Whether the weights are a posterior, whose own quantiles are then the default interval.
     posterior: bool = False
     #: Gives the posterior mean of g/(1 + g) under some weights.

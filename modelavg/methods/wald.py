@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Literal
 
@@ -90,16 +90,13 @@ class WaldCriterion(Method):
         if not isinstance(fitter, HasLinearEstimates):
             score = FittedWaldScore(RssScore(regression, rule))
         prior = log_prior(self.model_prior, fitter, space)
-        weights = weigh_by_score(fitter, space, score, prior, settings)
-        listed = weights.retained
-        wald = np.maximum(regression.rss(listed.models.columns, listed.models.nesting) - 1, 0.0)
-        listed = replace(listed, columns={**listed.columns, "wald": wald})
         return Weighting(
             f"Wald {name}",
             self._explanation(fitter, nobs),
             fitter,
-            replace(weights, retained=listed),
+            weigh_by_score(fitter, space, score, prior, settings),
             columns=("n_params", "wald", "delta"),
+            statistics={"wald": partial(wald_statistic, regression)},
             facts=(("Model prior", describe(self.model_prior)),),
             notes=notes,
         )
@@ -127,6 +124,10 @@ class FittedWaldScore(Score):
 
     def surrogate(self, around: Array | None) -> RssScore:
         return self.score
+
+
+def wald_statistic(regression: SubsetRegression, models: Models) -> Array:
+    return np.maximum(regression.rss(models.columns, models.nesting) - 1, 0.0)
 
 
 def _wald_regression(fitter: HasDesign, nobs: int) -> tuple[SubsetRegression, tuple[str, ...]]:

@@ -128,8 +128,8 @@ class ModelAverageResults:
     @property
     def n_fitted(self) -> int:
         """The number of models that have been fitted for these results, which `Guided` caps."""
-        counts = self._fitter.n_fitted, self._found.n_scored, self.n_models
-        return int(next(count for count in counts if count is not None))
+        counts = (n for n in (self._fitter.n_fitted, self._found.n_scored) if n is not None)
+        return int(next(counts, 0) or self.n_models)
 
     @property
     def criterion(self) -> float:

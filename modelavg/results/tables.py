@@ -64,7 +64,7 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
     elif average.weighting.has_prior:
         prior = np.exp(own["log_prior"])
         columns |= {"delta": own["delta"], "prior": prior, "log_marginal": own["log_marginal"]}
-        columns |= {name: own[name] for name in own if name not in (*columns, "log_prior")}
+    columns |= {name: compute(models) for name, compute in average.weighting.statistics.items()}
     return pd.DataFrame(columns, model_index(units, ranked))
 
 

@@ -129,7 +129,8 @@ class NoModelWeights(ModelWeights):
 
     def __init__(self, full: Models, reason: str) -> None:
         support = WeightedModels(full, np.ones(1))
-        vars(self).update(support=support, complete=True, approximate=False, reason=reason)
+        vars(self).update(support=support, complete=True, approximate=False)
+        vars(self).update(n_scored=1, reason=reason)
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(vars(self).get("reason", name))

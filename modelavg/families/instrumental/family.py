@@ -106,7 +106,10 @@ class TwoStageFitter(DesignFitter, HasMomentConditions):
     """`reduction` holds the columns as they are, and `regression` is the second stage."""
 
     title, is_linear, predictor_scale = "IV (2SLS)", True, PredictorScale.RESPONSE
-    no_likelihood = "Two-stage least squares has none, and takes 'aic', 'bic' or WaldCriterion."
+    no_likelihood = (
+        "Two-stage least squares has none. Use fit('aic') or fit('bic'), which here average by "
+        "Wald statistics, and then restrict(top=1) to select."
+    )
 
     def __init__(self, family: IV, design: Design, kept: frozenset[int]) -> None:
         super().__init__(family, reduce_design(design, kept))
