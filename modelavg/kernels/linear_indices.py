@@ -18,7 +18,7 @@ from modelavg.kernels.newton import Derivatives, Maximum, Objective, maximize
 from modelavg.kernels.products import ColumnProducts
 
 _BATCH = 512  # models that take their Newton steps together
-_BLOCK = 2**14  # models times rows worked at once: a few dozen such arrays fit in the cache
+_BLOCK = 2**13  # models times rows worked at once: a few dozen such arrays fit in the cache
 
 
 class RowDerivatives(NamedTuple):
