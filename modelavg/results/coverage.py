@@ -50,7 +50,7 @@ class Coverage:
         """Every model that has any weight, if that is feasible, and else the listed ones."""
         found = self.weighting.weights
         if found.complete or not self.feasible:
-            return found.retained
+            return found.proven.retained
         settings = replace(self.procedure.settings, search="enumerate", retain=self.space.count)
         with silenced():  # the fit has given these warnings
             again = replace(self.procedure, settings=settings)

@@ -106,7 +106,7 @@ def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[st
 
 def on_search(average: AveragedEstimates) -> str:
     """Which figures are approximate, if any are."""
-    fitter, found = average.fitter, average.weights
+    fitter, found = average.fitter, average.weights.proven
     sentences = []
     if not found.complete:
         sentences.append(
@@ -146,6 +146,6 @@ def from_the_fit(
     return [
         *average.fitter.notes,
         *(note.replace(*order) for note in space.notes),
-        *average.weights.notes,
+        *average.weights.proven.notes,
         *average.weighting.notes,
     ]

@@ -156,7 +156,8 @@ class ModelAverageResults:
     @property
     def diagnostics(self) -> pd.Series:
         """How the weights were found and, after sampling, how well the chains agree."""
-        sampled = {} if self._found.monte_carlo is None else self._found.monte_carlo.diagnostics
+        run = self._found.proven.monte_carlo
+        sampled = {} if run is None else run.diagnostics
         return pd.Series({"search": self._found.search, "converged": True, **sampled}, dtype=object)
 
     def submodel(self, label: str | Sequence[str]) -> Any:

@@ -22,7 +22,7 @@ FOLDED = 20
 
 def listed(average: AveragedEstimates) -> RankedModels:
     """The models that `weights` shows."""
-    ranked = average.weights.retained
+    ranked = average.weights.proven.retained
     if average.weights.ordered:
         return ranked
     return ranked[
@@ -31,7 +31,7 @@ def listed(average: AveragedEstimates) -> RankedModels:
 
 
 def heaviest(average: AveragedEstimates, count: int) -> RankedModels:
-    ranked = average.weights.retained
+    ranked = average.weights.proven.retained
     best = ranked[np.argsort(-ranked.weights, kind="stable")[:count]]
     return best[best.weights > 0]
 

@@ -8,6 +8,7 @@ too many for a pass, climbs price them instead, and there is no proof.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -174,6 +175,7 @@ def _climb(
     """Climbs from the support; and unless those reach the `goal`, from many other starts."""
     gains = partial(criterion.gains, residual=residual)
     search = LocalSearch(space, criterion.fitter.regression, gains)
+    steps: list[Callable[[], None]]
     if (price := criterion.inner_products(residual)) is None:
         stages = members[support], random_starts(space, members, rng, _STARTS)
         steps = [partial(search.climb, starts) for starts in stages]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -12,6 +13,9 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.kernels.moments import Moments
 from modelavg.kernels.monte_carlo import rake
+
+#: How many of the best sampled models are proven without being asked for: those of the summary.
+FIRST_PROVEN = 5
 
 
 class WeightedModels(NamedTuple):
@@ -89,6 +93,13 @@ class ModelWeights:
     #: far as a number of models and a delta.
     n_proven: int | None = None
     prove: Callable[[ModelWeights, int, float], ModelWeights] | None = None
+
+    @cached_property
+    def proven(self) -> ModelWeights:
+        """The same weights, once the first of `retained` are proven, or that has been tried."""
+        if self.prove is None or self.n_proven:
+            return self
+        return self.prove(self, min(FIRST_PROVEN, len(self.retained.weights)), np.inf)
 
     @property
     def best(self) -> Models:

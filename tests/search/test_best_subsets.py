@@ -7,7 +7,8 @@ from agreement import close, shared_file
 
 import modelavg as ma
 from modelavg.kernels import branch_bound
-from modelavg.search import proven_sample, selection
+from modelavg.kernels.modes import hill_climb
+from modelavg.search import chains, proven_sample, selection
 
 PRIORS = [
     ma.Uniform(),
@@ -89,16 +90,34 @@ def blind_sampler(monkeypatch):
 @pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
 @pytest.mark.parametrize("seed", range(5))
 def test_sampled_weights_list_the_proven_best(blind_sampler, monkeypatch, seed):
-    monkeypatch.setattr(proven_sample, "_TRIES", [(5, 100.0)])
+    monkeypatch.setattr(proven_sample, "_WORK_PER_DRAW", 100 * (seed % 2))  # at once, or when read
     g = ["uip", "hyper-g", "eb-local", "zellner-siow", "bric"][seed]
     model, method = random_model(5 * seed + seed % 2), ma.BMA(g, model_prior=PRIORS[seed % 4])
     sampled, exact = model.fit(method, search=ma.MCMC(2000, chains=32)), model.fit(method)
     close(sampled.models["delta"][:5], exact.models["delta"][:5], 1e-6)
-    assert "The first 5 are proven" in " ".join(sampled.summary().as_text().split())
+    assert "are proven to be the best" in " ".join(sampled.summary().as_text().split())
     for cut in ({"top": 40}, {"delta": 5}):
         ours, theirs = sampled.restrict(**cut), exact.restrict(**cut)
         close(ours.weights, theirs.weights, 1e-6)
         assert "not proven" not in " ".join(ours.summary().as_text().split())
+
+
+def test_a_late_proof_tells_of_a_missed_mode(monkeypatch):
+    rng = np.random.default_rng(0)
+    data, hidden = pd.DataFrame(rng.normal(size=(200, 14))).add_prefix("x"), rng.normal(size=200)
+    data["x11"] = data.iloc[:, :11].sum(axis=1) + 0.02 * hidden
+    model = ma.ModelAverage.from_formula("y ~ .", data.assign(y=hidden + rng.normal(size=200)))
+
+    def near_the_empty_model(scorer, moves, *_):
+        return hill_climb(scorer, moves, np.zeros((1, len(moves.widths)), dtype=bool))
+
+    monkeypatch.setattr(chains, "find_modes", near_the_empty_model)
+    monkeypatch.setattr(proven_sample, "_WORK_PER_DRAW", 0)
+    res = model.fit(search=ma.MCMC(8000), retain=20)
+    with pytest.warns(ma.ConvergenceWarning, match="heavy models that the chains missed"):
+        assert not res.diagnostics["converged"]
+    assert res.weights.index[0] == model.fit().weights.index[0]
+    close(res.weights.sum(), 1)
 
 
 @pytest.mark.parametrize(
