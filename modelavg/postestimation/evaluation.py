@@ -72,7 +72,7 @@ def evaluate(
         ``"deviance"`` is the loss that `CrossValidation` minimises: the squared error, a GLM's
         deviance, or -2 times another family's log-likelihood. ``"log-score"`` is minus the log of
         ``get_prediction().dist`` at the outcome, so it judges the stated uncertainty too.
-    benchmark : str or method, optional
+    benchmark : str or object, optional
         One of `methods`, or its name. Every other is tested against it by the Diebold-Mariano
         test on `loss`, as in a forecast combination's ``accuracy``. With `clusters`, each cluster
         is one observation of the test.
