@@ -53,17 +53,18 @@ def plot_coefficients(
         handles += rows.ax.plot(full, y + 0.35, "D", c=GREY, mfc="w", markersize=0.4 * rows.font)
         legend(rows.ax, handles, ["average", "full model"])
     # On one axis with a large coefficient, a small one looks like 0.
-    rows.margin("ratio" if as_ratios else "coef", margin_labels(coef, upper - lower))
+    heading, digits = ("ratio", 2) if as_ratios else ("coef", 4)
+    rows.margin(heading, margin_labels(coef, upper - lower, digits))
     rows.guides()
     rows.no_effect(as_ratios)
     return finish(rows.ax, label, note, cut)
 
 
-def margin_labels(values: Array, spreads: Array) -> list[str]:
+def margin_labels(values: Array, spreads: Array, digits: int = 4) -> list[str]:
     """One format, by the spreads. A term with next to no weight has next to none, and is left out
     of that choice, or it would turn every label to an exponent."""
     largest = np.max(spreads, initial=0, where=np.isfinite(spreads))
-    return format_column(values, 3, scales=spreads[spreads > 1e-4 * largest])
+    return format_column(values, digits, scales=spreads[spreads > 1e-4 * largest])
 
 
 def exponentiate(values: Any, as_ratios: bool) -> Any:
