@@ -100,8 +100,11 @@ class ModelAverage:
             Which models there are. A dict of lists names them too.
         keep : list of terms
             The terms in every candidate. The intercept always is.
-        family : statsmodels family, optional
-            Fit GLMs in place of least squares.
+        family : str or object, optional
+            By default least squares. ``"logit"``, ``"probit"``, ``"poisson"``, ``"gamma"``,
+            ``"negative-binomial"``, ``"ordinal"`` or ``"multinomial"``; one of statsmodels' GLM
+            families; or a `NegativeBinomial`, `ZeroInflated`, `Ordinal`, `Multinomial`, `Cox`,
+            `Mixed`, `Quantile`, `IV` or `Custom`.
         absorb : str, array or list, optional
             Factors whose fixed effects every candidate has, such as ``["firm", "year"]``: columns,
             index levels, or a label for each row. An inner list crosses its columns. The effects
@@ -120,6 +123,10 @@ class ModelAverage:
             What to do with rows that have a missing value. All candidates share one sample.
         eval_env : int or dict
             Where the formula's other names are found: by default among the caller's variables.
+
+        Returns
+        -------
+        ModelAverage
 
         Examples
         --------
@@ -152,11 +159,20 @@ class ModelAverage:
         missing: Missing = "drop",
         eval_env: Any = 0,
     ) -> ModelAverage:
-        """Candidates given as a list of formulas, or a dict from name to formula.
+        """Candidates given as formulas, which need not be nested.
 
-        They need not be nested. Each is coded as patsy codes it alone, all share one sample, and
-        coefficients are matched by name. Terms common to all count as kept. The other arguments
-        are those of `from_formula`.
+        Each is coded as patsy codes it alone, all share one sample, and coefficients are matched by
+        name. Terms common to all count as kept.
+
+        Parameters
+        ----------
+        formulas : list of str, or dict from name to formula
+        data, keep, family, absorb, sample_weight, offset, exposure, trials, missing, eval_env
+            As in `from_formula`.
+
+        Returns
+        -------
+        ModelAverage
         """
         frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
         read = partial(designs.from_formulas, formulas, frame, missing=missing, environment=env)
@@ -299,6 +315,10 @@ class ModelAverage:
             Processes, as in joblib. The results do not depend on it.
         progress : bool or "auto"
             Whether to show a progress bar; by default once a step has taken two seconds.
+
+        Returns
+        -------
+        ModelAverageResults
         """
         procedure = procedure_of(self, method, search, retain, rng, n_jobs, progress)
         covariance = read_covariance(cov_type, cov_kwds, partial(cluster_codes_of, self))

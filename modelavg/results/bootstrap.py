@@ -62,11 +62,27 @@ class BootstrapResults:
         return self.draws.std()
 
     def cov_params(self) -> pd.DataFrame:
-        """The covariance over the draws."""
+        """The covariance over the draws.
+
+        Returns
+        -------
+        DataFrame
+        """
         return self.draws.cov()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Percentile intervals. They share the average's bias, so they can cover too seldom."""
+        """Percentile intervals. They share the average's bias, so they can cover too seldom.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level.
+
+        Returns
+        -------
+        DataFrame
+            The ends, in columns 0 and 1.
+        """
         check_between("alpha", alpha, 0, 1)
         return self.draws.quantile([alpha / 2, 1 - alpha / 2]).reset_index(drop=True).T
 

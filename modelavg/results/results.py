@@ -138,7 +138,10 @@ class ModelAverageResults:
 
     @property
     def optimality_gap(self) -> float:
-        """A proven bound on how far `criterion` is above its minimum over all the candidates."""
+        """A proven bound on how far `criterion` is above its minimum over all the candidates.
+
+        It is NaN where there is no proof, as after a local search.
+        """
         return self._found.gap
 
     @property
@@ -201,6 +204,9 @@ class ModelAverageResults:
     ) -> ModelAverageResults:
         """New results over the best models alone, with the weights renormalised.
 
+        After sampling least squares, branch and bound first proves that they are the best. Where
+        it cannot, the summary says so.
+
         Parameters
         ----------
         top : int
@@ -212,6 +218,10 @@ class ModelAverageResults:
         strict : bool
             Of those, also drop each model that has a better submodel, as Occam's window does in
             Raftery (1995).
+
+        Returns
+        -------
+        ModelAverageResults
         """
         restrictions = (*self._restrictions, Restriction(top, delta, mass, strict))
         weighting = restrictions[-1].apply(self._average.weighting)
@@ -240,7 +250,13 @@ class ModelAverageResults:
         return [term for term, weight in self.inclusion.items() if weight >= 0.5 - 1e-12]
 
     def joint_inclusion(self) -> pd.DataFrame:
-        """The weight of the models that hold both of two terms."""
+        """The weight of the models that hold both of two terms.
+
+        Returns
+        -------
+        DataFrame
+            Term by term, with `inclusion` on the diagonal.
+        """
         joint = np.pad(self._found.joint_inclusion(), (0, 1), constant_values=1.0)
         joint[-1] = joint[:, -1] = joint.diagonal().copy()
         where = self._space.units.by_term()
@@ -248,7 +264,13 @@ class ModelAverageResults:
         return pd.DataFrame(joint[np.ix_(units, units)], list(where), list(where))
 
     def size_distribution(self) -> pd.DataFrame:
-        """The `weight`, and any `prior`, on each number of optional terms."""
+        """The weight on each number of optional terms.
+
+        Returns
+        -------
+        DataFrame
+            A row a size, with `weight`, and `prior` if the method has one.
+        """
         columns: dict[str, Any] = {"weight": self._found.sizes}
         if self._average.weighting.has_prior:
             columns["prior"] = self._found.prior_sizes
@@ -300,7 +322,17 @@ class ModelAverageResults:
         return pd.DataFrame({"coef": own.mean, "std_err": own.se}, list(self._fitter.family_names))
 
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
-        """Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum."""
+        """The covariance matrix of `params`.
+
+        Parameters
+        ----------
+        part : {"total", "within", "between"}
+            Within models, Σ w_k V_k; between them, Σ w_k (b_k − b)(b_k − b)'; or their sum.
+
+        Returns
+        -------
+        DataFrame
+        """
         check_choice("part", part, ("total", "within", "between"))
         if part != "total":
             self._found.require_models()
@@ -308,7 +340,13 @@ class ModelAverageResults:
         return pd.DataFrame(cov, self._fitter.names, self._fitter.names)
 
     def variance_decomposition(self) -> pd.DataFrame:
-        """Each coefficient's `within`, `between` and `total` variance, and `between_share`."""
+        """Each coefficient's variance, within and between models.
+
+        Returns
+        -------
+        DataFrame
+            A row a coefficient, with `within`, `between`, `total` and `between_share`.
+        """
         self._found.require_models()
         _, within, between = self._average.coefficients
         total = within + between
@@ -353,10 +391,20 @@ class ModelAverageResults:
     def linear_combination(
         self, combinations: Any, alpha: float = 0.05, method: Interval | None = None
     ) -> pd.DataFrame:
-        """Averages of linear functions: ``"a + 2*b"``, a dict by name, a list, or a matrix.
+        """Averages of linear functions of the coefficients.
 
-        `coef`, `std_err`, `within` and `between` are the average's. `lower` and `upper` follow
-        `method` as in `conf_int`, so outside BMA they are by default the full model's.
+        Parameters
+        ----------
+        combinations : str, dict, list or array
+            ``"a + 2*b"``, a dict by name, a list of those, or a matrix with a row for each.
+        alpha, method
+            As in `conf_int`.
+
+        Returns
+        -------
+        DataFrame
+            `coef`, `std_err`, `within` and `between` are the average's. `lower` and `upper` follow
+            `method`, so outside BMA they are by default the full model's.
         """
         chosen = intervals.choose(self._average, alpha, method)
         labels, matrix, constants = parse_combinations(combinations, self._fitter.names)
@@ -371,7 +419,19 @@ class ModelAverageResults:
         return pd.DataFrame(columns, labels).assign(lower=lower, upper=upper)
 
     def posterior(self, name: str, conditional: bool = False) -> Mixture:
-        """A coefficient's mixture over the models, with its mass at 0 unless `conditional`."""
+        """A coefficient's distribution: the mixture over the models.
+
+        Parameters
+        ----------
+        name : str
+            The coefficient.
+        conditional : bool
+            Take only the models that have it, so that there is no mass at 0.
+
+        Returns
+        -------
+        Mixture
+        """
         self._found.require_models()
         which = np.array([naming.position_of(self._fitter, name)])
         components = self._average.coefficient_components(which, conditional)
@@ -401,6 +461,10 @@ class ModelAverageResults:
             the fit's own.
         rng, n_jobs, progress
             As in `ModelAverage.fit`. The draws are the same for any `n_jobs`.
+
+        Returns
+        -------
+        BootstrapResults
         """
         check_count("draws", draws, 2)
         fitter = require(self._fitter, HasDesign, "The bootstrap", "ModelAverage.from_formulas")
@@ -578,6 +642,11 @@ class ModelAverageResults:
         random_effects : bool
             For a `Mixed` family, add each model's estimates of the effects of the rows' groups.
             A group that the sample did not have gets 0, as every group does by default.
+
+        Returns
+        -------
+        Series or DataFrame
+            Indexed like the rows.
         """
         check_choice("which", which, ("mean", "linear"))
         rows = self._fitter.prediction_rows(exog, predicting_models(self._average, by_model))
@@ -589,7 +658,17 @@ class ModelAverageResults:
         return rows.labelled(averaged(self._average, rows, linear), self._fitter.levels)
 
     def get_prediction(self, exog: Any = None) -> Prediction:
-        """Predictions with their errors, intervals and whole distribution."""
+        """Predictions with their errors, intervals and whole distribution.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array, optional
+            Raw rows, as in `predict`. By default the sample.
+
+        Returns
+        -------
+        Prediction
+        """
         return prediction_at(self._average, exog)
 
     def predict_survival(self, exog: Any = None, times: Any = None) -> pd.DataFrame:
@@ -613,11 +692,35 @@ class ModelAverageResults:
         return survival_curves(self._average, exog, times)
 
     def forecast(self, steps: int = 1, *, exog: Any = None) -> pd.Series:
-        """The averaged forecast of time-series models from `average`."""
+        """The averaged forecast of time-series models from `average`.
+
+        Parameters
+        ----------
+        steps : int
+            How many periods after the sample.
+        exog : DataFrame or array, optional
+            The regressors in those periods, if the models have any.
+
+        Returns
+        -------
+        Series
+        """
         return self.get_forecast(steps, exog=exog).predicted_mean
 
     def get_forecast(self, steps: int = 1, *, exog: Any = None) -> Prediction:
-        """Forecasts with their errors, intervals and whole distribution."""
+        """Forecasts with their errors, intervals and whole distribution.
+
+        Parameters
+        ----------
+        steps : int
+            How many periods after the sample.
+        exog : DataFrame or array, optional
+            The regressors in those periods, if the models have any.
+
+        Returns
+        -------
+        Prediction
+        """
         check_count("steps", steps)
         fitter = require(self._fitter, HasForecasts, "forecast()", "predict() for new rows")
         return Prediction(self._average, fitter.forecast_rows(steps, exog))
@@ -779,17 +882,53 @@ class ModelAverageResults:
             return self.summary().as_html()
 
     def plot_weights(self, ax: Axes | None = None) -> Figure:
-        """A bar for each model's weight."""
+        """A bar for each model's weight.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.plot_weights(self.weights, self._found.ordered, ax)
 
     def plot_inclusion(self, ax: Axes | None = None, *, labels: Labels | None = None) -> Figure:
-        """A bar for each term's inclusion, with a mark at its prior where that is known."""
+        """A bar for each term's inclusion, with a mark at its prior where that is known.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+        labels : dict, optional
+            What to print for a term.
+
+        Returns
+        -------
+        Figure
+        """
         return figures.inclusion(self._average, self._space.units, labels, ax)
 
     def plot_models(
         self, ax: Axes | None = None, *, top: int = 500, labels: Labels | None = None
     ) -> Figure:
-        """The model map: the `top` models as columns as wide as their weight, coloured by sign."""
+        """The model map: the `top` models as columns as wide as their weight, coloured by sign.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+        top : int
+            The most models to show.
+        labels : dict, optional
+            What to print for a coefficient or a term.
+
+        Returns
+        -------
+        Figure
+        """
         check_count("top", top)
         return figures.model_map(self._average, top, labels, ax)
 
@@ -919,11 +1058,31 @@ class ModelAverageResults:
         return jointness.plot_jointness(self._average, self._coverage, measure, top, labels, ax)
 
     def plot_size(self, ax: Axes | None = None) -> Figure:
-        """The weight, and any prior, on each model size."""
+        """The weight, and any prior, on each model size.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         return plots.plot_size(self.size_distribution(), ax)
 
     def plot_convergence(self, ax: Axes | None = None) -> Figure:
-        """After sampling: inclusion as estimated by independent groups of chains."""
+        """After sampling: inclusion as estimated by independent groups of chains.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
         return figures.convergence(self._average, self._space.units, ax)
 
 
