@@ -1,0 +1,105 @@
+"""Fit each method to a fold's training rows, and score its predictions of the test rows."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.design import Design
+from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
+from modelavg.families.capabilities import HasDesign
+from modelavg.methods.fold_loss import trained_on
+from modelavg.methods.procedure import Procedure
+from modelavg.postestimation.held_out import HeldOutScores
+from modelavg.postestimation.losses import Loss
+from modelavg.results.estimates import AveragedEstimates
+from modelavg.results.prediction import averaged
+
+
+class FoldScores(NamedTuple):
+    #: The test rows that the training rows can predict, and the columns that bar the others.
+    rows: Array
+    unseen: list[str]
+    #: By method: the predictions, their losses, the mean size, and any first warning.
+    means: Array
+    losses: Array
+    sizes: Array
+    warned: list[str | None]
+
+
+@dataclass(frozen=True)
+class FoldJob:
+    fitter: HasDesign
+    procedures: dict[str, Procedure]
+    loss: Loss
+
+    def __call__(self, number: int, train: Array, test: Array) -> FoldScores:
+        trained, design = trained_on(self.fitter, train, number), self.fitter.design
+        held_out = trained.held_out(design.take(test))
+        unsupported, gaps = trained.unsupported(held_out.sample), np.isnan(held_out.sample.exog)
+        unseen = [design.columns[column] for column in np.flatnonzero(unsupported.any(axis=0))]
+        unseen += list(design.absorbed.values()) * bool(gaps.any())
+        usable = np.flatnonzero(~(unsupported | gaps).any(axis=1))
+        test, held_out, found = test[usable], held_out.take(usable), []
+        for name, procedure in self.procedures.items():
+            try:
+                found.append(self._predict(procedure, trained, train, test, held_out))
+            except ValueError as error:
+                raise ValueError(f"{name!r} cannot be fitted in fold {number}. {error}") from None
+        means, losses, sizes, warned = zip(*found)
+        by_method = np.stack(means, axis=1), np.column_stack(losses), np.array(sizes)
+        return FoldScores(test, unseen, *by_method, list(warned))
+
+    def _predict(
+        self, procedure: Procedure, trained: HasDesign, train: Array, test: Array, held_out: Design
+    ) -> tuple[Array, Array, float, str | None]:
+        endog = self.fitter.endog[test]
+        # A worker's warnings would be lost, and otherwise each would be repeated for every fold.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            origin = None if procedure.settings.clusters is None else train
+            average = AveragedEstimates(procedure.repeat(trained, origin))
+            means, losses = np.empty(endog.shape), np.empty(0)
+            if len(test):
+                means = averaged(average, trained.rows_from(held_out.sample))
+                losses = self.loss.by_row(average, held_out, endog, means)
+        return means, losses, average.weights.mean_size, str(caught[0].message) if caught else None
+
+
+def joined_scores(
+    folds: list[FoldScores], fitter: HasDesign, names: list[str], groups: Array | None
+) -> HeldOutScores:
+    rows = np.concatenate([fold.rows for fold in folds])
+    order = np.argsort(rows, kind="stable")
+    means = np.vstack([fold.means for fold in folds])[order]
+    losses = np.vstack([fold.losses for fold in folds])[order]
+    sizes = np.mean([fold.sizes for fold in folds], axis=0)
+    return HeldOutScores(fitter, names, rows[order], means, losses, sizes, groups)
+
+
+def left_out_notes(folds: list[FoldScores], tested: int) -> list[str]:
+    scored = sum(len(fold.rows) for fold in folds)
+    if scored == tested:
+        return []
+    columns = listing(dict.fromkeys(name for fold in folds for name in fold.unseen), 4)
+    reason = f"their folds' training rows cannot estimate {columns}"
+    if not scored:
+        raise ValueError(
+            f"No test row can be predicted, since {reason}. Take that term out, or use folds that "
+            "cut across its levels."
+        )
+    return [warn(f"Left out {tested - scored:,} of {tested:,} test rows: {reason}.", DataWarning)]
+
+
+def warning_notes(folds: list[FoldScores], names: Iterable[str]) -> list[str]:
+    notes = []
+    for position, name in enumerate(names):
+        if said := [message for fold in folds if (message := fold.warned[position])]:
+            message = f"{name!r} warned in {len(said)} of {len(folds)} folds. The first: {said[0]}"
+            notes.append(warn(message, CandidateWarning))
+    return notes
