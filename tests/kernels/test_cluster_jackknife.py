@@ -34,6 +34,19 @@ def test_two_stage_least_squares():
     assert_allclose(np.linalg.solve(r, changes.T).T[:, 12:], refitted(x, z, y)[:, 12:], atol=1e-12)
 
 
+def test_light_clusters_of_few_rows_and_of_many():
+    z, y = Z[:, :2], NOISE.sum(axis=1)
+    x = np.column_stack([z.sum(axis=1) + 0.3 * NOISE[:, 0]])
+    q, b = np.linalg.qr(z)[0], two_stage(x, z, y)
+    leverage = np.bincount(GROUPS, np.sum(q**2, axis=1))
+    assert {1, 5} <= set(np.bincount(GROUPS)[leverage < 0.25]) and leverage.max() > 0.25
+    r = np.linalg.norm(q.T @ x)
+    changes = leave_cluster_out_iv(q, x / r, y - x @ b, r * b, GROUPS, 1)
+    assert_allclose(changes / r, refitted(x, z, y), atol=1e-12)
+    changes = leave_cluster_out(q, y - q @ (q.T @ y), q.T @ y, GROUPS, 0)
+    assert_allclose(changes, refitted(q, q, y), atol=1e-12)
+
+
 def test_an_effect_of_one_cluster_is_zero_without_it():
     x, y = np.column_stack([np.ones(80), DUMMIES[:, 9]]), NOISE[:, 0] + 50 * DUMMIES[:, 9]
     q, r = np.linalg.qr(x)
