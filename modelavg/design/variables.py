@@ -60,6 +60,11 @@ def raw_variables(
     columns: dict[Hashable, Any] = {}
     for expression in (factor.expression for factor in (*regressors, *offsets)):
         define_lags(expression, data, np.arange(len(data)))
+        if outside := [name for name in expression.columns.values() if name not in data]:
+            raise ValueError(
+                f"{outside[0]!r} is a matrix, so it has no one effect. Put its columns in the "
+                "data, and name each in the formula."
+            )
         columns |= {name: data[name].array[positions] for name in expression.columns.values()}
     frame = pd.DataFrame(columns, pd.RangeIndex(len(positions)))
     reads = [(factor.levels, list(factor.expression.columns.values())) for factor in regressors]

@@ -25,7 +25,8 @@ class ColumnSlopes:
         sample = sample[~np.isnan(sample)]
         self.low, self.high, self.sd = sample.min(), sample.max(), sample.std()
         one_sign = self.low >= 0 or self.high <= 0
-        self.least_size = abs(sample[sample != 0]).min() if one_sign else np.inf
+        # At 0 itself, the step is far below the next value, as log(1 + x) needs.
+        self.least_size = abs(sample[sample != 0]).min() / 100 if one_sign else np.inf
 
     def points(self, x: Array) -> Array:
         """`x` and two points near it, (3, m), which lie within the sample's range if `x` does."""

@@ -261,7 +261,30 @@ class _Quadrature:
         def excess(t: Array, i: Array) -> Array:
             return np.clip(ndtri(self._cdf_at(value(t, i), rows[i])), -40, 40) - ndtri(q[i])
 
-        every = np.arange(len(q))
-        bracket = bracket_root(excess, -0.3, 0.3, factor=4, args=(every,)).bracket
-        tolerances = {"xatol": 1e-10, "fatol": 1e-10}
-        return value(find_root(excess, bracket, args=(every,), tolerances=tolerances).x, every)
+        roots = _secant(excess, len(q))
+        if len(left := np.flatnonzero(np.isnan(roots))):
+            bracket = bracket_root(excess, -0.3, 0.3, factor=4, args=(left,)).bracket
+            tolerances = {"xatol": 1e-10, "fatol": 1e-10}
+            roots[left] = find_root(excess, bracket, args=(left,), tolerances=tolerances).x
+        return value(roots, np.arange(len(q)))
+
+
+def _secant(function: Callable[[Array, Array], Array], count: int) -> Array:
+    """Roots near 0 of `count` functions with slopes near 1; NaN where a few steps do not settle.
+
+    It takes under half the evaluations of a search that keeps a bracket.
+    """
+    roots, rows, t = np.full(count, np.nan), np.arange(count), np.zeros(count)
+    excess = function(t, rows)
+    step = -excess
+    for _ in range(6):
+        t, before, excess = t + step, excess, function(t + step, rows)
+        step = np.where(excess == 0, 0.0, step * excess / (before - excess))
+        # The error after this step is about the product of the last two.
+        settled = (abs(excess * before) < 1e-10) & (abs(step) < 1e-6)
+        roots[rows[settled]] = (t + step)[settled]
+        running = ~settled & (abs(step) < 10)
+        rows, t, step, excess = rows[running], t[running], step[running], excess[running]
+        if not len(rows):
+            break
+    return roots

@@ -214,6 +214,12 @@ def test_an_exposure_follows_its_variable(data):
     close(res.get_margeff().summary_frame().coef, [slope], 1e-7)
 
 
+def test_a_slope_at_zero_of_a_widely_spread_variable(data):
+    income = np.exp(10 + data.x3) * data.d
+    res = fit("y ~ np.log1p(income)", data.assign(income=income))
+    close(res.get_margeff().summary_frame().coef, res.params[1:] * np.mean(1 / (1 + income)), 1e-6)
+
+
 def test_a_step_is_no_slope(data):
     data = data.assign(age=data.c * 1.0)
     res = fit("y ~ age + I(age >= 5)", data, "equal")
@@ -288,6 +294,9 @@ def test_what_has_no_effects_is_refused(data):
         fit("y ~ 1", data).get_margeff()
     with pytest.raises(ValueError, match="depends on the other rows"):
         fit("y ~ x0.rank()", data).get_margeff()
+    both = data[["x0", "x1"]].to_numpy()  # noqa: F841
+    with pytest.raises(ValueError, match="'both' is a matrix"):
+        ma.ModelAverage.from_formula("y ~ both", data).fit().get_margeff()
     family = ma.Custom(lambda y, x: sm.ZeroInflatedPoisson(y, x).fit(disp=False, maxiter=200))
     with pytest.raises(ValueError, match="predict otherwise"):
         fit("k ~ x0", data, family=family).get_margeff()
