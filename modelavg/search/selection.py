@@ -122,7 +122,7 @@ def select_stepwise(
 
     rules, units = space.constraints, space.units
     now = units.models(np.full((1, len(units)), direction == "backward"))
-    level, n_scored = -np.inf, 1
+    level, n_scored, failed = -np.inf, 1, []
     if fitter.is_fitted(now)[0]:
         level = np.nan_to_num((score(now) + log_prior_of(prior, now))[0], nan=level, neginf=level)
     if direction == "backward" and (rules.clashes.any() or not np.isfinite(level)):
@@ -137,13 +137,16 @@ def select_stepwise(
         offers, n_scored = scores_of(near), n_scored + len(near)
         if not offers.max(initial=-np.inf) > (level if in_bounds else -np.inf):
             break
+        passed = near[np.isinf(offers)]
+        failed += [passed.members[mask] for mask in fitter.failures(passed).values()]
         now, level = near[np.argmax(offers, keepdims=True)], offers.max()
     if not (in_bounds and np.isfinite(level)):
         raise ValueError(
             "The steps reached no candidate with a finite criterion and a size within min_size "
             "and max_size. Relax the constraints on the candidates."
         )
-    barred = units.models(np.vstack([now.members, near.members[np.isinf(offers)]]))
+    barred = units.models(np.vstack([now.members, near.members[np.isinf(offers)], *failed]))
+    barred = barred[np.unique(barred.members, axis=0, return_index=True)[1]]
     values, notes = score.criterion(now), screen(fitter, units, barred)[1] + score.notes
     solution = one_hot(values, 0)
     weights = minimum(space, now, {column: values}, solution, space.count, settings, notes)

@@ -8,6 +8,7 @@ import pytest
 from agreement import Problem, check_all, check_moments, close, folds, frame
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
+from statsmodels.regression.linear_model import OLS
 
 import modelavg as ma
 
@@ -217,3 +218,15 @@ def test_a_candidate_that_fails_is_named_and_counted(method):
     assert res.inclusion["x0"] == 0
     with pytest.warns(ma.InferenceWarning, match="full model cannot be fitted"):
         assert "for failure to converge" in res.summary().as_text()
+
+
+def test_a_failure_on_the_way_of_stepwise_selection_is_named():
+    def fit(endog, exog):
+        if list(exog) == ["Intercept", "x1", "x2"]:
+            raise np.linalg.LinAlgError("singular")
+        return OLS(endog, exog).fit()
+
+    data = frame(0).assign(y=lambda d: d.x0 + d.o)
+    model = ma.ModelAverage.from_formula("y ~ x0 + x1 + x2", data, family=ma.Custom(fit))
+    with pytest.warns(ma.ConvergenceWarning, match="1 candidate for .*'x1 \\+ x2'"):
+        assert list(model.fit(ma.Select(stepwise="backward")).weights.index) == ["x0"]
