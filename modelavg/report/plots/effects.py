@@ -75,7 +75,7 @@ def plot_effect(
         names.append("full model")
     if has_full and rug is not None and len(curves) == 1:
         handles.append(Line2D([], [], color=GREY, linewidth=1, linestyle=":"))
-        names.append("its interval")
+        names.append("full model's interval")
     if count := len(curves[0].models):
         look = {"ls": "", "marker": "_"} if rug is None else {"linewidth": 0.6}
         handles.append(
