@@ -12,7 +12,7 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.candidates.units import Models
-from modelavg.exceptions import InferenceWarning, check_choice, warn
+from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
 from modelavg.families.base import Fitter
 from modelavg.families.capabilities import HasDesign, HasLinearEstimates, require
 from modelavg.families.full_fit import FullFit
@@ -161,9 +161,8 @@ def _optional_cov(fitter: HasDesign, full: FullFit, nobs: int) -> tuple[Array, t
             "Some coefficients of the model with every term diverge, as under separation, so they "
             "have no Wald statistic. Use 'bic', or take out the terms that cause it."
         )
-    notes: tuple[str, ...] = ()
     if groups is None:
-        cov = full.cov()
+        cov, notes = full.cov(), _exact_row_notes(fitter, full)
     else:
         notes = _few_clusters_notes(nobs, len(full.params[optional]))
         cov, said = full.jackknife_cov(groups)
@@ -177,6 +176,17 @@ def _optional_cov(fitter: HasDesign, full: FullFit, nobs: int) -> tuple[Array, t
             "move such terms to `keep`."
         )
     return cov, notes
+
+
+def _exact_row_notes(fitter: HasDesign, full: FullFit) -> tuple[str, ...]:
+    if not (fitter.covariance.robust and len(rows := full.exact_rows())):
+        return ()
+    message = (
+        f"Optional terms fit the rows {listing(fitter.design.sample.index[rows].tolist())} "
+        f"exactly, as for a level seen once. {fitter.covariance.kind} finds no error there, so "
+        "those terms get far too much weight. Merge such levels, or move the terms to `keep`."
+    )
+    return (warn(message, InferenceWarning),)
 
 
 def _few_clusters_notes(clusters: int, columns: int) -> tuple[str, ...]:

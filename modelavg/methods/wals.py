@@ -95,7 +95,7 @@ class WALS(Method):
             NoModelWeights(fitter.full_candidate, _NO_MODELS),
             estimator,
             facts=(("Prior", self.prior.capitalize()),),
-            notes=notes + _coding_notes(space),
+            notes=notes + _exact_fit_notes(fitter) + _coding_notes(space),
         )
 
     def _least_squares(self, fitter: HasTriangularFactor) -> tuple[Estimator, tuple[str, ...]]:
@@ -144,6 +144,16 @@ def _check(fitter: HasDesign, space: Space, settings: FitSettings) -> None:
         raise ValueError(
             f"WALS starts from the model with every term, but {why}. Use fewer terms, or 'bma'."
         )
+
+
+def _exact_fit_notes(fitter: HasDesign) -> tuple[str, ...]:
+    if not fitter.exact_fits(fitter.full_candidate)[0]:
+        return ()
+    message = (
+        f"The full model is an exact fit of {fitter.response!r}, so the errors mean nothing. Check "
+        "whether a regressor is made from the response."
+    )
+    return (warn(message, InferenceWarning),)
 
 
 def _coding_notes(space: Space) -> tuple[str, ...]:

@@ -66,7 +66,8 @@ def evaluate(
         ``TimeSeriesSplit``. Every method gets the same folds.
     clusters : str or array, optional
         A column's name, or a label for each row. A cluster stays in one fold, and the standard
-        errors are by cluster.
+        errors are by cluster. `WaldCriterion`, `PlugIn` and the FIC then weigh with clustered
+        errors, and otherwise with the usual ones.
     loss : {"deviance", "log-score"}
         ``"deviance"`` is the loss that `CrossValidation` minimises: the squared error, a GLM's
         deviance, or -2 times another family's log-likelihood. ``"log-score"`` is minus the log of
@@ -112,7 +113,7 @@ def evaluate(
     benchmark = _benchmark_name(benchmark, horizon, methods)
     if horizon > 1:
         _check_periods(fitter, groups, horizon)
-    job = FoldJob(fitter, procedures, measure)
+    job = FoldJob(fitter, procedures, measure, named)
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes = left_out_notes(folds, sum(len(test) for _, test in splits)) + warning_notes(

@@ -13,6 +13,7 @@ from modelavg._typing import Array
 from modelavg.design import Design
 from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
 from modelavg.families.capabilities import HasDesign
+from modelavg.families.covariance import Covariance
 from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
 from modelavg.postestimation.held_out import HeldOutScores
@@ -37,6 +38,8 @@ class FoldJob:
     fitter: HasDesign
     procedures: dict[str, Procedure]
     loss: Loss
+    #: The user's clusters, which a rule that reads `cov_type` takes for its covariance.
+    clusters: Array | None = None
 
     def __call__(self, number: int, train: Array, test: Array) -> FoldScores:
         trained, design = trained_on(self.fitter, train, number), self.fitter.design
@@ -55,6 +58,11 @@ class FoldJob:
         by_method = np.stack(means, axis=1), np.column_stack(losses), np.array(sizes)
         return FoldScores(test, unseen, *by_method, list(warned))
 
+    def _covariance(self, train: Array) -> Covariance | None:
+        if self.clusters is None:
+            return None
+        return Covariance("cluster", {"groups": self.clusters[None]}).resampled(train)
+
     def _predict(
         self, procedure: Procedure, trained: HasDesign, train: Array, test: Array, held_out: Design
     ) -> tuple[Array, Array, float, str | None]:
@@ -63,7 +71,7 @@ class FoldJob:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             origin = None if procedure.settings.clusters is None else train
-            average = AveragedEstimates(procedure.repeat(trained, origin))
+            average = AveragedEstimates(procedure.repeat(trained, origin, self._covariance(train)))
             means, losses = np.empty(endog.shape), np.empty(0)
             if len(test):
                 means = averaged(average, trained.rows_from(held_out.sample))

@@ -150,6 +150,24 @@ def test_too_few_clusters(sample):
         fit(5)
 
 
+def test_a_term_that_rests_on_one_row_warns(sample):
+    model = averaged(sample.assign(c=1.0 * (np.arange(120) == 3)))
+    with pytest.warns(ma.InferenceWarning, match=f"fit the rows {sample.index[3]} exactly"):
+        model.fit(ma.WaldCriterion(), cov_type="HC1")
+    assert model.fit(ma.WaldCriterion(), **CLUSTERED).inclusion["c"] < 0.3
+
+
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored")
+def test_an_evaluation_by_cluster_weighs_by_cluster(sample):
+    from sklearn.model_selection import PredefinedSplit
+
+    test = sample["id"] < 5
+    folds, methods = PredefinedSplit(np.where(test, 0, -1)), {"Wald": ma.WaldCriterion()}
+    found = ma.evaluate(averaged(sample), methods, cv=folds, clusters="id").predictions["Wald"]
+    wanted = averaged(sample[~test]).fit(methods["Wald"], **CLUSTERED).predict(sample[test])
+    assert_allclose(found, wanted)
+
+
 def test_other_methods_point_here(sample):
     model, advice = averaged(sample), r"WaldCriterion\(\).*CrossValidation\(clusters="
     for method, noted in [

@@ -77,6 +77,12 @@ def test_a_balanced_factor_leaves_a_choice_and_says_so(sample):
         model.fit("wals")
 
 
+def test_an_exact_fit_warns(sample):
+    with pytest.warns(ma.InferenceWarning, match="exact fit"):
+        res = averaged(sample.eval("y = 2 * a + 1")).fit("wals")
+    assert_allclose(res.params[["Intercept", "a", "b"]], [1, 2, 0], atol=1e-9)
+
+
 def test_reports_and_resampling(sample):
     model = averaged(sample, keep=["a"])
     res = model.fit("wals")

@@ -10,7 +10,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.families.covariance import Covariance, sandwich
 from modelavg.families.estimates import CandidateFits
-from modelavg.families.full_fit import FullFit
+from modelavg.families.full_fit import FullFit, rows_fitted_by
 from modelavg.families.instrumental.stages import TwoStages
 from modelavg.families.linear.estimators import LinearEstimator, NoShrinkage, SandwichEstimator
 from modelavg.kernels.cluster_jackknife import leave_cluster_out_iv
@@ -77,6 +77,9 @@ class TwoStageFit(FullFit):
         if not self.covariance.robust:
             return self.scale * np.eye(len(self.params))
         return robust_meat(self._stages, self.covariance, self.basis[None], self.resid[None])[0]
+
+    def exact_rows(self) -> Array:
+        return rows_fitted_by(self.basis[:, self.n_kept :], self.resid)
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
         effects, notes = self._stages.structural.absorption.crossing(groups)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.families.full_fit import FullFit
+from modelavg.families.full_fit import FullFit, rows_fitted_by
 from modelavg.kernels.cluster_jackknife import leave_cluster_out
 
 if TYPE_CHECKING:
@@ -53,6 +53,10 @@ class OrthonormalFit(FullFit):
         leverage = np.einsum("ij,ij->i", basis, basis)
         leverage += self._fitter.reduction.absorbed_leverage(covariance)
         return covariance.meat((basis * resid[:, None])[None], leverage[None])[0]
+
+    def exact_rows(self) -> Array:
+        basis, resid = self._rows
+        return rows_fitted_by(basis[:, self.n_kept :], resid)
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
         (basis, resid), (effects, notes) = self._rows, self._fitter.absorption.crossing(groups)
