@@ -124,7 +124,7 @@ if __name__ == "__main__":
             errors, standard_errors = compare(model_of(problem), seeds)
             covered.append((errors <= 2 * standard_errors).ravel())
             print(
-                f"{problem.__name__}: worst error {errors.max():.4f} (under 0.01); "
+                f"{problem.__name__}: worst error {errors.max():.5f} (under 0.01); "
                 f"{covered[-1].mean():.0%} of {errors.size} within two standard errors",
                 flush=True,
             )

@@ -141,7 +141,7 @@ def compare(name, seed):
 
 
 if __name__ == "__main__":
-    seeds, words, worst = int(sys.argv[1]) if sys.argv[1:] else 6, sys.argv[2:], 0.0
+    seeds, words, worst = int(sys.argv[1]) if sys.argv[1:] else 4, sys.argv[2:], 0.0
     for name in SPACES:
         if not words or any(word in name for word in words):
             start = time.process_time()
