@@ -144,8 +144,10 @@ def _summarise(
             np.tile(rare_weights / groups, (groups, 1)),
         ]
     )
+    # Of a term that was never in, or never out, the chains could have missed one move's worth.
+    constant = (run.visited == run.visited[0]).all(axis=0)
     error = MonteCarloError(
-        estimate.standard_errors,
+        np.maximum(estimate.standard_errors, constant / run.draws),
         estimate.by_group(groups),
         by_group,
         float(reweighted.weights @ reweighted.weights),

@@ -154,7 +154,7 @@ def test_a_term_that_is_never_visited_has_an_estimate_and_an_error(rules):
     model = ma.ModelAverage.from_formula(formula, data, candidates=ma.AllSubsets(**rules))
     method = ma.InformationCriterion("bic", model_prior=rare)
     res, exact = model.fit(method, search=ma.MCMC(2000), retain=1), model.fit(method)
-    assert (res.bse > 0).all() and (res.inclusion_se[2:] > 0).all()
+    assert (res.bse > 0).all() and (res.inclusion_se > 1e-5).all()
     close(np.log(res.inclusion), np.log(exact.inclusion), 2.5, 1)
     if not rules:
         close(res.conditional_params, exact.conditional_params, 0.05, exact.conditional_bse)
