@@ -70,7 +70,7 @@ def code_formulas(
         if namesakes:
             notes.append(f"Different columns are named {column.name!r}; one is now {name!r}.")
         namesakes.append(len(columns))
-        columns.append(replace(column, name=name))
+        columns.append(replace(column, name=name) if name != column.name else column)
         return namesakes[-1]
 
     owned: dict[Factors, set[int]] = {term: set() for term in [(), *terms]}

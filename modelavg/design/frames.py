@@ -161,9 +161,11 @@ def as_column(values: Any, index: pd.Index, what: str) -> pd.Series:
 
 def as_series(values: Any, what: str) -> pd.Series:
     """A vector, or a matrix of one column, as a plain Series."""
+    if isinstance(values, pd.Series):
+        return plain(values)
     if _library(values) in ("polars", "pyarrow"):
         values = as_frame(values) if is_foreign_frame(values) else _exact(values)
-    if not isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
+    if not isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         array = as_array(values)
         if array.ndim == 0 or array.shape[1:] not in ((), (1,)):
             seen = f"shape {array.shape}" if array.ndim else f"{values!r:.60}"
@@ -247,7 +249,9 @@ class Variables:
 
     def select(self, names: set[Hashable]) -> pd.DataFrame:
         """The named columns as they were given. pandas 3 copies them only if either side writes."""
-        frame = self.frame.drop(columns=[name for name in self.frame if name not in names])
+        frame = self.frame.drop(
+            columns=[name for name in self.frame.columns.tolist() if name not in names]
+        )
         for name, values in self._columns.items():
             if name in names and name not in self and values.ndim == 1:
                 frame[name] = values.array
@@ -257,7 +261,8 @@ class Variables:
         """Mask of the rows where one of the named columns has a missing value."""
         mask = np.zeros(len(self), dtype=bool)
         for name in names:
-            found = np.asarray(pd.isna(self[name].array if self[name].ndim == 1 else self[name]))
+            column = self[name]
+            found = np.asarray(pd.isna(column.values if column.ndim == 1 else column))
             mask |= found if found.ndim == 1 else found.any(axis=1)
         return mask
 

@@ -26,6 +26,8 @@ _TRIAL_ROWS = 200
 
 def find_missing_policy(expression: Expression, data: Variables) -> Expression:
     """The expression, with the columns that it fills and those that it reads in row order."""
+    if not expression.calls:
+        return expression
     filled: set[Hashable] = set()
     ordered: set[Hashable] = set()
     for source in expression.calls:

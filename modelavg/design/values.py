@@ -86,9 +86,11 @@ def _any_column(mask: Array) -> Array:
 
 def learn(expression: Expression, data: Variables, sample: Array) -> tuple[Expression, Values]:
     """Fit the expression's transforms to the rows in `sample`, and evaluate it on every row."""
+    if expression.source is None:
+        return expression, evaluate(expression, data)
     expression = replace(expression, memory={})
     has_integers = any(_kind(data[name]) in "iu" for name in expression.columns.values())
-    if expression.source is not None and has_integers and not expression.integers:
+    if has_integers and not expression.integers:
         with suppress(ValueError):
             values = evaluate(expression, data, sample)
             if set(values.levels or ()) <= {False, True}:

@@ -166,11 +166,11 @@ class IndexLikelihood:
     def _subsets(self, index: Array) -> _Subsets:
         columns, selections = [], []
         for each in self._indices:
-            held = np.zeros((len(index), len(self._lower)), dtype=bool)
-            np.put_along_axis(held, index, True, axis=1)
-            held = held[:, each.positions]
+            has = np.zeros((len(index), len(self._lower)), dtype=bool)
+            np.put_along_axis(has, index, True, axis=1)
+            has = has[:, each.positions]
             # A model with fewer columns than the most is padded with ones that it does not have.
-            own = np.argsort(~held, axis=1, kind="stable")[:, : held.sum(axis=1).max(initial=0)]
+            own = np.argsort(~has, axis=1, kind="stable")[:, : has.sum(axis=1).max(initial=0)]
             columns.append(own)
             selections.append(each.positions[own][:, :, None] == index[:, None, :])
         return _Subsets(columns, np.concatenate(selections, axis=1).astype(float))

@@ -27,20 +27,21 @@ class Workers:
     n_jobs: int = 1
     progress: bool | str = False
 
-    def bar(self, total: int, title: str) -> Any:
+    def bar(self, total: int | None, title: str) -> Any:
         """A progress bar. An empty `title` shows none, and ``"auto"`` none in a log or a pipe."""
         from tqdm import tqdm
 
         disable: bool | None = not (self.progress and title)
         if self.progress == "auto" and "ipykernel" not in sys.modules:
             disable = disable or None  # tqdm then shows the bar in a terminal only
+        known = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left"
         return tqdm(
             total=total,
             desc=title,
             disable=disable,
             delay=_BAR_DELAY if self.progress == "auto" else 0,
             leave=False,
-            bar_format="{desc}: {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left",
+            bar_format="{desc}: round {n}, {elapsed} spent" if total is None else known,
         )
 
     def map(

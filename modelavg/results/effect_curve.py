@@ -11,6 +11,7 @@ import pandas as pd
 
 from modelavg.exceptions import check_between, check_count
 from modelavg.report import plots
+from modelavg.report.plots.effects import Curve
 from modelavg.results import intervals, naming
 from modelavg.results.effects import Effects, average_effects
 from modelavg.results.estimates import AveragedEstimates
@@ -105,9 +106,7 @@ class EffectCurve:
                 group is not None
             )
             own = rows[g, :, k]
-            curves.append(
-                plots.Curve(", ".join(parts), table.iloc[own].set_axis(x), models[:, own])
-            )
+            curves.append(Curve(", ".join(parts), table.iloc[own].set_axis(x), models[:, own]))
         rug = variables.numbers(self.name) if variables.levels(self.name) is None else None
         marks = "Lines" if rug is None else "Bands"
         whose = f"{marks}: {100 * (1 - alpha):g}% {intervals.mixture_name(average)} intervals."

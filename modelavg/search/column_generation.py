@@ -61,8 +61,10 @@ def minimize_on_simplex(
     else:
         assert subsets is not None
         exhaustive = is_exhaustive(fitter, subsets, settings, each)
-        with steady():
-            models, solution, priced = _generate_columns(criterion, subsets, settings, exhaustive)
+        with steady(), settings.workers.bar(None, "" if exhaustive else "Searching") as bar:
+            models, solution, priced = _generate_columns(
+                criterion, subsets, settings, exhaustive, bar.update
+            )
         values = criterion.values(models)
         search, n_scored = ("enumerate", None) if exhaustive else ("local", priced)
     notes += criterion.notes
@@ -85,7 +87,11 @@ def _solve_listed(criterion: QuadraticCriterion, models: Models) -> tuple[Soluti
 
 
 def _generate_columns(
-    criterion: QuadraticCriterion, space: SubsetSpace, settings: FitSettings, exhaustive: bool
+    criterion: QuadraticCriterion,
+    space: SubsetSpace,
+    settings: FitSettings,
+    exhaustive: bool,
+    tick: Callable[[], None],
 ) -> tuple[Models, Solution, int]:
     """The models with positive weight, their weights, and how many were priced one by one."""
     units, most = space.units, int(np.clip(_ROOM // criterion.length, 8, _ENTERING))
@@ -96,6 +102,7 @@ def _generate_columns(
     effort = criterion.effort(space, pricing=True)
     budget = space.count * effort / _NEIGHBOUR_COST if exhaustive else 1
     while True:
+        tick()
         models = units.models(members)
         entered = models[vectors.shape[1] :]
         vectors = np.hstack([vectors, np.vstack(list(criterion.errors(entered)))])

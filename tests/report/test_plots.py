@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from modelavg.report import plots
+from modelavg.report.plots.effects import Curve
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph", "error:constrained_layout")
 
@@ -39,15 +40,13 @@ def arguments(names):
     )
     fits = pd.DataFrame(rng.normal(size=(count, 5)), names, AWKWARD)
     grid = np.linspace(-1, 3, 50)
+    band = pd.DataFrame({"coef": share, "lower": -share, "upper": 1})
     return {
         "plot_weights": (weights, False),
         "plot_inclusion": (share, share / 2),
         "plot_inclusion_by_fit": (fits.clip(0, 1),),
         "plot_models": (signs, weights),
-        "plot_coefficients": (
-            pd.DataFrame({"coef": share, "lower": -share, "upper": 1}),
-            AWKWARD[0],
-        ),
+        "plot_coefficients": (band, AWKWARD[0]),
         "plot_variance": (pd.DataFrame({"total": share, "between_share": share}),),
         "plot_posterior": (AWKWARD[0], grid, np.exp(-(grid**2)), 0.3),
         "plot_size": (pd.DataFrame({"weight": rng.dirichlet(np.ones(count + 1)), "prior": 0.01}),),
@@ -61,6 +60,13 @@ def arguments(names):
             signs.T != 0,
             0.1,
             "95% interval",
+            AWKWARD[0],
+        ),
+        "plot_effect": (
+            [Curve(name, band, np.empty((0, count))) for name in AWKWARD[:2]],
+            AWKWARD[0],
+            AWKWARD[2],
+            None,
             AWKWARD[0],
         ),
         "plot_weight_paths": (fits.T,),

@@ -10,7 +10,7 @@ from modelavg.report.plots.coefficients import (
     plot_posterior,
     plot_variance,
 )
-from modelavg.report.plots.effects import Curve, plot_effect
+from modelavg.report.plots.effects import plot_effect
 from modelavg.report.plots.losses import plot_losses
 from modelavg.report.plots.robustness import plot_jointness, plot_specifications
 from modelavg.report.plots.terms import (
@@ -22,7 +22,6 @@ from modelavg.report.plots.terms import (
 from modelavg.report.plots.weights import plot_size, plot_weight_paths, plot_weights
 
 __all__ = [
-    "Curve",
     "plot_coefficients",
     "plot_comparison",
     "plot_convergence",

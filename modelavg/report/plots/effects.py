@@ -125,7 +125,9 @@ def _label_levels(ax: Axes, levels: pd.Index) -> None:
     labels = [shorten(level, 24) for level in levels]
     is_crowded = len(labels) * max(map(len, labels)) > 60
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    every = -(-len(labels) // 35)
+    if len(labels) > 8:  # so many slanted labels would touch
+        slant = {"rotation": 90}
+    every = -(-len(labels) // 30)
     ax.set_xticks(
         np.arange(len(labels))[::every],
         labels[::every],

@@ -126,9 +126,12 @@ resource.setrlimit(resource.RLIMIT_AS, (used + 2**29,) * 2)
 
 for terms in (41, 65, 1000):
     model = ma.ModelAverage.from_formula("x0 ~ .", wide.iloc[:, : terms + 1])
-    for method, search in [("mallows", "auto"), ("jackknife", "auto"), ("bma", "enumerate")]:
+    search = "auto" if terms == 1000 else "enumerate"  # fewer can be searched locally
+    for method, search in [("jackknife", search), ("equal", "auto"), ("bma", "enumerate")]:
         with pytest.raises(ValueError, match=f"{terms:,} optional terms|{terms} optional terms"):
             model.fit(method, search=search)
+with pytest.raises(ValueError, match="1000 optional terms"):
+    model.fit("mallows")
 for formula, data in [("y ~ C(g)", tall), ("x0 ~ (.)**3", wide)]:
     with pytest.raises(ValueError, match="limit"):
         ma.ModelAverage.from_formula(formula, data)
