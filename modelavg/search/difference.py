@@ -216,7 +216,7 @@ def _monte_carlo_error(
         weights * (1 + chance * multiples[:, : len(weights)]),
         float(uncertain @ uncertain / max(uncertain.sum(), 1e-300)),
         diagnostics,
-        f"Only {len(weights):,} candidates were fitted, guided by a least-squares surrogate",
+        "Only some candidates were fitted, guided by a least-squares surrogate",
     )
 
 

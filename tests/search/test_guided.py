@@ -164,6 +164,12 @@ def test_the_bootstrap_and_the_plot_of_convergence():
     close(groups.mean(axis=1), res.inclusion.sort_values(ascending=False), 1e-3)
 
 
+def test_the_seed_alone_decides_the_result():
+    model, method, _ = case("logit")
+    one, two, other = (model.fit(method, search=ma.Guided(100), rng=seed) for seed in (1, 1, 2))
+    assert one.params.equals(two.params) and not one.params.equals(other.params)
+
+
 def test_a_small_space_is_enumerated():
     for candidates, count in (("all", 32), ("nested", 6)):
         res = model_of("logit", terms=5, candidates=candidates).fit(search=ma.Guided(100))

@@ -1,5 +1,7 @@
 """Candidates that are picked by looking at y, under families other than least squares."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -61,10 +63,13 @@ def model_of(name, candidates, rows=200, terms=5):
 def test_terms_are_ranked_by_their_likelihood_ratios(name, plain, order):
     data, ranked = pd.concat(sample(), axis=1), []
 
+    @cache
+    def fit(right):
+        return plain(f"{FAMILIES[name][0]} ~ {right}", data).fit(disp=False)
+
     def gain(term):
         given = ["1", *ranked] if order == "forward" else ["1"]
-        formulas = (f"{FAMILIES[name][0]} ~ {' + '.join(t)}" for t in (given, [*given, term]))
-        before, after = (plain(formula, data).fit(disp=False) for formula in formulas)
+        before, after = fit(" + ".join(given)), fit(" + ".join([*given, term]))
         return (after.llf - before.llf) / (after.df_model - before.df_model)
 
     while waiting := [term for term in TERMS if term not in ranked]:
