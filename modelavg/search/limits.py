@@ -73,18 +73,19 @@ def surrogate_fits(space: SubsetSpace) -> int:
 
 
 def fit_budget(fitter: HasDesign, space: SubsetSpace, settings: FitSettings) -> FitBudget:
-    least, made = 2 * surrogate_fits(space) + 14, fitter.n_fitted or 0
+    pilot, made = 2 * surrogate_fits(space) + 14, fitter.n_fitted or 0
+    least = round(pilot / settings.share)
     elements = (fitter.n_kept + min(fitter.layout.n_optional, 20)) ** 2
     if isinstance(settings.search, Guided):
         cap, most = settings.search.fits, min(_MOST_ELEMENTS // elements, MAX_FITS)
         if not least <= cap <= most:
             raise ValueError(
-                f"For these terms Guided takes from {least:,} to {most:,} fits, not {cap:,}. "
-                "Change `fits`, or use fewer terms."
+                f"For these terms and weights Guided takes from {least:,} to {most:,} fits, not "
+                f"{cap:,}. Change `fits`, or use fewer terms."
             )
     else:
         cap = min(affordable(fitter, space, AUTO_BUDGET // 8), _AUTO_FITS[1])
-        cap = max(min(max(cap, _AUTO_FITS[0]), _AUTO_ELEMENTS // elements), 4 * least)
+        cap = max(min(max(cap, _AUTO_FITS[0]), _AUTO_ELEMENTS // elements), 4 * pilot, least)
     fits = int(settings.share * (cap - made))
     if not isinstance(settings.search, MCMC):
         return FitBudget(fits, fits // 8)

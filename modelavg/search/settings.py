@@ -62,7 +62,7 @@ class Guided(Option):
     ----------
     fits : int
         The most models to fit, with all that the results need later. `n_fitted` counts them. It
-        must be at least 20, plus 2 for each optional term.
+        must be at least 20, plus 2 for each optional term; five times that for ``g="eb-global"``.
 
     References
     ----------

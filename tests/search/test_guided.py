@@ -186,5 +186,7 @@ def test_too_few_fits_are_told_or_refused():
         res.restrict(top=48)
     with pytest.raises(ValueError, match="Guided takes from 48 to"):
         model.fit(search=ma.Guided(47))
+    with pytest.raises(ValueError, match="Guided takes from 240 to"):
+        model.fit(ma.BMA("eb-global"), search=ma.Guided(48))
     with pytest.raises(ValueError, match="Sampling serves"):
         model.fit("cv", search=ma.Guided())
