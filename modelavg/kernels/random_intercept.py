@@ -213,7 +213,8 @@ class RandomIntercept:
             rows = self._rows(eta, sigma * mode, alpha)
             slope = sigma * self._sum_by_group(rows.first[0]) - mode
             precision = 1 - sigma**2 * self._sum_by_group(rows.second[0, 0])
-            step = (slope / precision).clip(-longest, longest)
+            reach = np.maximum(longest, abs(mode) / 4)  # so that a far mode is reached too
+            step = (slope / precision).clip(-reach, reach)
             moving = abs(slope) > 1e-4 * np.sqrt(precision)
             if not moving.any():
                 break

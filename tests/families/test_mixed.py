@@ -9,7 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import optimize, special, stats
 from statsmodels.tools.numdiff import approx_fprime
 
 import modelavg as ma
@@ -329,15 +329,40 @@ def test_a_variance_of_zero_is_the_plain_regression(data, family):
     assert "is 0 in" in " ".join(str(res.summary()).split())
 
 
-def test_a_candidate_that_separates_every_group_is_named():
+@pytest.mark.parametrize("link", ["logit", "probit"])
+def test_pairs_that_all_change_one_way_keep_the_limit_of_their_likelihood(link):
+    counts = {(0, 0): 3, (0, 1): 5, (1, 1): 4}
+    y = np.repeat(list(counts), list(counts.values()), axis=0).ravel()
+    data = pd.DataFrame({"y": y, "a": np.arange(24) % 2, "g": np.arange(24) // 2})
+    with pytest.warns(ma.ConvergenceWarning, match="no maximum"):
+        res = model_of(data, ma.Mixed("g", family=link), "y ~ a", keep=["a"]).fit()
+    # Two thresholds on the random effect give each kind of pair its share of the sample.
+    assert_allclose(res.models["llf"], sum(n * np.log(n / 12) for n in counts.values()))
+    assert res.params.isna().all() and res.family_params["coef"].isna().all()
+    found, chances = res.get_prediction(data.head(2)), np.array([4, 9]) / 12
+    assert_allclose(found.dist.pdf(1), chances, atol=0.01)
+    assert_allclose(found.se_obs**2, chances * (1 - chances), atol=1e-5)
+    assert_allclose(res.predict(random_effects=True), y, atol=0.01)
+
+
+def test_a_candidate_that_separates_every_group_keeps_its_weight():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(
         {"a": rng.normal(size=40), "b": rng.normal(size=40), "g": np.arange(40) // 4}
     )
     data["y"] = data["a"] > rng.normal(size=10).repeat(4)
     model = model_of(data, ma.Mixed("g", family="logit"), "y ~ a + b", candidates=[["a"], ["b"]])
-    with pytest.warns(ma.ConvergenceWarning, match="1 candidate for a variance that grows.*'a'"):
-        assert model.fit().n_models == 1
+    with pytest.warns(ma.ConvergenceWarning, match="no maximum .* along 'a'"):
+        res = model.fit()
+    # In the limit a group's effect lies between its largest failure and its smallest success.
+    low = data["a"].where(~data["y"], -np.inf).groupby(data["g"]).max()
+    high = data["a"].where(data["y"], np.inf).groupby(data["g"]).min()
+
+    def loss(line):
+        return -np.log(np.diff(special.ndtr(line[0] + np.exp(line[1]) * np.c_[low, high]))).sum()
+
+    assert_allclose(res.models.loc["a", "llf"], -optimize.minimize(loss, [0, 0]).fun)
+    assert res.inclusion["a"] > 0.99
 
 
 def test_the_smallest_exact_fit_wins(data):

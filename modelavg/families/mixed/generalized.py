@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,7 @@ from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.families.base import Family
 from modelavg.families.design_fitter import precision
-from modelavg.families.estimates import CandidateFits, PredictionRows
+from modelavg.families.estimates import CandidateFits, PredictionRows, Predictions
 from modelavg.families.glm_response import GLMResponse, is_whole
 from modelavg.families.index_likelihood import fits_of_maximum
 from modelavg.families.mixed.fitter import ClusteredFitter
@@ -26,9 +27,13 @@ from modelavg.kernels.counts import NegativeBinomialDensity, PoissonDensity
 from modelavg.kernels.distributions import ResponseDistribution
 from modelavg.kernels.linear_indices import RowDerivatives
 from modelavg.kernels.random_intercept import RandomIntercept
+from modelavg.kernels.threshold_limit import ThresholdLimit
 
 #: From eta, and alpha if there is one, to each row's log density and its derivatives.
 Density = Callable[..., RowDerivatives]
+#: The standard deviation that stands for an infinite one.
+_FAR = 300.0
+_LARGE_VARIANCE = 10.0
 
 
 class InterceptFitter(ClusteredFitter):
@@ -141,10 +146,13 @@ class CountMixedFitter(InterceptFitter):
 
 
 class BinomialMixedFitter(InterceptFitter):
-    """With trials, the response is a proportion."""
+    """With trials, the response is a proportion.
+
+    Where the terms order the outcomes within every group, the variance and all the coefficients may
+    diverge together. The fit is then that limit, with parameters far along the way.
+    """
 
     bounds, has_fixed_scale = (0.0, 1.0), True
-    failure = "a variance that grows without end, as when the terms separate each group's outcomes"
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], random: RandomPart, given: Any
@@ -166,22 +174,69 @@ class BinomialMixedFitter(InterceptFitter):
         trials = np.ones(len(y)) if trials is None else trials
         return BinomialDensity(y, trials, self._link_name), self.link((y + 0.5) / (trials + 1))
 
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        fits = super().fit(index, start)
+        # Newton's method stops on the way there: its steps gain nothing, or the nodes run out.
+        doubtful = np.isnan(fits.llf) | (fits.params[:, 0] > _LARGE_VARIANCE)
+        if not doubtful.any():
+            return fits
+        each = (fits[k : k + 1] for k in range(len(fits)))
+        return CandidateFits.concatenate(
+            [self._or_limit(fit) if doubt else fit for fit, doubt in zip(each, doubtful)]
+        )
+
+    def _or_limit(self, fit: CandidateFits) -> CandidateFits:
+        """One fit, or the limit of an infinite variance if that is as high."""
+        columns, (groups,) = fit.index[0, 1:], self.random.groups_in(self.design)
+        units, last = self._units[columns], fit.params[0]
+        limit = ThresholdLimit(
+            self.exog[:, columns] * units, self.endog > 0, self.endog < 1, groups
+        )
+        gamma, llf = limit.fit(last[1:] / units / np.sqrt(max(last[0], 1.0)))
+        if np.isnan(llf) or llf < fit.llf[0] - 1e-4:
+            return fit
+        params, every = np.append(_FAR**2, _FAR * gamma * units), np.eye(len(last))[None]
+        return CandidateFits(fit.index, params[None], 0 * every, llf, divergent=every)
+
+    def cluster_scores(self, fits: CandidateFits) -> Array:
+        scores = super().cluster_scores(fits)
+        return np.where(_variance_diverges(fits)[:, None, None], 0.0, scores)
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        return super().predict(_far_along(fits) if rows.random_effects else fits, rows)
+
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
         """The mean of the binomial variance over the effect, plus the variance of its mean."""
-        linear = fits.project(rows.exog).loc + rows.offset
-        deviation, first, second = np.sqrt(self.random_variance(fits, rows)), 0.0, 0.0
+        from scipy.special import ndtr
+
+        linear = _far_along(fits).project(rows.exog).loc + rows.offset
+        deviation = np.sqrt(self.random_variance(fits, rows))
+        first, second = np.zeros((2, *linear.shape))
         points, weights = np.polynomial.hermite_e.hermegauss(32)
         for point, weight in zip(points, weights / weights.sum()):
             chance = self.link.inverse(linear + deviation * point)
             first, second = first + weight * chance, second + weight * chance**2
+        if not rows.random_effects:  # at the limit the chance is a step, which nodes do not resolve
+            step = _variance_diverges(fits)
+            first[step] = second[step] = ndtr(linear[step] / _FAR)
         binomial = fits.scale[:, None] / self.response_divisor(rows) * (first - second)
         return binomial + second - first**2
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        return *self.linear_with_effects(fits, rows), *self._response.parameters(fits.scale, rows)
+        linear = self.linear_with_effects(_far_along(fits), rows)
+        return *linear, *self._response.parameters(fits.scale, rows)
 
     def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
         return self._response.distribution(self.inverse_link(linear), *parameters)
 
     def response_divisor(self, rows: PredictionRows) -> Array | float:
         return self._response.divisor(rows)
+
+
+def _variance_diverges(fits: CandidateFits) -> Array:
+    return fits.params[:, 0] == _FAR**2
+
+
+def _far_along(fits: CandidateFits) -> CandidateFits:
+    """The fits with any infinite variance taken as large, for sums in which infinities cancel."""
+    return replace(fits, divergent=fits.divergent * ~_variance_diverges(fits)[:, None, None])
