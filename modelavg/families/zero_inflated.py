@@ -27,6 +27,8 @@ from modelavg.kernels.linear_indices import IndexLikelihood
 from modelavg.kernels.qr import chunks
 
 _ROLE, _PREFIX = "inflation", "inflate_"
+#: So many of the heaviest models are checked against their submodels.
+_MOST_COMPARED = 500
 
 
 @dataclass(frozen=True, repr=False)
@@ -188,7 +190,23 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
                 "minus infinity. A coefficient is NaN if it is infinite in over "
                 f"{self.negligible_weight:.0%} of its weight, and otherwise leaves that part out.",
             )
+        notes += self._local_maximum_notes(models, weights)
         return notes + separation_notes(self, models[~at_zero], weights[~at_zero])
+
+    def _local_maximum_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        """A model whose likelihood is below a submodel's has surely missed its highest maximum."""
+        heaviest = np.argsort(-weights, kind="stable")[:_MOST_COMPARED]
+        columns, llf = models.columns[heaviest], self.loglike(models[heaviest])
+        contains = (~columns).astype(np.float32) @ columns.T.astype(np.float32) == 0
+        gaps = np.max(np.where(contains, llf, -np.inf), axis=1) - llf
+        if weights[heaviest] @ np.expm1(np.minimum(gaps, 50)) <= self.negligible_weight:
+            return ()
+        some = share_of_candidates(weights[heaviest][gaps > 1e-4])
+        return (
+            f"The fit is at a local maximum in {some}: a submodel's log-likelihood is higher, by "
+            f"up to {gaps.max():.2g}. The data say little about the extra zeros, so give "
+            "`inflation` fewer terms, or drop it.",
+        )
 
     def _only_deflates(self, fits: CandidateFits) -> Array:
         counts, logit = self.linear_indices(self.prediction_rows()).exog

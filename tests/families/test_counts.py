@@ -101,6 +101,19 @@ def test_light_models_on_the_boundary_do_not_blank_the_logit():
     assert "leaves that part out" in " ".join(str(res.summary()).split())
 
 
+@pytest.mark.filterwarnings("ignore:.*no maximum")
+@pytest.mark.parametrize(("extra", "is_local"), [(0.0, True), (0.3, False)])
+def test_a_fit_below_its_submodel_is_noted(extra, is_local):
+    rng = np.random.default_rng(4)
+    data = pd.DataFrame(rng.normal(size=(200, 4)), columns=list("abce"))
+    data["y"] = rng.poisson(np.exp(0.5 + 0.4 * data["a"])) * (rng.random(200) > extra)
+    family = ma.ZeroInflated(inflation="a + b + c + e")
+    res = ma.ModelAverage.from_formula("y ~ a + b + c", data, family=family).fit("aic")
+    llf = dict(zip(map(frozenset, res.models["terms"]), res.models["llf"]))
+    assert any(llf[big] < llf[own] - 1 for big in llf for own in llf if own < big) == is_local
+    assert ("local maximum" in " ".join(str(res.summary()).split())) == is_local
+
+
 def test_an_overdispersed_zero_inflated_poisson_warns_and_takes_a_dispersion(counts):
     family = ma.ZeroInflated(inflation="z")
     model = ma.ModelAverage.from_formula("I(5 * y) ~ x", counts, family=family)
