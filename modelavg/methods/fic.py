@@ -32,7 +32,8 @@ class FocusedScore(Score):
 
     def __call__(self, models: Models) -> Array:
         found = self.fitter.estimator().project(models, self.focus.row)
-        values = fic(found.loc[:, 0], found.var[:, 0], self.focus.full_estimate, self.fitter.nobs)
+        nobs = self.fitter.criterion_nobs
+        values = fic(found.loc[:, 0], found.var[:, 0], self.focus.full_estimate, nobs)
         return np.where(np.isnan(values), -np.inf, -values / 2)
 
     def effort(self, space: SubsetSpace) -> float:

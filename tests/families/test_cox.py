@@ -213,6 +213,12 @@ def test_candidates_can_be_compared_and_averaged_again(data):
     assert_allclose(table["ours"], table["PHReg"], rtol=1e-6)
 
 
+def test_the_fic_counts_events(data):
+    res = cox(data).fit(ma.Select("fic", focus="a"))
+    error = (res.params["a"] - res.full_model.params["a"]) ** 2 + 2 * res.bse["a"] ** 2
+    assert_allclose(res.models["fic"], data["seen"].sum() * error)
+
+
 def test_no_figure_of_least_squares_is_shown(data):
     results = cox(data).fit()
     text = results.summary(eform=True).as_text()
