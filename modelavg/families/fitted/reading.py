@@ -39,6 +39,7 @@ _READERS: dict[tuple[str, str], Callable[[Any], FittedModel]] = {
     ("statsmodels", "MLEModel"): series_readers.state_space,
     ("statsmodels", "ETSModel"): series_readers.exponential_smoothing,
     ("statsmodels", "AutoReg"): series_readers.autoregression,
+    ("statsmodels", "MarkovSwitching"): series_readers.markov_switching,
     ("linearmodels", "_IVModelBase"): other_programs.linearmodels,
     ("linearmodels", "_PanelModelBase"): other_programs.linearmodels,
     ("linearmodels", "AbsorbingLS"): other_programs.linearmodels,

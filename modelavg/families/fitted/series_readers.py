@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg.families.fitted.record import FittedModel, Regressor
+from modelavg.families.fitted.regression_readers import any_likelihood
 from modelavg.families.fitted.statsmodels_parts import column_names, estimates_of
 from modelavg.families.predictor_scale import PredictorScale
 
@@ -135,6 +136,26 @@ def _recursion(
         arguments |= {"start": count, "end": count + steps - 1}
     found = results.get_prediction(**arguments)
     return found.predicted_mean, found.var_pred_mean
+
+
+def markov_switching(results: Any) -> FittedModel:
+    """statsmodels drops the regressors' names and numbers them, so `x1` must be one column."""
+    model, fit = results.model, any_likelihood(results)
+    columns = zip(column_names(model), () if model.exog is None else model.exog.T)
+    note = (
+        "Regimes are matched by their numbers, which statsmodels gives in no fixed order. Check "
+        "that regime 0 is the same in every fit before you read the averaged coefficients."
+    )
+    return replace(
+        fit,
+        terms=[re.sub(r"\[.*\]$", "", name) for name in fit.names],
+        form={
+            **fit.form,
+            "numbers of regimes": model.k_regimes,
+            **{f"regressors in the place of {name}": values for name, values in columns},
+        },
+        notes=(note,),
+    )
 
 
 def exponential_smoothing(results: Any) -> FittedModel:

@@ -203,3 +203,19 @@ def test_a_fit_without_standard_errors_still_forecasts():
     assert_allclose(results.forecast(2), sum(fit.forecast(2) for fit in fits) / 2)
     assert results.bse.isna().all() and results.params.notna().all()
     assert results.get_forecast(2).se_mean.notna().all() and "nan" in str(results.summary())
+
+
+def test_markov_switching_regressors_are_matched_by_their_values():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 2))
+    y = 4 * (np.arange(60) // 15 % 2) + x[:, 0] + rng.normal(size=60)
+    first, second, both = (
+        sm.tsa.MarkovRegression(y, 2, exog=x[:, own], switching_exog=False).fit()
+        for own in ([0], [1], [0, 1])
+    )
+    results, weights = ma.average([first, both], "aic"), softmax([-first.aic / 2, -both.aic / 2])
+    assert_allclose(results.inclusion["x2"], weights[1])
+    assert_allclose(results.params["sigma2"], weights @ [first.params[-1], both.params[-1]])
+    assert "Regimes are matched" in str(results.summary())
+    with pytest.raises(ValueError, match="regressors in the place of x1 differ"):
+        ma.average([second, both])
