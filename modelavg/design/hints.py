@@ -32,6 +32,8 @@ _R_FUNCTIONS = {
     "poly": "Write x + I(x**2) for a polynomial, or bs(x, df=4) for a spline.",
     "offset": "Pass it beside the formula, as in offset='log(effort)'.",
     "cbind": "For a binomial response write successes ~ ... and pass trials='name'.",
+    "Surv": "Write time ~ ... and pass family=Cox('event').",
+    "strata": "Pass it to the family, as in Cox('event', strata='name').",
     "ifelse": "Write np.where(condition, a, b).",
     "interaction": "Write a:b.",
     "c": "Write a list, such as [1, 2].",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,20 @@ def numeric_response(code: str, values: Values, used: Array, trials: Array | Non
         check_not_numbers(code, values.levels, hint_factor=False)
         values = values.relabel(seen := values.seen(used))
         column = code[2:-1] if values.origin == "C" else code
-        remedy = f"For a yes-or-no response, write I({column} == {seen[-1]!r})."
+        remedy = _as_numbers_hint(column, seen[-1])
     endog = _only_column(code, as_numbers(values, code, remedy))[used].astype(float, copy=False)
     name, shares = (code, endog) if trials is None else (f"{code} / trials", endog / trials)
     if shares.min() == shares.max():
         raise _constant(name, f"{shares[0]:g}", len(endog))
     return endog
+
+
+def _as_numbers_hint(column: str, level: Any) -> str:
+    if isinstance(level, timedelta):
+        return f"For a length of time, write {column}.dt.days, or {column}.dt.total_seconds()."
+    if isinstance(level, date):
+        return "For a length of time, subtract the start and take the days."
+    return f"For a yes-or-no response, write I({column} == {level!r})."
 
 
 def categorical_response(

@@ -41,6 +41,8 @@ def test_dot(data):
         ("y ~ poly(x, 2)", "I(x**2)"),
         ("y ~ x + offset(z)", "offset="),
         ("cbind(k, z) ~ x", "trials="),
+        ("Surv(z, k) ~ x", "family=Cox"),
+        ("y ~ x + strata(a)", "strata="),
         ("y ~ x + (1|a)", "family=Mixed"),
         ("y ~ (1 + x | a)", "family=Mixed"),
         ("y ~ (log(z) | a)", "family=Mixed"),

@@ -219,6 +219,13 @@ def test_the_fic_counts_events(data):
     assert_allclose(res.models["fic"], data["seen"].sum() * error)
 
 
+def test_a_duration_is_refused_with_the_way_to_count_its_days(data):
+    data = data.assign(spell=pd.to_timedelta(np.arange(len(data)) + 1, "D"))
+    with pytest.raises(ValueError, match=r"write spell\.dt\.days"):
+        cox(data, "spell ~ a")
+    assert_allclose(cox(data, "spell.dt.days ~ a").endog, np.arange(len(data)) + 1)
+
+
 def test_no_figure_of_least_squares_is_shown(data):
     results = cox(data).fit()
     text = results.summary(eform=True).as_text()
