@@ -77,7 +77,7 @@ class GainWalk(_PriceWalk):
             return None
         y, r = nodes[1][:, -2], nodes[1][:, -1]
         yy, rr, yr = (np.einsum("ifn,ifn->fn", *pair) for pair in ((y, y), (r, r), (y, r)))
-        reach = nodes[2] + (np.sqrt(yy * rr) + yr).sum(axis=0) / 2 - self.best.threshold
+        reach = nodes[2] + (np.sqrt(yy) * np.sqrt(rr) + yr).sum(axis=0) / 2 - self.best.threshold
         hope = reach > self.cost
         return reach > self.cost * self.plan.widths[level], hope | (nodes[2] > self.best.threshold)
 

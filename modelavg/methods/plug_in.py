@@ -99,11 +99,14 @@ class PlugInCriterion(QuadraticCriterion):
         super().__init__(fitter, units)
         full, optional = fitter.full_fit(), slice(fitter.n_kept, None)
         loadings, root = full.loadings(focus.row[0]), covariance_root(full.cov())
-        matrix = np.column_stack([full.factor[optional, optional], loadings[optional]])
+        slopes = np.vstack([full.params, root.T])[:, optional]
+        # ρ_k takes the units of y from the slopes, or the searches would meet their fourth power.
+        scale = abs(slopes).max(initial=0.0) or 1.0
+        matrix = np.column_stack([full.factor[optional, optional], scale * loadings[optional]])
         self._regression = SubsetRegression(matrix, fitter.regression.tolerance)
         #: e_k is `_full_errors` − `_slopes` @ ρ_k.
         self._full_errors = np.append(0.0, loadings @ root)
-        self._slopes = np.vstack([full.params, root.T])[:, optional]
+        self._slopes = slopes / scale
         self.length = len(self._full_errors)
         self.response_norm = float(np.linalg.norm(self._full_errors))
 
