@@ -8,7 +8,7 @@ delete its rows and columns. To drop it is to take their Schur complement, which
 
 Dropping several units costs at least the greatest of their losses. So a model that keeps r free
 units has at least the node's RSS plus the (r + 1)th greatest loss. That bounds any score which
-rises with the fit and does not rise with the number of columns.
+rises with the fit, and which for a given fit is highest at the fewest or the most columns.
 
 Cross-products lose digits. So nearly dependent units are decided first, with a QR for each choice,
 and the bound leaves a margin for what rounding remains. It only rules models out: those that are
@@ -211,17 +211,26 @@ class BranchAndBound:
         rss = np.zeros((nodes.free.shape[1] + 1, len(nodes.free)))
         rss[:-1] = np.sort(self._losses(nodes)).T[::-1]
         rss = np.maximum(rounding.least(rss - nodes.matrix[:, 0, 0]), self.regression.floor)
-        more = np.append(0, np.cumsum(self.widths[nodes.free[0, ::-1]]))[:, None]
-        widths, most = nodes.inside @ self.widths + more, self.regression.max_width
+        free, most = self.widths[nodes.free[0]], self.regression.max_width
+        narrowest, widest = (
+            nodes.inside @ self.widths + np.append(0, np.cumsum(order))[:, None]
+            for order in (free[::-1], free)
+        )
         sizes, bonus = nodes.inside.sum(axis=1) + np.arange(len(rss))[:, None], None
         if self.prior.has_bonus:
             best = np.cumsum(np.sort(self._bonuses(nodes)).T[::-1], axis=0)
             bonus = nodes.bonus + np.pad(best, ((1, 0), (0, 0)))
-        scores = self.rule.log_marginal(rss.ravel(), np.minimum(widths, most).ravel())
+        scores = self._scores(rss, narrowest)
+        if len(set(free)) > 1:  # near saturation, the robust prior on g favours more columns
+            scores = np.maximum(scores, self._scores(rss, widest))
         # The margin is for the rounding of the rule itself.
-        reaches = scores.reshape(rss.shape) + self.prior.total(sizes, bonus) > threshold - 1e-6
-        reaches &= (self.min_size <= sizes) & (sizes <= self.max_size) & (widths <= most)
+        reaches = scores + self.prior.total(sizes, bonus) > threshold - 1e-6
+        reaches &= (self.min_size <= sizes) & (sizes <= self.max_size) & (narrowest <= most)
         return nodes.select(np.flatnonzero(reaches.any(axis=0)))
+
+    def _scores(self, rss: Array, widths: Array) -> Array:
+        widths = np.minimum(widths, self.regression.max_width)
+        return self.rule.log_marginal(rss.ravel(), widths.ravel()).reshape(rss.shape)
 
     def _children(self, nodes: Nodes) -> Iterator[Nodes]:
         """The nodes with one unit taken, and with it dropped. Their matrices are overwritten.

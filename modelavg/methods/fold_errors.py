@@ -27,6 +27,7 @@ class FoldCriterion(QuadraticCriterion):
         super().__init__(fitter, units)
         self.folds = list(workers.map(fitter.fold_reducer(), splits, len(splits), "Folds"))
         self.notes = left_out_rows(fitter, lost_test_rows(splits, [f.usable for f in self.folds]))
+        self.climb_effort = 16.0 * len(self.folds)
         self._y = np.concatenate([fold.test[:, -1] for fold in self.folds])
         self.length, self.response_norm = len(self._y), float(np.linalg.norm(self._y))
 

@@ -166,7 +166,13 @@ def is_exhaustive(fitter: Fitter, space: SubsetSpace, settings: FitSettings, eac
 
 
 def check_minimum(
-    fitter: Fitter, space: Space, settings: FitSettings, what: str, each: float, ways: str = ""
+    fitter: Fitter,
+    space: Space,
+    settings: FitSettings,
+    what: str,
+    each: float,
+    ways: str = "",
+    each_in_climbs: float | None = None,
 ) -> None:
     """As `check_exact`, for a method that can search the subsets of least squares locally."""
     subsets = space.subsets if isinstance(fitter, HasTriangularFactor) else None
@@ -178,7 +184,7 @@ def check_minimum(
     size = min(subsets.constraints.max_size, units / 2)
     width = min(space.units.widths.mean() * size, fitter.layout.max_width) if units else 0
     # The climbs score about this many models, each from a factor of its own.
-    work = 200 * units * size * (4 + width**2 / 3 + each * width / 4)
+    work = 200 * units * size * (4 + width**2 / 3 + (each_in_climbs or each) * width / 4)
     if work > (HARD_LIMIT if settings.search == "local" else 4 * EXACT_BUDGET):
         ways += "search='local' if you can wait, " * bool(work <= HARD_LIMIT)
         raise _too_many(subsets, f"which is past the limit for {what} on these data", ways)

@@ -31,6 +31,8 @@ Penalty = Callable[[Array], Array]
 
 class Score(ABC):
     notes: tuple[str, ...] = ()
+    #: What a candidate costs in a local search, if a pass over them all makes `effort` far more.
+    climb_effort: float | None = None
 
     @abstractmethod
     def __call__(self, models: Models) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -66,7 +67,7 @@ def select_best(
     subsets = unlisted_subsets(fitter, space)
     if subsets is None or not (isinstance(score, RssScore) and settings.search in _SEARCHING):
         each = 1.0 if space.subsets is None else score.effort(space.subsets)
-        check_minimum(fitter, space, settings, SELECTION, each, STEPWISE)
+        check_minimum(fitter, space, settings, SELECTION, each, STEPWISE, score.climb_effort)
     models, count, notes = fitted_candidates(fitter, space, settings)
     exact, found = smallest_exact(fitter, space, settings), None
     if models is None:
@@ -178,21 +179,26 @@ def highest(
 def _branch_and_bound(target: SubsetWeights, work: int, rng: np.random.Generator) -> Highest:
     best = best_subsets(target, local_maxima(target, rng), node_budget(target.space, work))
     if not len(best.found.scores):
-        raise no_weight()
+        # Near an exact fit, cross-products can lead only to singular models.
+        exact = target.exact
+        return _climb(target.space, target.score.regression, lambda m: exact(m.members), rng)
     model = target.space.units.models(best.found.members[:1])
     return Highest(model, "branch-and-bound" if best.proven else "local", best.n_scored)
 
 
 def _climb(
-    space: SubsetSpace, regression: SubsetRegression, score: Score, rng: np.random.Generator
+    space: SubsetSpace,
+    regression: SubsetRegression,
+    score: Callable[[Models], Array],
+    rng: np.random.Generator,
 ) -> Highest:
     search = LocalSearch(space, regression, score)
     with steady():
         search.climb(first_members(space, regression))
-        search.climb(random_starts(space, search.best(64).members, rng, 96))
-    if not len(members := search.best(1).members):
-        raise no_weight()
-    return Highest(space.units.models(members), "local", len(search))
+        if not len(good := search.best(64).members):
+            raise no_weight()
+        search.climb(random_starts(space, good, rng, 96))
+    return Highest(space.units.models(search.best(1).members), "local", len(search))
 
 
 def _argmax(scores: Array) -> int:

@@ -9,6 +9,7 @@ import modelavg as ma
 from modelavg.kernels import branch_bound
 from modelavg.kernels.modes import hill_climb
 from modelavg.search import chains, proven_sample, selection
+from modelavg.search.best_subsets import best_subsets
 
 PRIORS = [
     ma.Uniform(),
@@ -145,3 +146,27 @@ def test_past_its_budget_it_says_that_the_model_is_not_proven(rows, candidates):
     assert res.weights.index[0] == "x3 + x77"
     assert np.isnan(res.optimality_gap)
     assert "not proven" in " ".join(res.summary().as_text().split())
+
+
+def test_a_wider_model_may_score_higher_at_the_same_fit():
+    """As under the robust prior on g, when the columns nearly use up the rows."""
+    rng = np.random.default_rng(0)
+    orthogonal = np.linalg.qr(np.c_[np.ones(42), rng.normal(size=(42, 40))])[0][:, 1:]
+    data = pd.DataFrame(orthogonal).add_prefix("x")
+    data["x39"] += 0.01 * rng.normal(size=42)
+    candidates = ma.AllSubsets(2, max_size=2, together=[list(data)[:28], list(data)[28:38]])
+    model = ma.ModelAverage.from_formula("x39 ~ .", data, candidates=candidates)
+    target = model.fit(ma.BMA("robust"), search=ma.MCMC(200, chains=8))._found.prove.args[0]
+    every = target.scored(target.space.all_models().members).best()
+    best = best_subsets(target, target.scored(every.members[1:2]), budget=10**4)
+    assert best.proven
+    close(best.found.scores, every.scores[:1])
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
+def test_without_a_start_or_a_proof_it_climbs(always_branch, monkeypatch):
+    monkeypatch.setattr(selection, "node_budget", lambda space, work: 0)
+    model, method = random_model(0), ma.Select(model_prior=ma.Bernoulli(0.8))
+    found = model.fit(method, search="local")
+    assert np.isnan(found.optimality_gap)
+    assert found.weights.index[0] == model.fit(method, search="enumerate").weights.index[0]

@@ -71,3 +71,23 @@ def test_steps_from_one_factor_are_those_of_separate_fits(direction):
         steps &= table["size"] < len(chosen)
     assert res.criterion <= table["aic"][steps].min()
     close(res.criterion, table["aic"][res.weights.index[0]])
+
+
+@pytest.mark.parametrize("method", ["mallows", ma.CrossValidation(5), ma.PlugIn("x0")])
+@pytest.mark.parametrize("unit", [2.0**-330, 2.0**330])
+def test_prices_never_take_the_fourth_power_of_the_units(method, unit):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(50, 10)) + rng.normal(size=(50, 1))
+    data = pd.DataFrame(x).add_prefix("x")
+    y = 0.3 * x @ rng.normal(size=10) + rng.normal(size=50)
+    base, scaled = (
+        ma.ModelAverage.from_formula("y ~ .", data.assign(y=c * y)).fit(method) for c in (1, unit)
+    )
+    close(scaled.criterion / unit**2, base.criterion, 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:The candidate .* is an exact fit")  # which keeps it quick
+def test_selection_by_folds_is_not_refused_where_it_cannot_enumerate():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 41))).add_prefix("x")
+    model = ma.ModelAverage.from_formula("y ~ .", data.assign(y=data.x0 + data.x1))
+    assert model.fit(ma.Select("cv")).weights.index[0] == "x0 + x1"
