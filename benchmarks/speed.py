@@ -134,14 +134,14 @@ def logits():
 
 
 def growth_regressions():
-    """Error is against one run of 8 million moves, and is a mean over 10 seeds."""
+    """Error is against one run of 4 million moves, and is over 20 seeds."""
     if not (DATA / "fls.csv").exists():
         return "skipped: needs fls.csv"
     job = partial(fit, "y ~ .", pd.read_csv(DATA / "fls.csv"), ma.BMA("bric"))
-    truth = job(search=ma.MCMC(8_000_000), rng=99).inclusion
+    truth = job(search=ma.MCMC(4_000_000), rng=99).inclusion
     lines = []
-    for search in ("auto", ma.MCMC(32_000, chains=128)):
-        errors = [job(search=search, rng=seed).inclusion - truth for seed in range(10)]
+    for search in ("auto", ma.MCMC(44_000, chains=128)):
+        errors = [job(search=search, rng=seed).inclusion - truth for seed in range(20)]
         cost = np.mean([best(partial(job, search=search, rng=seed)) for seed in range(3)])
         rms = np.sqrt(np.mean(np.square(errors)))
         lines.append(f"{search}: error {rms:.4f} in {cost / yardstick():,.0f} yardstick fits")

@@ -37,12 +37,14 @@ def sample_and_prove(target: SubsetWeights, mcmc: MCMC, settings: FitSettings) -
         return checked_weights(target, sampled)
     work = min(_WORK_PER_DRAW * mcmc.draws, PROOF_BUDGET) if mcmc.draws else _DEFAULT_WORK
     budget = node_budget(target.space, work)
-    for top in sorted({min(most, settings.retain) for most in (5000, 100, FIRST_PROVEN)})[::-1]:
-        if (best := best_subsets(target, sampled.best, budget, top)).proven:
+    found, proven = sampled.best, 0
+    for top in sorted({min(most, settings.retain) for most in (FIRST_PROVEN, 100, 5000)}):
+        found, is_proven, _ = best_subsets(target, found, budget, top)
+        if not is_proven:
             break
-    if len(unseen(best.found.members[:top], sampled.best.members)):
-        sampled = sample(best.found.members)
-    proven = min(top, len(best.found.scores)) * best.proven
+        proven = min(top, len(found.scores))
+    if len(unseen(found.members[:top], sampled.best.members)):
+        sampled = sample(found.members)
     return replace(checked_weights(target, sampled), n_proven=proven, prove=partial(_prove, target))
 
 

@@ -110,7 +110,8 @@ def _best_models(
     target: SubsetWeights, seeds: Array, known: Array, retain: int, error_range: float
 ) -> ScoredSubsets:
     """The best models about the seeds. The less exact the fast scores, the more are tried."""
-    capacity = retain + (retain // 4 if error_range < 0.1 else 2 * retain) + 200
+    spare = 0 if not error_range else retain // 4 if error_range < 0.1 else 2 * retain
+    capacity = retain + spare + 200
     fast = target.fast
     found = best_models(fast, target.space.moves, seeds, fast.log_weights(seeds), capacity)
     return target.scored(np.vstack([known, found])).best(retain)
