@@ -16,7 +16,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.kernels.qr import square_factor
-from modelavg.kernels.workers import Workers, steady
+from modelavg.kernels.workers import Workers, one_blas_thread
 
 #: A node's decisions are the bits of one integer.
 MAX_UNITS = 62
@@ -111,7 +111,7 @@ class Walk:
         jobs = max(self.plan.leaves // self.job_leaves, 1)
         self._split = min(int(math.log2(jobs)), _MAX_SPLIT, self.depth - 1) if jobs > 1 else 0
         self._workers, self._title = workers, title
-        with steady():
+        with one_blas_thread():
             return self.visit(0, (np.zeros((3, 1), dtype=np.int64), *root))
 
     def visit(self, level: int, nodes: Nodes) -> Any:

@@ -86,7 +86,7 @@ _first_limit: Any = None
 
 
 @contextmanager
-def steady() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """Run a block on one BLAS thread, since BLAS rounds differently on different numbers."""
     global _open_blocks, _first_limit
     # glibc hands freed memory back to the system until it has once freed a block this large
@@ -116,5 +116,5 @@ def _release_control() -> None:
 
 
 def _run_job(function: Callable[..., T], job: tuple[Any, ...]) -> T:
-    with steady():
+    with one_blas_thread():
         return function(*job)

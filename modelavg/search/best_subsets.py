@@ -9,7 +9,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.kernels.branch_bound import BranchAndBound
 from modelavg.kernels.modes import find_modes
-from modelavg.kernels.workers import steady
+from modelavg.kernels.workers import one_blas_thread
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 
 #: With more columns than this, the nodes that wait would not fit in memory.
@@ -28,7 +28,7 @@ class BestSubsets(NamedTuple):
 def local_maxima(target: SubsetWeights, rng: np.random.Generator) -> ScoredSubsets:
     """Good models to start from: the ends of climbs from backward elimination and from chance."""
     none = np.zeros((0, len(target.space.units)), dtype=bool)
-    with steady():
+    with one_blas_thread():
         return target.scored(find_modes(target.fast, target.space.moves, none, rng).members).best()
 
 
@@ -54,7 +54,7 @@ def best_subsets(
 
     limits = rules.needs, rules.clashes, rules.min_size, rules.max_size
     tree = BranchAndBound(regression, space.units.columns, *limits, target.score.rule, target.prior)
-    with steady():
+    with one_blas_thread():
         threshold = offer(found.members[:0])
         # With fewer models found than wanted, the threshold has yet to rise.
         if threshold > -np.inf and tree.expected_splits(threshold, 2 * budget) > 2 * budget:

@@ -16,7 +16,7 @@ from modelavg.kernels.monte_carlo import ChainSums, InclusionEstimate, estimate_
 from modelavg.kernels.sampler import Chains, Visits, distinct, walk
 from modelavg.kernels.sweep import Moves, SweepScorer
 from modelavg.kernels.tally import WeightedSample
-from modelavg.kernels.workers import Workers, steady
+from modelavg.kernels.workers import Workers, one_blas_thread
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import normalised
 
@@ -71,7 +71,7 @@ def run_chains(
     Unless `burn` is given, the first third of the moves is dropped, however long the run. So
     chains that have run long enough to agree have also had time to forget their starts.
     """
-    with steady():
+    with one_blas_thread():
         modes = find_modes(scorer, moves, known, rng)
         groups = _starts(modes, mcmc.chains, rng)
         apart = valley_depths(scorer, moves, modes.members).max() > _DEEP_VALLEY

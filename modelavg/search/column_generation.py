@@ -22,7 +22,7 @@ from modelavg.kernels.qr import stacked_factor
 from modelavg.kernels.sampler import unseen
 from modelavg.kernels.simplex import Solution, solve_simplex
 from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.workers import steady
+from modelavg.kernels.workers import one_blas_thread
 from modelavg.search.limits import check_minimum, is_exhaustive
 from modelavg.search.local_search import LocalSearch, first_members, random_starts
 from modelavg.search.quadratic_criterion import QuadraticCriterion
@@ -61,7 +61,10 @@ def minimize_on_simplex(
     else:
         assert subsets is not None
         exhaustive = is_exhaustive(fitter, subsets, settings, each)
-        with steady(), settings.workers.bar(None, "" if exhaustive else "Searching") as bar:
+        with (
+            one_blas_thread(),
+            settings.workers.bar(None, "" if exhaustive else "Searching") as bar,
+        ):
             models, solution, priced = _generate_columns(
                 criterion, subsets, settings, exhaustive, bar.update
             )

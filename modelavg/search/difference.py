@@ -58,8 +58,8 @@ class Population:
 
     def predicted(self, fitted: ScoredSubsets) -> tuple[Array, float]:
         """Each model's exact score as predicted from the others', and the usual miss."""
-        errors, spread = self.surrogate.remaining_errors(fitted, self.members)
-        return self.approximate + errors, spread
+        errors, error_sd = self.surrogate.remaining_errors(fitted, self.members)
+        return self.approximate + errors, error_sd
 
 
 class SampledFits(NamedTuple):
@@ -172,7 +172,7 @@ def estimate_by_difference(
 ) -> SubsetSample:
     """`fitted` has the scores of the `sample`, in its order."""
     cover, counts, first = population.cover, population.log_counts, population.n_fitted
-    predicted, spread = population.predicted(fitted)
+    predicted, error_sd = population.predicted(fitted)
     predicted[:first], unfitted = fitted.scores[:first], np.delete(predicted, sample.positions)
     exact, predicted = fitted.scores + counts[sample.positions], predicted + counts
     shift = log_sum(np.append(np.delete(predicted, sample.positions), exact))
@@ -183,7 +183,9 @@ def estimate_by_difference(
     notes = _convergence_notes(cover, estimator.standard_errors.max())
     known = fitted.best()
     # A model is listed if no model that was not fitted is likely to be better.
-    listed = max(int((known.scores > unfitted.max(initial=-np.inf) + spread).sum()), _LEAST_LISTED)
+    listed = max(
+        int((known.scores > unfitted.max(initial=-np.inf) + error_sd).sum()), _LEAST_LISTED
+    )
     return SubsetSample(
         known,
         min(listed, retain),
@@ -192,7 +194,7 @@ def estimate_by_difference(
         fitted.members,
         estimator.exact / sample.probabilities,
         np.clip(estimator.inclusion, 0, 1),
-        _monte_carlo_error(estimator, _diagnostics(cover, not notes, spread), rng),
+        _monte_carlo_error(estimator, _diagnostics(cover, not notes, error_sd), rng),
         len(fitted.scores),
         notes,
     )
@@ -220,10 +222,10 @@ def _monte_carlo_error(
     )
 
 
-def _diagnostics(cover: ModelWeights, converged: bool, spread: float) -> dict[str, Any]:
+def _diagnostics(cover: ModelWeights, converged: bool, error_sd: float) -> dict[str, Any]:
     chains = {} if cover.monte_carlo is None else cover.monte_carlo.diagnostics
-    # Importance weights whose logs have this spread keep this share of a sample's worth.
-    return {**chains, "converged": converged, "guide_efficiency": float(np.exp(-(spread**2)))}
+    # Importance weights whose logs have this error_sd keep this share of a sample's worth.
+    return {**chains, "converged": converged, "guide_efficiency": float(np.exp(-(error_sd**2)))}
 
 
 def _convergence_notes(cover: ModelWeights, largest_error: float) -> tuple[str, ...]:

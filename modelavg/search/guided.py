@@ -23,7 +23,7 @@ from modelavg.kernels.qr import chunks
 from modelavg.kernels.sampler import distinct_masks, is_among
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.survey import pareto_sample, sampling_probabilities
-from modelavg.kernels.workers import steady
+from modelavg.kernels.workers import one_blas_thread
 from modelavg.search import limits
 from modelavg.search.difference import Population, SampledFits, estimate_by_difference
 from modelavg.search.sampled_weights import sampled_weights
@@ -101,7 +101,7 @@ def guided_weights(
     fitter: HasDesign, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
     budget, rng = limits.fit_budget(fitter, space, settings), np.random.default_rng(settings.seed)
-    with steady(), settings.workers.bar(budget.fits, "Fitting") as bar:
+    with one_blas_thread(), settings.workers.bar(budget.fits, "Fitting") as bar:
         exact = ExactScores(fitter, space, score, prior, budget.fits, bar.update)
         population = _explore(exact, budget, settings, rng)
         sample = _final_sample(exact, population, rng)
@@ -116,7 +116,7 @@ def guided_best(
 ) -> tuple[Models, tuple[str, ...]]:
     """The best model that the search fits, and notes. It needs no sample, so it stops sooner."""
     budget, rng = limits.fit_budget(fitter, space, settings), np.random.default_rng(settings.seed)
-    with steady(), settings.workers.bar(budget.fits, "Fitting") as bar:
+    with one_blas_thread(), settings.workers.bar(budget.fits, "Fitting") as bar:
         exact = ExactScores(fitter, space, score, prior, budget.fits, bar.update)
         _explore(exact, budget, settings, rng)
         _climb(exact, exact.left)
@@ -213,10 +213,10 @@ def _fit_best(exact: ExactScores, population: Population, most: int) -> None:
     Where predictions miss by much, as near separation, they overlook heavy models. Half the fits
     that are left then go by turns to the best models' neighbours and to new predictions.
     """
-    predicted, spread = population.predicted(exact.fitted)
+    predicted, error_sd = population.predicted(exact.fitted)
     exact.fit(population.members[np.argsort(-predicted, kind="stable")], most)
     step = exact.left // (4 * _TURNS)
-    for _ in range(_TURNS if spread > _ROUGH else 0):
+    for _ in range(_TURNS if error_sd > _ROUGH else 0):
         exact.fit(exact.space.neighbours(exact.fitted.best(step + 1).members), step)
         predicted = population.predicted(exact.fitted)[0]
         exact.fit(population.members[np.argsort(-predicted, kind="stable")], step)

@@ -17,7 +17,7 @@ from modelavg.kernels.best_models import best_models, with_each_unit
 from modelavg.kernels.modes import hill_climb
 from modelavg.kernels.monte_carlo import InclusionEstimate, contradicted
 from modelavg.kernels.sampler import is_among
-from modelavg.kernels.workers import Workers, steady
+from modelavg.kernels.workers import Workers, one_blas_thread
 from modelavg.search.chains import ChainRun, run_chains
 from modelavg.search.sampled_weights import GROUPS, SubsetSample, sampled_weights
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
@@ -66,7 +66,7 @@ def sample_subsets(
     space = target.space
     known = np.zeros((0, len(space.units)), dtype=bool) if known is None else known
     run = run_chains(target.fast, space.moves, known[:_PROBES], mcmc, workers, rng)
-    with steady():
+    with one_blas_thread():
         reweighted = _reweigh(target, run)
         seeds = np.vstack([known, run.modes.members, run.visited])
         best = _best_models(target, seeds, known, retain, reweighted.error_range)
@@ -76,7 +76,7 @@ def sample_subsets(
 def checked_weights(target: SubsetWeights, sampled: SampledSubsets) -> ModelWeights:
     """The record of a run, with a warning for each reason not to trust it."""
     run, reweighted, best, complete = sampled
-    with steady():
+    with one_blas_thread():
         in_best = is_among(run.visited, best.members)
         problems = _problems(target, run, reweighted, best, in_best)
         sample = _summarise(target, run, reweighted, best, in_best, problems)

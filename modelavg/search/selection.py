@@ -19,7 +19,7 @@ from modelavg.families.capabilities import HasDesign, HasTriangularFactor, requi
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.simplex import Solution
 from modelavg.kernels.subset_regression import SubsetRegression
-from modelavg.kernels.workers import steady
+from modelavg.kernels.workers import one_blas_thread
 from modelavg.search.best_subsets import best_subsets, local_maxima
 from modelavg.search.enumeration import Enumeration, count_is_known
 from modelavg.search.guided import guided_best
@@ -193,7 +193,7 @@ def _climb(
     rng: np.random.Generator,
 ) -> Highest:
     search = LocalSearch(space, regression, score)
-    with steady():
+    with one_blas_thread():
         search.climb(first_members(space, regression))
         if not len(good := search.best(64).members):
             raise no_weight()

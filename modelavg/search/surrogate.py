@@ -97,8 +97,8 @@ class Surrogate:
         left_out = left_out[group[len(used) :]]
         predicted = np.where(np.isnan(left_out), predicted, left_out)
         misses = (errors[used] - process.left_out) ** 2
-        spread = float(np.sqrt(np.average(misses, weights=precisions[used] ** 2)))
-        return ErrorPrediction(np.clip(predicted, errors.min(), errors.max()), spread)
+        error_sd = float(np.sqrt(np.average(misses, weights=precisions[used] ** 2)))
+        return ErrorPrediction(np.clip(predicted, errors.min(), errors.max()), error_sd)
 
     def _comparable(self, fitted: ScoredSubsets) -> tuple[ScoredSubsets, Array]:
         """The models that have both scores, best first, and the surrogate's."""
@@ -125,7 +125,7 @@ class ErrorPrediction(NamedTuple):
     """Predicted errors of the surrogate, and the root mean square by which those miss."""
 
     errors: Array
-    spread: float
+    error_sd: float
 
 
 def _errors(exact: Array, approximate: Array) -> tuple[Array, Array]:

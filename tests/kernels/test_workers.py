@@ -136,20 +136,20 @@ OVERLAPPING = """
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info
-from modelavg.kernels.workers import steady
+from modelavg.kernels.workers import one_blas_thread
 
 def blas_threads():
     return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
 
 def second():
-    with steady():
+    with one_blas_thread():
         second_is_in.set()
         first_is_out.wait()
         return blas_threads()
 
 before, second_is_in, first_is_out = blas_threads(), threading.Event(), threading.Event()
 with ThreadPoolExecutor(1) as pool:
-    with steady():
+    with one_blas_thread():
         during = pool.submit(second)
         second_is_in.wait()
     first_is_out.set()
