@@ -63,6 +63,8 @@ class HasRegressors(Capability):
     """Opens standardised coefficients."""
 
     description = "a column of the sample for each coefficient"
+    #: False if some of the models were fitted elsewhere, and came without their data.
+    knows_regressors = True
 
     @abstractmethod
     def regressors(self) -> Array:

@@ -28,8 +28,9 @@ class ComparedFit:
     #: By term and by model, for an average over models.
     inclusion: pd.Series | None = None
     weights: pd.Series | None = None
-    #: Whether its models were sampled.
+    #: Whether its models were sampled, and whether its weights come from a local search.
     sampled: bool = False
+    local: bool = False
 
     def rescaled(self, eform: bool, standardize: bool) -> ComparedFit:
         """The same fit on the scale that the user's options ask for."""
@@ -76,7 +77,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
         "R-squared": results.rsquared,
         **dict(fitter.facts),
     }
-    can_standardize = isinstance(fitter, HasRegressors)
+    can_standardize = isinstance(fitter, HasRegressors) and fitter.knows_regressors
     standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None
     fit = ComparedFit(rows, facts, coefficient_scale(fitter), standardized)
     if not weighting.has_models:
@@ -85,6 +86,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
     facts |= {"No. Models": big_number(results.n_models)}
     facts |= {"Mean model size": float(average.weights.mean_size)}
     fit = replace(fit, rows=rows, sampled=average.weights.monte_carlo is not None)
+    fit = replace(fit, local=average.weights.search == "local")
     return replace(fit, inclusion=results.inclusion, weights=results.weights)
 
 
@@ -98,7 +100,7 @@ def _pooled(results: PooledResults) -> ComparedFit:
     facts = fit.facts | {"Imputations": len(each), "R-squared": None, "Mean model size": None}
     # Each data set has standard deviations of its own.
     fit = ComparedFit(rows.assign(present=rows["std_err"] != 0), facts, fit.scale, None)
-    fit = replace(fit, sampled=any(own.sampled for own in each))
+    fit = replace(fit, sampled=any(f.sampled for f in each), local=any(f.local for f in each))
     if each[0].weights is None:
         return fit
     return replace(fit, inclusion=results.inclusion, weights=results.weights)
@@ -124,6 +126,7 @@ def _single(results: Any) -> ComparedFit:
         "Covariance": fit.cov_type,
         "No. Observations": fit.nobs,
         "R-squared": float(results.rsquared) if fit.kind in ("OLS", "WLS") else None,
+        **dict(fit.facts),
     }
     if (fitter := fitter_behind(results)) is not None:
         # Its own columns may be what absorbed effects leave, or there may be none.

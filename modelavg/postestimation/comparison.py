@@ -208,6 +208,8 @@ def _chosen_contents(tables: ComparisonTables, columns: list[str]) -> tuple[list
     """One table. The user's headings tell the fits apart, so few facts go under it."""
     _check_columns(tables, columns)
     shared, others = tables.facts()
+    if "Covariance" in others.index and {"std_err", "pvalue"} & set(columns):
+        shared.append(("Covariance", _whose_is_which(others.loc["Covariance"])))
     shown = ["Dep. Variable", "Absorbed", "Groups", "No. Observations", "Mean model size"]
     others = others.filter(shown, axis=0)
     if columns == ["inclusion"]:
@@ -216,6 +218,12 @@ def _chosen_contents(tables: ComparisonTables, columns: list[str]) -> tuple[list
         table = tables.grouped(columns, others)
     sentences = [f"{name}: {value}." for name, value in shared] + tables.notes(columns)
     return [table], [" ".join(sentences)] if sentences else []
+
+
+def _whose_is_which(fact: pd.Series) -> str:
+    """Each value with the fits that have it: "posterior for 'BMA'; cluster for 'OLS', 'MMA'"."""
+    groups = fact.groupby(fact, sort=False)
+    return "; ".join(f"{value} for {listing(own.index, len(own))}" for value, own in groups)
 
 
 def _check_columns(tables: ComparisonTables, columns: list[str]) -> None:

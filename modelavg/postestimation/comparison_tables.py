@@ -193,4 +193,9 @@ class ComparisonTables:
         if sampled := [name for name, fit in self.fits.items() if fit.sampled]:
             whose = "" if len(sampled) == len(self.fits) else f" of {listing(sampled)}"
             sentences.append(f"The models{whose} were sampled, so the figures are approximate.")
+        if local := [name for name, fit in self.fits.items() if fit.local]:
+            sentences.append(
+                f"The weights of {listing(local)} come from a local search, and are not proven "
+                "optimal."
+            )
         return sentences + list(dict.fromkeys(n for f in self.fits.values() for n in f.scale.notes))

@@ -213,3 +213,25 @@ def test_a_submodel_stands_beside_its_average_on_the_same_scale(sample, formula,
     assert line(found, "Dep. Variable:")[2] == formula[0]
     table = found.summary(standardize=True).tables[0].drop("a").astype(float)
     assert_allclose(table["alone"], table["average"], rtol=1e-6)
+
+
+def test_one_table_says_whose_errors_are_robust(fits):
+    table = ma.compare(fits)
+    text = " ".join(str(table.summary(columns=["coef", "std_err"])).split())
+    assert "Covariance: HC1 for 'OLS'; nonrobust for 'pick', 'full'; posterior for 'BMA'." in text
+    assert "Covariance" not in str(table.summary(columns=["inclusion"]))
+
+
+def test_weights_from_a_local_search_are_named():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(120, 13))).add_prefix("x")
+    model = ma.ModelAverage.from_formula("x0 ~ .", data)
+    fits = {"exact": model.fit("mallows"), "near": model.fit("mallows", search="local")}
+    assert "weights of 'near' come from a local" in " ".join(str(ma.compare(fits)).split())
+
+
+def test_an_average_of_fits_without_their_data():
+    given = [ma.Estimates({"dose": dose}, [[0.04]]) for dose in (0.2, 0.4)]
+    table = ma.compare({"average": ma.average(given, "equal")})
+    assert_allclose(table.params, 0.3)
+    with pytest.raises(ValueError, match="standardize=True needs a column"):
+        table.summary(standardize=True)

@@ -57,6 +57,7 @@ class PrefittedModels(Fitter):
         )
         if len({fit.predictor_scale for fit in every}) == 1:
             self.predictor_scale = every[0].predictor_scale
+        self.facts = tuple(fact for fact in every[0].facts if all(fact in f.facts for f in every))
         self.no_likelihood = likelihood_objection(fits)
         self._full = self._encompassing()
         self.notes = tuple(self._notes(nobs))

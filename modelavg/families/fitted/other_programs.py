@@ -17,6 +17,9 @@ from modelavg.families.fitted.regression_readers import families
 from modelavg.families.fitted.statsmodels_parts import INTERCEPTS
 from modelavg.families.predictor_scale import PredictorScale
 
+#: statsmodels' names for those of linearmodels.
+_COV_TYPES = {"unadjusted": "nonrobust", "clustered": "cluster"}
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Estimates:
@@ -147,6 +150,19 @@ def given(estimates: Estimates) -> FittedModel:
     )
 
 
+def _absorbed(results: Any, index: pd.Index) -> str:
+    """The fixed effects of a linearmodels fit, with their numbers of levels where it tells them."""
+    model = results.model
+    if type(model).__name__ != "PanelOLS":
+        return "yes" if type(model).__name__ == "AbsorbingLS" else ""
+    levels = [
+        f"{index.names[level]} ({len(index.unique(level)):,})"
+        for level, is_absorbed in enumerate((model.entity_effects, model.time_effects))
+        if is_absorbed
+    ]
+    return ", ".join(levels + ["other effects"] * model.other_effects)
+
+
 def linearmodels(results: Any) -> FittedModel:
     model, names = results.model, list(map(str, results.params.index))
     kind, is_panel = type(model).__name__, hasattr(model.dependent, "dataframe")
@@ -155,6 +171,7 @@ def linearmodels(results: Any) -> FittedModel:
     columns = {str(name): own.to_numpy(float) for block in blocks for name, own in block.items()}
     ones = np.ones(len(y))
     has_effects = kind == "AbsorbingLS" or is_panel and kind != "PooledOLS"
+    cov_type, absorbed = str(results._cov_type).lower(), _absorbed(results, y.index)
     return FittedModel(
         results,
         kind,
@@ -172,7 +189,8 @@ def linearmodels(results: Any) -> FittedModel:
             ones,
         ),
         int(results.nobs),
-        cov_type=str(results._cov_type).lower().replace("unadjusted", "nonrobust"),
+        cov_type=_COV_TYPES.get(cov_type, cov_type),
+        facts=(("Absorbed", absorbed),) if absorbed else (),
         interval_df=float(results.df_resid) if results._debiased else np.inf,
         no_likelihood="is a linearmodels fit, whose parameters and likelihood are not counted.",
         n_params=len(names),

@@ -79,6 +79,8 @@ class FittedModel:
     form: Mapping[str, Any] = field(default_factory=dict)
     conditions: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    #: For a table's heading, as `Fitter.facts`.
+    facts: tuple[tuple[str, str | float], ...] = ()
 
     #: By coefficient, where it has one.
     regressors: Mapping[str, Regressor] = field(default_factory=dict)
@@ -95,6 +97,8 @@ class FittedModel:
     #: The categories of the response, each of which has a prediction.
     levels: pd.Index | None = None
     no_residuals: str = ""
+    #: What is said of a model without a link, as a sentence that goes on from its name.
+    no_predictions: str = "gives no predictions"
     #: For a time series: the means and variances of some steps, given the `future` values of these
     #: regressors. For no steps, those of the sample, one step ahead.
     forecast: Callable[[int, pd.DataFrame], tuple[Any, Any]] | None = None

@@ -52,8 +52,12 @@ class PrefittedRegressions(PrefittedModels, HasRegressors, HasVariables):
         every = list(fits.values())
         self.link, self.levels = every[0].link, every[0].levels
         self._row_checks: dict[tuple[str, ...], list[str]] = {}
-        unable = [f"{label!r} ({fit.kind})" for label, fit in fits.items() if fit.link is None]
-        self._no_predictions = f"{unable[0]} gives no predictions" if unable else ""
+        unable = [
+            f"{label!r} ({fit.kind}) {fit.no_predictions}"
+            for label, fit in fits.items()
+            if fit.link is None
+        ]
+        self._no_predictions, self.knows_regressors = unable[0] if unable else "", not unable
         self.no_residuals = self._no_predictions or max(fit.no_residuals for fit in every)
         if unable:
             self.endog = np.full(1, np.nan)
