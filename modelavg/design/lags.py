@@ -28,6 +28,11 @@ from modelavg.design.timeline import GivenRows, Places, Timeline
 from modelavg.design.values import Values, as_numbers, evaluate, learn
 from modelavg.exceptions import DataWarning, warn
 
+_ACROSS_UNITS = (
+    "A lag without unit= is taken from the rows above, whatever unit they belong to. For a panel, "
+    "write lag(x, unit=firm, time=year)."
+)
+
 
 @dataclass(frozen=True)
 class Lag:
@@ -102,8 +107,8 @@ def _as_column(name: str, values: Values, is_difference: bool) -> pd.Series:
 class FactorBinder(ast.NodeTransformer):
     """Binds factors to one set of data, to which it adds the lags that they hold."""
 
-    def __init__(self, data: Variables, environment: Any) -> None:
-        self.data, self._environment = data, environment
+    def __init__(self, data: Variables, environment: Any, may_be_panel: bool) -> None:
+        self.data, self._environment, self._may_be_panel = data, environment, may_be_panel
         self.lags: dict[Hashable, Lag] = {}
         #: By lag: the rows for which the data hold no earlier row.
         self.unreached: dict[Hashable, Array] = {}
@@ -235,6 +240,7 @@ class FactorBinder(ast.NodeTransformer):
             self._timelines[unit, time] = timeline = Timeline.of(self.data, unit, time)
             self.notes += warn_of_lookalikes(str(unit), timeline.levels)
             self.notes += timeline.calendar.notes if timeline.calendar else []
+            self.notes += [_ACROSS_UNITS] if self._may_be_panel and not timeline.variables else []
         return self._timelines[unit, time]
 
 

@@ -194,3 +194,13 @@ def test_the_callers_own_function_wins(data):
 def test_faults(panel, term, message):
     with pytest.raises(ValueError, match=message):
         from_formula(f"y ~ {term}", panel)
+
+
+def test_a_note_says_that_a_lag_without_a_unit_crosses_the_units_of_a_panel(panel):
+    def is_noted(formula, data, **options):
+        return "A lag without unit=" in str(from_(formula, data, **options).fit().summary())
+
+    assert is_noted("y ~ lag(x)", panel, absorb="firm")
+    assert is_noted("y ~ diff(x)", panel.set_index(["firm", "year"]))
+    assert not is_noted("y ~ lag(x, unit=firm)", panel, absorb="firm")
+    assert not is_noted("y ~ lag(x)", panel)
