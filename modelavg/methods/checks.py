@@ -9,9 +9,14 @@ from modelavg.candidates.priors import Uniform
 from modelavg.candidates.units import Models
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign
+from modelavg.families.capabilities import HasDesign, HasRowLoss, HasTriangularFactor, require
 
 _FOR_CLUSTERS = "use WaldCriterion() with these errors, or CrossValidation(clusters=...)"
+
+
+def require_least_squares(fitter: Fitter, what: str) -> HasTriangularFactor:
+    instead = "'cv' or 'aic'" if isinstance(fitter, HasRowLoss) else "'aic'"
+    return require(fitter, HasTriangularFactor, what, instead)
 
 
 def refuse_robust(fitter: Fitter, what: str) -> None:

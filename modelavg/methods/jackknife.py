@@ -13,7 +13,7 @@ from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import check_count
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor, require
+from modelavg.families.capabilities import HasTriangularFactor
 from modelavg.kernels.qr import row_chunks
 from modelavg.kernels.subset_regression import BatchFits, NestedFits
 from modelavg.kernels.tally import Shortlist
@@ -21,6 +21,7 @@ from modelavg.kernels.tree import TreePlan
 from modelavg.kernels.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
 from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
+from modelavg.methods.checks import require_least_squares
 from modelavg.methods.leave_h_out import LeaveHOutCriterion
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_minimum
@@ -70,7 +71,7 @@ class Jackknife(Method):
         check_count("h", self.h)
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasTriangularFactor, "The jackknife", "'cv' or 'aic'")
+        fitter = require_least_squares(fitter, "The jackknife")
         check_minimum(fitter, space, settings, "jackknife weights", fitter.nobs / 3)
         criterion: QuadraticCriterion
         if self.h == 1:

@@ -13,7 +13,7 @@ from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import check_between
 from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor, require
+from modelavg.families.capabilities import HasTriangularFactor
 from modelavg.kernels.scoring import LogPrior
 from modelavg.kernels.tree_prices import InnerProducts
 from modelavg.methods import checks
@@ -66,7 +66,7 @@ class Mallows(Method):
             check_between("sigma2", self.sigma2)
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasTriangularFactor, "The Mallows criterion", "'cv' or 'aic'")
+        fitter = checks.require_least_squares(fitter, "The Mallows criterion")
         checks.check_bounded(fitter, space, "the Mallows criterion")
         check_minimum(fitter, space, settings, "Mallows weights", 0.25)
         sigma2 = self.sigma2 or error_variance(fitter, space, settings)

@@ -231,3 +231,9 @@ def test_refusals(panel):
     ):
         with pytest.raises(ValueError, match="'[ab]ic'"):
             model.fit(method)
+
+
+@pytest.mark.parametrize("method", ["mallows", "jackknife"])
+def test_a_refusal_does_not_advise_cross_validation_which_is_refused_too(panel, method):
+    with pytest.raises(ValueError, match=r"Use 'aic'\.$"):
+        ours(panel).fit(method)
