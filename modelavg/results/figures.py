@@ -91,7 +91,12 @@ def variance(
 
 
 def posterior(
-    average: AveragedEstimates, position: int, given: Mixture, standardize: bool, ax: Axes | None
+    average: AveragedEstimates,
+    position: int,
+    given: Mixture,
+    labels: Labels | None,
+    standardize: bool,
+    ax: Axes | None,
 ) -> Figure:
     """`given` is the coefficient's distribution where it is in."""
     name, inclusion = average.fitter.names[position], average.inclusion[position]
@@ -103,7 +108,8 @@ def posterior(
     if low < high:  # more points where the mass is, in case it lies in narrow peaks
         grid = np.union1d(grid, given.ppf(np.linspace(0.02, 0.98, 49)))
     density = np.nan_to_num(inclusion * given.pdf(grid)) / multiplier
-    label = name + ", standardised" * standardize
+    label = naming.coefficient_label(average, position, naming.checked_labels(labels, average))
+    label += ", standardised" * standardize
     return plots.plot_posterior(label, multiplier * grid, density, 1 - inclusion, ax)
 
 

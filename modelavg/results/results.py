@@ -984,7 +984,12 @@ class ModelAverageResults:
         return figures.variance(self._average, parts, labels, standardize, ax)
 
     def plot_posterior(
-        self, name: str, ax: Axes | None = None, *, standardize: bool = False
+        self,
+        name: str,
+        ax: Axes | None = None,
+        *,
+        labels: Labels | None = None,
+        standardize: bool = False,
     ) -> Figure:
         """Draw a coefficient's density, and a spike for its mass at 0.
 
@@ -994,7 +999,7 @@ class ModelAverageResults:
             The coefficient.
         ax : Axes, optional
             Where to draw. By default, on a new figure.
-        standardize : bool
+        labels, standardize
             As in `summary`.
 
         Returns
@@ -1002,9 +1007,8 @@ class ModelAverageResults:
         Figure
         """
         given = self.posterior(name, conditional=True)
-        return figures.posterior(
-            self._average, naming.position_of(self._fitter, name), given, standardize, ax
-        )
+        position = naming.position_of(self._fitter, name)
+        return figures.posterior(self._average, position, given, labels, standardize, ax)
 
     def plot_specifications(
         self,

@@ -160,3 +160,9 @@ def test_every_family_has_its_ratio_and_is_standardised_by_its_columns(
         assert_allclose(res.summary(eform=True).tables[0][heading], np.exp(res.params))
         has_intercept = res.params.index.str.endswith("Intercept").any()
         assert ("intercept's" in str(res.summary(eform=True))) == has_intercept
+
+
+def test_a_posterior_takes_labels(sample):
+    res = ma.ModelAverage.from_formula("y ~ a + g", sample).fit("bma")
+    figure = res.plot_posterior("g[T.v]", labels={"g": "Group"})
+    assert figure.axes[0].get_xlabel().startswith("Group")
