@@ -70,13 +70,16 @@ def snapshot(value: Any) -> Any:
         return value
 
 
-def dumps(value: Any) -> bytes:
-    """Pickle local functions by value, and patsy's transforms and contrasts, which refuse."""
+def dumps(value: Any, whole: tuple[type, ...] = ()) -> bytes:
+    """Pickle local functions by value, and patsy's transforms and contrasts, which refuse.
+
+    Objects of the classes in `whole` keep all their attributes, whatever they would leave out.
+    """
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
         def reducer_override(self, obj: Any) -> Any:
-            if refuses_pickling(obj):
+            if refuses_pickling(obj) or isinstance(obj, whole):
                 return object.__new__, (type(obj),), vars(obj)
             return super().reducer_override(obj)
 

@@ -9,6 +9,7 @@ import numpy as np
 import patsy
 from patsy.categorical import _CategoricalBox as DeclaredFactor
 from patsy.contrasts import code_contrast_matrix
+from patsy.origin import Origin
 from patsy.parse_formula import parse_formula
 from patsy.redundancy import pick_contrasts_for_term
 from patsy.splines import BS
@@ -55,7 +56,7 @@ def domain(transform: Any) -> tuple[float, float]:
 
 def refuses_pickling(value: Any) -> bool:
     """Whether this is one of patsy's objects that raise an error when pickled."""
-    return getattr(type(value), "__getstate__", None) is no_pickling
+    return isinstance(value, Origin) or getattr(type(value), "__getstate__", None) is no_pickling
 
 
 class _Standardize(Standardize):

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.design.environment import dumps
 from modelavg.families.predictor_scale import PredictorScale
 
 
@@ -105,7 +106,11 @@ class FittedModel:
     future: tuple[str, ...] = ()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (pickle.dumps(vars(self)),)
+        """statsmodels would drop a formula's coding and make it again on loading. That needs the
+        formula's functions at hand, and gives an ordinal model an intercept."""
+        from statsmodels.base.data import ModelData
+
+        return _unpickled, (dumps(vars(self), whole=(ModelData,)),)
 
     @property
     def model(self) -> Any:
@@ -121,8 +126,6 @@ class FittedModel:
 
 
 def _unpickled(fields: bytes) -> FittedModel:
-    """statsmodels 0.15 looks for a formula's names one frame above the caller of `loads`, and fails
-    at the top of a script, where there is none. This function is that caller."""
     return FittedModel(**pickle.loads(fields))
 
 

@@ -95,8 +95,7 @@ def test_criteria_coefficients_and_predictions_are_the_fits_own(fitted, data, ki
     assert_allclose(results.conditional_bse[name], error, rtol=1e-6)
 
     means = np.array([fit.predict(new, **own_arguments(kind, new)) for fit in fits])
-    if kind not in ("beta", "ordinal", "t"):  # statsmodels cannot pickle these
-        results = pickle.loads(pickle.dumps(results))
+    results = pickle.loads(pickle.dumps(results))
     assert_allclose(results.predict(new), np.tensordot(weights, means, 1))
     assert_allclose(results.fittedvalues.loc[new.index], results.predict(new))
     assert results.get_prediction(new).summary_frame()["mean_ci_upper"].notna().all()

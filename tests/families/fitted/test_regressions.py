@@ -256,7 +256,7 @@ def test_an_offset_that_is_no_column_is_not_guessed(sample):
 
 def test_a_pickle_predicts_at_the_top_of_another_script(sample):
     results = ma.average([ols("y ~ a", sample), ols("y ~ np.log(w) + a + g", sample)], "equal")
-    script = "import pickle, sys, numpy as np; r, d = pickle.load(sys.stdin.buffer)\n"
+    script = "import pickle, sys; r, d = pickle.load(sys.stdin.buffer)\n"
     script += "print(r.predict(d).sum())"
     given = pickle.dumps((results, sample.iloc[:3]))
     output = subprocess.check_output([sys.executable, "-c", script], input=given)
