@@ -18,6 +18,8 @@ from modelavg._typing import Array
 
 _RIDGE = 1e-10
 _ROUNDING = 64 * np.finfo(float).eps
+#: A column that is this close to another, for its length, differs from it by rounding alone.
+_COPY = 1e-9
 _ENTERING = 40
 _PATIENCE = 4
 _NEWTON_STEPS = 100
@@ -107,7 +109,7 @@ def _step(vectors: Array, gradient: Array, weights: Array, working: Array) -> Ar
     scale = np.sqrt(np.maximum(hessian.diagonal(), 1e-6 * abs(slope)))
     if not scale.any():
         return weights
-    scale[scale == 0] = scale.max()
+    scale[scale <= _COPY * np.linalg.norm(vectors[:, pivot])] = scale.max()
     unit = scale.min()
     hessian /= scale * scale[:, None]
     hessian.flat[:: count + 1] += _RIDGE

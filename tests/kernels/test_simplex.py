@@ -50,3 +50,15 @@ def test_gap_closes_with_many_columns_of_unequal_length(seed):
     weights = solve_simplex(vectors, costs).weights
     gradient = 2 * vectors.T @ (vectors @ weights) + costs
     assert gradient @ weights - gradient.min() < 1e-7
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_copies_that_differ_by_rounding(seed):
+    """As are all the models without the focus of a plug-in average. They once broke quadprog."""
+    rng = np.random.default_rng(seed)
+    distinct = rng.normal(size=(12, 30)) + 1
+    distinct[:, 0] *= 0.3
+    copies = distinct[:, :1] * (1 + 2e-16 * rng.integers(-2, 3, (12, 40)))
+    start = np.append(np.zeros(30), np.full(40, 1 / 40))
+    found = solve_simplex(np.hstack([distinct, copies]), None, start)
+    assert found.criterion == pytest.approx(solve_simplex(distinct).criterion, rel=1e-12)
