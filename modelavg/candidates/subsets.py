@@ -19,7 +19,7 @@ from modelavg.kernels.qr import CHUNK, chunks
 from modelavg.kernels.sweep import Moves
 
 #: The fewest subsets in a job, and the most jobs.
-_JOB_MODELS, _MOST_JOBS = 2**17, 256
+_JOB_MODELS, _MOST_JOBS = 2**18, 256
 
 
 @dataclass(frozen=True, repr=False)
