@@ -64,7 +64,8 @@ def test_the_focused_and_wald_criteria(data, name):
     b, cov = full.params[out], full.cov_params().loc[out, out]
     assert_allclose(res.models["wald"]["x2"], b @ np.linalg.solve(cov, b), rtol=1e-6)
     focus = next(own for own in full.params.index if own.endswith("x2"))
-    fic = 300 * ((small.params[focus] - full.params[focus]) ** 2 + 2 * small.bse[focus] ** 2)
+    n = data["died"].sum() if name == "Cox" else len(data)
+    fic = n * ((small.params[focus] - full.params[focus]) ** 2 + 2 * small.bse[focus] ** 2)
     response, family = FAMILIES[name]
     listed = ma.ModelAverage.from_formula(
         f"{response} ~ x2 + x3", data, family=family, candidates=[["x2"]]
