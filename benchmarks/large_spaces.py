@@ -73,8 +73,8 @@ def against(method, other, terms, rows, **model):
 
 
 def sparse_cores():
-    model = ma.ModelAverage.from_formula(*frame(300), candidates=ma.AllSubsets(max_size=3))
-    return cores(partial(model.fit, "bma", progress=False))
+    model = ma.ModelAverage.from_formula(*frame(120), candidates=ma.AllSubsets(max_size=4))
+    return cores(partial(model.fit, "bma", search="enumerate", progress=False))
 
 
 CASES = {
@@ -94,7 +94,7 @@ CASES = {
         )
         for rows in (3000, 6000, 30_000)
     },
-    "Two cores, 3 of 300 terms": sparse_cores,
+    "Two cores, 4 of 120 terms": sparse_cores,
 }
 
 if __name__ == "__main__":

@@ -167,7 +167,7 @@ class SubsetSpace(Space):
                 if width > self.units.layout.max_width:
                     continue
                 same = batch if totals is None else batch[totals == width]
-                for some in chunks(len(same), (width + 1) ** 2, 2 * CHUNK, least=64):
+                for some in chunks(len(same), (width + 1) ** 2, 4 * CHUNK, least=64):
                     index = same[some]
                     if totals is not None:
                         counts = widths[index].ravel()
