@@ -11,6 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.families.estimates import MAX_STORED, CandidateFits
+from modelavg.kernels.newton import is_higher
 from modelavg.kernels.subset_regression import by_width, with_kept
 
 if TYPE_CHECKING:
@@ -27,12 +28,14 @@ class FitCache:
     def __init__(self) -> None:
         self._tables: dict[int, CandidateFits] = {}
         self._rows: dict[bytes, int] = {}
+        self._restarted: set[bytes] = set()
         self._room: float = MAX_STORED
 
     def copy(self) -> FitCache:
         """The same fits, in a cache that grows apart from this one."""
         other = FitCache()
         other._tables, other._rows, other._room = dict(self._tables), dict(self._rows), self._room
+        other._restarted = set(self._restarted)
         return other
 
     def keep_all(self) -> None:
@@ -40,6 +43,10 @@ class FitCache:
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def restarted(self, columns: Array) -> Array:
+        """Mask of the models that reached a higher maximum from a submodel's estimates."""
+        return np.array([key in self._restarted for key in _keys(columns)], dtype=bool)
 
     def batches(
         self, fitter: LikelihoodFitter, columns: Array, rows: int = 0, cov: bool = True
@@ -63,14 +70,44 @@ class FitCache:
             keys, first = [], sum(map(len, parts))
             room = self._room - sum(table.cov.size for table in self._tables.values())
             for positions, index in same:
-                start = self._start(columns[positions], index)
-                parts.append(fitter.fit(with_kept(index, fitter.n_kept), start))
+                parts.append(self._fit_batch(fitter, columns[positions], index))
                 keys += _keys(columns[positions])
                 room -= parts[-1].cov.size
                 if room < 0 or parts[0].cov.shape[1:] != parts[-1].cov.shape[1:]:
                     parts = [replace(fits, cov=np.empty((len(fits), 0, 0))) for fits in parts]
             self._tables[width] = CandidateFits.concatenate(parts)
             self._rows.update(zip(keys, range(first, first + len(keys))))
+
+    def _fit_batch(self, fitter: LikelihoodFitter, columns: Array, index: Array) -> CandidateFits:
+        parameters = with_kept(index, fitter.n_kept)
+        if not fitter.has_local_maxima:
+            return fitter.fit(parameters, self._start(columns, index))
+        # `_start` depends on the order of the terms, and so would the maximum that it led to.
+        return self._not_below_submodels(fitter, columns, fitter.fit(parameters, None))
+
+    def _not_below_submodels(
+        self, fitter: LikelihoodFitter, columns: Array, fits: CandidateFits
+    ) -> CandidateFits:
+        """A fit below one with a term less is made again, from that one's estimates."""
+        best, start = np.full(len(fits), -np.inf), np.zeros((len(fits), fitter.exog.shape[1]))
+        for term in filter(len, fitter.layout.term_columns):
+            smaller = columns.copy()
+            smaller[:, term] = False
+            rows = np.array([self._rows.get(key, -1) for key in _keys(smaller)])
+            some = np.flatnonzero((rows >= 0) & columns[:, term].all(axis=1))
+            if len(some):
+                known = self._tables[smaller[some[0]].sum()][rows[some]]
+                higher = known.llf > best[some]
+                best[some[higher]] = known.llf[higher]
+                start[some[higher]] = known.padded(start.shape[1])[higher]
+        low = np.flatnonzero(is_higher(best, fits.llf))
+        if not len(low):
+            return fits
+        again = fitter.fit(fits.index[low], np.take_along_axis(start[low], fits.index[low], axis=1))
+        higher, order = is_higher(again.llf, fits.llf[low]), np.arange(len(fits))
+        order[low[higher]] = len(fits) + np.flatnonzero(higher)
+        self._restarted.update(_keys(columns[low[higher]]))
+        return CandidateFits.concatenate([fits, again])[order]
 
     def _start(self, columns: Array, index: Array) -> Array | None:
         """Each model's parent, plus the change that its last column made to the grandparent."""

@@ -54,6 +54,8 @@ class LikelihoodFitter(DesignFitter):
     link: Any
     #: Why a fit fails, to end "Left out 3 candidates for".
     failure = "failure to converge"
+    #: Whether `fit` may stop at a lower maximum than another `start` leads to.
+    has_local_maxima = False
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()

@@ -104,6 +104,7 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
 
     #: Nearly every space has some poor models with no inflation, which should not blank the logit.
     negligible_weight = 0.01
+    has_local_maxima = True
 
     def __init__(
         self, family: Family, design: Design, kept: frozenset[int], *, overdispersed: bool
@@ -194,18 +195,26 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
         return notes + separation_notes(self, models[~at_zero], weights[~at_zero])
 
     def _local_maximum_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
-        """A model whose likelihood is below a submodel's has surely missed its highest maximum."""
+        """Where one start missed the highest maximum, the others may have too.
+
+        A model can still be below a submodel that was fitted later, or lacks several of its terms.
+        """
         heaviest = np.argsort(-weights, kind="stable")[:_MOST_COMPARED]
-        columns, llf = models.columns[heaviest], self.loglike(models[heaviest])
+        weights, columns = weights[heaviest], models.columns[heaviest]
+        llf = self.loglike(models[heaviest])
         contains = (~columns).astype(np.float32) @ columns.T.astype(np.float32) == 0
         gaps = np.max(np.where(contains, llf, -np.inf), axis=1) - llf
-        if weights[heaviest] @ np.expm1(np.minimum(gaps, 50)) <= self.negligible_weight:
+        several = self._cache.restarted(columns) | (gaps > 1e-4)
+        missed = weights @ np.expm1(np.minimum(gaps, 50))
+        if missed > self.negligible_weight:
+            found = f"A submodel's log-likelihood is higher, by up to {gaps.max():.2g}."
+        elif weights[several].sum() > self.negligible_weight:
+            found = "The highest that was found is used, and a higher one would change the weights."
+        else:
             return ()
-        some = share_of_candidates(weights[heaviest][gaps > 1e-4])
         return (
-            f"The fit is at a local maximum in {some}: a submodel's log-likelihood is higher, by "
-            f"up to {gaps.max():.2g}. The data say little about the extra zeros, so give "
-            "`inflation` fewer terms, or drop it.",
+            f"The likelihood has local maxima in {share_of_candidates(weights[several])}. {found} "
+            "The data say little about the extra zeros: give `inflation` fewer terms, or drop it.",
         )
 
     def _only_deflates(self, fits: CandidateFits) -> Array:

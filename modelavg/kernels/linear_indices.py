@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.newton import Derivatives, Maximum, Objective, maximize
+from modelavg.kernels.newton import Derivatives, Maximum, Objective, is_higher, maximize
 from modelavg.kernels.products import ColumnProducts
 
 _BATCH = 512  # models that take their Newton steps together
@@ -155,7 +155,7 @@ class IndexLikelihood:
             some = np.flatnonzero(found.params[:, restart.position] < restart.below)
             start[:, restart.position] = restart.start
             again = maximize(self._objective(subsets.take(some)), start[some], lower=lower[some])
-            higher = again.value > np.nan_to_num(found.value[some], nan=-np.inf) + 1e-6
+            higher = is_higher(again.value, found.value[some])
             for whole, part in zip(found, again):
                 whole[some[higher]] = part[higher]
         return found

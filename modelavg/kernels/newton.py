@@ -97,7 +97,8 @@ def maximize(
         The default start: moderate values, at which every parameter has information.
     warm_start : (B, p), optional
         Tried first. A model that it does not bring to a plainly finite maximum begins again from
-        `start`, so it may come from a fit that diverged or failed.
+        `start`, so it may come from a fit that diverged or failed. If that ends lower, at another
+        maximum, the first climb goes on instead.
     lower : float, (p,) or (B, p)
         Lower bounds, at which the objective must be defined.
     tolerance : float
@@ -118,8 +119,9 @@ def maximize(
             cov = _covariance(information, params > lower)
             cold = np.flatnonzero(np.isnan(value) | _has_large_variance(cov))
         if len(cold):
-            params[cold], value[cold], information = _climb(
-                objective, cold, start[cold], lower[cold], 0.0, _COLD_EVALUATIONS
+            reached = None if warm_start is None else params[cold]
+            params[cold], value[cold], information = _climb_again(
+                objective, cold, start[cold], reached, lower[cold]
             )
             free = params[cold] > lower[cold]
             cov[cold] = _covariance(information, free)
@@ -136,6 +138,25 @@ def maximize(
         Outcome.CONVERGED,
     )
     return Maximum(params, value, cov, outcome, divergent)
+
+
+def _climb_again(
+    objective: Objective, models: Array, start: Array, reached: Array | None, lower: Array
+) -> tuple[Array, Array, Array]:
+    """`_climb` to the end from `start`, or from the point already `reached` if that is higher."""
+    found = _climb(objective, models, start, lower, 0.0, _COLD_EVALUATIONS)
+    if reached is not None:
+        some = np.flatnonzero(is_higher(objective(models, reached).value, found[1]))
+        other = _climb(objective, models[some], reached[some], lower[some], 0.0, _COLD_EVALUATIONS)
+        higher = is_higher(other[1], found[1][some])
+        for whole, part in zip(found, other):
+            whole[some[higher]] = part[higher]
+    return found
+
+
+def is_higher(value: Array, other: Array) -> Array:
+    """Which log-likelihoods beat the `other` by more than rounding. NaN is the lowest."""
+    return value > np.nan_to_num(other, nan=-np.inf) + _NEARLY_FLAT
 
 
 def _climb(

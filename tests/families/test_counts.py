@@ -101,17 +101,49 @@ def test_light_models_on_the_boundary_do_not_blank_the_logit():
     assert "leaves that part out" in " ".join(str(res.summary()).split())
 
 
-@pytest.mark.filterwarnings("ignore:.*no maximum")
-@pytest.mark.parametrize(("extra", "is_local"), [(0.0, True), (0.3, False)])
-def test_a_fit_below_its_submodel_is_noted(extra, is_local):
+def few_extra_zeros(extra=0.0, formula="y ~ a + b + c", inflation="a + b + c + e", **options):
     rng = np.random.default_rng(4)
     data = pd.DataFrame(rng.normal(size=(200, 4)), columns=list("abce"))
     data["y"] = rng.poisson(np.exp(0.5 + 0.4 * data["a"])) * (rng.random(200) > extra)
-    family = ma.ZeroInflated(inflation="a + b + c + e")
-    res = ma.ModelAverage.from_formula("y ~ a + b + c", data, family=family).fit("aic")
+    family = ma.ZeroInflated(inflation=inflation)
+    return ma.ModelAverage.from_formula(formula, data, family=family, **options).fit("aic")
+
+
+@pytest.mark.filterwarnings("ignore:.*no maximum")
+@pytest.mark.parametrize(("extra", "has_several"), [(0.0, True), (0.3, False)])
+def test_no_fit_is_below_its_submodel_and_local_maxima_are_noted(extra, has_several):
+    res = few_extra_zeros(extra)
     llf = dict(zip(map(frozenset, res.models["terms"]), res.models["llf"]))
-    assert any(llf[big] < llf[own] - 1 for big in llf for own in llf if own < big) == is_local
-    assert ("local maximum" in " ".join(str(res.summary()).split())) == is_local
+    assert all(llf[big] > llf[own] - 1e-5 for big in llf for own in llf if own < big)
+    assert ("local maxima" in " ".join(str(res.summary()).split())) == has_several
+
+
+@pytest.mark.filterwarnings("ignore:.*no maximum")
+def test_the_maxima_do_not_depend_on_the_order_of_the_terms():
+    first, second = few_extra_zeros(), few_extra_zeros(0.0, "y ~ c + b + a", "e + c + b + a")
+    assert_allclose(first.inclusion, second.inclusion[first.inclusion.index], atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*no maximum")
+def test_a_restarted_fit_has_the_likelihood_of_its_predictions():
+    res = few_extra_zeros()
+    alone = few_extra_zeros(keep=list(res.inclusion.index))
+    full = res.submodel(max(res.weights.index, key=len))
+    assert full.llf > alone.models["llf"].iloc[0] + 1
+    data = res.model.data
+    mu = np.exp(full.predict(data, which="linear"))
+    counted = full.predict(data) / mu
+    chances = (1 - counted) * (data["y"] == 0) + counted * stats.poisson.pmf(data["y"], mu)
+    assert_allclose(full.llf, np.log(chances).sum(), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*no maximum")
+def test_a_listed_fit_below_its_submodel_is_noted():
+    every = ["a", "b", "c", "inflate_a", "inflate_b", "inflate_c", "inflate_e"]
+    res = few_extra_zeros(candidates=[["a", "c", "inflate_b", "inflate_c"], every])
+    llf = res.models.sort_values("n_params")["llf"]
+    assert llf.iloc[0] > llf.iloc[1] + 1
+    assert "submodel's log-likelihood is higher" in " ".join(str(res.summary()).split())
 
 
 def test_an_overdispersed_zero_inflated_poisson_warns_and_takes_a_dispersion(counts):
