@@ -201,7 +201,12 @@ class SweepScorer:
         null_rss = max(regression.gram[-1, -1], 1e-300)
         dilution = None if prior.dilution is None else CrossProducts.of(prior.dilution, groups)
         products = CrossProducts.of(regression, groups)
-        least_rss = max(regression.floor, _RIDGE * null_rss)
+        ridge = _RIDGE * null_rss
+        least_rss = max(regression.floor, ridge)
+        if not regression.basis.all():
+            # A dependent column lowers the ridge's part of the RSS, which must not pass for a gain.
+            once, twice = log_marginal(np.array([ridge, 2 * ridge]), np.zeros(2, dtype=np.intp))
+            least_rss = max(least_rss, 4 * ridge * (once - twice))
         return cls(products, dilution, null_rss, least_rss, max_width, log_marginal, prior)
 
     def batches(self, members: Array, flips: int = 0) -> Iterator[tuple[Array, Neighbourhood]]:

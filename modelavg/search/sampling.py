@@ -22,7 +22,7 @@ from modelavg.search.chains import ChainRun, run_chains
 from modelavg.search.sampled_weights import GROUPS, SubsetSample, sampled_weights
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.settings import MCMC
-from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum, no_weight, normalised
+from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum, normalised
 
 #: Fast log weights that are this close to the exact ones need no correction.
 _FAITHFUL = 1e-3
@@ -92,7 +92,10 @@ def _reweigh(target: SubsetWeights, run: ChainRun) -> _Reweighted:
         return _Reweighted(run.estimate, run.weights)
     errors = _score_errors(target, run.visited)
     if not np.isfinite(errors).any():
-        raise no_weight()
+        raise ValueError(
+            "The sampler visited only rank-deficient candidates, as happens where some columns are "
+            "exactly dependent and the fit is nearly exact. Drop a dependent column, or enumerate."
+        )
     weights = normalised(np.log(run.weights) + errors[run.model])
     return _Reweighted(
         run.estimate.reweighted(run.visited[run.model], run.chain, run.weights, weights),

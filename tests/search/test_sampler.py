@@ -207,3 +207,15 @@ def test_a_meta_analysis_is_the_same_from_two_seeds():
     close(one.restrict(top=5000).inclusion, two.restrict(top=5000).inclusion, 1e-9)
     errors = np.hypot(one.inclusion_se, two.inclusion_se)
     assert (abs(one.inclusion - two.inclusion) < 4 * errors + 1e-4).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*linearly dependent")
+@pytest.mark.parametrize(("rows", "noise"), [(200, 1e-8), (2000, 1e-6)])
+def test_a_nearly_exact_fit_does_not_draw_the_chains_to_dependent_columns(rows, noise):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(rows, 8))).add_prefix("x").eval("x3 = x0 + x1")
+    data["y"] = data.iloc[:, :5].sum(axis=1) + noise * rng.normal(size=rows)
+    model = ma.ModelAverage.from_formula("y ~ .", data)
+    sampled = model.fit("bic", search="mcmc", rng=0)
+    assert sampled.diagnostics["converged"]
+    assert (sampled.inclusion - model.fit("bic").inclusion).abs().max() < 0.02
