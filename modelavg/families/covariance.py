@@ -43,6 +43,10 @@ class Covariance:
     def groups(self) -> Array | None:
         return self.options.get("groups")
 
+    @property
+    def facts(self) -> tuple[tuple[str, str], ...]:
+        return () if self.groups is None else cluster_facts(self.groups.T)
+
     def resampled(self, origin: Array | None) -> Covariance:
         """The same kind on a resample, whose rows are copies of the rows at `origin`."""
         if self.groups is None or origin is None:
@@ -97,6 +101,11 @@ class Covariance:
         if callable(kernel):
             return np.asarray(kernel(lags), dtype=float)
         return 1 - np.arange(lags + 1) / (lags + 1) * (kernel == "bartlett")
+
+
+def cluster_facts(groups: Any) -> tuple[tuple[str, str], ...]:
+    """For a table's heading: how many labels there are in one or two columns of them."""
+    return (("No. Clusters", " and ".join(str(len(set(way))) for way in _ways(groups))),)
 
 
 def sandwich(bread: Array, meat: Array) -> Array:

@@ -75,7 +75,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
         "Covariance": weighting.covariance_name,
         "No. Observations": results.nobs,
         "R-squared": results.rsquared,
-        **dict(fitter.facts),
+        **dict(fitter.covariance.facts + fitter.facts),
     }
     can_standardize = isinstance(fitter, HasRegressors) and fitter.knows_regressors
     standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None

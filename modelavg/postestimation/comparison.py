@@ -210,8 +210,8 @@ def _chosen_contents(tables: ComparisonTables, columns: list[str]) -> tuple[list
     shared, others = tables.facts()
     if "Covariance" in others.index and {"std_err", "pvalue"} & set(columns):
         shared.append(("Covariance", _whose_is_which(others.loc["Covariance"])))
-    shown = ["Dep. Variable", "Absorbed", "Groups", "No. Observations", "Mean model size"]
-    others = others.filter(shown, axis=0)
+    shown = ["Dep. Variable", "Absorbed", "Groups", "No. Observations", "No. Clusters"]
+    others = others.filter([*shown, "Mean model size"], axis=0)
     if columns == ["inclusion"]:
         table = tables.inclusion_table(others)
     else:

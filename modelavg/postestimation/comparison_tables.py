@@ -17,7 +17,7 @@ from modelavg.results.tables import FOLDED
 COLUMNS = ("coef", "std_err", "inclusion", "pvalue")
 
 #: The facts about a fit. The first four go above the tables where all fits agree.
-_FACTS = ["Dep. Variable", "Model", "Covariance", "No. Observations"]
+_FACTS = ["Dep. Variable", "Model", "Covariance", "No. Observations", "No. Clusters"]
 _FACTS += ["Absorbed", "Groups", "No. Events", "Weights", "Imputations", "No. Models"]
 _FACTS += ["Mean model size", "R-squared"]
 

@@ -344,5 +344,6 @@ class PooledResults:
             "The models were sampled, so the figures are approximate."
             * any(fit._found.monte_carlo is not None for fit in self._each),
         ]
-        facts = [*_description(first).items(), ("Imputations", len(self._each))]
+        facts = [*_description(first).items(), *first._fitter.covariance.facts]
+        facts.append(("Imputations", len(self._each)))
         return Summary("Pooled Model Averages", facts, tables, list(filter(None, notes)), digits)

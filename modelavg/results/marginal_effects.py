@@ -184,6 +184,7 @@ class MarginalEffects:
             ("Model", fitter.title),
             ("Weights", average.weighting.title),
             ("No. Observations", fitter.nobs),
+            *fitter.covariance.facts,
         ]
         under = [
             f"dy/dx is the derivative of the {fitter.mean_name(response)}. For a factor or a 0/1 "

@@ -68,6 +68,7 @@ def _facts(
         *weighting.facts,
         ("Covariance", weighting.covariance_name),
         *[("No. Observations", fitter.nobs)] * (not np.isnan(fitter.nobs)),
+        *fitter.covariance.facts,
         *fitter.facts,
         *models,
         *((name, value) for name, value in numbers if value == value),

@@ -235,3 +235,22 @@ def test_an_average_of_fits_without_their_data():
     assert_allclose(table.params, 0.3)
     with pytest.raises(ValueError, match="standardize=True needs a column"):
         table.summary(standardize=True)
+
+
+def test_tables_count_the_clusters_that_are_left_in_the_sample(sample):
+    data = sample.assign(a=sample["a"].where(sample["id"] != 3), year=np.arange(120) // 10)
+    model = ma.ModelAverage.from_formula("y ~ a + b", data, missing="drop")
+    one, two = (
+        model.fit(ma.Fixed({"a + b": 1}), cov_type="cluster", cov_kwds={"groups": groups})
+        for groups in ("id", ["id", "year"])
+    )
+
+    def text(results):
+        return " ".join(str(results.summary()).split())
+
+    for results in (one, one.get_margeff(), ma.pool([one, one])):
+        assert "No. Clusters: 19 " in text(results)
+    logit = smf.logit("z ~ b", data).fit(cov_type="cluster", cov_kwds={"groups": data["year"]})
+    fits = {"one": one.full_model, "two": two, "theirs": logit}
+    assert "No. Clusters 19 19 and 12 12 " in text(ma.compare(fits))
+    assert "Clusters" not in text(model.fit())

@@ -217,6 +217,7 @@ def candidate(results: Any) -> FittedModel:
         None,
         results.nobs,
         cov_type=fitter.covariance.kind,
+        facts=fitter.covariance.facts,
         interval_df=results._df,
         llf=results.llf,
         no_likelihood=fitter.no_likelihood and "has no likelihood.",

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.families.covariance import cluster_facts
 from modelavg.families.fitted.record import FittedModel
 from modelavg.families.fitted.statsmodels_parts import (
     column_names,
@@ -63,7 +64,7 @@ def least_squares(results: Any) -> FittedModel:
         fit,
         llf=float(results.llf),
         criterion_nobs=fitter.criterion_nobs,
-        facts=fitter.facts,
+        facts=fit.facts + fitter.facts,
         link=None,
         no_predictions="gives no predictions here, since its offset or absorbed effects stay with "
         "its ModelAverage. Use ModelAverage.from_formulas",
@@ -204,6 +205,7 @@ def cox(results: Any) -> FittedModel:
     return replace(
         fit,
         cov_type="nonrobust" if model.groups is None else "cluster",
+        facts=() if model.groups is None else cluster_facts(model.groups),
         llf=float(results.llf),
         criterion_nobs=int(np.sum(model.status)),
         form={"kinds": "Cox", "events": np.asarray(model.status, float), "entry times": entry},

@@ -9,6 +9,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.design.frames import as_frame
 from modelavg.exceptions import listing
+from modelavg.families.covariance import cluster_facts
 from modelavg.families.fitted.record import FittedModel, FittedSample, Regressor
 
 INTERCEPTS = ("Intercept", "const", "intercept")
@@ -83,6 +84,7 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
     columns = dict(zip(column_names(model), () if model.exog is None else model.exog.T))
     reported = getattr(results, "mle_retvals", None) or {}
     t_df = getattr(results, "df_resid_inference", None) or getattr(results, "df_resid", np.inf)
+    cov_type = getattr(results, "cov_type", "nonrobust")
     return FittedModel(
         results,
         type(model).__name__,
@@ -94,7 +96,8 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
         sample,
         round(sample.frequency.sum()),
         family_names=tuple(others),
-        cov_type=getattr(results, "cov_type", "nonrobust"),
+        cov_type=cov_type,
+        facts=cluster_facts(results.cov_kwds["groups"]) if cov_type == "cluster" else (),
         converged=bool(np.all(reported.get("converged", getattr(results, "converged", True)))),
         interval_df=float(t_df) if getattr(results, "use_t", False) else np.inf,
         n_params=len(params),
