@@ -10,6 +10,7 @@ from modelavg.candidates.nested import Nested
 from modelavg.candidates.penalized_path import PenalizedPath
 from modelavg.candidates.priors import Bernoulli, BetaBinomial, Dilution, Uniform
 from modelavg.candidates.subsets import AllSubsets
+from modelavg.engines.external.other_programs import Estimates
 from modelavg.exceptions import (
     CandidateWarning,
     ConvergenceWarning,
@@ -19,9 +20,8 @@ from modelavg.exceptions import (
 )
 from modelavg.families.cox import Cox
 from modelavg.families.custom import Custom
-from modelavg.families.fitted.other_programs import Estimates
-from modelavg.families.instrumental.family import IV
-from modelavg.families.mixed.family import Mixed
+from modelavg.families.instrumental import IV
+from modelavg.families.mixed import Mixed
 from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
 from modelavg.families.ordinal import Ordinal

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelavg.exceptions import check_count
-from modelavg.kernels.workers import Workers
+from modelavg.numerics.workers import Workers
 
 
 class Option:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from modelavg.candidates.listed import ListedFormulas, space_of_listing
+from modelavg.engines.external import prefitted
 from modelavg.exceptions import check_count
-from modelavg.families.fitted import prefitted
 from modelavg.methods import as_method
 from modelavg.methods.procedure import Procedure
 from modelavg.results.results import ModelAverageResults

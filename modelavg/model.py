@@ -16,10 +16,10 @@ from modelavg.candidates import as_candidates
 from modelavg.candidates.base import Candidates
 from modelavg.candidates.listed import ListedFormulas
 from modelavg.candidates.terms import names_of
+from modelavg.engines.covariance import read_covariance
+from modelavg.engines.parts import HasDesign
 from modelavg.exceptions import big_number, check_choice, check_count
 from modelavg.families import as_family
-from modelavg.families.capabilities import HasDesign
-from modelavg.families.covariance import read_covariance
 from modelavg.methods import as_method
 from modelavg.methods.procedure import Procedure, space_of
 from modelavg.results.results import ModelAverageResults

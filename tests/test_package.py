@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import modelavg as ma
-from modelavg.families.base import Family, Fitter
+from modelavg.engines.base import Family, Fitter
 
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC Guided

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
 
 #: Patterns of interlocking units that are listed before the count is estimated instead.
 _PATTERNS = 2**17

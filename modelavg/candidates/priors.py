@@ -18,8 +18,8 @@ from modelavg.candidates.listed import check_one_each
 from modelavg.candidates.terms import names_of
 from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import check_between, listing
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.subset_regression import SubsetRegression
 
 #: Gives the optional columns, free of the kept and lower-order terms and orthonormal by term.
 OrthonormalTerms = Callable[[], SubsetRegression]

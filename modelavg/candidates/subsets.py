@@ -15,8 +15,8 @@ from modelavg.candidates.counting import WHOLE, Constraints, SizeCounts, count_b
 from modelavg.candidates.terms import FormulaTerms, Needs, TermLayout, closure, names_of, sets_of
 from modelavg.candidates.units import Models, Units, check_coding, make_units
 from modelavg.exceptions import check_count, listing
-from modelavg.kernels.qr import CHUNK, chunks
-from modelavg.kernels.sweep import Moves
+from modelavg.numerics.qr import CHUNK, chunks
+from modelavg.numerics.sweep import Moves
 
 #: The fewest subsets in a job, and the most jobs.
 _JOB_MODELS, _MOST_JOBS = 2**18, 256

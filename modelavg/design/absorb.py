@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.extras import ExtraInputs
-from modelavg.kernels.fixed_effects import singletons
+from modelavg.numerics.fixed_effects import singletons
 
 
 def label_columns(value: Any, argument: str) -> dict[str, Any]:

@@ -13,25 +13,25 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs, Rows
 from modelavg.design.equations import with_intercept
-from modelavg.exceptions import DataWarning, listing, silenced, warn
-from modelavg.families.base import Family
-from modelavg.families.capabilities import HasLogDensity, HasRowScores, HasSurvivalCurves
-from modelavg.families.design_fitter import precision
-from modelavg.families.estimates import (
+from modelavg.engines.base import Family
+from modelavg.engines.cox.partial_likelihood import PartialLikelihood
+from modelavg.engines.cox.risk_sets import RiskSets
+from modelavg.engines.design_fitter import precision
+from modelavg.engines.estimates import (
     BatchEstimator,
     CandidateFits,
     Estimator,
     PredictionRows,
     Predictions,
 )
-from modelavg.families.index_likelihood import fits_of_maximum
-from modelavg.families.information import HasInformation
-from modelavg.families.likelihood import LikelihoodFitter
-from modelavg.families.linear.reduction import Reduction, reduce_design
-from modelavg.families.mean_sum import CentredMeanSum, MeanSum, by_origin
-from modelavg.families.predictor_scale import PredictorScale
-from modelavg.kernels.partial_likelihood import PartialLikelihood
-from modelavg.kernels.risk_sets import RiskSets
+from modelavg.engines.information import HasInformation
+from modelavg.engines.likelihood.index_likelihood import fits_of_maximum
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.mean_sum import CentredMeanSum, MeanSum, by_origin
+from modelavg.engines.parts import HasLogDensity, HasRowScores, HasSurvivalCurves
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.reduction import Reduction, reduce_design
+from modelavg.exceptions import DataWarning, listing, silenced, warn
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,15 +15,21 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, Rows
 from modelavg.design.environment import dumps
+from modelavg.engines.base import Family
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions, Status
+from modelavg.engines.external.custom_results import (
+    CustomFit,
+    follows,
+    link_of,
+    mean_at,
+    read_custom,
+)
+from modelavg.engines.external.record import FittedModel
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.reduction import reduce_design
+from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.exceptions import ConvergenceWarning, InferenceWarning, listing, silenced, warn
-from modelavg.families.base import Family
-from modelavg.families.covariance import Covariance
-from modelavg.families.custom_results import CustomFit, follows, link_of, mean_at, read_custom
-from modelavg.families.estimates import CandidateFits, PredictionRows, Predictions, Status
-from modelavg.families.fitted.record import FittedModel
-from modelavg.families.likelihood import LikelihoodFitter
-from modelavg.families.linear.reduction import reduce_design
-from modelavg.families.separation import NEGLIGIBLE, share_of_candidates
 
 #: The most values of regressors behind the results that are kept.
 _MOST_KEPT = 2**23

@@ -13,23 +13,23 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.families.base import Family
-from modelavg.families.capabilities import HasDeviance, HasResponseDistribution, HasRowScores
-from modelavg.families.design_fitter import precision
-from modelavg.families.estimates import CandidateFits, PredictionRows, Status
-from modelavg.families.glm_response import GLMResponse, is_whole
-from modelavg.families.information import HasInformation
-from modelavg.families.likelihood import LikelihoodFitter
-from modelavg.families.linear.fitter import GaussianLoglike
-from modelavg.families.mean_sum import index_blocks
-from modelavg.families.predictor_scale import glm_scale
-from modelavg.families.quadratic import with_rank_of
-from modelavg.kernels.distributions import ResponseDistribution
-from modelavg.kernels.irls import SubsetFitter
-from modelavg.kernels.likelihoods import inverse_link, profile_loglike
-from modelavg.kernels.qr import chunks, r_factor
-from modelavg.kernels.separation import generalized_inverse
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.distributions.observation import ResponseDistribution
+from modelavg.engines.base import Family
+from modelavg.engines.design_fitter import precision
+from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
+from modelavg.engines.information import HasInformation
+from modelavg.engines.least_squares.fitter import GaussianLoglike
+from modelavg.engines.likelihood.glm_response import GLMResponse, is_whole
+from modelavg.engines.likelihood.irls import SubsetFitter
+from modelavg.engines.likelihood.likelihoods import inverse_link, profile_loglike
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.mean_sum import index_blocks
+from modelavg.engines.parts import HasDeviance, HasResponseDistribution, HasRowScores
+from modelavg.engines.predictor_scale import glm_scale
+from modelavg.engines.quadratic import with_rank_of
+from modelavg.numerics.qr import chunks, r_factor
+from modelavg.numerics.separation import generalized_inverse
+from modelavg.numerics.subset_regression import SubsetRegression
 
 
 class GLMTraits(NamedTuple):
@@ -254,7 +254,7 @@ class GLMFitter(
         return np.where(at_limit, mu + (fallback - mu) / (at_limit.sum() + 1), mu)
 
     def submodel(self, model: Models | None) -> Any:
-        from modelavg.families.submodel import CandidateResults, fit_glm  # imports statsmodels
+        from modelavg.engines.submodel import CandidateResults, fit_glm  # imports statsmodels
 
         model, mask = self.checked_candidate(model)
         if self.separated(model)[0]:  # statsmodels would report where its iterations stopped

@@ -10,14 +10,18 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.equations import repeated
-from modelavg.families.base import Family
-from modelavg.families.categorical import CategoricalFitter, checked_levels
-from modelavg.families.estimates import LinearIndices, PredictionRows
-from modelavg.families.linear.reduction import reduce_design
-from modelavg.families.multi_equation import JointReduction, MultiEquationFitter, join_reductions
-from modelavg.families.predictor_scale import PredictorScale
-from modelavg.kernels.categories import multinomial_likelihood, multinomial_probabilities
-from modelavg.kernels.linear_indices import IndexLikelihood
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import LinearIndices, PredictionRows
+from modelavg.engines.likelihood.categorical import CategoricalFitter, checked_levels
+from modelavg.engines.likelihood.categories import multinomial_likelihood, multinomial_probabilities
+from modelavg.engines.likelihood.linear_indices import IndexLikelihood
+from modelavg.engines.likelihood.multi_equation import (
+    JointReduction,
+    MultiEquationFitter,
+    join_reductions,
+)
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.reduction import reduce_design
 
 
 @dataclass(frozen=True, repr=False)

@@ -10,15 +10,15 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.families.base import Family
-from modelavg.families.capabilities import HasResponseDistribution
-from modelavg.families.estimates import CandidateFits, PredictionRows
-from modelavg.families.index_likelihood import IndexLikelihoodFitter
-from modelavg.families.predictor_scale import PredictorScale
-from modelavg.families.separation import NEGLIGIBLE, share_of_candidates
-from modelavg.kernels.counts import count_likelihood
-from modelavg.kernels.distributions import CountDistribution, ResponseDistribution
-from modelavg.kernels.linear_indices import IndexLikelihood
+from modelavg.distributions.observation import CountDistribution, ResponseDistribution
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import CandidateFits, PredictionRows
+from modelavg.engines.likelihood.counts import count_likelihood
+from modelavg.engines.likelihood.index_likelihood import IndexLikelihoodFitter
+from modelavg.engines.likelihood.linear_indices import IndexLikelihood
+from modelavg.engines.parts import HasResponseDistribution
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 
 
 @dataclass(frozen=True, repr=False)

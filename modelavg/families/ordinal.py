@@ -13,13 +13,17 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.equations import with_intercept
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import CandidateFits, LinearIndices, PredictionRows, Predictions
+from modelavg.engines.likelihood.categorical import CategoricalFitter, checked_levels
+from modelavg.engines.likelihood.categories import (
+    CUMULATIVE_LINKS,
+    ordinal_likelihood,
+    ordinal_probabilities,
+)
+from modelavg.engines.likelihood.linear_indices import IndexLikelihood
+from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_choice, listing
-from modelavg.families.base import Family
-from modelavg.families.categorical import CategoricalFitter, checked_levels
-from modelavg.families.estimates import CandidateFits, LinearIndices, PredictionRows, Predictions
-from modelavg.families.predictor_scale import PredictorScale
-from modelavg.kernels.categories import CUMULATIVE_LINKS, ordinal_likelihood, ordinal_probabilities
-from modelavg.kernels.linear_indices import IndexLikelihood
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,16 +11,21 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
+from modelavg.distributions.observation import ResponseDistribution
+from modelavg.engines.base import Family
+from modelavg.engines.design_fitter import precision
+from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.parts import HasLogDensity, HasResponseDistribution, HasRowScores
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.quantile.asymmetric_laplace import NormalLaplaceDistribution, unit_variance
+from modelavg.engines.quantile.simplex import (
+    QuantileFits,
+    check_loss,
+    fit_quantiles,
+    kernel_weights,
+)
 from modelavg.exceptions import check_between
-from modelavg.families.base import Family
-from modelavg.families.capabilities import HasLogDensity, HasResponseDistribution, HasRowScores
-from modelavg.families.design_fitter import precision
-from modelavg.families.estimates import CandidateFits, PredictionRows, Status
-from modelavg.families.likelihood import LikelihoodFitter
-from modelavg.families.predictor_scale import PredictorScale
-from modelavg.kernels.asymmetric_laplace import NormalLaplaceDistribution, unit_variance
-from modelavg.kernels.distributions import ResponseDistribution
-from modelavg.kernels.quantile import QuantileFits, check_loss, fit_quantiles, kernel_weights
 
 
 @dataclass(frozen=True, repr=False)

@@ -13,18 +13,22 @@ from modelavg.candidates.terms import FormulaTerms
 from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.equations import prefixed, with_equation
+from modelavg.distributions.observation import ResponseDistribution, ZeroInflatedDistribution
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import CandidateFits, LinearIndices, PredictionRows
+from modelavg.engines.likelihood.counts import count_likelihood, logistic_parts
+from modelavg.engines.likelihood.linear_indices import IndexLikelihood
+from modelavg.engines.likelihood.multi_equation import (
+    JointReduction,
+    MultiEquationFitter,
+    join_reductions,
+)
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.reduction import reduce_design
+from modelavg.engines.separation_notes import NEGLIGIBLE, separation_notes, share_of_candidates
 from modelavg.exceptions import check_choice
-from modelavg.families.base import Family
-from modelavg.families.estimates import CandidateFits, LinearIndices, PredictionRows
-from modelavg.families.linear.reduction import reduce_design
-from modelavg.families.multi_equation import JointReduction, MultiEquationFitter, join_reductions
 from modelavg.families.negative_binomial import CountFitter, dispersed_counts
-from modelavg.families.predictor_scale import PredictorScale
-from modelavg.families.separation import NEGLIGIBLE, separation_notes, share_of_candidates
-from modelavg.kernels.counts import count_likelihood, logistic_parts
-from modelavg.kernels.distributions import ResponseDistribution, ZeroInflatedDistribution
-from modelavg.kernels.linear_indices import IndexLikelihood
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
 
 _ROLE, _PREFIX = "inflation", "inflate_"
 #: So many of the heaviest models are checked against their submodels.

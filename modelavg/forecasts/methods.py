@@ -14,7 +14,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import check_between, check_choice
-from modelavg.kernels.simplex import solve_simplex
+from modelavg.numerics.simplex import solve_simplex
 
 _ROUNDING = 64 * np.finfo(float).eps
 _DEFAULT_TRIM = 0.2

@@ -17,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from modelavg._typing import Array
 from modelavg.exceptions import listing
-from modelavg.kernels.simplex import solve_simplex
 from modelavg.learners.fitting import fit_copy, make_folds, tags_of, take_rows
 from modelavg.learners.options import given_weights, named_learners, row_weights
+from modelavg.numerics.simplex import solve_simplex
 
 
 class WeightedEnsemble(MetaEstimatorMixin, BaseEstimator):

@@ -14,13 +14,13 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, prior_on
 from modelavg.candidates.units import Models
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, require
-from modelavg.families.estimates import Estimator
-from modelavg.families.linear.resampling import BatchSolver
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.engines.base import Fitter
+from modelavg.engines.estimates import Estimator
+from modelavg.engines.least_squares.resampling import BatchSolver
+from modelavg.engines.parts import HasDesign, require
 from modelavg.methods.criteria import Criteria
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.paths import orthonormal_terms
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import ModelWeights, NoModelWeights

@@ -7,10 +7,10 @@ from typing import Literal
 
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
+from modelavg.engines.base import Fitter
+from modelavg.engines.information import HasInformation
+from modelavg.engines.parts import HasTriangularFactor, require
 from modelavg.exceptions import check_between, check_choice
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor, require
-from modelavg.families.information import HasInformation
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.conjugate import ConjugateEvidence

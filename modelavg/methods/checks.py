@@ -7,9 +7,9 @@ import math
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import Uniform
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasDesign, HasRowLoss, HasTriangularFactor, require
 from modelavg.exceptions import InferenceWarning, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasRowLoss, HasTriangularFactor, require
 
 _FOR_CLUSTERS = "use WaldCriterion() with these errors, or CrossValidation(clusters=...)"
 

@@ -11,12 +11,12 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.engines.parts import HasTriangularFactor
 from modelavg.exceptions import InferenceWarning, warn
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.g_integrals import ShrinkageTable
-from modelavg.kernels.moments import ShrinkageMoments
 from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.methods.g_integrals import ShrinkageTable
 from modelavg.methods.g_priors import PriorOnG, shrinkage_table
+from modelavg.numerics.moments import ShrinkageMoments
 from modelavg.search.scores import RssScore
 from modelavg.search.weights import ModelWeights
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.families.base import Fitter
+from modelavg.engines.base import Fitter
 
 CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from modelavg.candidates.base import Space
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasRowLoss, HasTriangularFactor, require
 from modelavg.exceptions import ConvergenceWarning, listing, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.fold_errors import FoldCriterion
 from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss

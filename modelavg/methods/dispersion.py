@@ -8,9 +8,9 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasRandomEffects, with_random_effects
 from modelavg.exceptions import InferenceWarning, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasRandomEffects, with_random_effects
 
 #: Overdispersion is clear where the estimate is above this, and 1 is this many errors away.
 _CLEAR_DISPERSION, _CLEAR_Z = 1.5, 3.5

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.families.estimates import Estimator
+from modelavg.engines.estimates import Estimator
 from modelavg.methods.g_priors import PriorOnG
 from modelavg.search.scores import Score
 from modelavg.search.weights import ModelWeights

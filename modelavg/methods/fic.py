@@ -9,11 +9,11 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.workers import Workers
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasTriangularFactor
 from modelavg.methods.focus import Focus
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.workers import Workers
 from modelavg.search.scores import Score
 from modelavg.search.weights import no_weight
 

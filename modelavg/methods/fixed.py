@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import by_model
+from modelavg.engines.base import Fitter
 from modelavg.exceptions import listing
-from modelavg.families.base import Fitter
-from modelavg.kernels.scoring import LogPrior
 from modelavg.methods.base import Method, Weighting
+from modelavg.numerics.scoring import LogPrior
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.limits import check_exact, refuse_local, refuse_sampling
 from modelavg.search.scores import equal_score

@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design import parse_combinations
-from modelavg.families.base import Fitter
+from modelavg.engines.base import Fitter
 
 
 class Focus(NamedTuple):

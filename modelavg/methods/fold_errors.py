@@ -10,10 +10,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.tree_prices import InnerProducts
-from modelavg.kernels.workers import Workers
+from modelavg.engines.least_squares.tree_prices import InnerProducts
+from modelavg.engines.parts import HasTriangularFactor
 from modelavg.methods.splits import Split, lost_test_rows, unfit_in_fold
+from modelavg.numerics.workers import Workers
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
 from modelavg.search.tree_plan import suits_tree
 

@@ -10,12 +10,12 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models, Units
 from modelavg.design import Design
+from modelavg.engines.parts import HasDesign, HasDeviance, HasLogDensity, HasRowLoss
 from modelavg.exceptions import listing, silenced
-from modelavg.families.capabilities import HasDesign, HasDeviance, HasLogDensity, HasRowLoss
-from modelavg.kernels.qr import chunks
-from modelavg.kernels.simplex import Solution, solve_convex_simplex
-from modelavg.kernels.workers import Workers
 from modelavg.methods.splits import Split, lost_test_rows, unfit_in_fold
+from modelavg.numerics.qr import chunks
+from modelavg.numerics.simplex import Solution, solve_convex_simplex
+from modelavg.numerics.workers import Workers
 from modelavg.search.quadratic_criterion import culprits, left_out_rows
 from modelavg.search.scores import Score
 

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.exceptions import check_between
-from modelavg.kernels import g_integrals
+from modelavg.methods import g_integrals
 
 #: g from the number of rows and the number of columns under the g-prior.
 FIXED: dict[str, Callable[[int, int], float]] = {

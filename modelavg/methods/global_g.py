@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg.candidates.base import Space
+from modelavg.engines.base import Fitter
 from modelavg.exceptions import silenced
-from modelavg.families.base import Fitter
-from modelavg.kernels.scoring import LogPrior
 from modelavg.methods.evidence import Evidence
+from modelavg.numerics.scoring import LogPrior
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.enumeration import Enumeration
 from modelavg.search.scores import RssScore

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasMomentConditions
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasMomentConditions
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.criteria import CRITERIA, Criteria

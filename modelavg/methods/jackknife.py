@@ -11,18 +11,18 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.base import Fitter
+from modelavg.engines.least_squares.tree import TreePlan
+from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
+from modelavg.engines.parts import HasTriangularFactor
 from modelavg.exceptions import check_count
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.qr import row_chunks
-from modelavg.kernels.subset_regression import BatchFits, NestedFits
-from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.tree import TreePlan
-from modelavg.kernels.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
-from modelavg.kernels.workers import Workers
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import require_least_squares
 from modelavg.methods.leave_h_out import LeaveHOutCriterion
+from modelavg.numerics.qr import row_chunks
+from modelavg.numerics.subset_regression import BatchFits, NestedFits
+from modelavg.numerics.tally import Shortlist
+from modelavg.numerics.workers import Workers
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_minimum
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows

@@ -17,15 +17,15 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.families.estimates import CandidateFits
-from modelavg.families.information import HasInformation, NormalLikelihood
-from modelavg.families.likelihood import LikelihoodEstimator, LikelihoodFitter
-from modelavg.families.linear.estimators import NoShrinkage
-from modelavg.kernels import laplace
-from modelavg.kernels.g_integrals import MAX_WALD
-from modelavg.kernels.moments import ShrinkageMoments
+from modelavg.engines import normal_approximation as laplace
+from modelavg.engines.estimates import CandidateFits
+from modelavg.engines.information import HasInformation, NormalLikelihood
+from modelavg.engines.least_squares.estimators import NoShrinkage
+from modelavg.engines.likelihood_fitter import LikelihoodEstimator, LikelihoodFitter
 from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.methods.g_integrals import MAX_WALD
 from modelavg.methods.g_priors import PriorOnG, wald_table
+from modelavg.numerics.moments import ShrinkageMoments
 from modelavg.search.scores import RssScore, Score
 from modelavg.search.weights import ModelWeights
 

@@ -10,9 +10,9 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.leave_out import RowBlocks
-from modelavg.kernels.subset_regression import BatchFits, by_width
+from modelavg.engines.least_squares.leave_out import RowBlocks
+from modelavg.engines.parts import HasTriangularFactor
+from modelavg.numerics.subset_regression import BatchFits, by_width
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
 
 #: The most elements in the windows' columns and hat matrices: 500 MB.

@@ -11,13 +11,13 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.base import Fitter
+from modelavg.engines.least_squares.tree_prices import InnerProducts
+from modelavg.engines.parts import HasTriangularFactor
 from modelavg.exceptions import check_between
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.tree_prices import InnerProducts
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
+from modelavg.numerics.scoring import LogPrior
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_minimum, is_exhaustive
 from modelavg.search.quadratic_criterion import QuadraticCriterion

@@ -10,10 +10,10 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
-from modelavg.families.capabilities import HasTriangularFactor
-from modelavg.kernels.leave_out import RowBlocks
-from modelavg.kernels.subset_regression import BatchFits, by_width
+from modelavg.engines.least_squares.leave_out import RowBlocks
+from modelavg.engines.parts import HasTriangularFactor
 from modelavg.methods.splits import Split
+from modelavg.numerics.subset_regression import BatchFits, by_width
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 
 #: Fewer folds are always fitted one by one.

@@ -12,13 +12,13 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasTriangularFactor, require
-from modelavg.families.covariance import covariance_root
-from modelavg.kernels.subset_regression import SubsetRegression
-from modelavg.kernels.tree_prices import InnerProducts
+from modelavg.engines.base import Fitter
+from modelavg.engines.covariance import covariance_root
+from modelavg.engines.least_squares.tree_prices import InnerProducts
+from modelavg.engines.parts import HasTriangularFactor, require
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.focus import Focus, check_focus, read_focus
+from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.settings import FitSettings

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space
-from modelavg.families.base import Fitter
-from modelavg.families.covariance import Covariance
-from modelavg.kernels.workers import Workers
+from modelavg.engines.base import Fitter
+from modelavg.engines.covariance import Covariance
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import independence_notes, overfit_notes
 from modelavg.methods.dispersion import overdispersion_notes
+from modelavg.numerics.workers import Workers
 from modelavg.search.paths import ranker_of
 from modelavg.search.settings import FitSettings
 

@@ -11,9 +11,9 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasRowLoss, HasTriangularFactor, require
 from modelavg.exceptions import check_between, check_choice
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasRowLoss, HasTriangularFactor, require
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.criteria import CRITERIA

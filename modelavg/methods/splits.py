@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.parts import HasDesign
 from modelavg.exceptions import check_count
-from modelavg.families.capabilities import HasDesign
 
 #: The positions of a fold's training rows and test rows.
 Split = tuple[Array, Array]

@@ -12,14 +12,14 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.full_fit import FullFit
+from modelavg.engines.normal_approximation import positive_definite
+from modelavg.engines.parts import HasDesign, HasLinearEstimates, require
 from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasLinearEstimates, require
-from modelavg.families.full_fit import FullFit
-from modelavg.kernels.laplace import positive_definite
-from modelavg.kernels.qr import square_factor
-from modelavg.kernels.subset_regression import SubsetRegression
 from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.numerics.qr import square_factor
+from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.scores import PenalizedRule, RssScore, Score
 from modelavg.search.settings import FitSettings

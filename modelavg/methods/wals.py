@@ -11,15 +11,15 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.estimates import BatchEstimator, CandidateFits, Estimator
+from modelavg.engines.information import HasInformation
+from modelavg.engines.likelihood_fitter import LikelihoodEstimator, LikelihoodFitter
+from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
 from modelavg.exceptions import InferenceWarning, check_choice, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
-from modelavg.families.estimates import BatchEstimator, CandidateFits, Estimator
-from modelavg.families.information import HasInformation
-from modelavg.families.likelihood import LikelihoodEstimator, LikelihoodFitter
-from modelavg.kernels.wals import PRIORS, one_step, rotation, weighted_average
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
+from modelavg.methods.wals_posterior import PRIORS, one_step, rotation, weighted_average
 from modelavg.search.screening import dependence
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import NoModelWeights

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modelavg.engines.external.reading import read
+from modelavg.engines.parts import HasRegressors
 from modelavg.exceptions import big_number, check_flag, listing
-from modelavg.families.capabilities import HasRegressors
-from modelavg.families.fitted.reading import read
 from modelavg.postestimation.pooling import PooledResults
 from modelavg.results.coefficient_scale import CoefficientScale, coefficient_scale
 from modelavg.results.results import ModelAverageResults
@@ -109,7 +109,7 @@ def _pooled(results: PooledResults) -> ComparedFit:
 def _single(results: Any) -> ComparedFit:
     from scipy.stats import t
 
-    from modelavg.families.submodel import fitter_behind  # imports statsmodels
+    from modelavg.engines.submodel import fitter_behind  # imports statsmodels
 
     fit = read(results)
     if len(set(fit.names)) < len(fit.names):

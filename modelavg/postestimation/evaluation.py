@@ -10,8 +10,8 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
+from modelavg.engines.parts import HasDesign
 from modelavg.exceptions import check_choice, listing
-from modelavg.families.capabilities import HasDesign
 from modelavg.methods.base import Method
 from modelavg.methods.select import Select
 from modelavg.methods.splits import check_folds, make_splits

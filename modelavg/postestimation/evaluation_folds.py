@@ -11,9 +11,9 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.parts import HasDesign
 from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
-from modelavg.families.capabilities import HasDesign
-from modelavg.families.covariance import Covariance
 from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
 from modelavg.postestimation.held_out import HeldOutScores

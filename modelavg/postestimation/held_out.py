@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.families.capabilities import HasDesign
+from modelavg.engines.parts import HasDesign
 from modelavg.postestimation.diebold_mariano import against_benchmark
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
-from modelavg.families.capabilities import (
+from modelavg.engines.parts import (
     HasDesign,
     HasDeviance,
     HasLogDensity,
     HasRowLoss,
     require,
 )
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import Prediction
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.exceptions import check_choice, listing
-from modelavg.kernels.mixture import StudentMixture
 from modelavg.report import Summary, Table
 from modelavg.results import intervals, naming
 from modelavg.results.coefficient_scale import coefficient_scale

@@ -13,11 +13,11 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Units
 from modelavg.design import group_codes
+from modelavg.engines.least_squares.resampling import BatchSolver, ResidualBootstrap
+from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
 from modelavg.exceptions import InferenceWarning, check_between, listing, silenced, warn
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
-from modelavg.families.linear.resampling import BatchSolver, ResidualBootstrap
-from modelavg.kernels.workers import Workers
 from modelavg.methods.procedure import Procedure, space_of
+from modelavg.numerics.workers import Workers
 from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.restriction import Restriction

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasRegressors, require
+from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_flag, listing
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasRegressors, require
-from modelavg.families.predictor_scale import PredictorScale
 
 Positions = Array | slice
 

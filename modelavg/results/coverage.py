@@ -11,8 +11,8 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.units import Models
+from modelavg.engines.parts import HasDesign, require
 from modelavg.exceptions import big_number, silenced
-from modelavg.families.capabilities import HasDesign, require
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.search import limits

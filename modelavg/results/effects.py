@@ -11,9 +11,9 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.engines.estimates import Estimator, LinearEstimates, on_link_scale
+from modelavg.engines.parts import HasVariables
 from modelavg.exceptions import check_between
-from modelavg.families.capabilities import HasVariables
-from modelavg.families.estimates import Estimator, LinearEstimates, on_link_scale
 from modelavg.results import intervals
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit, split
 from modelavg.results.prediction import by_level

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.families.covariance import not_negative
-from modelavg.families.estimates import LinearEstimates
-from modelavg.families.separation import divergent_functions
-from modelavg.kernels.mixture import StudentMixture
-from modelavg.kernels.moments import Moments
-from modelavg.kernels.qr import chunks
+from modelavg.distributions.student_mixture import StudentMixture
+from modelavg.engines.covariance import not_negative
+from modelavg.engines.estimates import LinearEstimates
+from modelavg.engines.separation_notes import divergent_functions
 from modelavg.methods.base import Weighting
+from modelavg.numerics.moments import Moments
+from modelavg.numerics.qr import chunks
 
 #: Elements of the arrays that hold a value for each model and row.
 _ROOM = 2**21

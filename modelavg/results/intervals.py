@@ -9,8 +9,8 @@ from typing import Literal
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, listing, warn
-from modelavg.kernels.mixture import RowDistributions
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit
 
 Interval = Literal["full-model", "mixture", "wald"]

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.engines.separation_notes import NEGLIGIBLE
 from modelavg.exceptions import InferenceWarning, listing, warn
-from modelavg.families.separation import NEGLIGIBLE
 from modelavg.report import Summary, Table
 from modelavg.results import naming, notes
 from modelavg.results.effects import average_effects

@@ -11,8 +11,8 @@ import pandas as pd
 
 from modelavg._options import read_rng
 from modelavg._typing import Array
+from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.exceptions import check_count, listing
-from modelavg.kernels.mixture import RowDistributions
 from modelavg.results.estimates import AveragedEstimates
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from modelavg.engines.base import Fitter
 from modelavg.exceptions import check_choice, listing
-from modelavg.families.base import Fitter
 from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
 

@@ -15,10 +15,10 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.distributions.student_mixture import RowDistributions
+from modelavg.engines.estimates import PredictionRows, Predictions, weighted_in_pieces
 from modelavg.exceptions import InferenceWarning, silenced, warn
-from modelavg.families.estimates import PredictionRows, Predictions, weighted_in_pieces
-from modelavg.kernels.mixture import RowDistributions
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
 from modelavg.results import intervals, tables
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit, split
 from modelavg.results.intervals import Interval

@@ -9,8 +9,8 @@ import numpy as np
 from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.exceptions import big_number, check_between, check_count, check_flag
-from modelavg.kernels.qr import chunks
 from modelavg.methods.base import Weighting
+from modelavg.numerics.qr import chunks
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights
 
 _ROUNDING = 1e-12

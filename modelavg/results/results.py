@@ -13,9 +13,9 @@ from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
+from modelavg.distributions.student_mixture import StudentMixture
+from modelavg.engines.parts import HasDesign, HasForecasts, require, with_random_effects
 from modelavg.exceptions import big_number, check_choice, check_count, check_flag, silenced
-from modelavg.families.capabilities import HasDesign, HasForecasts, require, with_random_effects
-from modelavg.kernels.mixture import StudentMixture
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots

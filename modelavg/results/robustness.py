@@ -10,7 +10,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import InferenceWarning, check_between, check_count, warn
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
 from modelavg.report import plots
 from modelavg.results import naming, tables
 from modelavg.results.coverage import Coverage, covered, with_coverage

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.engines.base import Fitter
+from modelavg.engines.estimates import PredictionRows
+from modelavg.engines.parts import HasVariables, require
 from modelavg.exceptions import check_choice, listing
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasVariables, require
-from modelavg.families.estimates import PredictionRows
-from modelavg.kernels.column_slopes import ColumnSlopes
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
+from modelavg.results.column_slopes import ColumnSlopes
 
 #: The elements that are coded at once, and the fewest rows, since coding has a cost for each call.
 _ROOM, _LEAST_ROWS = 2**17, 1024

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modelavg.engines.parts import HasSurvivalCurves, require
 from modelavg.exceptions import InferenceWarning, warn
-from modelavg.families.capabilities import HasSurvivalCurves, require
-from modelavg.kernels.qr import chunks
+from modelavg.numerics.qr import chunks
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import MAX_BY_MODEL
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.branch_bound import BranchAndBound
-from modelavg.kernels.modes import find_modes
-from modelavg.kernels.workers import one_blas_thread
+from modelavg.numerics.workers import one_blas_thread
+from modelavg.search.branch_bound import BranchAndBound
+from modelavg.search.modes import find_modes
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 
 #: With more columns than this, the nodes that wait would not fit in memory.

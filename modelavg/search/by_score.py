@@ -7,9 +7,9 @@ import numpy as np
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, require
-from modelavg.kernels.scoring import LogPrior
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasDesign, require
+from modelavg.numerics.scoring import LogPrior
 from modelavg.search import limits
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
 from modelavg.search.guided import guided_weights

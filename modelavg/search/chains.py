@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.kernels.jumps import Jumps, jumps_between
-from modelavg.kernels.modes import Modes, find_modes, valley_depths
-from modelavg.kernels.monte_carlo import ChainSums, InclusionEstimate, estimate_inclusion
-from modelavg.kernels.sampler import Chains, Visits, distinct, walk
-from modelavg.kernels.sweep import Moves, SweepScorer
-from modelavg.kernels.tally import WeightedSample
-from modelavg.kernels.workers import Workers, one_blas_thread
+from modelavg.numerics.sweep import Moves, SweepScorer
+from modelavg.numerics.tally import WeightedSample
+from modelavg.numerics.workers import Workers, one_blas_thread
+from modelavg.search.jumps import Jumps, jumps_between
+from modelavg.search.modes import Modes, find_modes, valley_depths
+from modelavg.search.monte_carlo import ChainSums, InclusionEstimate, estimate_inclusion
+from modelavg.search.sampler import Chains, Visits, distinct, walk
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import normalised
 

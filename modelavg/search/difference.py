@@ -10,11 +10,11 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import ConvergenceWarning, warn
-from modelavg.kernels.sampler import distinct_masks, is_among
-from modelavg.kernels.survey import difference_estimates
 from modelavg.search.sampled_weights import GROUPS, SubsetSample
+from modelavg.search.sampler import distinct_masks, is_among
 from modelavg.search.scored_subsets import ScoredSubsets
 from modelavg.search.surrogate import Surrogate, relative_error
+from modelavg.search.survey import difference_estimates
 from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum
 
 #: Above this standard error of an inclusion, the search has not converged.

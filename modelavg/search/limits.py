@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasDesign, HasLinearEstimates, HasTriangularFactor
 from modelavg.exceptions import big_number
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasLinearEstimates, HasTriangularFactor
 from modelavg.search.settings import MCMC, FitSettings, Guided
 from modelavg.search.tree_plan import suits_tree
 

@@ -9,10 +9,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.kernels.modes import random_models
-from modelavg.kernels.product_climbs import distinct_levels
-from modelavg.kernels.sampler import distinct_masks, unseen
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.numerics.subset_regression import SubsetRegression
+from modelavg.search.modes import random_models
+from modelavg.search.product_climbs import distinct_levels
+from modelavg.search.sampler import distinct_masks, unseen
 from modelavg.search.scored_subsets import ScoredSubsets
 from modelavg.search.tree_plan import plan_tree, suits_tree
 

@@ -12,12 +12,12 @@ from modelavg._typing import Array
 from modelavg.candidates.base import TermRanker
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Units
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
-from modelavg.families.quadratic import guiding_columns
-from modelavg.kernels.penalized import penalized_path
-from modelavg.kernels.qr import explained_per_column, forward_order, span
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
+from modelavg.engines.quadratic import guiding_columns
+from modelavg.numerics.qr import explained_per_column, forward_order, span
+from modelavg.numerics.subset_regression import SubsetRegression
+from modelavg.search.penalized import penalized_path
 
 #: Forward selection by likelihood makes so many steps, and fits so many terms at each.
 _MOST_TRIED = 40

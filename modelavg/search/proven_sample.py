@@ -9,9 +9,9 @@ import numpy as np
 
 from modelavg.candidates.priors import log_prior_of
 from modelavg.exceptions import ConvergenceWarning, warn
-from modelavg.kernels.sampler import is_among, unseen
 from modelavg.search.best_subsets import best_subsets
 from modelavg.search.limits import PROOF_BUDGET, node_budget
+from modelavg.search.sampler import is_among, unseen
 from modelavg.search.sampling import checked_weights, sample_subsets
 from modelavg.search.scored_subsets import SubsetWeights
 from modelavg.search.settings import MCMC, FitSettings

@@ -10,14 +10,14 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.least_squares.tree import TreePlan
+from modelavg.engines.least_squares.tree_prices import GainWalk, InnerProducts
+from modelavg.engines.parts import HasDesign, HasTriangularFactor
 from modelavg.exceptions import DataWarning, listing, warn
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor
-from modelavg.kernels.qr import chunks
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.tally import Shortlist
-from modelavg.kernels.tree import TreePlan
-from modelavg.kernels.tree_prices import GainWalk, InnerProducts
-from modelavg.kernels.workers import Workers
+from modelavg.numerics.qr import chunks
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.tally import Shortlist
+from modelavg.numerics.workers import Workers
 from modelavg.search.scores import Score
 from modelavg.search.tree_plan import plan_tree, suits_tree
 

@@ -9,10 +9,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.kernels.monte_carlo import rake
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.enumeration import is_exchangeable
+from modelavg.search.monte_carlo import rake
 from modelavg.search.scored_subsets import ScoredSubsets
 from modelavg.search.space_size import space_size
 from modelavg.search.weights import (

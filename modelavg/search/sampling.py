@@ -13,13 +13,13 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import ConvergenceWarning, listing, warn
-from modelavg.kernels.best_models import best_models, with_each_unit
-from modelavg.kernels.modes import hill_climb
-from modelavg.kernels.monte_carlo import InclusionEstimate, contradicted
-from modelavg.kernels.sampler import is_among
-from modelavg.kernels.workers import Workers, one_blas_thread
+from modelavg.numerics.workers import Workers, one_blas_thread
+from modelavg.search.best_models import best_models, with_each_unit
 from modelavg.search.chains import ChainRun, run_chains
+from modelavg.search.modes import hill_climb
+from modelavg.search.monte_carlo import InclusionEstimate, contradicted
 from modelavg.search.sampled_weights import GROUPS, SubsetSample, sampled_weights
+from modelavg.search.sampler import is_among
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum, normalised

@@ -11,9 +11,9 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.kernels.sampler import distinct_masks
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.sweep import SweepScorer
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.sweep import SweepScorer
+from modelavg.search.sampler import distinct_masks
 from modelavg.search.scores import RssScore
 
 

@@ -11,18 +11,18 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import (
+from modelavg.engines.base import Fitter
+from modelavg.engines.least_squares.estimators import NoShrinkage
+from modelavg.engines.parts import (
     HasDesign,
     HasLinearEstimates,
     HasTriangularFactor,
     require,
 )
-from modelavg.families.linear.estimators import NoShrinkage
-from modelavg.kernels.moments import ShrinkageMoments
-from modelavg.kernels.scoring import LogPrior, RssRule
-from modelavg.kernels.subset_regression import SubsetRegression
-from modelavg.kernels.workers import Workers
+from modelavg.numerics.moments import ShrinkageMoments
+from modelavg.numerics.scoring import LogPrior, RssRule
+from modelavg.numerics.subset_regression import SubsetRegression
+from modelavg.numerics.workers import Workers
 from modelavg.search.enumeration import Enumeration
 
 #: What is taken off a log-likelihood, as a function of the number of parameters.

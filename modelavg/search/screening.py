@@ -8,10 +8,10 @@ from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasDesign
 from modelavg.exceptions import CandidateWarning, ConvergenceWarning, big_number, listing, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.numerics.subset_regression import SubsetRegression
 
 
 def screen(fitter: Fitter, units: Units, models: Models) -> tuple[Array, tuple[str, ...]]:

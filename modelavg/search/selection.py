@@ -13,13 +13,13 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
 from modelavg.exceptions import ConvergenceWarning, warn
-from modelavg.families.base import Fitter
-from modelavg.families.capabilities import HasDesign, HasTriangularFactor, require
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.simplex import Solution
-from modelavg.kernels.subset_regression import SubsetRegression
-from modelavg.kernels.workers import one_blas_thread
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.simplex import Solution
+from modelavg.numerics.subset_regression import SubsetRegression
+from modelavg.numerics.workers import one_blas_thread
 from modelavg.search.best_subsets import best_subsets, local_maxima
 from modelavg.search.enumeration import Enumeration, count_is_known
 from modelavg.search.guided import guided_best

@@ -8,7 +8,7 @@ from typing import Literal
 from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.exceptions import check_count
-from modelavg.kernels.workers import Workers
+from modelavg.numerics.workers import Workers
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,8 +12,8 @@ from modelavg.candidates.counting import log_sums, whole_number
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.exceptions import CandidateWarning, warn
-from modelavg.kernels.scoring import LogPrior
-from modelavg.kernels.subset_regression import SubsetRegression
+from modelavg.numerics.scoring import LogPrior
+from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.screening import dependence
 from modelavg.search.weights import log_sum
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import silenced
-from modelavg.kernels.kriging import krige
-from modelavg.kernels.moments import ShrinkageMoments
-from modelavg.kernels.sampler import distinct_masks
-from modelavg.kernels.scoring import RssRule
-from modelavg.kernels.workers import Workers
+from modelavg.numerics.moments import ShrinkageMoments
+from modelavg.numerics.scoring import RssRule
+from modelavg.numerics.workers import Workers
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
+from modelavg.search.kriging import krige
+from modelavg.search.sampler import distinct_masks
 from modelavg.search.sampling import checked_weights, sample_subsets
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.scores import RssScore

@@ -7,9 +7,9 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Units
-from modelavg.kernels.qr import forward_order, square_factor
-from modelavg.kernels.subset_regression import SubsetRegression
-from modelavg.kernels.tree import MAX_UNITS, TreePlan
+from modelavg.engines.least_squares.tree import MAX_UNITS, TreePlan
+from modelavg.numerics.qr import forward_order, square_factor
+from modelavg.numerics.subset_regression import SubsetRegression
 
 #: Below this many models, the order of the tree's levels makes no difference.
 _SMALL = 2**12

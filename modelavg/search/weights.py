@@ -11,8 +11,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.kernels.moments import Moments
-from modelavg.kernels.monte_carlo import rake
+from modelavg.numerics.moments import Moments
+from modelavg.search.monte_carlo import rake
 
 #: How many of the best sampled models are proven without being asked for: those of the summary.
 FIRST_PROVEN = 5

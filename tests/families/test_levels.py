@@ -13,9 +13,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_fprime
 
 import modelavg as ma
-from modelavg.families.base import Family
-from modelavg.families.estimates import CandidateFits, LinearIndices
-from modelavg.families.multi_index import MultiIndexFitter
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import CandidateFits, LinearIndices
+from modelavg.engines.likelihood.multi_index import MultiIndexFitter
 
 LEVELS = pd.Index(["low", "mid", "high"])
 

@@ -9,10 +9,10 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import modelavg as ma
-from modelavg.families.base import Family
-from modelavg.families.capabilities import HasDeviance
-from modelavg.families.estimates import CandidateFits, Status
-from modelavg.families.likelihood import LikelihoodFitter
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import CandidateFits, Status
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.parts import HasDeviance
 
 
 class Probit(Family):

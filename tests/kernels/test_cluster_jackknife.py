@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
-from modelavg.kernels.cluster_jackknife import leave_cluster_out, leave_cluster_out_iv
+from modelavg.engines.least_squares.cluster_jackknife import leave_cluster_out, leave_cluster_out_iv
 
 RNG = np.random.default_rng(0)
 GROUPS = RNG.permutation(np.repeat(np.arange(12), [1, 2, 2, 3, 3, 3, 5, 8, 8, 9, 14, 22]))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from modelavg.kernels import fixed_effects
-from modelavg.kernels.fixed_effects import FixedEffects, singletons
+from modelavg.numerics import fixed_effects
+from modelavg.numerics.fixed_effects import FixedEffects, singletons
 
 ROWS = np.arange(120)
 UNIT, YEAR = ROWS // 6, np.random.default_rng(0).integers(4, size=120)

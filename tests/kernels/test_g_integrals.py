@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
-from modelavg.kernels.g_integrals import (
+from modelavg.methods.g_integrals import (
     ShrinkageTable,
     WaldTable,
     hyper_g,

@@ -8,9 +8,9 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
 
-from modelavg.kernels.irls import SubsetFitter
-from modelavg.kernels.likelihoods import profile_loglike
-from modelavg.kernels.separation import diverges
+from modelavg.engines.likelihood.irls import SubsetFitter
+from modelavg.engines.likelihood.likelihoods import profile_loglike
+from modelavg.numerics.separation import diverges
 
 F, L = sm.families, sm.families.links
 FAMILIES = [

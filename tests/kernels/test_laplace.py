@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from modelavg.kernels.laplace import (
+from modelavg.engines.normal_approximation import (
     local_g,
     log_occam_factor,
     posterior_moments,

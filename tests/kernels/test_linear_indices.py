@@ -10,15 +10,15 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from modelavg.kernels import products
-from modelavg.kernels.categories import multinomial_likelihood, ordinal_likelihood
-from modelavg.kernels.counts import (
+from modelavg.engines.likelihood.categories import multinomial_likelihood, ordinal_likelihood
+from modelavg.engines.likelihood.counts import (
     NegativeBinomialDensity,
     PoissonDensity,
     ZeroInflatedDensity,
     count_likelihood,
 )
-from modelavg.kernels.newton import Outcome
+from modelavg.numerics import products
+from modelavg.numerics.newton import Outcome
 
 N = 300
 rng = np.random.default_rng(0)

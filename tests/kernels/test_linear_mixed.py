@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
-from modelavg.kernels import group_products
-from modelavg.kernels.linear_mixed import LinearMixed
+from modelavg.engines.gaussian import group_products
+from modelavg.engines.gaussian.linear_mixed import LinearMixed
 
 STRUCTURES = [
     "intercept",

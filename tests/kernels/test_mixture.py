@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special, stats
 
-from modelavg.kernels.central_quantiles import central_quantiles
-from modelavg.kernels.mixture import StudentMixture
+from modelavg.distributions.central_quantiles import central_quantiles
+from modelavg.distributions.student_mixture import StudentMixture
 
 DFS = [1.0, 2.5, 30.0, 1e6, np.inf]
 

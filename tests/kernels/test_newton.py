@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.optimize import nnls, rosen, rosen_der, rosen_hess
 
-from modelavg.kernels.newton import Derivatives, Outcome, maximize
+from modelavg.numerics.newton import Derivatives, Outcome, maximize
 
 
 def one_at_a_time(function):

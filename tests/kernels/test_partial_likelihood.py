@@ -6,9 +6,9 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
-from modelavg.kernels.newton import Outcome
-from modelavg.kernels.partial_likelihood import PartialLikelihood
-from modelavg.kernels.risk_sets import RiskSets
+from modelavg.engines.cox.partial_likelihood import PartialLikelihood
+from modelavg.engines.cox.risk_sets import RiskSets
+from modelavg.numerics.newton import Outcome
 
 INDEX = np.array([[0, 1], [0, 2], [1, 2]])
 PARAMS = np.array([[0.3, -0.2], [0.0, 0.5], [-1.0, 0.1]])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from modelavg.kernels.penalized import penalized_path
+from modelavg.search.penalized import penalized_path
 
 PENALTIES = ["lasso", "scad", "mcp"]
 MIXED = [1, 3, 1, 2, 4, 1, 1, 2]

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from modelavg.kernels import distributions as d
-from modelavg.kernels.predictive import PredictiveMixture
+from modelavg.distributions import observation as d
+from modelavg.distributions.predictive import PredictiveMixture
 
 
 def beta_binomial(p, trials, dispersion):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from statsmodels.regression import quantile_regression
 
-from modelavg.kernels.quantile import check_loss, fit_quantiles, hall_sheather
+from modelavg.engines.quantile.simplex import check_loss, fit_quantiles, hall_sheather
 
 INDEX = np.array([(0, *others) for others in itertools.combinations(range(1, 5), 2)])
 

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 from statsmodels.tools.numdiff import approx_fprime, approx_hess1
 
-from modelavg.kernels.binomial import BinomialDensity
-from modelavg.kernels.counts import NegativeBinomialDensity, PoissonDensity
-from modelavg.kernels.newton import Outcome
-from modelavg.kernels.random_intercept import RandomIntercept
+from modelavg.engines.likelihood.binomial import BinomialDensity
+from modelavg.engines.likelihood.counts import NegativeBinomialDensity, PoissonDensity
+from modelavg.engines.likelihood.random_intercept import RandomIntercept
+from modelavg.numerics.newton import Outcome
 
 MEANS = {"logit": special.expit, "probit": special.ndtr, "cloglog": stats.gumbel_l.cdf}
 KINDS = [*MEANS, "poisson", "negative binomial"]

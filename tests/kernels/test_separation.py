@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
 
-from modelavg.kernels.separation import diverges, find_limit
+from modelavg.numerics.separation import diverges, find_limit
 
 
 def problem(seed):

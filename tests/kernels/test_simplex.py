@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from modelavg.kernels.simplex import solve_simplex
+from modelavg.numerics.simplex import solve_simplex
 
 
 def best_face(vectors, costs):

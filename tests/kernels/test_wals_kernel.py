@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, linalg, stats
 
-from modelavg.kernels.wals import PRIORS, location_posterior, rotation
+from modelavg.methods.wals_posterior import PRIORS, location_posterior, rotation
 
 
 def by_quadrature(x, prior):

@@ -12,8 +12,8 @@ import statsmodels.api as sm
 from agreement import close, frame
 
 import modelavg as ma
-from modelavg.kernels import tree, tree_prices
-from modelavg.kernels.workers import Workers
+from modelavg.engines.least_squares import tree, tree_prices
+from modelavg.numerics.workers import Workers
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ OVERLAPPING = """
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info
-from modelavg.kernels.workers import one_blas_thread
+from modelavg.numerics.workers import one_blas_thread
 
 def blas_threads():
     return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
@@ -169,7 +169,7 @@ def test_overlapping_threads_keep_one_blas_thread_and_then_give_the_rest_back():
     ("progress", "terminal", "shown"), [("auto", 0, 0), ("auto", 1, 1), (True, 0, 1), (False, 1, 0)]
 )
 def test_an_automatic_bar_stays_out_of_pipes(capsys, monkeypatch, progress, terminal, shown):
-    monkeypatch.setattr("modelavg.kernels.workers._BAR_DELAY", 0)
+    monkeypatch.setattr("modelavg.numerics.workers._BAR_DELAY", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: bool(terminal))
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     assert list(Workers(1, progress).map(abs, [(-1,), (-2,)], 2, "Working")) == [1, 2]
@@ -180,7 +180,7 @@ INTERRUPTED = """
 import signal, sys
 import numpy as np, psutil
 import modelavg as ma
-from modelavg.kernels import tree
+from modelavg.engines.least_squares import tree
 
 def interrupt_at_the_first_result(self, results):
     next(results)

@@ -12,10 +12,10 @@ from scipy import stats
 from sklearn.model_selection import KFold
 
 import modelavg as ma
-from modelavg.families.base import Family
-from modelavg.families.capabilities import HasLogDensity
-from modelavg.families.estimates import CandidateFits
-from modelavg.families.likelihood import LikelihoodFitter
+from modelavg.engines.base import Family
+from modelavg.engines.estimates import CandidateFits
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.parts import HasLogDensity
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 LABELS = [" + ".join(s) or "1" for k in range(4) for s in itertools.combinations("abc", k)]

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import modelavg as ma
-from modelavg.kernels.wals import PRIORS, location_posterior
+from modelavg.methods.wals_posterior import PRIORS, location_posterior
 
 FAMILIES = {
     "negative binomial": ("count", ma.NegativeBinomial()),

@@ -9,7 +9,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import modelavg as ma
-from modelavg.kernels.wals import PRIORS, location_posterior
+from modelavg.methods.wals_posterior import PRIORS, location_posterior
 
 
 def recipe(y, x, kept, s, prior, symmetric):

@@ -6,10 +6,9 @@ import pytest
 from agreement import close, shared_file
 
 import modelavg as ma
-from modelavg.kernels import branch_bound
-from modelavg.kernels.modes import hill_climb
-from modelavg.search import chains, proven_sample, selection
+from modelavg.search import branch_bound, chains, proven_sample, selection
 from modelavg.search.best_subsets import best_subsets
+from modelavg.search.modes import hill_climb
 
 PRIORS = [
     ma.Uniform(),

@@ -9,7 +9,7 @@ import pytest
 from agreement import close
 
 import modelavg as ma
-from modelavg.families import fit_cache
+from modelavg.engines import fit_cache
 from modelavg.families.glm import GLMFitter
 
 pytestmark = pytest.mark.filterwarnings(

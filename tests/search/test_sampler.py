@@ -11,8 +11,8 @@ import statsmodels.api as sm
 from agreement import close, frame, shared_file
 
 import modelavg as ma
-from modelavg.kernels.modes import hill_climb
 from modelavg.search import chains
+from modelavg.search.modes import hill_climb
 
 HARD_SPACES = str(Path(__file__).parents[2] / "benchmarks" / "hard_spaces.py")
 NUMBERS = " + ".join(f"x{j}" for j in range(9))

@@ -374,7 +374,7 @@ def test_what_is_not_defined_is_refused(data, monkeypatch):
         absorbed(data, ["frim", "year"])
     with pytest.raises(TypeError, match="absorb takes"):
         absorbed(data, True)
-    monkeypatch.setattr("modelavg.families.linear.absorbed_effects.MAX_CROSSED_LEVELS", 4)
+    monkeypatch.setattr("modelavg.engines.absorbed_effects.MAX_CROSSED_LEVELS", 4)
     with pytest.raises(ValueError, match="the limit is 4. Use 'cv'"):
         absorbed(data).fit("jackknife")
     assert "cluster" in str(absorbed(data).fit(**BY_FIRM).summary())

@@ -1,0 +1,1 @@
+"""A row's distribution, written once, and the wrappers that take one and return one."""

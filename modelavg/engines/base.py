@@ -1,0 +1,251 @@
+"""The seam between a kind of model and everything else.
+
+A `Family` is what the user passes. Bound to a sample it gives a `Fitter`, which is all that
+searches, methods and results know of it. A new family need not meet `Fitter` from scratch:
+`LikelihoodFitter` derives the whole of it from one method, `fit`.
+"""
+
+from __future__ import annotations
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.candidates.terms import FormulaTerms, TermLayout
+from modelavg.candidates.units import Models
+from modelavg.design import Design, ExtraInputs
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.numerics.qr import chunks
+
+if TYPE_CHECKING:
+    from modelavg.engines.parts import HasDesign
+
+AnyFitter = TypeVar("AnyFitter", bound="Fitter")
+
+
+class Family(ABC):
+    """A kind of model, with its options and without data. It never changes."""
+
+    #: Whether the response may count successes out of `trials`.
+    _takes_trials = False
+    #: Whether it is linear, so that fixed effects can be taken out of the data beforehand.
+    _absorbs = False
+
+    @property
+    def _takes_exposure(self) -> bool:
+        """Whether the mean is in proportion to an `exposure`, as it is under a log link."""
+        return False
+
+    @property
+    def _inputs(self) -> ExtraInputs:
+        """What it needs from the data besides the response and the regressors."""
+        return ExtraInputs()
+
+    @property
+    def _kept_terms(self) -> Mapping[str, Sequence[str]]:
+        """The terms that it needs in every candidate, by the option that names them."""
+        return {}
+
+    def _terms(self, design: Design) -> FormulaTerms:
+        """The terms that candidates are made of."""
+        return FormulaTerms.of(design)
+
+    @abstractmethod
+    def _bind(self, design: Design, kept: frozenset[int]) -> HasDesign:
+        """Check that the sample suits the family, and prepare to fit candidates to it."""
+
+
+class Fitter(ABC):
+    """A family on one sample. It does not change once it is built.
+
+    Every model is a part of one *parameter vector*. The first `n_kept` parameters are in all of
+    them, and the others are the optional columns of `layout`. The parameters may be on any scale
+    that suits the fitting: `coordinates` leads there from the coefficients that users see.
+    """
+
+    #: For the summary: the kind of model, the response's name, and what the data had to say.
+    title: str
+    response: str
+    notes: tuple[str, ...] = ()
+    facts: tuple[tuple[str, str | float], ...] = ()
+    #: The response on the scale of the predictions, and its precision weights.
+    endog: Array
+    weight: Array | None
+    nobs: int
+    layout: TermLayout
+    n_kept: int
+    #: By coefficient: its name, its term ("" for the intercept) and its parameter's position.
+    names: list[str]
+    coefficient_terms: list[str]
+    positions: Array
+    #: What the family estimates beside the coefficients: an alpha, cut points, variances.
+    family_names: tuple[str, ...] = ()
+    covariance = Covariance()
+    #: 1 if a scale is estimated that `n_params` leaves out, as statsmodels does. AICc counts it.
+    n_scale_params = 0
+    #: Whether the mean alone fixes the variance, as for a Poisson, so that data can exceed it.
+    has_fixed_scale = False
+    #: The levels of a categorical response. `endog` and the predictions have a column for each.
+    levels: pd.Index | None = None
+    #: The range of the mean.
+    bounds = (-np.inf, np.inf)
+    #: What the linear predictor measures: the response, log odds, a log rate.
+    predictor_scale = PredictorScale.UNKNOWN
+    #: Among the models that hold a coefficient, so small a share of weight cannot make it diverge.
+    negligible_weight = 1e-6
+    #: Whether the mean is linear in the parameters, so that averaged ones predict the average.
+    is_linear = False
+    #: Whether the error of the mean is that of a new observation, as for a forecast.
+    mean_is_outcome = False
+    #: Why the response less the prediction means nothing, if it does not.
+    no_residuals = ""
+    #: Why the models have no likelihoods that can be compared, if they have none.
+    no_likelihood = ""
+
+    def with_covariance(self: AnyFitter, covariance: Covariance) -> AnyFitter:
+        """A new fitter whose estimates have this kind of covariance."""
+        other = copy.copy(self)
+        other.covariance = covariance
+        return other
+
+    # How well each model fits
+
+    @abstractmethod
+    def loglike(self, models: Models) -> Array:
+        """Each model's maximised log-likelihood; NaN if it cannot be fitted."""
+
+    def is_fitted(self, models: Models) -> Array:
+        """Mask of the models that have estimates."""
+        return np.isfinite(self.loglike(models))
+
+    def n_params(self, models: Models) -> Array:
+        """The number of parameters that AIC and BIC count."""
+        return self.n_kept + models.widths
+
+    @property
+    def criterion_nobs(self) -> int:
+        """The n of the information criteria."""
+        return self.nobs
+
+    @property
+    def n_fitted(self) -> int | None:
+        """How many models have been fitted so far, if they are fitted one by one."""
+        return None
+
+    def keep_fits(self) -> None:  # noqa: B027
+        """Hold every fit whole from now on, so that none need be made again."""
+
+    def failures(self, models: Models) -> dict[str, Array]:
+        """Why models of full rank could not be fitted: a mask for each reason."""
+        return {}
+
+    def exact_fits(self, models: Models) -> Array:
+        """Mask of the models whose residuals are rounding error."""
+        return np.zeros(len(models), dtype=bool)
+
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        """Warn of what is amiss in the models that were given these weights."""
+        return ()
+
+    def sum_of_squares(self, resid: Array) -> Array:
+        squares = resid**2 if self.levels is None else np.sum(resid**2, axis=-1)
+        return np.sum(squares, axis=-1) if self.weight is None else squares @ self.weight
+
+    @property
+    def tss(self) -> float:
+        """The denominator of R², or NaN where that means nothing."""
+        return float(self.sum_of_squares(self.endog - np.average(self.endog, 0, self.weight)))
+
+    def statistics(self, models: Models) -> dict[str, Array]:
+        """Columns for the table of models: `ssr`, `rsquared` and whatever else the family has."""
+        if self.no_residuals:
+            return {}
+        estimator, rows, ssr = self.estimator(), self.prediction_rows(), np.empty(len(models))
+        for part in chunks(len(models), self.endog.size, 2**20):
+            ssr[part] = self.sum_of_squares(self.endog - estimator.means(models[part], rows))
+        return {"ssr": ssr, "rsquared": 1 - ssr / self.tss}
+
+    # Each model's estimates and predictions
+
+    @abstractmethod
+    def estimator(self) -> Estimator:
+        """The usual estimates of each model, under `covariance`."""
+
+    @abstractmethod
+    def coordinates(self, combinations: Array) -> Array:
+        """Linear functions of the coefficients, as functions of the parameter vector."""
+
+    def family_coordinates(self) -> Array:
+        """The parameters in `family_names`, as functions of the vector. They lead it."""
+        return np.eye(len(self.family_names), self.n_kept + self.layout.n_optional)
+
+    @property
+    def coefficient_scales(self) -> list[PredictorScale]:
+        """The `predictor_scale` of each coefficient. A family with two equations may have two."""
+        return [self.predictor_scale] * len(self.names)
+
+    @property
+    def kept_mask(self) -> Array:
+        """Mask of the coefficients that are in every model."""
+        return self.positions < self.n_kept
+
+    def parameter_mask(self, models: Models) -> Array:
+        """By model, the mask of the parameters that it has."""
+        return np.pad(models.columns, ((0, 0), (self.n_kept, 0)), constant_values=True)
+
+    def coefficient_mask(self, models: Models) -> Array:
+        """Mask of the coefficients that any of the models has."""
+        return np.asarray(self.parameter_mask(models)[:, self.positions].any(axis=0))
+
+    @abstractmethod
+    def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
+        """The user's new rows, or those of the sample.
+
+        If only some `models` will predict at them, new rows need only what those models read.
+        """
+
+    def check_mean(self) -> None:
+        """Refuse if the models give no more than a linear predictor."""
+        return
+
+    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
+        """Each prediction and its variance, on the scale where its interval is symmetric."""
+        return found.linear, found.linear_var
+
+    def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
+        """The same rows with their `effect_variance`, which only a prediction's error needs."""
+        return rows
+
+    def inverse_link(self, linear: Array) -> Array:
+        """The mean at an end of an interval on that scale."""
+        return linear
+
+    @abstractmethod
+    def submodel(self, model: Models | None) -> Any:
+        """One candidate, or the full model, as results in statsmodels' manner."""
+
+    # The full model, whose intervals are the default
+
+    @property
+    @abstractmethod
+    def has_full(self) -> bool:
+        """Whether the model with every column can be fitted."""
+
+    @property
+    @abstractmethod
+    def full_candidate(self) -> Models:
+        """The model whose columns are a basis of them all."""
+
+    @abstractmethod
+    def full_estimates(self, rows: Array) -> LinearEstimates:
+        """Linear functions of the parameters; NaN for those that it does not identify."""
+
+    @abstractmethod
+    def full_predictions(self, rows: PredictionRows) -> Predictions: ...

@@ -1,0 +1,125 @@
+"""Cox's partial likelihood, with Efron's ties, on many column subsets of one design."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.engines.cox.risk_sets import Hazards, RiskSets
+from modelavg.numerics.newton import Derivatives, Maximum, Outcome, maximize
+from modelavg.numerics.products import ColumnProducts
+from modelavg.numerics.qr import chunks
+
+_BLOCK = 2**16  # models times columns times rows worked at once
+#: A batch of this many models is worth a fit of the full one, if that has few enough columns.
+_MANY, _MOST_COLUMNS = 8, 100
+_CHEAP_STEPS = 4
+
+
+class PartialLikelihood:
+    """The partial likelihood of any subsets of the columns of ``exog``, (n, P), centred and scaled.
+
+    ``weight`` holds positive case weights; tied events share their mean weight, as in R's coxph.
+    In every method ``index``, (B, p), holds the models' columns and ``params`` their coefficients.
+    """
+
+    def __init__(self, exog: Array, risk_sets: RiskSets, weight: Array, offset: Array) -> None:
+        self.risk_sets, self._weight = risk_sets, weight
+        self._x = ColumnProducts(exog, np.ones(len(weight)), offset)
+        self._event_weight = risk_sets.tie_means(weight[risk_sets.rows])
+        self._observed = np.bincount(risk_sets.rows, weight[risk_sets.rows], len(weight))
+
+    def fit(self, index: Array, start: Array | None = None) -> Maximum:
+        def objective(models: Array, params: Array) -> Derivatives:
+            return self.derivatives(index[models], params)
+
+        if len(index) >= _MANY and self._full is not None:
+            start = self._approach(index, start, *self._full)
+        return maximize(objective, np.zeros(index.shape), warm_start=start)
+
+    @cached_property
+    def _full(self) -> tuple[Array, Array] | None:
+        """The estimates and information with every column, if those are cheap and well defined."""
+        width = len(self._x.columns)
+        if width > min(len(self.risk_sets.rows) / 3, _MOST_COLUMNS):
+            return None
+        found = self.fit(np.arange(width)[None])
+        if found.outcome[0] != Outcome.CONVERGED or np.linalg.cond(found.cov[0]) > 1e8:
+            return None
+        return found.params[0], np.linalg.inv(found.cov[0])
+
+    def _approach(
+        self, index: Array, start: Array | None, full: Array, information: Array
+    ) -> Array:
+        """Steps that borrow the full model's information. Each costs a fraction of Newton's."""
+        inverse = np.linalg.inv(information[index[:, :, None], index[:, None]])
+        if start is None:
+            start = np.einsum("bij,bj->bi", inverse, (information @ full)[index])
+        params = start.copy()
+        for part in chunks(len(index), len(self._weight), _BLOCK // 2):
+            last = np.full(len(params[part]), np.inf)
+            for _ in range(_CHEAP_STEPS):
+                gradient = self._gradient(index[part], params[part])
+                step = np.einsum("bij,bj->bi", inverse[part], gradient)
+                # A model whose steps do not shrink quickly is too unlike the full one.
+                shrinks = (size := np.sum(step * gradient, axis=1)) < last / 4
+                params[part] += np.where(shrinks[:, None], step, 0.0)
+                last = np.where(shrinks, size, 0.0)
+        return params
+
+    def _expected(self, at: Hazards) -> Array:
+        """Each row's expected number of events."""
+        return at.risk * at.sums.over_events(self._event_weight / at.total)
+
+    def _gradient(self, index: Array, params: Array) -> Array:
+        eta = self._x.predictor(index, params)
+        (expected,) = self.risk_sets.evaluate(eta, self._weight, lambda at, _: [self._expected(at)])
+        return self._x.cross(index, self._observed - expected)
+
+    def derivatives(self, index: Array, params: Array) -> Derivatives:
+        parts = chunks(len(index), len(self._weight), _BLOCK // 2)
+        found = [self._derivatives(index[part], params[part]) for part in parts]
+        return Derivatives(*map(np.concatenate, zip(*found)))
+
+    def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:
+        rows, weight = self.risk_sets.rows, self._event_weight
+
+        def compute(at: Hazards, models: slice) -> Derivatives:
+            own = index[models]
+            value = (at.eta[:, rows] - at.log_unit) @ self._weight[rows] - np.log(at.total) @ weight
+            expected = self._expected(at)
+            # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
+            second = self._x.gram(own, expected) * (1 + 1e-14 * np.eye(own.shape[1]))
+            hessian = self._squared_means(own, at) - second
+            return Derivatives(value, self._x.cross(own, self._observed - expected), hessian)
+
+        return self.risk_sets.evaluate(self._x.predictor(index, params), self._weight, compute)
+
+    def _squared_means(self, index: Array, at: Hazards) -> Array:
+        """The sum over the events of m m', where m is the mean of x in the risk set."""
+        squares = np.empty((*index.shape, index.shape[1]))
+        scale = np.sqrt(self._event_weight) / at.total
+        for part in chunks(len(index), index.shape[1] * len(self._weight), _BLOCK):
+            weighted = self._x.columns[index[part]]
+            weighted *= at.risk[part, None]
+            means = at.sums.over_rows(weighted)
+            means *= scale[part, None]
+            squares[part] = means @ means.swapaxes(1, 2)
+        return squares
+
+    def score_residuals(self, index: Array, params: Array) -> Array:
+        """Each row's weighted part in the gradient, (B, p, n), after Lin and Wei (1989)."""
+        sets = self.risk_sets
+
+        def compute(at: Hazards, models: slice) -> list[Array]:
+            x, risk, total = self._x.columns[index[models]], at.risk[:, None], at.total[:, None]
+            hazard, means = self._event_weight / total, at.sums.over_rows(x * risk) / total
+            scores = risk * (at.sums.over_events(hazard * means) - x * at.sums.over_events(hazard))
+            at_event = x[..., sets.rows] - sets.tie_means(means)
+            scores[..., sets.rows] += self._weight[sets.rows] * at_event
+            return [scores]
+
+        return sets.evaluate(self._x.predictor(index, params), self._weight, compute)[0]

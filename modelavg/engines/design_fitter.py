@@ -1,0 +1,182 @@
+"""What every family on one of our designs shares: names, scaled columns, rank and new rows."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design, RawVariables, Rows
+from modelavg.engines.absorption import dummy_notes
+from modelavg.engines.base import Family
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.estimates import LinearEstimates, PredictionRows, Predictions
+from modelavg.engines.parts import HasDesign, HasVariables
+from modelavg.engines.reduction import Reduction
+from modelavg.exceptions import DataWarning, listing, warn
+
+
+class DesignFitter(HasDesign, HasVariables):
+    """The parameters are the family's own, then the coefficients of the centred, scaled columns,
+    the kept ones first."""
+
+    #: False where a baseline hazard or cut points take the intercept's place. The design keeps
+    #: that column, to code factors and to centre on, but it has no parameter.
+    has_intercept = True
+
+    def __init__(
+        self, family: Family, reduction: Reduction, family_names: Sequence[str] = ()
+    ) -> None:
+        design, self.absorption = reduction.source, reduction.absorption
+        self.family, self.reduction, self.design = family, reduction, design
+        self.response, self.endog, self.nobs = design.response, design.endog, len(design.endog)
+        self.weight, self.notes = design.sample.weight, design.notes + reduction.notes
+        self.layout, self.regression = reduction.layout(), reduction.regression
+        self.family_names, estimable = tuple(family_names), reduction.estimable_columns
+        self._n_dropped = int(not self.has_intercept and design.intercept in estimable[:1])
+        estimable = estimable[self._n_dropped :]
+        self.n_kept = len(family_names) + reduction.n_kept - self._n_dropped
+        self.positions = len(family_names) + np.argsort(estimable)
+        #: The design's column behind each coefficient.
+        self.columns = np.sort(estimable)
+        self.names = [design.columns[column] for column in self.columns]
+        term_of = {column: term.name for term in design.terms for column in term.columns}
+        self.coefficient_terms = [term_of.get(column, "") for column in self.columns]
+        self.clusters, self.facts = self.absorption.clusters, self.absorption.facts
+        if self.absorption.df:
+            self.absorbed_variance = 1 / precision(design.sample).sum()
+        if family._absorbs:
+            self.notes += dummy_notes(design, reduction.estimable_columns[: reduction.n_kept])
+
+    @property
+    def criterion_nobs(self) -> int:
+        return self.nobs - self.absorption.df
+
+    def with_covariance(self, covariance: Covariance) -> Any:
+        absorbed = self.absorption.df_given(covariance.groups)
+        return super().with_covariance(replace(covariance, absorbed=absorbed))
+
+    def estimable_exog(self) -> Array:
+        return self.design.sample.exog[:, self.columns]
+
+    def regressors(self) -> Array:
+        return self.estimable_exog()
+
+    def on_rows(self, positions: Array) -> HasDesign:
+        return self.family._bind(self.design.take(positions), self.layout.kept)
+
+    def scaled(self, exog: Array) -> Array:
+        """Rows over the design's columns, as functions of the parameter vector."""
+        scaled, own = self.reduction.scaled(exog)[:, self._n_dropped :], len(self.family_names)
+        return np.pad(scaled, ((0, 0), (own, 0))) if own else scaled
+
+    def coordinates(self, combinations: Array) -> Array:
+        exog = np.zeros((len(combinations), len(self.design.columns)))
+        exog[:, self.columns] = combinations
+        return self.scaled(exog)
+
+    def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
+        if data is None:
+            return self.rows_from(self.design.sample)
+        unused = set() if models is None else self.terms_outside(self.coefficient_mask(models))
+        return self._new_rows(self.design.encode(data, unused), unused)
+
+    def variables(self) -> RawVariables:
+        """An absorbed factor has no columns to change, so it is none of them."""
+        found = self.design.encoder.variables(self.design.source, self.design.positions)
+        absorbed = self.design.absorbed.values()
+        return replace(found, names=tuple(name for name in found.names if name not in absorbed))
+
+    def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
+        rows = self.design.sample.take(positions)
+        return self._new_rows(rows if frame is None else self.design.encoder.recode(frame, rows))
+
+    def _new_rows(self, rows: Rows, unused: Collection[str] = ()) -> PredictionRows:
+        rows = self.absorption.within_rows(rows)
+        needed = np.asarray(self.unsupported(rows).any(axis=0))
+        needed[[c for term in self.design.terms if term.name in unused for c in term.columns]] = 0
+        if needed.any():
+            names = listing(self.design.columns[column] for column in np.flatnonzero(needed))
+            warn(
+                f"Some new rows are unlike any in the sample in {names}, which the fit had to "
+                "drop. Their predictions take that effect to be zero.",
+                DataWarning,
+            )
+        return self.rows_from(rows)
+
+    def terms_outside(self, mask: Array) -> set[str]:
+        """The terms that have coefficients, but none of those in `mask`."""
+        terms = self.coefficient_terms
+        return set(terms) - {term for term, present in zip(terms, mask) if present}
+
+    def held_out(self, design: Design) -> Design:
+        return self.absorption.held_out(design)
+
+    def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
+        return replace(rows, effect_variance=self.absorption.variance(rows.coded))
+
+    def rows_from(self, rows: Rows) -> PredictionRows:
+        rows = self.absorption.within_rows(rows)
+        offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
+        missing = np.isnan(rows.exog).any(axis=1) | np.isnan(offset)
+        exog = np.where(missing[:, None], 0.0, rows.exog) if missing.any() else rows.exog
+        weight = precision(rows)
+        multiplier = 1 / np.where(weight > 0, weight, np.nan)
+        scaled, offset = self.scaled(exog), np.nan_to_num(offset)
+        return PredictionRows(scaled, offset, multiplier, missing, rows.index, rows)
+
+    def unsupported(self, rows: Rows) -> Array:
+        return self.reduction.unsupported(self.absorption.within_rows(rows).exog)
+
+    def confounded(self, original: HasDesign) -> Array:
+        confounded, known = np.zeros(len(self.names), dtype=bool), set(original.names)
+        for column, alias in self.reduction.aliases.items():
+            if self.design.columns[column] in known:
+                rows = self.reduction.scaled(np.eye(len(self.design.columns))[self.columns])
+                shift = abs(rows @ alias) / np.linalg.norm(rows, axis=1)
+                confounded |= shift > 1e-6 * abs(alias).max()
+        return confounded
+
+    @property
+    def full_candidate(self) -> Models:
+        return Models(np.ones((1, 0), dtype=bool), self.regression.basis[None])
+
+    @property
+    def has_full(self) -> bool:
+        return bool(self.is_fitted(self.full_candidate)[0])
+
+    def unidentified(self, rows: Array) -> Array:
+        columns = np.pad(rows[:, len(self.family_names) :], ((0, 0), (self._n_dropped, 0)))
+        return np.where(self.reduction.identified(columns), 0.0, np.nan)
+
+    def full_estimates(self, rows: Array) -> LinearEstimates:
+        full = self.estimator().project(self.full_candidate, rows)
+        loc = np.where(np.isinf(full.loc), np.nan, full.loc) + self.unidentified(rows)
+        return full._replace(loc=loc, df=self.covariance.df(full.df))
+
+    def full_predictions(self, rows: PredictionRows) -> Predictions:
+        full = self.estimator().predict(self.full_candidate, rows)
+        gaps = self.unidentified(rows.exog)[:, None]
+        linear, mean = ((values.T + gaps).T for values in (full.linear, full.mean))
+        return full._replace(linear=linear, mean=mean, df=self.covariance.df(full.df))
+
+    def checked_candidate(self, model: Models | None) -> tuple[Models, Array]:
+        """A candidate that has a fit, by default the full model, and its mask of coefficients."""
+        if model is None:
+            return self.full_candidate, np.ones(len(self.names), dtype=bool)
+        if not self.is_fitted(model)[0]:
+            reasons = [reason for reason, mask in self.failures(model).items() if mask[0]]
+            why = reasons[0] if reasons else "dependent columns or no residual degrees of freedom"
+            raise ValueError(f"That candidate was left out, for {why}. Name one in `weights`.")
+        return model, self.coefficient_mask(model)
+
+
+def precision(rows: Rows) -> Array:
+    """Each row's weight, times its trials."""
+    weight = np.ones(len(rows.index)) if rows.weight is None else rows.weight
+    return weight if rows.trials is None else weight * rows.trials

@@ -1,0 +1,188 @@
+"""Models that were fitted elsewhere, as a fitter whose fits are already made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.candidates.terms import FormulaTerms, TermLayout
+from modelavg.candidates.units import Models
+from modelavg.design import Listing, Term
+from modelavg.engines.base import Fitter
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    LinearEstimates,
+    PredictionRows,
+    Predictions,
+)
+from modelavg.engines.external.matching import criterion_nobs, likelihood_objection
+from modelavg.engines.external.record import FittedModel
+from modelavg.exceptions import ConvergenceWarning, listing, warn
+
+
+class PrefittedModels(Fitter):
+    """The parameters are the coefficients themselves. A model is known by its place in the list."""
+
+    def __init__(self, fits: Mapping[str, FittedModel], nobs: int | None) -> None:
+        self.fits, every = fits, list(fits.values())
+        term_of = {name: term for fit in every for name, term in zip(fit.names, fit.terms)}
+        self.names = sorted(term_of, key=lambda name: term_of[name] != "")
+        self.coefficient_terms = [term_of[name] for name in self.names]
+        if not self.names:
+            raise ValueError("No model has a coefficient, so there is nothing to average.")
+        samples = [fit.sample for fit in every if fit.sample is not None]
+        self.response, self.weight = samples[0].response if samples else "not given", None
+        # Bare estimates need not say how many rows they had.
+        self.nobs = max(fit.nobs or 0 for fit in every) or nobs or np.nan  # type: ignore[assignment]
+        self._criterion_nobs = nobs or next(filter(None, map(criterion_nobs, every)), self.nobs)
+        # An alpha, say, is averaged only if it means the same in every model.
+        if len({(fit.kind, fit.family_names) for fit in every}) == 1:
+            self.family_names = every[0].family_names
+        columns = np.array([[name in fit.names for name in self.names] for fit in every])
+        order, common = np.argsort(~columns.all(axis=0), kind="stable"), columns.all(axis=0).sum()
+        self.n_kept = len(self.family_names) + int(common)
+        self.positions = len(self.family_names) + np.argsort(order)
+        self.layout = self._layout(columns, order[common:])
+        self.title = " / ".join(dict.fromkeys(fit.kind for fit in every))
+        self.covariance = Covariance(" / ".join(dict.fromkeys(fit.cov_type for fit in every)))
+        # statsmodels counts the error variance for some kinds only. All must count alike.
+        self.n_scale_params = min(
+            (f.uncounted for f in every if f.uncounted is not None), default=0
+        )
+        if len({fit.predictor_scale for fit in every}) == 1:
+            self.predictor_scale = every[0].predictor_scale
+        self.facts = tuple(fact for fact in every[0].facts if all(fact in f.facts for f in every))
+        self.no_likelihood = likelihood_objection(fits)
+        self._full = self._encompassing()
+        self.notes = tuple(self._notes(nobs))
+
+    def _notes(self, nobs: int | None) -> Iterator[str]:
+        yield from dict.fromkeys(note for fit in self.fits.values() for note in fit.notes)
+        if unsettled := [label for label, fit in self.fits.items() if not fit.converged]:
+            message = (
+                f"statsmodels reports that {listing(unsettled)} did not converge, so the weights "
+                "may be wrong. Fit again with a larger maxiter or another optimiser."
+            )
+            yield warn(message, ConvergenceWarning)
+        if flat := [label for label, fit in self.fits.items() if np.isnan(fit.cov).any()]:
+            message = (
+                f"statsmodels found no standard errors for {listing(flat)}, so the coefficients' "
+                "errors are NaN. The weights and the forecasts do not need them."
+            )
+            yield warn(message, ConvergenceWarning)
+        if nobs is not None:
+            yield f"The n of BIC and AICc is {nobs:,}, as given."
+        if self._full is None:
+            yield "None of the models contains all the others, so none is the full one."
+
+    def _layout(self, columns: Array, optional: Array) -> TermLayout:
+        """The terms, as if the models had been listed as formulas."""
+        term_of = np.array(self.coefficient_terms, dtype=object)
+        names = list(dict.fromkeys(filter(None, term_of)))
+        terms = tuple(Term(name, tuple(np.flatnonzero(term_of == name))) for name in names)
+        members = np.array([[name in f.terms for name in names] for f in self.fits.values()], bool)
+        return TermLayout(
+            FormulaTerms(terms, listing=Listing(tuple(self.fits), members, columns)),
+            frozenset(np.flatnonzero(members.all(axis=0)).tolist()),
+            np.ones(len(terms), dtype=bool),
+            [np.flatnonzero(term_of[optional] == name) for name in names],
+            [self.names[column] for column in optional],
+            self.nobs,
+            len(optional),
+            columns[:, optional],
+        )
+
+    def _encompassing(self) -> int | None:
+        """The model with every coefficient, unless one of another form fits better than it does."""
+        fits = list(self.fits.values())
+        whole = [position for position, fit in enumerate(fits) if len(fit.names) == len(self.names)]
+        if self.no_likelihood or not whole:
+            return whole[0] if len(whole) == 1 else None
+        best = max(whole, key=lambda position: fits[position].llf)
+
+        def form(fit: FittedModel) -> tuple[Any, ...]:
+            return type(fit.family), fit.n_params - len(fit.names), tuple(fit.offsets)
+
+        rivals = (fit.llf for fit in fits if form(fit) != form(fits[best]))
+        return best if max(rivals, default=-np.inf) <= fits[best].llf else None
+
+    def of(self, models: Models) -> list[FittedModel]:
+        assert models.positions is not None
+        every = list(self.fits.values())
+        return [every[position] for position in models.positions]
+
+    def loglike(self, models: Models) -> Array:
+        return np.array([np.nan if self.no_likelihood else fit.llf for fit in self.of(models)])
+
+    def is_fitted(self, models: Models) -> Array:
+        return np.ones(len(models), dtype=bool)
+
+    def n_params(self, models: Models) -> Array:
+        scale = self.n_scale_params
+        return np.array([f.n_params - scale * (f.uncounted is not None) for f in self.of(models)])
+
+    @property
+    def criterion_nobs(self) -> int:
+        return self._criterion_nobs
+
+    def exact_fits(self, models: Models) -> Array:
+        return np.array([fit.exact for fit in self.of(models)])
+
+    def coordinates(self, combinations: Array) -> Array:
+        ordered = combinations[:, np.argsort(self.positions)]
+        return np.pad(ordered, ((0, 0), (len(self.family_names), 0)))
+
+    def positions_of(self, fit: FittedModel) -> Array:
+        """Where its coefficients are in the parameter vector."""
+        where = dict(zip(self.names, self.positions))
+        return np.array([where[name] for name in fit.names], dtype=np.intp)
+
+    def submodel(self, model: Models | None) -> Any:
+        return self.of(self.full_candidate if model is None else model)[0].results
+
+    @property
+    def has_full(self) -> bool:
+        return self._full is not None
+
+    @property
+    def full_candidate(self) -> Models:
+        columns = np.ones((1, self.layout.n_optional), dtype=bool)
+        return Models(columns[:, :0], columns, np.array([self._full]))
+
+    def _with_full_df(self, parts: Any) -> Any:
+        """The degrees of freedom of the full model's own intervals."""
+        return parts._replace(df=np.array([self.of(self.full_candidate)[0].interval_df]))
+
+    def full_estimates(self, rows: Array) -> LinearEstimates:
+        return self._with_full_df(self.estimator().project(self.full_candidate, rows))
+
+    def full_predictions(self, rows: PredictionRows) -> Predictions:
+        return self._with_full_df(self.estimator().predict(self.full_candidate, rows))
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the sample's rows."""
+        samples = [fit.sample for fit in self.fits.values() if fit.sample is not None]
+        labelled = (sample.index for sample in samples if sample.index is not None)
+        return next(labelled, pd.RangeIndex(len(samples[0].endog)))
+
+
+class PrefittedEstimator(BatchEstimator):
+    def __init__(self, fitter: PrefittedModels) -> None:
+        super().__init__(len(fitter.family_names) + len(fitter.names))
+        self.fitter = fitter
+
+    def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
+        fitter, dispersion = self.fitter, self.fitter.covariance.dispersion
+        for position, fit in enumerate(fitter.of(models)):
+            index = np.append(fitter.positions_of(fit), np.arange(len(fitter.family_names)))
+            order = np.argsort(index)
+            cov, scale = dispersion * fit.cov[np.ix_(order, order)], dispersion * fit.scale
+            batch = index[None, order], fit.params[None, order], cov[None]
+            yield np.array([position]), CandidateFits(*batch, fit.llf, scale=scale, df=fit.df)

@@ -1,0 +1,135 @@
+"""What averaging needs of one fit, in the same terms for every kind of model."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.design.environment import dumps
+from modelavg.engines.predictor_scale import PredictorScale
+
+
+@dataclass(frozen=True)
+class FittedSample:
+    """The rows behind a fit."""
+
+    response: str
+    endog: Array
+    #: None where the data had no labels.
+    index: pd.Index | None
+    precision: Array
+    trials: Array
+    frequency: Array
+    #: How many of the first periods have no prediction.
+    skipped: int = 0
+    #: The "offset", and the log of the "exposure", where the model has them.
+    offsets: Mapping[str, Array] = field(default_factory=dict)
+    #: The raw data, if a formula read them.
+    frame: pd.DataFrame | None = None
+
+
+class Regressor(NamedTuple):
+    """The column behind a coefficient. Without a name it cannot be found in new rows."""
+
+    name: str | None
+    values: Array
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    results: Any
+    #: The kind of model, and its formula or order where the terms do not tell it.
+    kind: str
+    label: str
+    #: The coefficients, and the term of each: "" for an intercept.
+    names: list[str]
+    terms: list[str]
+    #: The coefficients, and then the parameters in `family_names`.
+    params: Array
+    cov: Array
+    #: None where only the estimates are known.
+    sample: FittedSample | None
+    nobs: int | None
+    family_names: tuple[str, ...] = ()
+    cov_type: str = "nonrobust"
+    converged: bool = True
+    #: The degrees of freedom of its part of a mixture, and of its own intervals.
+    df: float = np.inf
+    interval_df: float = np.inf
+
+    llf: float = np.nan
+    #: Why criteria cannot use `llf`, as a sentence that goes on from the model's name.
+    no_likelihood: str = ""
+    #: Every estimated parameter, and how many of them statsmodels' AIC leaves out: the scale of
+    #: OLS, but not that of a mixed model. None where the user did the counting.
+    n_params: int = 0
+    uncounted: int | None = 0
+    #: The n of the criteria, if it is not `nobs`.
+    criterion_nobs: int | None = None
+    #: Whether the residuals are rounding error.
+    exact: bool = False
+
+    #: What must agree between fits for their coefficients to be averaged, and for their
+    #: likelihoods to be compared. A key says what it is, in the plural.
+    form: Mapping[str, Any] = field(default_factory=dict)
+    conditions: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    #: For a table's heading, as `Fitter.facts`.
+    facts: tuple[tuple[str, str | float], ...] = ()
+
+    #: By coefficient, where it has one.
+    regressors: Mapping[str, Regressor] = field(default_factory=dict)
+    #: A statsmodels link and family, where the model has them, and the error variance or scale.
+    link: Any = None
+    family: Any = None
+    scale: float = np.nan
+    #: False if `family` gives only the variance of the response.
+    has_distribution: bool = True
+    #: For a model that those do not describe: its "mean", "linear" or "var", from that word, the
+    #: parameters, the regressors and the offset.
+    predict: Callable[..., Array] | None = None
+    predictor_scale: PredictorScale = PredictorScale.UNKNOWN
+    #: The categories of the response, each of which has a prediction.
+    levels: pd.Index | None = None
+    no_residuals: str = ""
+    #: What is said of a model without a link, as a sentence that goes on from its name.
+    no_predictions: str = "gives no predictions"
+    #: For a time series: the means and variances of some steps, given the `future` values of these
+    #: regressors. For no steps, those of the sample, one step ahead.
+    forecast: Callable[[int, pd.DataFrame], tuple[Any, Any]] | None = None
+    future: tuple[str, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """statsmodels would drop a formula's coding and make it again on loading. That needs the
+        formula's functions at hand, and gives an ordinal model an intercept."""
+        from statsmodels.base.data import ModelData
+
+        return _unpickled, (dumps(vars(self), whole=(ModelData,)),)
+
+    @property
+    def model(self) -> Any:
+        return self.results.model
+
+    @property
+    def offsets(self) -> Mapping[str, Array]:
+        return {} if self.sample is None else self.sample.offsets
+
+    @property
+    def frame(self) -> pd.DataFrame | None:
+        return None if self.sample is None else self.sample.frame
+
+
+def _unpickled(fields: bytes) -> FittedModel:
+    return FittedModel(**pickle.loads(fields))
+
+
+def same(first: Array, second: Array) -> bool:
+    """Equal but for rounding, in any units."""
+    slack = 1e-12 * np.max(abs(first), initial=0, where=np.isfinite(first))
+    return first.shape == second.shape and np.allclose(first, second, 0, slack, equal_nan=True)

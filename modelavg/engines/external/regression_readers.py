@@ -1,0 +1,250 @@
+"""A reader for each kind of statsmodels regression: what sets it apart from `estimates_of`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.engines.covariance import cluster_facts
+from modelavg.engines.external.record import FittedModel
+from modelavg.engines.external.statsmodels_parts import (
+    column_names,
+    estimates_of,
+)
+from modelavg.engines.least_squares.fitter import GaussianLoglike
+from modelavg.engines.predictor_scale import PredictorScale, glm_scale
+from modelavg.engines.reduction import rss_floor
+from modelavg.families.glm import GLM_FAMILIES, glm_name, maximized_loglike
+
+DENSITY, PROBABILITY = {"likelihoods": "a density"}, {"likelihoods": "a probability"}
+
+
+def families() -> Any:
+    from statsmodels.genmod import families
+
+    return families
+
+
+def regression(results: Any, link: Any, weights: str = "var_weights") -> FittedModel:
+    """A model whose first parameters are the coefficients of its columns."""
+    fit = estimates_of(results, column_names(results.model), weights)
+    return replace(
+        fit, link=link, predictor_scale=glm_scale("Poisson", link), form={"kinds": "a regression"}
+    )
+
+
+def _in_family(results: Any, family: Any, weights: str = "var_weights") -> FittedModel:
+    fit, name = regression(results, family.link, weights), glm_name(family)
+    scaled = name is None or GLM_FAMILIES[name].estimates_scale
+    return replace(
+        fit,
+        llf=float(results.llf),
+        n_params=fit.n_params + scaled,
+        uncounted=int(scaled),
+        conditions=DENSITY if scaled else PROBABILITY,
+        family=family,
+        predictor_scale=glm_scale(str(name), family.link),
+        scale=float(results.scale),
+    )
+
+
+def least_squares(results: Any) -> FittedModel:
+    from modelavg.engines.submodel import fitter_behind  # imports statsmodels
+
+    fit, fitter = _least_squares(results), fitter_behind(results)
+    if fitter is None or not (fitter.design.absorbed or fitter.design.sample.offset is not None):
+        return fit
+    # statsmodels saw only what the offset and the absorbed effects leave of the response.
+    return replace(
+        fit,
+        llf=float(results.llf),
+        criterion_nobs=fitter.criterion_nobs,
+        facts=fit.facts + fitter.facts,
+        link=None,
+        no_predictions="gives no predictions here, since its offset or absorbed effects stay with "
+        "its ModelAverage. Use ModelAverage.from_formulas",
+    )
+
+
+def _least_squares(results: Any) -> FittedModel:
+    if results.df_resid < 1:
+        raise ValueError("has no residual degrees of freedom. Leave it out.")
+    model, fit = results.model, _in_family(results, families().Gaussian(), "weights")
+    fit, sigma = replace(fit, df=float(results.df_resid)), getattr(model, "sigma", None)
+    lost = len(model.endog) - int(results.nobs)  # to GLSAR's differences
+    fit = replace(fit, conditions={**DENSITY, "first periods": (lost, 0)})
+    if lost:
+        return replace(fit, n_params=fit.n_params + lost, criterion_nobs=int(results.nobs))
+    if sigma is not None and sigma.ndim == 2:
+        note = "GLS takes its sigma as known, so the criteria count no parameter for it."
+        return replace(fit, scale=fit.scale * sigma.diagonal().mean(), notes=(note,))
+    assert fit.sample is not None
+    sample = fit.sample if sigma is None else replace(fit.sample, precision=1 / sigma)
+    y, weight = sample.endog, sample.precision
+    norms = np.sqrt([(y - np.average(y, weights=weight)) ** 2 @ weight, y**2 @ weight])
+    if results.ssr > (floor := rss_floor(*norms)):
+        return replace(fit, sample=sample)
+    llf = GaussianLoglike(len(y), np.log(weight).sum())(np.array([floor]))[0]
+    return replace(fit, sample=sample, llf=llf, exact=True)
+
+
+def robust(results: Any) -> FittedModel:
+    fit = regression(results, families().links.Identity())
+    return replace(fit, no_likelihood="is a robust regression, which has no likelihood.")
+
+
+def quantile(results: Any) -> FittedModel:
+    reason = "is a QuantReg, which gives no likelihood. ModelAverage has family=Quantile(q)."
+    return replace(robust(results), kind=f"QuantReg, q={results.q:g}", no_likelihood=reason)
+
+
+def glm(results: Any) -> FittedModel:
+    family, reason = results.model.family, ""
+    if (name := glm_name(family)) is None:
+        reason = f"has a {type(family).__name__} family, whose likelihood is not exact."
+    elif not GLM_FAMILIES[name].estimates_scale and results.scale != 1:
+        reason = (
+            f"was fitted with a scale of {results.scale:.4g}, so its llf is a quasi-likelihood. "
+            "Fit it without `scale`, and use InformationCriterion('aic', dispersion=...)."
+        )
+    kind = f"{name or type(family).__name__}, {type(family.link).__name__.lower()}"
+    llf = maximized_loglike(results) if name else np.nan
+    return replace(_in_family(results, family), kind=kind, llf=llf, no_likelihood=reason)
+
+
+def gee(results: Any) -> FittedModel:
+    fit = _in_family(results, results.model.family, "weights")
+    if fit.kind in ("OrdinalGEE", "NominalGEE"):  # these have a row for each level of each row
+        fit = replace(fit, link=None, form={"kinds": fit.kind})
+    return replace(fit, no_likelihood="is a GEE, which has no likelihood.", has_distribution=False)
+
+
+def binary(results: Any) -> FittedModel:
+    return _in_family(results, families().Binomial(results.model.link))
+
+
+def count(results: Any) -> FittedModel:
+    model, kind = results.model, type(results.model).__name__
+    variant = getattr(model, "loglike_method", "")
+    if kind in ("NegativeBinomialP", "GeneralizedPoisson"):
+        variant = f"p={model.parameterization + (kind == 'GeneralizedPoisson'):g}"
+    if kind == "Poisson":
+        return _in_family(results, families().Poisson())
+    alpha = 1.0 if variant == "geometric" else float(np.asarray(results.params)[-1])
+    if kind.startswith("NegativeBinomial") and variant in ("nb2", "p=2", "geometric"):
+        fit = _in_family(results, families().NegativeBinomial(alpha=alpha))
+    elif kind.startswith("NegativeBinomial") and variant in ("nb1", "p=1"):
+        fit = replace(_in_family(results, families().Poisson()), scale=1 + alpha)
+    else:
+        fit = predicting(regression(results, families().links.Log()), {"exog": slice(None)})
+    if hasattr(model, "truncation"):
+        fit = replace(fit, form={**fit.form, "truncations": model.truncation})
+    return fit if variant in ("", "nb2") else replace(fit, kind=f"{kind}, {variant}")
+
+
+def predicting(fit: FittedModel, blocks: dict[str, slice], order: Any = slice(None)) -> FittedModel:
+    """The fit with statsmodels' own predictions. `blocks` cuts the regressors into its arguments,
+    and `order` puts the parameters in its order."""
+    predict = partial(_statsmodels_prediction, fit.model, blocks, order)
+    return replace(fit, llf=float(fit.results.llf), conditions=PROBABILITY, predict=predict)
+
+
+def _statsmodels_prediction(
+    model: Any,
+    blocks: dict[str, slice],
+    order: Any,
+    which: str,
+    params: Array,
+    exog: Array,
+    offset: Array,
+) -> Array:
+    arguments = {name: exog[:, part] for name, part in blocks.items()}
+    arguments |= {"offset": offset} if offset.any() else {}
+    return model.predict(params[order], which=which, **arguments)
+
+
+def mixed(results: Any) -> FittedModel:
+    model, fit = results.model, _in_family(results, families().Gaussian())
+    width, random = len(fit.names), 0.0
+    if model.k_re:
+        random += np.sum(model.exog_re @ np.asarray(results.cov_re) * model.exog_re)
+    for variance, blocks in zip(results.vcomp, model.exog_vc.mats):
+        random += variance * sum((block.T @ block).diagonal().sum() for block in blocks)
+    if (free := getattr(results, "freepat", None)) is not None:
+        fit = replace(fit, n_params=int(free.get_packed(use_sqrt=False, has_fe=True).sum()) + 1)
+    reason = (
+        "was fitted by REML, whose likelihood depends on the fixed effects' columns. Use "
+        "fit(reml=False)."
+    )
+    note = (
+        "A mixed model predicts from its fixed effects, as for a new group. Its error variance "
+        "includes the random effects', averaged over the sample."
+    )
+    return replace(
+        fit,
+        params=fit.params[:width],
+        cov=fit.cov[:width, :width],
+        family_names=(),
+        no_likelihood=reason if results.method == "REML" else "",
+        uncounted=0,
+        scale=float(fit.scale + random / len(model.endog)),
+        notes=(note,),
+    )
+
+
+def cox(results: Any) -> FittedModel:
+    model, fit = results.model, regression(results, families().links.Log())
+    none = np.zeros(len(model.endog))
+    entry = none if model.entry is None else np.asarray(model.entry, float)
+    strata = none if model.strata is None else pd.factorize(model.strata)[0]
+    return replace(
+        fit,
+        cov_type="nonrobust" if model.groups is None else "cluster",
+        facts=() if model.groups is None else cluster_facts(model.groups),
+        llf=float(results.llf),
+        criterion_nobs=int(np.sum(model.status)),
+        form={"kinds": "Cox", "events": np.asarray(model.status, float), "entry times": entry},
+        conditions={"strata": strata, "rules for ties": model.ties},
+        predictor_scale=PredictorScale.LOG_HAZARD,
+        no_residuals="a Cox model predicts the relative hazard, not the time",
+        notes=("Predictions are hazards relative to a row of zeros, and n is the events.",),
+    )
+
+
+def any_likelihood(results: Any) -> FittedModel:
+    """A model that we know nothing of. Only its own kind can be its rival."""
+    model = results.model
+    if not hasattr(results, "llf") or np.ndim(results.params) != 1:
+        raise TypeError(
+            f"is a {type(model).__name__}, with no likelihood or with several equations. Give its "
+            "figures as Estimates(params, cov)."
+        )
+    labels, columns = list(map(str, model.data.param_names)), column_names(model)
+    names = columns if columns and labels[: len(columns)] == columns else labels
+    fit = estimates_of(results, names)
+    conditions = {"groups": pd.factorize(model.groups)[0]} if hasattr(model, "groups") else {}
+    fit = replace(
+        fit,
+        llf=float(results.llf),
+        criterion_nobs=int(getattr(results, "nobs", len(model.endog))),
+        form={"kinds": fit.kind},
+        conditions=conditions,
+    )
+    try:
+        shape = np.shape(model.predict(fit.params, exog=model.exog))
+    except (NotImplementedError, TypeError):
+        return fit
+    if names is not columns or shape != (len(model.endog),) or fit.offsets:
+        return fit
+    return replace(fit, link=families().links.Identity(), predict=partial(_own_mean, model))
+
+
+def _own_mean(model: Any, which: str, params: Array, exog: Array, offset: Array) -> Array:
+    if which == "mean":
+        return model.predict(params, exog=exog)
+    return exog @ params[: exog.shape[1]] if which == "linear" else np.full(len(exog), np.nan)

@@ -1,0 +1,134 @@
+"""Fitting each candidate only once, starting from the smaller ones that are already fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.engines.estimates import MAX_STORED, CandidateFits
+from modelavg.numerics.newton import is_higher
+from modelavg.numerics.subset_regression import by_width, with_kept
+
+if TYPE_CHECKING:
+    from modelavg.engines.likelihood_fitter import LikelihoodFitter
+
+
+class FitCache:
+    """The fits so far: a table for each number of optional columns, and each model's row in it.
+
+    Past `MAX_STORED` elements a table drops its covariance matrices. They are computed again, from
+    the estimates, when they are asked for. A search that caps the fits has them all kept.
+    """
+
+    def __init__(self) -> None:
+        self._tables: dict[int, CandidateFits] = {}
+        self._rows: dict[bytes, int] = {}
+        self._restarted: set[bytes] = set()
+        self._room: float = MAX_STORED
+
+    def copy(self) -> FitCache:
+        """The same fits, in a cache that grows apart from this one."""
+        other = FitCache()
+        other._tables, other._rows, other._room = dict(self._tables), dict(self._rows), self._room
+        other._restarted = set(self._restarted)
+        return other
+
+    def keep_all(self) -> None:
+        self._room = np.inf
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def restarted(self, columns: Array) -> Array:
+        """Mask of the models that reached a higher maximum from a submodel's estimates."""
+        return np.array([key in self._restarted for key in _keys(columns)], dtype=bool)
+
+    def batches(
+        self, fitter: LikelihoodFitter, columns: Array, rows: int = 0, cov: bool = True
+    ) -> Iterator[tuple[Array, CandidateFits]]:
+        """The positions and fits of the models with these masks of optional columns."""
+        keys = _keys(columns)
+        new = {key: position for position, key in enumerate(keys) if key not in self._rows}
+        self._fit(fitter, columns[list(new.values())])
+        where = np.array([self._rows[key] for key in keys], dtype=np.intp)
+        for positions, index in by_width(columns, rows, fitter.n_kept):
+            fits = self._tables[len(index)][where[positions]]
+            if cov and fits.cov.shape[1] < fits.params.shape[1]:
+                fits = replace(fits, cov=fitter.fit(fits.index, fits.params).cov)
+            yield positions, fits
+
+    def _fit(self, fitter: LikelihoodFitter, columns: Array) -> None:
+        """Narrow models come first, and give the wider ones their starting values."""
+        batches = by_width(columns, fitter.nobs // (columns.shape[1] + 1), fitter.n_kept)
+        for width, same in groupby(batches, lambda batch: len(batch[1])):
+            parts = [self._tables[width]] if width in self._tables else []
+            keys, first = [], sum(map(len, parts))
+            room = self._room - sum(table.cov.size for table in self._tables.values())
+            for positions, index in same:
+                parts.append(self._fit_batch(fitter, columns[positions], index))
+                keys += _keys(columns[positions])
+                room -= parts[-1].cov.size
+                if room < 0 or parts[0].cov.shape[1:] != parts[-1].cov.shape[1:]:
+                    parts = [replace(fits, cov=np.empty((len(fits), 0, 0))) for fits in parts]
+            self._tables[width] = CandidateFits.concatenate(parts)
+            self._rows.update(zip(keys, range(first, first + len(keys))))
+
+    def _fit_batch(self, fitter: LikelihoodFitter, columns: Array, index: Array) -> CandidateFits:
+        parameters = with_kept(index, fitter.n_kept)
+        if not fitter.has_local_maxima:
+            return fitter.fit(parameters, self._start(columns, index))
+        # `_start` depends on the order of the terms, and so would the maximum that it led to.
+        return self._not_below_submodels(fitter, columns, fitter.fit(parameters, None))
+
+    def _not_below_submodels(
+        self, fitter: LikelihoodFitter, columns: Array, fits: CandidateFits
+    ) -> CandidateFits:
+        """A fit below one with a term less is made again, from that one's estimates."""
+        best, start = np.full(len(fits), -np.inf), np.zeros((len(fits), fitter.exog.shape[1]))
+        for term in filter(len, fitter.layout.term_columns):
+            smaller = columns.copy()
+            smaller[:, term] = False
+            rows = np.array([self._rows.get(key, -1) for key in _keys(smaller)])
+            some = np.flatnonzero((rows >= 0) & columns[:, term].all(axis=1))
+            if len(some):
+                known = self._tables[smaller[some[0]].sum()][rows[some]]
+                higher = known.llf > best[some]
+                best[some[higher]] = known.llf[higher]
+                start[some[higher]] = known.padded(start.shape[1])[higher]
+        low = np.flatnonzero(is_higher(best, fits.llf))
+        if not len(low):
+            return fits
+        again = fitter.fit(fits.index[low], np.take_along_axis(start[low], fits.index[low], axis=1))
+        higher, order = is_higher(again.llf, fits.llf[low]), np.arange(len(fits))
+        order[low[higher]] = len(fits) + np.flatnonzero(higher)
+        self._restarted.update(_keys(columns[low[higher]]))
+        return CandidateFits.concatenate([fits, again])[order]
+
+    def _start(self, columns: Array, index: Array) -> Array | None:
+        """Each model's parent, plus the change that its last column made to the grandparent."""
+        parent = self._without(columns, index, [-1]) if len(index) else None
+        if parent is None or len(index) < 2:
+            return parent
+        uncle, grandparent = (self._without(columns, index, out) for out in ([-2], [-2, -1]))
+        return parent if uncle is None or grandparent is None else parent + uncle - grandparent
+
+    def _without(self, columns: Array, index: Array, out: list[int]) -> Array | None:
+        """The estimates with the columns at `out` left out and set to 0, if all are known."""
+        smaller = columns.copy()
+        smaller[np.arange(len(smaller)), index[out]] = False
+        rows = [self._rows.get(key, -1) for key in _keys(smaller)]
+        if min(rows) < 0:
+            return None
+        known = self._tables[len(index) - len(out)].params[rows]
+        params = np.zeros((len(known), known.shape[1] + len(out)))
+        params[:, np.delete(np.arange(params.shape[1]), out)] = known
+        return params
+
+
+def _keys(columns: Array) -> list[bytes]:
+    return [row.tobytes() for row in np.packbits(columns, axis=1)]

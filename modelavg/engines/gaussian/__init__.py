@@ -1,0 +1,1 @@
+"""A normal response with a covariance."""

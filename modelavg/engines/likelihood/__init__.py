@@ -1,0 +1,1 @@
+"""Maximum likelihood for any distribution, with or without group effects."""

@@ -1,0 +1,103 @@
+"""Families with several equations, whose columns lie side by side in one design."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.design import Design
+from modelavg.engines.likelihood.multi_index import MultiIndexFitter
+from modelavg.engines.parts import HasDesign
+from modelavg.engines.reduction import Reduction, Scaling
+from modelavg.numerics.qr import r_factor
+
+
+@dataclass(frozen=True, kw_only=True)
+class JointReduction(Reduction):
+    """Each equation is centred and judged for rank alone, as if it had rows of its own."""
+
+    parts: tuple[Reduction, ...]
+    #: Each parameter's position among the parts' parameters, when those are laid end to end.
+    order: Array
+
+    @property
+    def equations(self) -> Array:
+        """The equation that each parameter belongs to."""
+        sizes = [len(part.estimable_columns) for part in self.parts]
+        return np.repeat(np.arange(len(sizes)), sizes)[self.order]
+
+    def _split(self, rows: Array) -> zip[tuple[Reduction, Array]]:
+        ends = np.cumsum([len(part.design.columns) for part in self.parts])
+        return zip(self.parts, np.split(rows, ends[:-1], axis=1))
+
+    def scaled(self, rows: Array) -> Array:
+        return np.hstack([part.scaled(own) for part, own in self._split(rows)])[:, self.order]
+
+    def unsupported(self, rows: Array) -> Array:
+        return np.hstack([part.unsupported(own) for part, own in self._split(rows)])
+
+
+class MultiEquationFitter(MultiIndexFitter):
+    """Its `design` has a column for each coefficient of each equation."""
+
+    reduction: JointReduction
+
+    @abstractmethod
+    def reduce(self, design: Design, kept: frozenset[int]) -> JointReduction:
+        """From the design as the user wrote it, which is also that of the first part."""
+
+    def on_rows(self, positions: Array) -> HasDesign:
+        return self.family._bind(self.reduction.parts[0].design.take(positions), self.layout.kept)
+
+
+def join_reductions(
+    design: Design, kept: frozenset[int], parts: Sequence[Reduction]
+) -> JointReduction:
+    """Join the reductions of the equations whose columns lie side by side in `design`.
+
+    The kept parameters come first. Within them and within the rest, the equations take turns.
+    """
+    from scipy.linalg import block_diag
+
+    sizes = [len(part.estimable_columns) for part in parts]
+    firsts = np.cumsum([0, *(len(part.design.columns) for part in parts)])
+    turn = np.concatenate([np.arange(size) for size in sizes])
+    optional = turn >= np.repeat([part.n_kept for part in parts], sizes)
+    order = np.lexsort((turn, optional))
+    columns = np.concatenate([first + part.estimable_columns for first, part in zip(firsts, parts)])
+    blocks = block_diag(*(part.factor[:, :-2] for part in parts))[:, order]
+    responses = np.vstack([part.factor[:, -2:] for part in parts])
+    aliases = {
+        int(first + column): np.pad(alias, (sum(sizes[:k]), sum(sizes[k + 1 :])))[order]
+        for k, (first, part) in enumerate(zip(firsts, parts))
+        for column, alias in part.aliases.items()
+    }
+    n_kept, listed = int(np.sum(~optional)), None
+    if len(design.endog) <= n_kept:
+        raise ValueError(
+            f"The kept terms have {n_kept} coefficients over all the equations, and the sample has "
+            f"only {len(design.endog)} rows. Keep fewer terms or supply more rows."
+        )
+    if design.listing is not None:
+        listed = design.listing.columns.copy()
+        for first, last, part in zip(firsts, firsts[1:], parts):
+            listed[:, first:last] &= True if part.listed is None else part.listed
+    return JointReduction(
+        design,
+        kept,
+        columns[order],
+        n_kept,
+        Scaling(*map(np.concatenate, zip(*(part.scaling for part in parts)))),
+        r_factor(np.hstack([blocks, responses])),
+        max(part.tolerance for part in parts),
+        0.0,
+        listed,
+        aliases,
+        tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        parts=tuple(parts),
+        order=order,
+    )

@@ -1,0 +1,66 @@
+"""The limit of a binary random-intercept likelihood whose variance grows without end.
+
+As σ grows with β = σγ, a row is a success just if x'γ + u > 0, whatever the link. A group's
+outcomes then confine its standard normal u to an interval, and the log-likelihood tends to
+
+    Σ_g log(Φ(b_g) − Φ(a_g)),   a_g = max of −x'γ over successes,  b_g = min of −x'γ over failures.
+
+That is finite if x'γ puts each group's successes above its failures. It is concave, but has
+corners, so Newton's method is run on soft maxima that grow sharper.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.numerics.newton import Derivatives, maximize
+
+_SOFTNESS = 10.0 ** -np.arange(1, 9)
+
+
+class ThresholdLimit:
+    """`success` and `failure` mark the rows that have any. `groups` holds codes from 0."""
+
+    def __init__(self, exog: Array, success: Array, failure: Array, groups: Array) -> None:
+        self._levels = int(groups.max()) + 1
+        # a and −b are each the largest of some linear functions of γ.
+        self._ends = [(-exog[success], groups[success]), (exog[failure], groups[failure])]
+
+    def fit(self, start: Array) -> tuple[Array, float]:
+        """γ and the log-likelihood. That is NaN unless `start` orders every group's outcomes."""
+        gamma, value = start, np.nan
+        for softness in _SOFTNESS:
+            found = maximize(partial(self._derivatives, softness), gamma[None])
+            gamma, value = found.params[0], np.fmax(value, found.value[0])
+        return gamma, float(value)
+
+    def _derivatives(self, softness: float, _: Array, params: Array) -> Derivatives:
+        from scipy.special import ndtr
+
+        ends = [self._soft_maximum(*end, params[0], softness) for end in self._ends]
+        a, b = ends[0][0], -ends[1][0]
+        chance = np.where(a > 0, ndtr(-a) - ndtr(-b), ndtr(b) - ndtr(a))
+        scores, hessian = np.zeros(ends[0][1].shape), np.zeros(2 * [params.shape[1]])
+        for (end, slope, deviations), (_, groups) in zip(ends, self._ends):
+            ratio = np.exp(-(end**2) / 2) / np.sqrt(2 * np.pi) / chance
+            scores -= ratio[:, None] * slope
+            hessian += (slope.T * (ratio * np.nan_to_num(end, neginf=0.0))) @ slope
+            hessian -= (deviations.T * ratio[groups]) @ deviations
+        hessian -= scores.T @ scores
+        return Derivatives(np.log(chance).sum()[None], scores.sum(axis=0)[None], hessian[None])
+
+    def _soft_maximum(
+        self, exog: Array, groups: Array, gamma: Array, softness: float
+    ) -> tuple[Array, Array, Array]:
+        """By group, s log Σ exp(x'γ / s) and its gradient; and by row, a root of its Hessian."""
+        scaled, largest = exog @ gamma / softness, np.full(self._levels, -np.inf)
+        np.maximum.at(largest, groups, scaled)
+        shares = np.exp(scaled - largest[groups])
+        totals = np.bincount(groups, shares, self._levels)
+        shares, slope = shares / totals[groups], np.zeros((self._levels, len(gamma)))
+        np.add.at(slope, groups, shares[:, None] * exog)
+        deviations = np.sqrt(shares / softness)[:, None] * (exog - slope[groups])
+        return softness * (largest + np.log(totals)), slope, deviations

@@ -1,0 +1,258 @@
+"""The base of every family whose candidates are fitted one by one, by maximum likelihood."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any, cast
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.distributions.observation import CategoricalDistributions
+from modelavg.distributions.predictive import PredictiveMixture
+from modelavg.distributions.student_mixture import RowDistributions
+from modelavg.engines.base import Family
+from modelavg.engines.covariance import Covariance, sandwich
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    Estimator,
+    LinearIndices,
+    PredictionRows,
+    Predictions,
+    Status,
+    delta_method,
+    linear_predictions,
+    weighted_in_pieces,
+)
+from modelavg.engines.fit_cache import FitCache
+from modelavg.engines.likelihood.likelihoods import inverse_link, inverse_link_slope
+from modelavg.engines.mean_sum import IndexMeanSum, MeanSum
+from modelavg.engines.parts import (
+    HasResponseDistribution,
+    HasRowScores,
+    HasSurvivalCurves,
+    require,
+)
+from modelavg.engines.quadratic import quadratic_approximation
+from modelavg.engines.reduction import Reduction, reduce_design
+from modelavg.engines.separation_notes import separation_notes
+from modelavg.numerics.subset_regression import SubsetRegression
+
+
+class LikelihoodFitter(DesignFitter):
+    """A subclass gives `title` and `fit`. To predict, it gives `link` and `variance`, or else
+    its own `predict`."""
+
+    #: A statsmodels link.
+    link: Any
+    #: Why a fit fails, to end "Left out 3 candidates for".
+    failure = "failure to converge"
+    #: Whether `fit` may stop at a lower maximum than another `start` leads to.
+    has_local_maxima = False
+
+    def __init__(
+        self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
+    ) -> None:
+        super().__init__(family, self.reduce(design, kept), family_names)
+        #: The sample's rows over the parameter vector. The family's own parameters have zeros.
+        self.exog = self.scaled(self.design.sample.exog)
+        self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
+        self._cache = FitCache()
+
+    def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
+        """The columns that the parameters belong to. A family with several equations has more."""
+        return reduce_design(design, kept)
+
+    @abstractmethod
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        """Fit B models of full rank, whose parameters stand at the positions `index`, (B, p).
+
+        `start`, (B, p), is a guess from smaller models, if those have been fitted.
+        """
+
+    def variance(self, mean: Array) -> Array:
+        """The variance of an observation with this mean, before the scale and its weight."""
+        return np.ones_like(mean)
+
+    def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
+        """The variance of a new observation about each model's `mean`."""
+        return (self.variance(mean).T * np.outer(rows.variance_multiplier, fits.scale)).T
+
+    def linear_indices(self, rows: PredictionRows) -> LinearIndices:
+        return LinearIndices(rows.exog[None], rows.offset[None])
+
+    def mean_function(self, indices: Array) -> tuple[Array, Array]:
+        """From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index."""
+        mean = inverse_link(self.link, indices[0])
+        return mean, inverse_link_slope(self.link, indices[0], mean)[None]
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        """Each model's mean at `rows`, with its variance by the delta method."""
+        linear = linear_predictions(fits.project(rows.exog), rows)
+        found = delta_method(linear, self.link, np.ones_like)
+        with np.errstate(all="ignore"):
+            return found._replace(noise=self.noise(fits, rows, found.mean))
+
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        """The `mean` of `predict` alone."""
+        return self.predict(fits, rows).mean
+
+    def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
+        return weighted_in_pieces(partial(self.means, fits), weights, rows)
+
+    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
+        """For `HasResponseDistribution`: the linear predictor, its variance, and any further
+        arguments of `response_distribution`. Each broadcasts to (models, rows)."""
+        return self.predict(fits, rows)[:2]
+
+    def inverse_link(self, linear: Array) -> Array:
+        return bounded_mean(self.link, linear, self.bounds)
+
+    # All else follows from the methods above.
+
+    def with_covariance(self, covariance: Covariance) -> LikelihoodFitter:
+        if covariance.robust:
+            require(self, HasRowScores, f"cov_type={covariance.kind!r}", "the bootstrap")
+        other = super().with_covariance(covariance)
+        other._cache = self._cache.copy()  # so that no fit's results depend on another's
+        if covariance.kind in ("HC1", "HC2", "HC3"):
+            other.notes += (f"Outside least squares, {covariance.kind} is HC0, as in statsmodels.",)
+        return other
+
+    def fits_of(self, models: Models, rows: int = 0) -> Iterator[tuple[Array, CandidateFits]]:
+        """Models of full rank in batches, with their positions. Each is fitted only once.
+
+        A batch is small enough to hold `rows` values for each parameter of each model.
+        """
+        return self._cache.batches(self, models.columns, rows)
+
+    def _by_model(self, models: Models, read: Callable[[CandidateFits], Array]) -> Array:
+        """A number from each model's fit; NaN for a model that is not of full rank."""
+        values = np.full(len(models), np.nan)
+        full_rank = np.flatnonzero(self.regression.full_rank(models.columns))
+        for positions, fits in self._cache.batches(self, models.columns[full_rank], cov=False):
+            values[full_rank[positions]] = read(fits)
+        return values
+
+    def loglike(self, models: Models) -> Array:
+        return self._by_model(
+            models, lambda fits: np.where(fits.status == Status.CONVERGED, fits.llf, np.nan)
+        )
+
+    def failures(self, models: Models) -> dict[str, Array]:
+        status = self._by_model(models, lambda fits: fits.status)
+        return {self.failure: status == Status.NOT_CONVERGED}
+
+    def separated(self, models: Models) -> Array:
+        return self._by_model(models, lambda fits: fits.separated) == 1
+
+    def rows_at_limit(self, fits: CandidateFits) -> Array:
+        """By model, the mask of the sample's rows whose prediction is a limit."""
+        indices = self.linear_indices(self.prediction_rows()).exog
+        return np.any([fits.diverges(exog) for exog in indices], axis=0)
+
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        return separation_notes(self, models, weights)
+
+    def statistics(self, models: Models) -> dict[str, Array]:
+        columns: dict[str, Array] = {}
+        for positions, fits in self._cache.batches(self, models.columns, cov=False):
+            for name, values in fits.statistics.items():
+                columns.setdefault(name, np.empty(len(models)))[positions] = values
+        if "ssr" not in columns:
+            return {**super().statistics(models), **columns}
+        return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        estimator, n_levels = cast(BatchEstimator, estimator), self.endog[:1].size
+        return IndexMeanSum(estimator, models, self.linear_indices, self.mean_function, n_levels)
+
+    def estimator(self) -> Estimator:
+        return LikelihoodEstimator(self)
+
+    def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
+        return quadratic_approximation(self, around), partial(np.multiply, -0.5)
+
+    @property
+    def n_fitted(self) -> int:
+        return len(self._cache)
+
+    def keep_fits(self) -> None:
+        self._cache.keep_all()
+
+    def submodel(self, model: Models | None) -> Any:
+        from modelavg.engines.submodel import CandidateResults  # imports statsmodels
+
+        return CandidateResults(self, *self.checked_candidate(model))
+
+
+class LikelihoodEstimator(BatchEstimator):
+    """Maximum-likelihood estimates, with the fitter's kind of covariance."""
+
+    def __init__(self, fitter: LikelihoodFitter) -> None:
+        super().__init__(fitter.n_kept + fitter.layout.n_optional)
+        self.fitter = fitter
+        self.has_predictive = fitter.levels is not None or isinstance(
+            fitter, HasResponseDistribution
+        )
+
+    def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
+        fitter, covariance = self.fitter, self.fitter.covariance
+        for positions, fits in fitter.fits_of(models, fitter.nobs * covariance.robust):
+            cov, dispersion = fits.cov, covariance.dispersion
+            if covariance.robust and isinstance(fitter, HasRowScores):
+                bread, scores = fitter.sandwich_parts(fits)
+                cov = sandwich(bread, covariance.meat(scores, None))
+            yield positions, replace(fits, cov=dispersion * cov, scale=dispersion * fits.scale)
+
+    def predict(self, models: Models, rows: PredictionRows) -> Predictions:
+        return Predictions(*self.gather(models, lambda fits: self.fitter.predict(fits, rows)))
+
+    def means(self, models: Models, rows: PredictionRows) -> Array:
+        return self.gather(models, lambda fits: [self.fitter.means(fits, rows)])[0]
+
+    def weighted_mean(self, models: Models, weights: Array, rows: PredictionRows) -> Array:
+        parts = (
+            self.fitter.weighted_mean(fits, weights[at], rows) for at, fits in self.batches(models)
+        )
+        return reduce(np.add, parts)
+
+    def predictive(
+        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+    ) -> RowDistributions:
+        if self.fitter.levels is not None:
+            chances = np.tensordot(weights, found.mean, 1)
+            return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
+        if isinstance(self.fitter, HasSurvivalCurves):
+            times = self.fitter.event_times()
+            curves = self.fitter.averaged_survival(self, models, weights, rows, times)
+            steps = -np.diff(curves, axis=1, prepend=1.0, append=0.0)
+            return CategoricalDistributions(np.maximum(steps, 0.0), np.append(times, np.inf))
+        fitter = require(self.fitter, HasResponseDistribution, "dist", "predict() or se_mean")
+
+        def parameters(fits: CandidateFits) -> Sequence[Array]:
+            return np.broadcast_arrays(*self.fitter.response_parameters(fits, rows))
+
+        linear, linear_var, *others = self.gather(models, parameters)
+        linear[:, rows.missing] = np.nan
+        distribution, divisor = fitter.response_distribution, fitter.response_divisor(rows)
+        return PredictiveMixture(weights, linear, linear_var, distribution, tuple(others), divisor)
+
+    def separated(self, models: Models) -> Array:
+        return self.fitter.separated(models)
+
+
+def bounded_mean(link: Any, linear: Array, bounds: tuple[float, float]) -> Array:
+    """The inverse link, kept within the range of the mean."""
+    # A power link reaches an end of the range at 0, and beyond it turns back or changes sign.
+    if bounds[0] == 0 and hasattr(link, "power"):
+        linear = np.maximum(linear, 0.0)
+    with np.errstate(all="ignore"):
+        return np.clip(link.inverse(linear), *bounds)

@@ -1,0 +1,144 @@
+"""What the fitters of all mixed models share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.engines.base import Family
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.design_fitter import precision
+from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions
+from modelavg.engines.information import HasInformation
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.parts import (
+    HasLogDensity,
+    HasRandomEffects,
+    HasResponseDistribution,
+    HasRowScores,
+)
+from modelavg.engines.random_part import RandomPart
+from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
+from modelavg.numerics.groups import is_nested, renumbered
+
+
+class MixedFitter(LikelihoodFitter, HasRandomEffects, HasResponseDistribution, HasInformation):
+    """The family's parameters are any in `before`, the variances of `random`, and any in `after`.
+
+    A new observation is taken to be from a new group, so its distribution includes the effects'.
+    """
+
+    clusters: Array
+
+    def __init__(
+        self,
+        family: Family,
+        design: Design,
+        kept: frozenset[int],
+        random: RandomPart,
+        before: Sequence[str] = (),
+        after: Sequence[str] = (),
+    ) -> None:
+        super().__init__(family, design, kept, [*before, *random.names, *after])
+        self.random, self._variances = random, slice(len(before), len(before) + len(random))
+        self.clusters = renumbered(design.sample.extra[random.outermost])
+        self.variance_params = tuple(range(len(self.family_names)))
+        self.facts += (("Groups", random.counts),)
+        self.notes += (
+            "Each candidate is fitted by maximum likelihood, not REML. Predictions, residuals and "
+            "R-squared set the random effects to 0; predict(random_effects=True) adds them.",
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The kernel's tables are large, and quick to make again."""
+        return {name: value for name, value in vars(self).items() if name != "_kernel"}
+
+    @abstractmethod
+    def group_effects(self, fits: CandidateFits) -> list[Array]:
+        """The modes of the effects given the data, (B, groups, effects), for each factor."""
+
+    def family_coordinates(self) -> Array:
+        coordinates = super().family_coordinates()
+        coordinates[self._variances, self._variances] = self.random.coordinates()
+        return coordinates
+
+    def random_variance(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        """The variance of the random part of the linear predictor, by model and row.
+
+        Effects that are added to the predictions are taken as known.
+        """
+        assert rows.coded is not None
+        if rows.random_effects:
+            return np.zeros((len(fits), len(rows)))
+        return self.random.variance_at(fits.params[:, self._variances], rows.coded)
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        if rows.random_effects:
+            assert rows.coded is not None
+            offset, z = rows.offset, self.random.slopes_at(rows.coded)
+            for effects, codes in zip(self.group_effects(fits), self.random.codes_at(rows.coded)):
+                own = np.einsum("bmq,mq->bm", effects[:, codes], z[:, : effects.shape[2]])
+                offset = offset + own * (codes >= 0)
+            rows = replace(rows, offset=offset)
+        return super().predict(fits, rows)
+
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        def at_boundary(fits: CandidateFits) -> Array:
+            return self.random.at_boundary(np.nan_to_num(fits.params[:, self._variances]))
+
+        notes = super().weight_notes(models, weights)
+        if not (
+            singular := (self._by_model(models, at_boundary) == 1) & (weights > NEGLIGIBLE)
+        ).any():
+            return notes
+        what = "A variance of the random effects is 0"
+        what += ", or they are perfectly correlated," * bool(self.random.slope_names)
+        return (
+            f"{what} in {share_of_candidates(weights[singular])}. Those are valid fits, but the "
+            "errors of their variances mean little.",
+            *notes,
+        )
+
+
+class ClusteredFitter(MixedFitter, HasRowScores, HasLogDensity):
+    """A mixed model whose likelihood is a product over the groups of its outermost factor."""
+
+    @abstractmethod
+    def cluster_loglike(self, fits: CandidateFits, design: Design) -> Array:
+        """The log-likelihood of each of those groups in some rows, (B, G)."""
+
+    @abstractmethod
+    def cluster_scores(self, fits: CandidateFits) -> Array:
+        """Its gradient in each of the sample's groups, (B, G, p)."""
+
+    def with_covariance(self, covariance: Covariance) -> Any:
+        ways, own = covariance.groups, self.random.clusters_in(self.design)
+        if covariance.robust and (ways is None or not all(is_nested(own, way) for way in ways)):
+            name = self.random.factors[self.random.outermost]
+            raise ValueError(
+                f"In a mixed model the rows of a group depend on each other, so robust errors need "
+                f"clusters that hold each group of {name!r} whole. Use cov_type='cluster' with "
+                f"cov_kwds={{'groups': {name!r}}}, or a coarser column."
+            )
+        return super().with_covariance(covariance)
+
+    def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
+        """A group's score is shared evenly among its rows. Clusters sum it again."""
+        own = self.random.clusters_in(self.design)
+        return fits.cov, (self.cluster_scores(fits) / np.bincount(own)[:, None])[:, own]
+
+    def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+        clusters = self.random.clusters_in(held_out)
+        return self.cluster_loglike(fits, held_out)[:, clusters]
+
+    def density_shares(self, held_out: Design) -> Array:
+        """The weights are inside a group's density, so each group must count once after them."""
+        clusters = self.random.clusters_in(held_out)
+        return 1 / np.bincount(clusters, precision(held_out.sample))[clusters]

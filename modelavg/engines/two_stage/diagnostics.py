@@ -1,0 +1,148 @@
+"""Whether the instruments are strong, and whether they agree with each other."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.design import Design
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.normal_approximation import positive_definite
+from modelavg.engines.two_stage.estimates import TwoStageFit, robust_meat
+from modelavg.engines.two_stage.stages import INSTRUMENTS, TwoStages
+from modelavg.exceptions import InferenceWarning, listing, warn
+
+Facts = tuple[tuple[str, str | float], ...]
+
+#: Staiger and Stock's (1997) rule of thumb for the first-stage F.
+WEAK = 10
+
+
+def first_stage_f(stages: TwoStages, covariance: Covariance, column: Array) -> float:
+    """The F statistic of the excluded instruments, in the regression of `column` on them all."""
+    basis, own = stages.instruments, slice(-stages.n_excluded, None)
+    coefs = basis.T @ column
+    resid = column - basis @ coefs
+    if resid @ resid <= 1e-20 * (column @ column):
+        return np.inf
+    cov = resid @ resid / stages.df_first * np.eye(len(coefs))
+    if covariance.robust:
+        cov = robust_meat(stages, covariance, basis[None], resid[None])[0]
+    return _wald(coefs[own], cov[own, own]) / stages.n_excluded
+
+
+def conditional_f(stages: TwoStages, covariance: Covariance, which: int) -> float:
+    """Sanderson and Windmeijer's F, for what the other endogenous columns leave of this one."""
+    columns = stages.data[:, stages.endogenous]
+    own, others = columns[:, which], np.delete(columns, which, axis=1)
+    slopes = np.linalg.lstsq(stages.excluded.T @ others, stages.excluded.T @ own, rcond=None)[0]
+    spare = stages.n_excluded - others.shape[1]
+    return first_stage_f(stages, covariance, own - others @ slopes) * stages.n_excluded / spare
+
+
+def over_identification(stages: TwoStages, full: TwoStageFit) -> float:
+    """Sargan's n·R² in the full model; under a robust covariance, Hansen's two-step J."""
+    moved = stages.excluded.T @ stages.data[:, stages.endogenous]
+    spare = stages.excluded @ np.linalg.svd(moved)[0][:, moved.shape[1] :]
+    covariance, resid = full.covariance, full.resid
+    cov = resid @ resid / stages.structural.effective_nobs * np.eye(spare.shape[1])
+    if covariance.robust:
+        plain = replace(covariance, options={**covariance.options, "use_correction": False})
+        cov = plain.meat((spare * resid[:, None])[None], None)[0]
+    return _wald(resid @ spare, cov)
+
+
+def _wald(values: Array, cov: Array) -> float:
+    """NaN if the covariance is singular, as with more instruments than clusters."""
+    return (
+        float(values @ np.linalg.solve(cov, values)) if positive_definite(cov[None])[0] else np.nan
+    )
+
+
+def diagnose(stages: TwoStages, full: TwoStageFit) -> tuple[Facts, tuple[str, ...]]:
+    """Lines for the summary's heading, and notes that explain them or warn."""
+    strength, strength_notes = _strength(stages, full.covariance)
+    test, test_note = _agreement(stages, full)
+    equation = stages.structural.source.equations[INSTRUMENTS]
+    note = (
+        f"Endogenous: {', '.join(stages.names)}. Every model has the same instruments: "
+        f"{', '.join(term.name for term in equation.terms)}, and all the exogenous terms."
+    )
+    return strength + test, (f"{note} {test_note}", *strength_notes)
+
+
+def _strength(stages: TwoStages, covariance: Covariance) -> tuple[Facts, tuple[str, ...]]:
+    names, columns = stages.names, stages.data[:, stages.endogenous].T
+    values = [first_stage_f(stages, covariance, column) for column in columns]
+    labels = ["First-stage F" + f" ({name})" * (len(names) > 1) for name in names]
+    facts, notes, kind = tuple(zip(labels, map("{:.2f}".format, values))), [], "first-stage"
+    if exact := [name for name, value in zip(names, values) if np.isinf(value)]:
+        message = (
+            f"The instruments fit {listing(exact)} exactly, so it is treated as exogenous. Check "
+            "that no instrument is made from it."
+        )
+        notes.append(warn(message, InferenceWarning))
+    if len(names) > 1:
+        values, kind = (
+            [conditional_f(stages, covariance, j) for j in range(len(names))],
+            "conditional",
+        )
+        shown = ", ".join(f"{value:.2f} for {name}" for name, value in zip(names, values))
+        notes.append(f"Given the other endogenous columns, the conditional F is {shown}.")
+    if weak := [f"{value:.2f} for {name!r}" for name, value in zip(names, values) if value < WEAK]:
+        message = (
+            f"The instruments are weak: the {kind} F is {', '.join(weak)}, below {WEAK}. The "
+            "estimates are then biased towards OLS, and the errors and the weights are unreliable."
+        )
+        notes.append(warn(message, InferenceWarning))
+    if np.isnan(values).any():
+        message = (
+            f"The {covariance.kind} covariance of the first stage is singular, as with more "
+            "instruments than clusters, so there is no F to tell whether they are weak."
+        )
+        notes.append(warn(message, InferenceWarning))
+    return facts, tuple(notes)
+
+
+def _agreement(stages: TwoStages, full: TwoStageFit) -> tuple[Facts, str]:
+    from scipy.special import chdtrc
+
+    if not (df := stages.n_excluded - len(stages.names)):
+        return (("Over-identification", "none"),), "It is just identified, so there is no test."
+    name, value = (
+        "Hansen's J" if full.covariance.robust else "Sargan",
+        over_identification(stages, full),
+    )
+    note = (
+        f"{name} tests the {df} over-identifying restriction{'s' * (df > 1)} in the full model; a "
+        "small p-value says that the instruments disagree."
+    )
+    return ((name, f"{value:.3f} (p = {chdtrc(df, value):.3f})"),), note
+
+
+def undeclared_notes(design: Design, endogenous: Sequence[int]) -> tuple[str, ...]:
+    """Warn of exogenous terms that are made from an endogenous one, such as its square."""
+
+    def variables(term: str) -> set[object]:
+        return {
+            c for c in design.source if re.search(rf"(?<![\w.]){re.escape(str(c))}(?!\w)", term)
+        }
+
+    # A variable's past may be exogenous where its present is not.
+    current = {j: t.name for j, t in enumerate(design.terms) if not _LAGGED.search(t.name)}
+    sources = [own for j in endogenous if j in current and (own := variables(current[j]))]
+    others = (name for j, name in current.items() if j not in endogenous)
+    if not (suspects := [name for name in others if any(s <= variables(name) for s in sources)]):
+        return ()
+    message = (
+        f"The terms {listing(suspects)} are made from an endogenous variable, but count as "
+        "exogenous, and so serve as instruments. Add them to `endogenous`, with more instruments."
+    )
+    return (warn(message, InferenceWarning),)
+
+
+_LAGGED = re.compile(r"\b(lags?|shift)\(")

@@ -1,0 +1,118 @@
+"""The first stage, which all the candidates share, and the regression that it leaves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.engines.reduction import Reduction
+from modelavg.exceptions import DataWarning, listing, warn
+from modelavg.numerics.qr import independent, r_factor, span
+
+#: The role of the excluded instruments among the design's equations.
+INSTRUMENTS = "instruments"
+#: A scaled column of which others leave less than this has nothing of its own.
+_NOTHING = 1e-8
+
+
+class TwoStages:
+    """All columns here are weighted and scaled, with any absorbed effects taken out."""
+
+    def __init__(self, structural: Reduction, endogenous_terms: Sequence[int]) -> None:
+        self.structural, design = structural, structural.source
+        own = [column for term in endogenous_terms for column in design.terms[term].columns]
+        is_endogenous = np.isin(structural.estimable_columns, own)
+        #: The endogenous parameters, which are among the kept ones, and their names.
+        self.endogenous = np.flatnonzero(is_endogenous)
+        self.names = [design.columns[c] for c in structural.estimable_columns[is_endogenous]]
+        #: The regressors, and last y.
+        self.data = structural.data()
+        included = span(self.data[:, :-1][:, ~is_endogenous], structural.tolerance)
+        excluded, self.notes = _excluded_instruments(structural, included)
+        #: An orthonormal basis of all the instruments. The excluded ones come last.
+        self.instruments, self.n_excluded = np.hstack([included, excluded]), excluded.shape[1]
+        self._check_identified()
+        #: The reduction of the projected regressors. Only its factor differs from the other's.
+        self.second = replace(structural, factor=self._second_factor())
+
+    @property
+    def df_first(self) -> int:
+        """The residual degrees of freedom of the first stage."""
+        return self.structural.effective_nobs - self.instruments.shape[1]
+
+    @property
+    def excluded(self) -> Array:
+        return self.instruments[:, self.instruments.shape[1] - self.n_excluded :]
+
+    def projected(self) -> Array:
+        """The regressors, with the endogenous ones replaced by their first-stage fits."""
+        exog = self.data[:, :-1].copy()
+        exog[:, self.endogenous] = self.instruments @ (
+            self.instruments.T @ exog[:, self.endogenous]
+        )
+        return exog
+
+    def _second_factor(self) -> Array:
+        # A reduction's factor ends in a column of ones, which no estimate reads.
+        factor = r_factor(np.column_stack([self.projected(), self.data[:, -1]]))
+        return np.pad(factor, (0, 1))
+
+    def structural_rss(self, params: Array) -> Array:
+        """‖y − Xb‖² for each row of `params`."""
+        factor = self.structural.factor
+        rss = np.sum((factor[:, -2] - params @ factor[:, :-2].T) ** 2, axis=1)
+        return np.maximum(rss, self.structural.floor)
+
+    def _check_identified(self) -> None:
+        names, count = listing(self.names), len(self.names)
+        if not count:
+            raise ValueError(
+                "Every endogenous column was dropped, as constant or explained by the absorbed "
+                "effects or the kept terms, so there is nothing to instrument."
+            )
+        if self.n_excluded < count:
+            raise ValueError(
+                f"There are {count} endogenous columns ({names}) but only {self.n_excluded} "
+                "excluded instruments that the exogenous terms do not explain. Give at least as "
+                "many, and keep them out of the formula."
+            )
+        if self.df_first < 1:
+            raise ValueError(
+                f"There are {self.instruments.shape[1]:,} instruments, with the exogenous terms, "
+                f"for {self.structural.effective_nobs:,} rows, so the first stage fits exactly. "
+                "Use fewer."
+            )
+        if not independent(self.excluded.T @ self.data[:, self.endogenous], _NOTHING).all():
+            raise ValueError(
+                f"Given the exogenous terms, the instruments do not move {names}"
+                f"{' apart' * (count > 1)}, so the model is not identified. Use other instruments, "
+                "and check that no endogenous term is made of the exogenous ones."
+            )
+
+
+def _excluded_instruments(structural: Reduction, included: Array) -> tuple[Array, tuple[str, ...]]:
+    """An orthonormal basis of what the `included` instruments leave of the others, and notes."""
+    equation, weight = structural.source.equations[INSTRUMENTS], structural.source.sample.weight
+    own = [column for column in range(len(equation.columns)) if column != equation.intercept]
+    columns = equation.sample.exog[:, own]
+    if structural.has_constant:
+        columns = columns - columns.mean(axis=0)
+        columns[:, np.ptp(columns, axis=0) == 0] = 0.0
+    root = 1.0 if weight is None else np.sqrt(weight)[:, None]
+    lengths = np.linalg.norm(root * columns, axis=0)
+    left = root * structural.absorption.residuals(columns) / np.where(lengths > 0, lengths, 1.0)
+    for _ in range(2):  # the second pass restores the digits that the first lost
+        left -= included @ (included.T @ left)
+    useful = independent(r_factor(left), _NOTHING)
+    basis = np.linalg.qr(left[:, useful])[0]
+    if useful.all():
+        return basis, ()
+    names = listing(equation.columns[own[j]] for j in np.flatnonzero(~useful))
+    message = (
+        f"Dropped the instruments {names}: explained by the exogenous terms, any absorbed effects "
+        "or the other instruments."
+    )
+    return basis, (warn(message, DataWarning),)

@@ -1,1 +1,0 @@
-"""Mixed models: the family, its random part, and a fitter for each kind of response."""

@@ -1,1 +1,0 @@
-"""Numerical kernels: arrays in, arrays out. No pandas and no patsy."""

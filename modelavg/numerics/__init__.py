@@ -1,0 +1,1 @@
+"""What knows no statistics and has several users. Arrays in, arrays out: no pandas."""
