@@ -54,7 +54,7 @@ if TYPE_CHECKING:
         ModelAverageRegressor,
     )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BMA",

@@ -17,7 +17,7 @@ from modelavg.candidates.base import Candidates
 from modelavg.candidates.listed import ListedFormulas
 from modelavg.candidates.terms import names_of
 from modelavg.engines.covariance import read_covariance
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import big_number, check_choice, check_count
 from modelavg.families import as_family
 from modelavg.methods import as_method
@@ -335,7 +335,7 @@ def _read_only(values: Array) -> Array:
 # What the rest of the package may ask of a model. As functions, these stay off its public surface.
 
 
-def fitter_of(model: ModelAverage) -> HasDesign:
+def fitter_of(model: ModelAverage) -> DesignFitter:
     """The model's family on its sample."""
     return model._fitter
 

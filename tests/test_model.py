@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import modelavg as ma
 from modelavg.design import ExtraInputs
-from modelavg.engines.least_squares.fitter import LeastSquares
+from modelavg.families.least_squares import LeastSquares
 
 
 def test_the_model_has_statsmodels_members(sample):

@@ -9,7 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 import modelavg as ma
-from modelavg.engines.base import Family, Fitter
+from modelavg.engines.base import Fitter
+from modelavg.families.base import Family
 
 PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC Guided
@@ -49,7 +50,7 @@ def test_importing_loads_no_heavy_library():
 
 
 LAYERS = """
-    kernels design candidates families search methods report results model
+    numerics design candidates distributions engines families search methods report results model
     average postestimation forecasts learners
 """
 
@@ -61,7 +62,7 @@ def test_imports_flow_one_way():
             pattern = r"^ *(?:from|import) (?:modelavg(?:\.| import ))?(\w+)"
             imported = set(re.findall(pattern, file.read_text(encoding="utf-8"), re.M))
             barred = {*layers[position + 1 :], "patsy" * (layer != "design")}
-            assert not imported & {*barred, "pandas" * (layer == "kernels")}, file
+            assert not imported & {*barred, "pandas" * (layer == "numerics")}, file
 
 
 def test_a_class_name_is_used_once():

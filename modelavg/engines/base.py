@@ -1,65 +1,30 @@
-"""The seam between a kind of model and everything else.
-
-A `Family` is what the user passes. Bound to a sample it gives a `Fitter`, which is all that
-searches, methods and results know of it. A new family need not meet `Fitter` from scratch:
-`LikelihoodFitter` derives the whole of it from one method, `fit`.
-"""
+"""`Fitter`, which is all that searches, methods and results know of a kind of model."""
 
 from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.terms import FormulaTerms, TermLayout
+from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Models
-from modelavg.design import Design, ExtraInputs
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
+from modelavg.engines.information import Information
+from modelavg.engines.mean_sum import MeanSum
+from modelavg.engines.parts import Forecasts, Part, Regressors, RowLoss, RowScores, SurvivalCurves
 from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.random_part import RandomPart
+from modelavg.exceptions import check_flag
 from modelavg.numerics.qr import chunks
 
-if TYPE_CHECKING:
-    from modelavg.engines.parts import HasDesign
-
 AnyFitter = TypeVar("AnyFitter", bound="Fitter")
-
-
-class Family(ABC):
-    """A kind of model, with its options and without data. It never changes."""
-
-    #: Whether the response may count successes out of `trials`.
-    _takes_trials = False
-    #: Whether it is linear, so that fixed effects can be taken out of the data beforehand.
-    _absorbs = False
-
-    @property
-    def _takes_exposure(self) -> bool:
-        """Whether the mean is in proportion to an `exposure`, as it is under a log link."""
-        return False
-
-    @property
-    def _inputs(self) -> ExtraInputs:
-        """What it needs from the data besides the response and the regressors."""
-        return ExtraInputs()
-
-    @property
-    def _kept_terms(self) -> Mapping[str, Sequence[str]]:
-        """The terms that it needs in every candidate, by the option that names them."""
-        return {}
-
-    def _terms(self, design: Design) -> FormulaTerms:
-        """The terms that candidates are made of."""
-        return FormulaTerms.of(design)
-
-    @abstractmethod
-    def _bind(self, design: Design, kept: frozenset[int]) -> HasDesign:
-        """Check that the sample suits the family, and prepare to fit candidates to it."""
+Needed = TypeVar("Needed", bound="Fitter | Part")
 
 
 class Fitter(ABC):
@@ -108,6 +73,44 @@ class Fitter(ABC):
     no_residuals = ""
     #: Why the models have no likelihoods that can be compared, if they have none.
     no_likelihood = ""
+    #: Whether the estimates solve moment conditions, so AIC and BIC are those of Wald statistics.
+    has_moment_conditions = False
+    #: Unless the mean is linear: a statsmodels link, on whose scale its intervals are symmetric.
+    link: Any
+    #: The variance that absorbed effects add to a mean over the sample, over the error variance.
+    absorbed_variance = 0.0
+    #: For `require`, as in `Part`.
+    description: ClassVar[str]
+    error: ClassVar[type[Exception]] = ValueError
+    needs_design: ClassVar[bool] = False
+
+    # The parts that only some kinds of model have
+
+    @property
+    def regressors(self) -> Regressors | None:
+        return None
+
+    @property
+    def row_loss(self) -> RowLoss | None:
+        return None
+
+    @property
+    def row_scores(self) -> RowScores | None:
+        return None
+
+    @property
+    def information(self) -> Information | None:
+        return None
+
+    @property
+    def survival_curves(self) -> SurvivalCurves | None:
+        return None
+
+    @property
+    def forecasts(self) -> Forecasts | None:
+        return None
+
+    random: RandomPart | None = None
 
     def with_covariance(self: AnyFitter, covariance: Covariance) -> AnyFitter:
         """A new fitter whose estimates have this kind of covariance."""
@@ -211,6 +214,20 @@ class Fitter(ABC):
         If only some `models` will predict at them, new rows need only what those models read.
         """
 
+    def mean_name(self, response: str) -> str:
+        """What a prediction is, given what to call the response."""
+        if self.levels is not None:
+            return f"probability of each level of {response}"
+        return f"{'probability' if self.bounds == (0, 1) else 'mean'} of {response}"
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        """An empty sum of the models' means, for effects. A fitter that `is_linear` needs none."""
+        raise NotImplementedError
+
+    def unidentified(self, rows: Array) -> Array:
+        """NaN for each function of the parameters that the full model leaves open, else 0."""
+        return np.zeros(len(rows))
+
     def check_mean(self) -> None:
         """Refuse if the models give no more than a linear predictor."""
         return
@@ -249,3 +266,28 @@ class Fitter(ABC):
 
     @abstractmethod
     def full_predictions(self, rows: PredictionRows) -> Predictions: ...
+
+
+def require(fitter: Fitter, kind: type[Needed], what: str, instead: str) -> Needed:
+    """The fitter's part of this kind, or the fitter itself if `kind` is a kind of fitter.
+
+    If there is none, refuse `what` and advise `instead`.
+    """
+    found = getattr(fitter, kind.attribute) if issubclass(kind, Part) else fitter
+    if isinstance(found, kind):
+        return found
+    if kind.needs_design and not fitter.needs_design:
+        instead = "ModelAverage.from_formulas"
+    raise kind.error(
+        f"{what} needs {kind.description}, so it does not go with these models "
+        f"({fitter.title}). Use {instead}."
+    )
+
+
+def with_random_effects(fitter: Fitter, rows: PredictionRows, wanted: bool) -> PredictionRows:
+    """The rows, marked if the user's `random_effects` asks for those of their groups."""
+    check_flag("random_effects", wanted)
+    if not wanted:
+        return rows
+    require(fitter, RandomPart, "random_effects=True", "family=Mixed(...), or leave it out")
+    return replace(rows, random_effects=True)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,24 +14,48 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, RawVariables, Rows
 from modelavg.engines.absorption import dummy_notes
-from modelavg.engines.base import Family
+from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import LinearEstimates, PredictionRows, Predictions
-from modelavg.engines.parts import HasDesign, HasVariables
+from modelavg.engines.full_fit import FullFit
+from modelavg.engines.parts import Regressors
 from modelavg.engines.reduction import Reduction
 from modelavg.exceptions import DataWarning, listing, warn
+from modelavg.numerics.subset_regression import SubsetRegression
 
 
-class DesignFitter(HasDesign, HasVariables):
-    """The parameters are the family's own, then the coefficients of the centred, scaled columns,
-    the kept ones first."""
+class Binder(Protocol):
+    """What made a fitter, and can make another like it on other rows: its family."""
 
+    @property
+    def _absorbs(self) -> bool: ...
+
+    def _bind(self, design: Design, kept: frozenset[int]) -> DesignFitter: ...
+
+
+class DesignFitter(Fitter):
+    """Opens all subsets, the pairs bootstrap, folds and the dilution prior.
+
+    The parameters are the family's own, then the coefficients of the centred, scaled columns, the
+    kept ones first.
+    """
+
+    description, needs_design = "one design on which the models can be fitted again", True
+    design: Design
+    #: The optional columns with the kept ones partialled out. They decide each model's rank.
+    regression: SubsetRegression
+    #: Codes of the groups whose rows depend on each other. Random folds keep them whole.
+    clusters: Array | None = None
+    #: A warning for a bootstrap that draws them, if they are not quite independent.
+    bootstrap_caveat: str | None = None
+    #: Whether each model's coefficients are those of `regression`, so the tree can average them.
+    has_linear_estimates = False
     #: False where a baseline hazard or cut points take the intercept's place. The design keeps
     #: that column, to code factors and to centre on, but it has no parameter.
     has_intercept = True
 
     def __init__(
-        self, family: Family, reduction: Reduction, family_names: Sequence[str] = ()
+        self, family: Binder, reduction: Reduction, family_names: Sequence[str] = ()
     ) -> None:
         design, self.absorption = reduction.source, reduction.absorption
         self.family, self.reduction, self.design = family, reduction, design
@@ -62,12 +87,30 @@ class DesignFitter(HasDesign, HasVariables):
         return super().with_covariance(replace(covariance, absorbed=absorbed))
 
     def estimable_exog(self) -> Array:
+        """The design, less the columns that were dropped."""
         return self.design.sample.exog[:, self.columns]
 
-    def regressors(self) -> Array:
-        return self.estimable_exog()
+    @property
+    def regressors(self) -> Regressors:
+        return Regressors(self.estimable_exog, self._variables, self._rows_with)
 
-    def on_rows(self, positions: Array) -> HasDesign:
+    @abstractmethod
+    def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
+        """A regression, and a function of its RSS that is near the log-likelihood plus a constant.
+
+        It should be accurate near the model whose mask of optional columns is `around`.
+        """
+
+    @abstractmethod
+    def full_fit(self) -> FullFit:
+        """The full model's estimates, for Wald statistics. It must have been fitted."""
+
+    def fit_cost(self, n_params: float) -> float:
+        """About what one fit costs, in leaves of the tree of least-squares subsets."""
+        return max(self.nobs, 200) * max(2, (n_params / 8) ** 2)
+
+    def on_rows(self, positions: Array) -> DesignFitter:
+        """The same family on some rows of the sample, which may repeat."""
         return self.family._bind(self.design.take(positions), self.layout.kept)
 
     def scaled(self, exog: Array) -> Array:
@@ -86,13 +129,13 @@ class DesignFitter(HasDesign, HasVariables):
         unused = set() if models is None else self.terms_outside(self.coefficient_mask(models))
         return self._new_rows(self.design.encode(data, unused), unused)
 
-    def variables(self) -> RawVariables:
+    def _variables(self) -> RawVariables:
         """An absorbed factor has no columns to change, so it is none of them."""
         found = self.design.encoder.variables(self.design.source, self.design.positions)
         absorbed = self.design.absorbed.values()
         return replace(found, names=tuple(name for name in found.names if name not in absorbed))
 
-    def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
+    def _rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
         rows = self.design.sample.take(positions)
         return self._new_rows(rows if frame is None else self.design.encoder.recode(frame, rows))
 
@@ -115,12 +158,14 @@ class DesignFitter(HasDesign, HasVariables):
         return set(terms) - {term for term, present in zip(terms, mask) if present}
 
     def held_out(self, design: Design) -> Design:
+        """Rows that `on_rows` left out, as they are to be predicted; NaN in any that cannot be."""
         return self.absorption.held_out(design)
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
         return replace(rows, effect_variance=self.absorption.variance(rows.coded))
 
     def rows_from(self, rows: Rows) -> PredictionRows:
+        """Rows in the design's columns, ready to predict at."""
         rows = self.absorption.within_rows(rows)
         offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
         missing = np.isnan(rows.exog).any(axis=1) | np.isnan(offset)
@@ -131,9 +176,12 @@ class DesignFitter(HasDesign, HasVariables):
         return PredictionRows(scaled, offset, multiplier, missing, rows.index, rows)
 
     def unsupported(self, rows: Rows) -> Array:
+        """By row and design column: whether the row needs that column, which was dropped."""
         return self.reduction.unsupported(self.absorption.within_rows(rows).exog)
 
-    def confounded(self, original: HasDesign) -> Array:
+    def confounded(self, original: DesignFitter) -> Array:
+        """Mask of the coefficients that mean something else than in `original`, whose sample
+        had columns that this one lacks."""
         confounded, known = np.zeros(len(self.names), dtype=bool), set(original.names)
         for column, alias in self.reduction.aliases.items():
             if self.design.columns[column] in known:

@@ -1,8 +1,9 @@
-"""The capability of a likelihood whose curvature is known."""
+"""A likelihood as a normal distribution about its maximum."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.normal_approximation import held_fixed, positive_definite
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.parts import Part
 
 
 class NormalLikelihood(NamedTuple):
@@ -34,21 +35,29 @@ class NormalLikelihood(NamedTuple):
         return replace(fits, params=all_params, cov=all_cov, statistics={})
 
 
-class HasInformation(HasDesign):
-    """Opens BMA and WALS for a `LikelihoodFitter`. They take the likelihood to be normal."""
+def _fitted_cov(fits: CandidateFits) -> Array:
+    return fits.cov
 
+
+def _far_from_boundary(fits: CandidateFits) -> Array:
+    return np.full(len(fits), np.inf)
+
+
+@dataclass(frozen=True)
+class Information(Part):
+    """Opens BMA and WALS for a likelihood. They take it to be normal."""
+
+    attribute, needs_design = "information", True
     description = "a likelihood with an information matrix, on one design"
+
+    n_kept: int
     #: The positions, among the kept parameters, of alpha, a scale or variance components.
     variance_params: tuple[int, ...] = ()
-
-    def inverse_information(self, fits: CandidateFits) -> Array:
-        """The inverse of the observed information over all the parameters, (B, p, p)."""
-        return fits.cov
-
-    def boundary_distance(self, fits: CandidateFits) -> Array:
-        """How many standard errors each model is from a limit at which a kept coefficient is
-        infinite. Near one, the curvature says nothing of the likelihood's integral."""
-        return np.full(len(fits), np.inf)
+    #: The inverse of the observed information over all the parameters, (B, p, p).
+    inverse: Callable[[CandidateFits], Array] = _fitted_cov
+    #: How many standard errors each model is from a limit at which a kept coefficient is
+    #: infinite. Near one, the curvature says nothing of the likelihood's integral.
+    boundary_distance: Callable[[CandidateFits], Array] = _far_from_boundary
 
     def normal_likelihood(
         self, fits: CandidateFits, shrunk: Array | None = None
@@ -58,7 +67,7 @@ class HasInformation(HasDesign):
         last[: self.n_kept] = False if shrunk is None else shrunk
         order = np.argsort(last, kind="stable")
         free = order[~np.isin(order, self.variance_params)]
-        cov = held_fixed(self.inverse_information(fits), self.variance_params)
+        cov = held_fixed(self.inverse(fits), self.variance_params)
         cov = cov[:, free[:, None], free]
         regular = ~fits.separated
         regular[regular] = positive_definite(cov[regular])

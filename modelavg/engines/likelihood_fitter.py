@@ -16,9 +16,9 @@ from modelavg.design import Design
 from modelavg.distributions.observation import CategoricalDistributions
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
-from modelavg.engines.base import Family
+from modelavg.engines.base import require
 from modelavg.engines.covariance import Covariance, sandwich
-from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.design_fitter import Binder, DesignFitter
 from modelavg.engines.estimates import (
     BatchEstimator,
     CandidateFits,
@@ -32,16 +32,13 @@ from modelavg.engines.estimates import (
     weighted_in_pieces,
 )
 from modelavg.engines.fit_cache import FitCache
+from modelavg.engines.full_fit import FullFit
 from modelavg.engines.likelihood.likelihoods import inverse_link, inverse_link_slope
 from modelavg.engines.mean_sum import IndexMeanSum, MeanSum
-from modelavg.engines.parts import (
-    HasResponseDistribution,
-    HasRowScores,
-    HasSurvivalCurves,
-    require,
-)
+from modelavg.engines.parts import RowScores
 from modelavg.engines.quadratic import quadratic_approximation
 from modelavg.engines.reduction import Reduction, reduce_design
+from modelavg.engines.refitted_full_fit import RefittedFullFit
 from modelavg.engines.separation_notes import separation_notes
 from modelavg.numerics.subset_regression import SubsetRegression
 
@@ -56,9 +53,11 @@ class LikelihoodFitter(DesignFitter):
     failure = "failure to converge"
     #: Whether `fit` may stop at a lower maximum than another `start` leads to.
     has_local_maxima = False
+    #: One observation's distribution, given its linear predictor and `response_parameters`.
+    response_distribution: Any = None
 
     def __init__(
-        self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
+        self, family: Binder, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
     ) -> None:
         super().__init__(family, self.reduce(design, kept), family_names)
         #: The sample's rows over the parameter vector. The family's own parameters have zeros.
@@ -108,9 +107,13 @@ class LikelihoodFitter(DesignFitter):
         return weighted_in_pieces(partial(self.means, fits), weights, rows)
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        """For `HasResponseDistribution`: the linear predictor, its variance, and any further
+        """The linear predictor, its variance, and any further
         arguments of `response_distribution`. Each broadcasts to (models, rows)."""
         return self.predict(fits, rows)[:2]
+
+    def response_divisor(self, rows: PredictionRows) -> Array | float:
+        """What a count is divided by to give the response, as successes are by their trials."""
+        return 1.0
 
     def inverse_link(self, linear: Array) -> Array:
         return bounded_mean(self.link, linear, self.bounds)
@@ -119,7 +122,7 @@ class LikelihoodFitter(DesignFitter):
 
     def with_covariance(self, covariance: Covariance) -> LikelihoodFitter:
         if covariance.robust:
-            require(self, HasRowScores, f"cov_type={covariance.kind!r}", "the bootstrap")
+            require(self, RowScores, f"cov_type={covariance.kind!r}", "the bootstrap")
         other = super().with_covariance(covariance)
         other._cache = self._cache.copy()  # so that no fit's results depend on another's
         if covariance.kind in ("HC1", "HC2", "HC3"):
@@ -174,6 +177,9 @@ class LikelihoodFitter(DesignFitter):
         estimator, n_levels = cast(BatchEstimator, estimator), self.endog[:1].size
         return IndexMeanSum(estimator, models, self.linear_indices, self.mean_function, n_levels)
 
+    def full_fit(self) -> FullFit:
+        return RefittedFullFit(self)
+
     def estimator(self) -> Estimator:
         return LikelihoodEstimator(self)
 
@@ -199,16 +205,14 @@ class LikelihoodEstimator(BatchEstimator):
     def __init__(self, fitter: LikelihoodFitter) -> None:
         super().__init__(fitter.n_kept + fitter.layout.n_optional)
         self.fitter = fitter
-        self.has_predictive = fitter.levels is not None or isinstance(
-            fitter, HasResponseDistribution
-        )
+        self.has_predictive = fitter.levels is not None or fitter.response_distribution is not None
 
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
         fitter, covariance = self.fitter, self.fitter.covariance
         for positions, fits in fitter.fits_of(models, fitter.nobs * covariance.robust):
             cov, dispersion = fits.cov, covariance.dispersion
-            if covariance.robust and isinstance(fitter, HasRowScores):
-                bread, scores = fitter.sandwich_parts(fits)
+            if covariance.robust and fitter.row_scores is not None:
+                bread, scores = fitter.row_scores.sandwich_parts(fits)
                 cov = sandwich(bread, covariance.meat(scores, None))
             yield positions, replace(fits, cov=dispersion * cov, scale=dispersion * fits.scale)
 
@@ -230,12 +234,16 @@ class LikelihoodEstimator(BatchEstimator):
         if self.fitter.levels is not None:
             chances = np.tensordot(weights, found.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
-        if isinstance(self.fitter, HasSurvivalCurves):
-            times = self.fitter.event_times()
-            curves = self.fitter.averaged_survival(self, models, weights, rows, times)
+        if (survival := self.fitter.survival_curves) is not None:
+            times = survival.event_times
+            curves = survival.averaged(self, models, weights, rows, times)
             steps = -np.diff(curves, axis=1, prepend=1.0, append=0.0)
             return CategoricalDistributions(np.maximum(steps, 0.0), np.append(times, np.inf))
-        fitter = require(self.fitter, HasResponseDistribution, "dist", "predict() or se_mean")
+        if (fitter := self.fitter).response_distribution is None:
+            raise ValueError(
+                "dist needs a distribution for the response, so it does not go with these models "
+                f"({fitter.title}). Use predict() or se_mean."
+            )
 
         def parameters(fits: CandidateFits) -> Sequence[Array]:
             return np.broadcast_arrays(*self.fitter.response_parameters(fits, rows))

@@ -12,34 +12,29 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.engines.base import Family
 from modelavg.engines.covariance import Covariance
-from modelavg.engines.design_fitter import precision
+from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions
-from modelavg.engines.information import HasInformation
+from modelavg.engines.information import Information
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import (
-    HasLogDensity,
-    HasRandomEffects,
-    HasResponseDistribution,
-    HasRowScores,
-)
+from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.random_part import RandomPart
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.numerics.groups import is_nested, renumbered
 
 
-class MixedFitter(LikelihoodFitter, HasRandomEffects, HasResponseDistribution, HasInformation):
+class MixedFitter(LikelihoodFitter):
     """The family's parameters are any in `before`, the variances of `random`, and any in `after`.
 
     A new observation is taken to be from a new group, so its distribution includes the effects'.
     """
 
     clusters: Array
+    random: RandomPart
 
     def __init__(
         self,
-        family: Family,
+        family: Binder,
         design: Design,
         kept: frozenset[int],
         random: RandomPart,
@@ -49,12 +44,15 @@ class MixedFitter(LikelihoodFitter, HasRandomEffects, HasResponseDistribution, H
         super().__init__(family, design, kept, [*before, *random.names, *after])
         self.random, self._variances = random, slice(len(before), len(before) + len(random))
         self.clusters = renumbered(design.sample.extra[random.outermost])
-        self.variance_params = tuple(range(len(self.family_names)))
         self.facts += (("Groups", random.counts),)
         self.notes += (
             "Each candidate is fitted by maximum likelihood, not REML. Predictions, residuals and "
             "R-squared set the random effects to 0; predict(random_effects=True) adds them.",
         )
+
+    @property
+    def information(self) -> Information:
+        return Information(self.n_kept, tuple(range(len(self.family_names))))
 
     def __getstate__(self) -> dict[str, Any]:
         """The kernel's tables are large, and quick to make again."""
@@ -107,7 +105,7 @@ class MixedFitter(LikelihoodFitter, HasRandomEffects, HasResponseDistribution, H
         )
 
 
-class ClusteredFitter(MixedFitter, HasRowScores, HasLogDensity):
+class ClusteredFitter(MixedFitter):
     """A mixed model whose likelihood is a product over the groups of its outermost factor."""
 
     @abstractmethod
@@ -117,6 +115,14 @@ class ClusteredFitter(MixedFitter, HasRowScores, HasLogDensity):
     @abstractmethod
     def cluster_scores(self, fits: CandidateFits) -> Array:
         """Its gradient in each of the sample's groups, (B, G, p)."""
+
+    @property
+    def row_loss(self) -> LogLoss:
+        return LogLoss(LOG_LOSS, self.log_density, self.nobs, self.density_shares)
+
+    @property
+    def row_scores(self) -> RowScores:
+        return RowScores(self.sandwich_parts)
 
     def with_covariance(self, covariance: Covariance) -> Any:
         ways, own = covariance.groups, self.random.clusters_in(self.design)

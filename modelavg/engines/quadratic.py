@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.numerics.qr import r_factor, square_factor
 from modelavg.numerics.subset_regression import SubsetRegression
 
@@ -31,7 +31,7 @@ def quadratic_approximation(fitter: LikelihoodFitter, around: Array | None) -> S
     return with_rank_of(fitter.regression, matrix)
 
 
-def guiding_columns(fitter: HasDesign) -> Array | None:
+def guiding_columns(fitter: DesignFitter) -> Array | None:
     """The full model's optional columns, if it has finite estimates and the rows to bear them."""
     full = fitter.full_candidate
     if _ROWS_PER_COLUMN * full.widths[0] > fitter.criterion_nobs or not fitter.has_full:

@@ -12,6 +12,7 @@ from modelavg.candidates.terms import FormulaTerms
 from modelavg.design import Design, Rows
 from modelavg.engines.gaussian.further_factors import is_hierarchy
 from modelavg.engines.gaussian.nested_groups import symmetric
+from modelavg.engines.parts import Part
 from modelavg.exceptions import listing
 from modelavg.numerics.groups import by_level, distinct_copies, is_nested, lookup
 from modelavg.numerics.qr import independent
@@ -22,13 +23,15 @@ MAX_OTHER_LEVELS = 1_000
 MAX_SLOPES = 4
 
 
-class RandomPart:
+class RandomPart(Part):
     """The *main* factor is the one with the slopes, or else that with the most levels.
 
     The variance parameters are the lower triangle of the covariance of the main factor's effects,
     and then the other factors' variances. They are for standardised slopes, which keeps their
     digits whatever a slope's origin. `coordinates` leads to those that users see, in `names`.
     """
+
+    attribute, description = "random", "a mixed model"
 
     def __init__(self, design: Design, factors: Mapping[str, str], slopes: Sequence[str]) -> None:
         self._design, self.factors, sample = design, factors, design.sample

@@ -22,8 +22,8 @@ from statsmodels.regression.linear_model import (
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Rows
+from modelavg.engines.base import with_random_effects
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.engines.parts import with_random_effects
 from modelavg.exceptions import check_choice
 
 

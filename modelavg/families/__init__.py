@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from modelavg.engines.base import Family
-from modelavg.engines.least_squares.fitter import LeastSquares
 from modelavg.exceptions import check_choice, listing
+from modelavg.families.base import Family
 from modelavg.families.glm import GLM_FAMILIES, GeneralizedLinear, glm_name
+from modelavg.families.least_squares import LeastSquares
 from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
 from modelavg.families.ordinal import Ordinal

@@ -13,7 +13,6 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs, Rows
 from modelavg.design.equations import with_intercept
-from modelavg.engines.base import Family
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.cox.risk_sets import RiskSets
 from modelavg.engines.design_fitter import precision
@@ -24,14 +23,15 @@ from modelavg.engines.estimates import (
     PredictionRows,
     Predictions,
 )
-from modelavg.engines.information import HasInformation
+from modelavg.engines.information import Information
 from modelavg.engines.likelihood.index_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import CentredMeanSum, MeanSum, by_origin
-from modelavg.engines.parts import HasLogDensity, HasRowScores, HasSurvivalCurves
+from modelavg.engines.parts import LogLoss, RowScores, SurvivalCurves
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.exceptions import DataWarning, listing, silenced, warn
+from modelavg.families.base import Family
 
 
 @dataclass(frozen=True, repr=False)
@@ -130,11 +130,11 @@ def risk_sets_of(*designs: Design) -> RiskSets:
     return RiskSets(time, joined("event", 1) == 1, joined("strata", 0), joined("entry", -np.inf))
 
 
-class CoxFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation, HasSurvivalCurves):
+class CoxFitter(LikelihoodFitter):
     """A sample weight counts its row that many times."""
 
     title, bounds, has_intercept = "Cox", (0.0, np.inf), False
-    predictor_scale, loss_name = PredictorScale.LOG_HAZARD, "log loss (-2 log partial likelihood)"
+    predictor_scale = PredictorScale.LOG_HAZARD
     no_residuals = "a Cox model predicts the relative hazard, not the time"
 
     def __init__(self, family: Cox, design: Design, kept: frozenset[int]) -> None:
@@ -154,6 +154,22 @@ class CoxFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation, H
             "Ties are by Efron's rule. The n of BIC and AICc is the number of events. Predictions "
             "are hazards relative to the sample's mean row.",
         )
+
+    @property
+    def row_loss(self) -> LogLoss:
+        return LogLoss("log loss (-2 log partial likelihood)", self.log_density, self.nobs)
+
+    @property
+    def row_scores(self) -> RowScores:
+        return RowScores(self.sandwich_parts)
+
+    @property
+    def information(self) -> Information:
+        return Information(self.n_kept)
+
+    @property
+    def survival_curves(self) -> SurvivalCurves:
+        return SurvivalCurves(np.unique(self.endog[self._risk_sets.rows]), self.survival, self.nobs)
 
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
         """Only what varies within risk sets can be estimated, so the rank is judged on that."""
@@ -253,9 +269,6 @@ class CoxFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation, H
 
     def mean_name(self, response: str) -> str:
         return "relative hazard"
-
-    def event_times(self) -> Array:
-        return np.unique(self.endog[self._risk_sets.rows])
 
     def survival(self, fits: CandidateFits, rows: PredictionRows, times: Array) -> Array:
         strata, which = np.unique(self._strata(rows), return_inverse=True)

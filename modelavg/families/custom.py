@@ -15,7 +15,6 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, Rows
 from modelavg.design.environment import dumps
-from modelavg.engines.base import Family
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions, Status
 from modelavg.engines.external.custom_results import (
@@ -30,6 +29,7 @@ from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.reduction import reduce_design
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.exceptions import ConvergenceWarning, InferenceWarning, listing, silenced, warn
+from modelavg.families.base import Family
 
 #: The most values of regressors behind the results that are kept.
 _MOST_KEPT = 2**23

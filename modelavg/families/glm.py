@@ -14,19 +14,19 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.distributions.observation import ResponseDistribution
-from modelavg.engines.base import Family
 from modelavg.engines.design_fitter import precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
-from modelavg.engines.information import HasInformation
+from modelavg.engines.information import Information
 from modelavg.engines.least_squares.fitter import GaussianLoglike
 from modelavg.engines.likelihood.glm_response import GLMResponse, is_whole
 from modelavg.engines.likelihood.irls import SubsetFitter
 from modelavg.engines.likelihood.likelihoods import inverse_link, profile_loglike
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import index_blocks
-from modelavg.engines.parts import HasDeviance, HasResponseDistribution, HasRowScores
+from modelavg.engines.parts import Deviance, RowScores
 from modelavg.engines.predictor_scale import glm_scale
 from modelavg.engines.quadratic import with_rank_of
+from modelavg.families.base import Family
 from modelavg.numerics.qr import chunks, r_factor
 from modelavg.numerics.separation import generalized_inverse
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -113,9 +113,7 @@ class GeneralizedLinear(Family):
             )
 
 
-class GLMFitter(
-    LikelihoodFitter, HasDeviance, HasRowScores, HasResponseDistribution, HasInformation
-):
+class GLMFitter(LikelihoodFitter):
     """Fits by iteratively reweighted least squares. With trials, the response is a proportion."""
 
     weight: Array
@@ -137,6 +135,18 @@ class GLMFitter(
         if family.name == "NegativeBinomial":
             alpha = self.distribution.alpha
             self.notes += (f"The negative binomial's alpha is {alpha:g}, not estimated.",)
+
+    @property
+    def row_loss(self) -> Deviance:
+        return Deviance("deviance", self.unit_deviance, self.variance)
+
+    @property
+    def row_scores(self) -> RowScores:
+        return RowScores(self.sandwich_parts)
+
+    @property
+    def information(self) -> Information:
+        return Information(self.n_kept, inverse=self.inverse_information)
 
     @cached_property
     def _irls(self) -> SubsetFitter:

@@ -15,17 +15,16 @@ from modelavg.candidates.terms import FormulaTerms, names_of
 from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.spelling import quote
-from modelavg.engines.base import Family
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import Estimator
 from modelavg.engines.full_fit import FullFit
-from modelavg.engines.parts import HasMomentConditions
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import reduce_design
 from modelavg.engines.two_stage.diagnostics import diagnose, undeclared_notes
 from modelavg.engines.two_stage.estimates import TwoStageEstimator, TwoStageFit
 from modelavg.engines.two_stage.stages import INSTRUMENTS, TwoStages
+from modelavg.families.base import Family
 from modelavg.numerics.subset_regression import SubsetRegression
 
 
@@ -102,10 +101,11 @@ class IV(Option, Family):
         return TwoStageFitter(self, design, kept)
 
 
-class TwoStageFitter(DesignFitter, HasMomentConditions):
+class TwoStageFitter(DesignFitter):
     """`reduction` holds the columns as they are, and `regression` is the second stage."""
 
     title, is_linear, predictor_scale = "IV (2SLS)", True, PredictorScale.RESPONSE
+    has_linear_estimates = has_moment_conditions = True
     no_likelihood = (
         "Two-stage least squares has none. Use fit('aic') or fit('bic'), which here average by "
         "Wald statistics, and then restrict(top=1) to select."

@@ -11,15 +11,15 @@ from typing import Any
 from modelavg._options import Option
 from modelavg.candidates.terms import names_of
 from modelavg.design import Design, ExtraInputs, label_columns, label_name
-from modelavg.engines.base import Family
 from modelavg.engines.gaussian.fitter import LinearMixedFitter, NestedLinearFitter
-from modelavg.engines.least_squares.fitter import LeastSquares
 from modelavg.engines.likelihood.binomial import BINOMIAL_LINKS
 from modelavg.engines.likelihood.generalized import BinomialMixedFitter, CountMixedFitter
 from modelavg.engines.mixed_fitter import MixedFitter
 from modelavg.engines.random_part import RandomPart
 from modelavg.families import as_family
+from modelavg.families.base import Family
 from modelavg.families.glm import GeneralizedLinear
+from modelavg.families.least_squares import LeastSquares
 from modelavg.families.negative_binomial import NegativeBinomial, check_counts
 
 _SUPPORTED = {("Gaussian", "identity"), ("Poisson", "log")}

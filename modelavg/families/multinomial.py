@@ -10,7 +10,6 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.equations import repeated
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import LinearIndices, PredictionRows
 from modelavg.engines.likelihood.categorical import CategoricalFitter, checked_levels
 from modelavg.engines.likelihood.categories import multinomial_likelihood, multinomial_probabilities
@@ -22,6 +21,7 @@ from modelavg.engines.likelihood.multi_equation import (
 )
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import reduce_design
+from modelavg.families.base import Family
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,14 +11,13 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.distributions.observation import CountDistribution, ResponseDistribution
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits, PredictionRows
 from modelavg.engines.likelihood.counts import count_likelihood
 from modelavg.engines.likelihood.index_likelihood import IndexLikelihoodFitter
 from modelavg.engines.likelihood.linear_indices import IndexLikelihood
-from modelavg.engines.parts import HasResponseDistribution
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
+from modelavg.families.base import Family
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +54,7 @@ class NegativeBinomial(Option, Family):
         return CountFitter(self, design, kept, overdispersed=True)
 
 
-class CountFitter(IndexLikelihoodFitter, HasResponseDistribution):
+class CountFitter(IndexLikelihoodFitter):
     """A log-linear model of counts. Alpha, if it has one, is the first parameter."""
 
     title, bounds = "Negative binomial", (0.0, np.inf)

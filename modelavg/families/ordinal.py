@@ -13,7 +13,6 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.equations import with_intercept
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits, LinearIndices, PredictionRows, Predictions
 from modelavg.engines.likelihood.categorical import CategoricalFitter, checked_levels
 from modelavg.engines.likelihood.categories import (
@@ -24,6 +23,7 @@ from modelavg.engines.likelihood.categories import (
 from modelavg.engines.likelihood.linear_indices import IndexLikelihood
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_choice, listing
+from modelavg.families.base import Family
 
 
 @dataclass(frozen=True, repr=False)

@@ -12,11 +12,10 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.distributions.observation import ResponseDistribution
-from modelavg.engines.base import Family
 from modelavg.engines.design_fitter import precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import HasLogDensity, HasResponseDistribution, HasRowScores
+from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.quantile.asymmetric_laplace import NormalLaplaceDistribution, unit_variance
 from modelavg.engines.quantile.simplex import (
@@ -26,6 +25,7 @@ from modelavg.engines.quantile.simplex import (
     kernel_weights,
 )
 from modelavg.exceptions import check_between
+from modelavg.families.base import Family
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +71,7 @@ class Quantile(Option, Family):
         return QuantileFitter(self, design, kept)
 
 
-class QuantileFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasResponseDistribution):
+class QuantileFitter(LikelihoodFitter):
     """A sample weight multiplies its row's loss, so it divides the scale of its error.
 
     A fit's `scale` is the variance of its asymmetric Laplace distribution at a weight of 1.
@@ -94,6 +94,14 @@ class QuantileFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasResponseD
     @property
     def tss(self) -> float:
         return np.nan  # a quantile is not meant to lie near the rows
+
+    @property
+    def row_loss(self) -> LogLoss:
+        return LogLoss(LOG_LOSS, self.log_density, self.nobs, self.density_shares)
+
+    @property
+    def row_scores(self) -> RowScores:
+        return RowScores(self.sandwich_parts)
 
     def _solve(self, index: Array, start: Array | None) -> QuantileFits:
         return fit_quantiles(self._x, self._y, self.q, index, start)

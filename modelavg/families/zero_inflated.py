@@ -14,8 +14,8 @@ from modelavg.candidates.units import Models
 from modelavg.design import Design, ExtraInputs
 from modelavg.design.equations import prefixed, with_equation
 from modelavg.distributions.observation import ResponseDistribution, ZeroInflatedDistribution
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits, LinearIndices, PredictionRows
+from modelavg.engines.information import Information
 from modelavg.engines.likelihood.counts import count_likelihood, logistic_parts
 from modelavg.engines.likelihood.linear_indices import IndexLikelihood
 from modelavg.engines.likelihood.multi_equation import (
@@ -27,6 +27,7 @@ from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import reduce_design
 from modelavg.engines.separation_notes import NEGLIGIBLE, separation_notes, share_of_candidates
 from modelavg.exceptions import check_choice
+from modelavg.families.base import Family
 from modelavg.families.negative_binomial import CountFitter, dispersed_counts
 from modelavg.numerics.qr import chunks
 
@@ -157,6 +158,12 @@ class ZeroInflatedFitter(CountFitter, MultiEquationFitter):
 
     def _logit(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         return fits.padded(rows.exog.shape[1]) @ self.linear_indices(rows).exog[1].T
+
+    @property
+    def information(self) -> Information:
+        return Information(
+            self.n_kept, self.variance_params, boundary_distance=self.boundary_distance
+        )
 
     def boundary_distance(self, fits: CandidateFits) -> Array:
         """A small π over its standard error is 1 over that of its logit, here at the mean row."""

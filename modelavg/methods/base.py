@@ -14,10 +14,10 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, prior_on
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import Estimator
 from modelavg.engines.least_squares.resampling import BatchSolver
-from modelavg.engines.parts import HasDesign, require
 from modelavg.methods.criteria import Criteria
 from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -99,7 +99,9 @@ def log_prior(prior: ModelPrior | ByModel, fitter: Fitter, space: Space) -> LogP
     """The user's `model_prior` on these candidates, in the form that the searches take."""
 
     def columns() -> SubsetRegression:
-        regression = require(fitter, HasDesign, "Dilution", "ModelAverage.from_formulas").regression
+        regression = require(
+            fitter, DesignFitter, "Dilution", "ModelAverage.from_formulas"
+        ).regression
         matrix = np.pad(orthonormal_terms(regression, fitter.layout), (0, 1))
         matrix[-1, -1] = 1.0  # a regression ends in a response; this one is apart from every column
         return SubsetRegression(matrix, regression.tolerance)

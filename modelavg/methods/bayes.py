@@ -7,9 +7,9 @@ from typing import Literal
 
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
-from modelavg.engines.base import Fitter
-from modelavg.engines.information import HasInformation
-from modelavg.engines.parts import HasTriangularFactor, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.information import Information
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import check_between, check_choice
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
@@ -117,12 +117,12 @@ class BMA(Method):
         )
 
     def _evidence(self, fitter: Fitter) -> Evidence:
-        if isinstance(fitter, HasTriangularFactor):
+        if isinstance(fitter, LinearFitter):
             checks.refuse_robust(fitter, "BMA")
             return ConjugateEvidence(fitter, self.kept)
-        fitter = require(fitter, HasInformation, "BMA", "'bic'")
+        information = require(fitter, Information, "BMA", "'bic'")
         checks.refuse_robust(fitter, "BMA")
-        return LaplaceEvidence(fitter, self.kept)
+        return LaplaceEvidence(fitter, information, self.kept)
 
     def _given_g(self, fitter: Fitter, evidence: Evidence) -> float | None:
         """g, if the response has no say in it."""

@@ -7,16 +7,17 @@ import math
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import Uniform
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasDesign, HasRowLoss, HasTriangularFactor, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import InferenceWarning, warn
 
 _FOR_CLUSTERS = "use WaldCriterion() with these errors, or CrossValidation(clusters=...)"
 
 
-def require_least_squares(fitter: Fitter, what: str) -> HasTriangularFactor:
-    instead = "'cv' or 'aic'" if isinstance(fitter, HasRowLoss) else "'aic'"
-    return require(fitter, HasTriangularFactor, what, instead)
+def require_least_squares(fitter: Fitter, what: str) -> LinearFitter:
+    instead = "'cv' or 'aic'" if fitter.row_loss else "'aic'"
+    return require(fitter, LinearFitter, what, instead)
 
 
 def refuse_robust(fitter: Fitter, what: str) -> None:
@@ -44,7 +45,7 @@ def independence_notes(fitter: Fitter) -> tuple[str, ...]:
 def saturated(fitter: Fitter) -> bool:
     """Whether the full design leaves no residual degrees of freedom."""
     layout = fitter.layout
-    if layout.n_optional <= layout.max_width or not isinstance(fitter, HasDesign):
+    if layout.n_optional <= layout.max_width or not isinstance(fitter, DesignFitter):
         return False
     return bool(fitter.regression.basis.sum() > layout.max_width)
 

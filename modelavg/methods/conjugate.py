@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.engines.parts import HasTriangularFactor
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.methods.evidence import Evidence, Posterior
 from modelavg.methods.g_integrals import ShrinkageTable
@@ -135,7 +135,7 @@ class MixedG(GPrior):
 class ConjugateEvidence(Evidence):
     """log Bayes factor = (ν − j)/2 · log(1 + g) − ν/2 · log(1 + g(1 − R²))."""
 
-    def __init__(self, fitter: HasTriangularFactor, kept: str) -> None:
+    def __init__(self, fitter: LinearFitter, kept: str) -> None:
         rss, self.n_flat = fitter.null_model(intercept_only=kept == "g")
         self.fitter, self.n_shrunk = fitter, fitter.n_kept - self.n_flat
         self.null = NullModel(rss, fitter.df_kept + self.n_shrunk, self.n_shrunk)

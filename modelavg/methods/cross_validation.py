@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from modelavg.candidates.base import Space
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasRowLoss, HasTriangularFactor, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.parts import RowLoss
 from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.fold_errors import FoldCriterion
@@ -82,10 +84,11 @@ class CrossValidation(Method):
         return self.clusters
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasRowLoss, "Cross-validation", "'aic'")
+        loss = require(fitter, RowLoss, "Cross-validation", "'aic'")
+        assert isinstance(fitter, DesignFitter)
         clusters, workers = settings.clusters, settings.workers
         splits = make_splits(self.folds, fitter, clusters, settings.origin, settings.seed)
-        if isinstance(fitter, HasTriangularFactor):
+        if isinstance(fitter, LinearFitter):
             check_minimum(fitter, space, settings, _WHAT, len(splits) / 4)
             criterion = many_folds(fitter, space, splits) or FoldCriterion(
                 fitter, space.units, splits, workers
@@ -96,7 +99,7 @@ class CrossValidation(Method):
         drawn = not hasattr(self.folds, "split")
         clustered = clusters is not None or (drawn and fitter.clusters is not None)
         folds = f"{len(splits)} folds" + " of whole clusters" * clustered
-        explanation = f"Weights minimise the out-of-fold {fitter.loss_name}, over {folds}."
+        explanation = f"Weights minimise the out-of-fold {loss.name}, over {folds}."
         columns = ("size", "rsquared", "cv")
         return Weighting(
             "cross-validation",
@@ -109,7 +112,7 @@ class CrossValidation(Method):
 
 
 def _minimize_loss(
-    fitter: HasRowLoss, space: Space, splits: list[Split], settings: FitSettings
+    fitter: DesignFitter, space: Space, splits: list[Split], settings: FitSettings
 ) -> ModelWeights:
     check_exact(fitter, space, settings, _WHAT, 16 * len(splits))
     rows = sum(len(test) for _, test in splits)

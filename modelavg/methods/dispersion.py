@@ -8,8 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasRandomEffects, with_random_effects
+from modelavg.engines.base import Fitter, with_random_effects
 from modelavg.exceptions import InferenceWarning, warn
 
 #: Overdispersion is clear where the estimate is above this, and 1 is this many errors away.
@@ -31,7 +30,7 @@ class Pearson(NamedTuple):
 
 def pearson(fitter: Fitter, model: Models) -> Pearson:
     rows, weight = fitter.prediction_rows(), 1.0 if fitter.weight is None else fitter.weight
-    rows = with_random_effects(fitter, rows, isinstance(fitter, HasRandomEffects))
+    rows = with_random_effects(fitter, rows, fitter.random is not None)
     found, n_params = fitter.estimator().predict(model, rows), fitter.n_params(model)[0]
     variance = found.noise[0] / rows.variance_multiplier / fitter.covariance.dispersion
     squares = (

@@ -10,7 +10,7 @@ from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasTriangularFactor
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.methods.focus import Focus
 from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.workers import Workers
@@ -37,7 +37,7 @@ class FocusedScore(Score):
         return np.where(np.isnan(values), -np.inf, -values / 2)
 
     def effort(self, space: SubsetSpace) -> float:
-        if not isinstance(self.fitter, HasTriangularFactor):
+        if not isinstance(self.fitter, LinearFitter):
             return 1.0
         return 40.0 + self.fitter.nobs * self.fitter.covariance.robust
 

@@ -10,8 +10,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree_prices import InnerProducts
-from modelavg.engines.parts import HasTriangularFactor
 from modelavg.methods.splits import Split, lost_test_rows, unfit_in_fold
 from modelavg.numerics.workers import Workers
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
@@ -22,7 +22,7 @@ class FoldCriterion(QuadraticCriterion):
     """‖Σ w_k e_k‖², where e_k holds model k's errors on each fold, fitted to the other rows."""
 
     def __init__(
-        self, fitter: HasTriangularFactor, units: Units, splits: list[Split], workers: Workers
+        self, fitter: LinearFitter, units: Units, splits: list[Split], workers: Workers
     ) -> None:
         super().__init__(fitter, units)
         self.folds = list(workers.map(fitter.fold_reducer(), splits, len(splits), "Folds"))

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models, Units
 from modelavg.design import Design
-from modelavg.engines.parts import HasDesign, HasDeviance, HasLogDensity, HasRowLoss
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.parts import Deviance, LogLoss
 from modelavg.exceptions import listing, silenced
 from modelavg.methods.splits import Split, lost_test_rows, unfit_in_fold
 from modelavg.numerics.qr import chunks
@@ -24,9 +25,11 @@ MAX_PREDICTIONS = 2**25
 _EDGE = 1e-12
 
 
-def fold_loss(fitter: HasRowLoss, units: Units, splits: list[Split], workers: Workers) -> FoldLoss:
+def fold_loss(
+    fitter: DesignFitter, units: Units, splits: list[Split], workers: Workers
+) -> FoldLoss:
     """The family's deviance if it has one, and otherwise its likelihood."""
-    kind = FoldDeviance if isinstance(fitter, HasDeviance) else FoldLikelihood
+    kind = FoldDeviance if isinstance(fitter.row_loss, Deviance) else FoldLikelihood
     return kind(fitter, units, splits, workers)
 
 
@@ -37,9 +40,10 @@ class FoldLoss(Score):
     failure: str
 
     def __init__(
-        self, fitter: HasRowLoss, units: Units, splits: list[Split], workers: Workers
+        self, fitter: DesignFitter, units: Units, splits: list[Split], workers: Workers
     ) -> None:
         self.fitter, self.units, self.workers, sample = fitter, units, workers, fitter.design.sample
+        self.row_loss: Any = fitter.row_loss
         self._trained = [trained_on(fitter, train, k) for k, (train, _) in enumerate(splits, 1)]
         tests = [(fold, test) for fold, (_, test) in zip(self._trained, splits)]
         for number, fold in enumerate(self._trained):
@@ -72,7 +76,7 @@ class FoldLoss(Score):
         """A row for each test row and a column for each model; NaN where a model has none."""
         for number, fold in enumerate(self._trained):
 
-            def is_singular(some: Models, fold: HasDesign = fold) -> Array:
+            def is_singular(some: Models, fold: DesignFitter = fold) -> Array:
                 return ~fold.regression.full_rank(some.columns)
 
             if (singular := is_singular(models)).any():
@@ -94,11 +98,11 @@ class FoldLoss(Score):
 class FoldDeviance(FoldLoss):
     """The deviance of the averaged mean."""
 
-    fitter: HasDeviance
+    row_loss: Deviance
     failure = "predict outside the range of the mean"
 
     @staticmethod
-    def _predict(trained: HasDeviance, models: Models, held_out: Design) -> Array:
+    def _predict(trained: DesignFitter, models: Models, held_out: Design) -> Array:
         return trained.estimator().means(models, trained.rows_from(held_out.sample))
 
     def predictions(self, models: Models) -> Array:
@@ -108,16 +112,16 @@ class FoldDeviance(FoldLoss):
         return np.clip(means, low + _EDGE * min(1, abs(self.endog).mean()), high - _EDGE)
 
     def loss(self, prediction: Array) -> float:
-        return float(self.weight @ self.fitter.unit_deviance(self.endog, prediction))
+        return float(self.weight @ self.row_loss.unit_deviance(self.endog, prediction))
 
     def minimize(self, predictions: Array) -> Solution:
         return solve_convex_simplex(predictions, self.loss, self._derivatives)
 
     def _derivatives(self, mean: Array) -> tuple[Array, Array]:
         """Each row's slope of the deviance in its mean, and a positive curvature."""
-        variance, resid = self.fitter.variance(mean), self.endog - mean
+        variance, resid = self.row_loss.variance(mean), self.endog - mean
         step = 1e-6 * mean + 1e-300
-        variance_slope = (variance - self.fitter.variance(mean - step)) / step
+        variance_slope = (variance - self.row_loss.variance(mean - step)) / step
         curvature = np.maximum(1 + resid * variance_slope / variance, 0.02)
         return -2 * self.weight * resid / variance, 2 * self.weight * curvature / variance
 
@@ -129,12 +133,12 @@ class FoldLikelihood(FoldLoss):
 
     def __init__(self, fitter: Any, units: Units, splits: list[Split], workers: Workers) -> None:
         super().__init__(fitter, units, splits, workers)
-        shares = [fitter.density_shares(fitter.design.take(test)) for test in self._tests]
+        shares = [self.row_loss.shares(fitter.design.take(test)) for test in self._tests]
         self.weight = self.weight * np.concatenate(shares)
 
     @staticmethod
-    def _predict(trained: HasLogDensity, models: Models, held_out: Design) -> Array:
-        found = trained.log_densities(trained.estimator(), models, held_out)
+    def _predict(trained: DesignFitter, models: Models, held_out: Design) -> Array:
+        found = cast(LogLoss, trained.row_loss).log_densities(trained.estimator(), models, held_out)
         return np.where(np.isfinite(found), found, np.nan)
 
     def loss(self, prediction: Array) -> float:
@@ -151,7 +155,7 @@ class FoldLikelihood(FoldLoss):
         return found._replace(criterion=found.criterion + self.loss(best))
 
 
-def trained_on(fitter: HasDesign, train: Array, number: int) -> HasDesign:
+def trained_on(fitter: DesignFitter, train: Array, number: int) -> DesignFitter:
     """The family on the training rows of a fold."""
     try:
         with silenced():

@@ -8,7 +8,6 @@ from typing import Any, Literal
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasMomentConditions
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
@@ -90,7 +89,7 @@ class InformationCriterion(Method):
 
     def _uses_covariance(self, fitter: Fitter) -> bool:
         plain = self.name != "aicc" and self.dispersion is None and self.nobs is None
-        return plain and isinstance(fitter, HasMomentConditions)
+        return plain and fitter.has_moment_conditions
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         if self.name != "aicc" and self._uses_covariance(fitter):

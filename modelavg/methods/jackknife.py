@@ -12,9 +12,9 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree import TreePlan
 from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
-from modelavg.engines.parts import HasTriangularFactor
 from modelavg.exceptions import check_count
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import require_least_squares
@@ -96,7 +96,7 @@ class JackknifeCriterion(QuadraticCriterion):
     In a resample the c copies of a row are left out together, which gives e/(1 − c·h).
     """
 
-    def __init__(self, fitter: HasTriangularFactor, units: Units, origin: Array | None) -> None:
+    def __init__(self, fitter: LinearFitter, units: Units, origin: Array | None) -> None:
         super().__init__(fitter, units)
         self.length = fitter.nobs
         self.copies = None if origin is None else np.bincount(origin)[origin].astype(float)

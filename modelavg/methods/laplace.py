@@ -18,8 +18,9 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines import normal_approximation as laplace
+from modelavg.engines.base import Fitter
 from modelavg.engines.estimates import CandidateFits
-from modelavg.engines.information import HasInformation, NormalLikelihood
+from modelavg.engines.information import Information, NormalLikelihood
 from modelavg.engines.least_squares.estimators import NoShrinkage
 from modelavg.engines.likelihood_fitter import LikelihoodEstimator, LikelihoodFitter
 from modelavg.methods.evidence import Evidence, Posterior
@@ -54,14 +55,15 @@ class FitStatistics(NamedTuple):
 class LaplaceEvidence(Evidence):
     """log marginal = llf − ½ log det J_zz − (j/2) log(1 + g) − Q/(2(1 + g))."""
 
-    def __init__(self, fitter: HasInformation, kept: str) -> None:
+    def __init__(self, fitter: Fitter, information: Information, kept: str) -> None:
         assert isinstance(fitter, LikelihoodFitter)
+        self.information = information
         self.fitter, shrunk = fitter, np.zeros(fitter.n_kept, dtype=bool)
         if kept == "g":
             is_slope = np.array(fitter.coefficient_terms, dtype=object) != ""
             shrunk[fitter.positions[fitter.kept_mask & is_slope]] = True
         self._shrunk, self.n_shrunk = shrunk, int(shrunk.sum())
-        self.n_flat = fitter.n_kept - len(fitter.variance_params) - self.n_shrunk
+        self.n_flat = fitter.n_kept - len(information.variance_params) - self.n_shrunk
         self._empty = Models(np.ones((1, 0), bool), np.zeros((1, fitter.layout.n_optional), bool))
         self._null_llf = fitter.loglike(self._empty)[0]
         if not np.isfinite(self._null_llf):
@@ -79,12 +81,13 @@ class LaplaceEvidence(Evidence):
             null,
             *(fits for _, fits in fitter.fits_of(fitter.full_candidate[: fitter.has_full])),
         ]
-        clear = all(fitter.boundary_distance(fits)[0] > 2 for fits in ends)
+        clear = all(information.boundary_distance(fits)[0] > 2 for fits in ends)
         self._uses_log_det = bool(self._null.regular[0]) and clear
         self.explanation = (
             "Weights are posterior model probabilities under Li and Clyde's g-prior, by Laplace's "
             "approximation."
-            + " Variance parameters are held at their estimates." * bool(fitter.variance_params)
+            + " Variance parameters are held at their estimates."
+            * bool(information.variance_params)
             + " Kept terms are under the g-prior too, and log BF is against them alone."
             * bool(self.n_shrunk)
         )
@@ -128,10 +131,10 @@ class LaplaceEvidence(Evidence):
         return FitStatistics(found[0], found[1], models.widths + self.n_shrunk)
 
     def _normal(self, fits: CandidateFits) -> NormalLikelihood:
-        return self.fitter.normal_likelihood(fits, self._shrunk)
+        return self.information.normal_likelihood(fits, self._shrunk)
 
     def _has_log_det(self, fits: CandidateFits, normal: NormalLikelihood) -> Array:
-        return normal.regular & (self.fitter.boundary_distance(fits) > 1) & self._uses_log_det
+        return normal.regular & (self.information.boundary_distance(fits) > 1) & self._uses_log_det
 
     def _wald_and_log_det(self, normal: NormalLikelihood) -> tuple[Array, Array]:
         """Each is 0 for a model that has none."""

@@ -10,8 +10,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.leave_out import RowBlocks
-from modelavg.engines.parts import HasTriangularFactor
 from modelavg.numerics.subset_regression import BatchFits, by_width
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
 
@@ -25,7 +25,7 @@ class LeaveHOutCriterion(QuadraticCriterion):
     In a resample the c copies of a row stand as one row of c times the weight.
     """
 
-    def __init__(self, fitter: HasTriangularFactor, units: Units, h: int) -> None:
+    def __init__(self, fitter: LinearFitter, units: Units, h: int) -> None:
         super().__init__(fitter, units)
         _, rows, copies = np.unique(fitter.design.positions, return_index=True, return_counts=True)
         _check_size(h, len(rows), fitter.layout.n_optional)
@@ -70,7 +70,7 @@ class LeaveHOutCriterion(QuadraticCriterion):
         return self.blocks.effort
 
 
-def _window_blocks(fitter: HasTriangularFactor, windows: Array, roots: Array) -> RowBlocks:
+def _window_blocks(fitter: LinearFitter, windows: Array, roots: Array) -> RowBlocks:
     """From each window's rows, a column a window, and the roots of their numbers of copies."""
     slack = np.empty((len(windows), *windows.shape))
     for i, j in combinations_with_replacement(range(len(windows)), 2):

@@ -12,8 +12,8 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree_prices import InnerProducts
-from modelavg.engines.parts import HasTriangularFactor
 from modelavg.exceptions import check_between
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
@@ -91,7 +91,7 @@ class Mallows(Method):
 class MallowsCriterion(QuadraticCriterion):
     """‖Σ w_k e_k‖² + 2 s² Σ w_k p_k, where e_k holds the residuals of model k."""
 
-    def __init__(self, fitter: HasTriangularFactor, units: Units, sigma2: float) -> None:
+    def __init__(self, fitter: LinearFitter, units: Units, sigma2: float) -> None:
         super().__init__(fitter, units)
         self.cost, self._data = 2 * sigma2, fitter.regression.matrix
         self.length, self.response_norm = len(self._data), float(np.linalg.norm(self._data[:, -1]))
@@ -111,7 +111,7 @@ class MallowsCriterion(QuadraticCriterion):
         return InnerProducts([(self._data, residual)], self.cost / 2, empty)
 
 
-def error_variance(fitter: HasTriangularFactor, space: Space, settings: FitSettings) -> float:
+def error_variance(fitter: LinearFitter, space: Space, settings: FitSettings) -> float:
     """Mallows' s²: RSS/(n − p) of the largest candidate, or for all subsets of the full design."""
     if space.penalized and checks.saturated(fitter):
         raise ValueError(

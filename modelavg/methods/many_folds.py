@@ -10,8 +10,8 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.leave_out import RowBlocks
-from modelavg.engines.parts import HasTriangularFactor
 from modelavg.methods.splits import Split
 from modelavg.numerics.subset_regression import BatchFits, by_width
 from modelavg.search.quadratic_criterion import QuadraticCriterion
@@ -25,7 +25,7 @@ _FOLD_OVERHEAD = 40_000
 class ManyFoldsCriterion(QuadraticCriterion):
     """‖Σ w_k e_k‖², where e_k holds (I − H_g)⁻¹e_g for each fold g."""
 
-    def __init__(self, fitter: HasTriangularFactor, units: Units, blocks: RowBlocks) -> None:
+    def __init__(self, fitter: LinearFitter, units: Units, blocks: RowBlocks) -> None:
         super().__init__(fitter, units)
         self.blocks, self.length = blocks, blocks.data[-1].size
         self.response_norm = float(np.linalg.norm(blocks.data[-1]))
@@ -42,7 +42,7 @@ class ManyFoldsCriterion(QuadraticCriterion):
 
 
 def many_folds(
-    fitter: HasTriangularFactor, space: Space, splits: list[Split]
+    fitter: LinearFitter, space: Space, splits: list[Split]
 ) -> ManyFoldsCriterion | None:
     """The criterion, if it is quicker than a fit for each fold and gives the same errors."""
     # A fold must train on all the other rows, and absorbed effects would change with it.

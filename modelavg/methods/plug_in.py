@@ -12,10 +12,10 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
-from modelavg.engines.base import Fitter
+from modelavg.engines.base import Fitter, require
 from modelavg.engines.covariance import covariance_root
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree_prices import InnerProducts
-from modelavg.engines.parts import HasTriangularFactor, require
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.focus import Focus, check_focus, read_focus
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -73,7 +73,7 @@ class PlugIn(Method):
         return True
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasTriangularFactor, "PlugIn", "Select('fic', focus=...)")
+        fitter = require(fitter, LinearFitter, "PlugIn", "Select('fic', focus=...)")
         focus = read_focus(self.focus, fitter, "PlugIn")
         criterion = PlugInCriterion(fitter, space.units, focus)
         return Weighting(
@@ -95,7 +95,7 @@ class PlugInCriterion(QuadraticCriterion):
     e_k = (−z'ρ_k, L'a − L'ρ_k), and every e_k comes from regressions with a as their response.
     """
 
-    def __init__(self, fitter: HasTriangularFactor, units: Units, focus: Focus) -> None:
+    def __init__(self, fitter: LinearFitter, units: Units, focus: Focus) -> None:
         super().__init__(fitter, units)
         full, optional = fitter.full_fit(), slice(fitter.n_kept, None)
         loadings, root = full.loadings(focus.row[0]), covariance_root(full.cov())

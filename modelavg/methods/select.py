@@ -11,8 +11,10 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasRowLoss, HasTriangularFactor, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.parts import RowLoss
 from modelavg.exceptions import check_between, check_choice
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
@@ -148,7 +150,7 @@ class Select(Method):
         facts = [("Selected by", name + (f", {self.stepwise}" if self.stepwise else ""))]
         if isinstance(score, FocusedScore):
             facts.append(("Focus", score.focus.label))
-        has_own_clusters = isinstance(fitter, HasRowLoss) and fitter.clusters is not None
+        has_own_clusters = isinstance(fitter, DesignFitter) and fitter.clusters is not None
         has_prior = criterion in CRITERIA
         return Weighting(
             "selection",
@@ -195,7 +197,7 @@ class Select(Method):
         what = f"Select({self.criterion!r})"
         if self.criterion == "fic":
             return FocusedScore(fitter, read_focus(self.focus, fitter, what)), None
-        fitter = require(fitter, HasTriangularFactor, what, "Select('cv') or Select('aic')")
+        fitter = require(fitter, LinearFitter, what, "Select('cv') or Select('aic')")
         if self.criterion == "loo":
             return JackknifeCriterion(fitter, space.units, settings.origin), None
         if self.stepwise and self.sigma2 is None and not fitter.has_full:
@@ -205,9 +207,10 @@ class Select(Method):
         return CpScore(fitter.regression, rule, sigma2=sigma2), sigma2
 
     def _fold_score(self, fitter: Fitter, space: Space, settings: FitSettings) -> Score:
-        fitter = require(fitter, HasRowLoss, "Select('cv')", "Select('aic')")
+        require(fitter, RowLoss, "Select('cv')", "Select('aic')")
+        assert isinstance(fitter, DesignFitter)
         folds = min(10, most_folds(fitter))
         splits = make_splits(folds, fitter, None, settings.origin, settings.seed)
-        if not isinstance(fitter, HasTriangularFactor):
+        if not isinstance(fitter, LinearFitter):
             return fold_loss(fitter, space.units, splits, settings.workers)
         return FoldCriterion(fitter, space.units, splits, settings.workers)

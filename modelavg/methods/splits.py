@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_count
 
 #: The positions of a fold's training rows and test rows.
@@ -27,7 +27,7 @@ def check_folds(argument: str, folds: Any) -> None:
 
 
 def make_splits(
-    folds: Any, fitter: HasDesign, clusters: Array | None, origin: Array | None, seed: int
+    folds: Any, fitter: DesignFitter, clusters: Array | None, origin: Array | None, seed: int
 ) -> list[Split]:
     """Positions of the training and test rows of each fold.
 
@@ -56,7 +56,7 @@ def make_splits(
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
 
 
-def most_folds(fitter: HasDesign) -> int:
+def most_folds(fitter: DesignFitter) -> int:
     """The number of rows, or of the family's own groups."""
     return fitter.nobs if fitter.clusters is None else len(np.unique(fitter.clusters))
 

@@ -12,10 +12,10 @@ from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.full_fit import FullFit
 from modelavg.engines.normal_approximation import positive_definite
-from modelavg.engines.parts import HasDesign, HasLinearEstimates, require
 from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.numerics.qr import square_factor
@@ -80,14 +80,14 @@ class WaldCriterion(Method):
         return True
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, HasDesign, "WaldCriterion", "'bic'")
+        fitter = require(fitter, DesignFitter, "WaldCriterion", "'bic'")
         groups, name = fitter.covariance.groups, self.name.upper()
         nobs = fitter.criterion_nobs if groups is None else int(groups.max(axis=1).min()) + 1
         regression, notes = _wald_regression(fitter, nobs)
         penalty = partial(np.multiply, 1.0 if self.name == "aic" else np.log(nobs) / 2)
         rule = PenalizedRule.on(fitter, partial(np.subtract, 1.0), penalty, 2.0)
         score: Score = RssScore(regression, rule, fitter.regression)
-        if not isinstance(fitter, HasLinearEstimates):
+        if not fitter.has_linear_estimates:
             score = FittedWaldScore(RssScore(regression, rule))
         prior = log_prior(self.model_prior, fitter, space)
         return Weighting(
@@ -130,7 +130,7 @@ def wald_statistic(regression: SubsetRegression, models: Models) -> Array:
     return np.maximum(regression.rss(models.columns, models.nesting) - 1, 0.0)
 
 
-def _wald_regression(fitter: HasDesign, nobs: int) -> tuple[SubsetRegression, tuple[str, ...]]:
+def _wald_regression(fitter: DesignFitter, nobs: int) -> tuple[SubsetRegression, tuple[str, ...]]:
     """A regression whose RSS is 1 plus the Wald statistic for the columns that are left out.
 
     That statistic is the least (b − Aβ)'V⁻¹(b − Aβ) over the candidate's own coefficients β,
@@ -154,7 +154,7 @@ def _wald_regression(fitter: HasDesign, nobs: int) -> tuple[SubsetRegression, tu
     return SubsetRegression(matrix, tolerance, 0.0, max_width), notes
 
 
-def _optional_cov(fitter: HasDesign, full: FullFit, nobs: int) -> tuple[Array, tuple[str, ...]]:
+def _optional_cov(fitter: DesignFitter, full: FullFit, nobs: int) -> tuple[Array, tuple[str, ...]]:
     groups, optional = fitter.covariance.groups, slice(full.n_kept, None)
     if not np.isfinite(full.params).all():
         raise ValueError(
@@ -178,7 +178,7 @@ def _optional_cov(fitter: HasDesign, full: FullFit, nobs: int) -> tuple[Array, t
     return cov, notes
 
 
-def _exact_row_notes(fitter: HasDesign, full: FullFit) -> tuple[str, ...]:
+def _exact_row_notes(fitter: DesignFitter, full: FullFit) -> tuple[str, ...]:
     if not (fitter.covariance.robust and len(rows := full.exact_rows())):
         return ()
     message = (

@@ -11,11 +11,12 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import BatchEstimator, CandidateFits, Estimator
-from modelavg.engines.information import HasInformation
+from modelavg.engines.information import Information
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.likelihood_fitter import LikelihoodEstimator, LikelihoodFitter
-from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
 from modelavg.exceptions import InferenceWarning, check_choice, warn
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
@@ -79,13 +80,14 @@ class WALS(Method):
         check_choice("prior", self.prior, PRIORS)
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        if isinstance(fitter, HasTriangularFactor):
+        if isinstance(fitter, LinearFitter):
             _check(fitter, space, settings)
             estimator, notes = self._least_squares(fitter)
         else:
-            fitter = require(fitter, HasInformation, "WALS", "'bic'")
+            information = require(fitter, Information, "WALS", "'bic'")
+            assert isinstance(fitter, LikelihoodFitter)
             _check(fitter, space, settings)
-            estimator, notes = self._one_step(fitter), ()
+            estimator, notes = self._one_step(fitter, information), ()
         return Weighting(
             "WALS",
             "The estimates are by weighted-average least squares: the optional columns are made "
@@ -98,7 +100,7 @@ class WALS(Method):
             notes=notes + _exact_fit_notes(fitter) + _coding_notes(space),
         )
 
-    def _least_squares(self, fitter: HasTriangularFactor) -> tuple[Estimator, tuple[str, ...]]:
+    def _least_squares(self, fitter: LinearFitter) -> tuple[Estimator, tuple[str, ...]]:
         full, kept = fitter.full_fit(), fitter.n_kept
         s, (turn, chosen) = np.sqrt(full.scale), rotation(full.factor[kept:, kept:], False)
         params, cov = weighted_average(full.params / s, full.factor / s, turn, PRIORS[self.prior])
@@ -110,10 +112,9 @@ class WALS(Method):
         )
         return WALSEstimator(fit), (warn(message, InferenceWarning),) if chosen else ()
 
-    def _one_step(self, fitter: HasInformation) -> Estimator:
-        assert isinstance(fitter, LikelihoodFitter)
+    def _one_step(self, fitter: LikelihoodFitter, information: Information) -> Estimator:
         full = next(fitter.fits_of(fitter.full_candidate))[1]
-        normal = fitter.normal_likelihood(full)
+        normal = information.normal_likelihood(full)
         if not normal.shrinkable[0]:
             raise ValueError(
                 "WALS starts from the model with every term, where optional coefficients diverge, "
@@ -124,7 +125,7 @@ class WALS(Method):
         return OneStepEstimator(fitter, normal.updated(full, params[None], cov[None]))
 
 
-def _check(fitter: HasDesign, space: Space, settings: FitSettings) -> None:
+def _check(fitter: DesignFitter, space: Space, settings: FitSettings) -> None:
     checks.refuse_robust(fitter, "WALS")
     if settings.search != "auto":
         raise ValueError("WALS fits one regression and searches nothing. Leave `search` out.")
@@ -146,7 +147,7 @@ def _check(fitter: HasDesign, space: Space, settings: FitSettings) -> None:
         )
 
 
-def _exact_fit_notes(fitter: HasDesign) -> tuple[str, ...]:
+def _exact_fit_notes(fitter: DesignFitter) -> tuple[str, ...]:
     if not fitter.exact_fits(fitter.full_candidate)[0]:
         return ()
     message = (

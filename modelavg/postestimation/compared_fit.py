@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from modelavg.engines.external.reading import read
-from modelavg.engines.parts import HasRegressors
 from modelavg.exceptions import big_number, check_flag, listing
 from modelavg.postestimation.pooling import PooledResults
 from modelavg.results.coefficient_scale import CoefficientScale, coefficient_scale
@@ -39,8 +38,8 @@ class ComparedFit:
         scale = self.standardized if standardize else self.scale
         if scale is None:
             raise ValueError(
-                f"standardize=True needs {HasRegressors.description}, which one of the fits "
-                f"({self.scale.title}) lacks. Leave it out."
+                "standardize=True needs a column of the sample for each coefficient, which one of "
+                f"the fits ({self.scale.title}) lacks. Leave it out."
             )
         scale, rows = scale.exponentiated() if eform else scale, self.rows.copy()
         coef = rows["coef"].to_numpy()
@@ -77,7 +76,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
         "R-squared": results.rsquared,
         **dict(fitter.covariance.facts + fitter.facts),
     }
-    can_standardize = isinstance(fitter, HasRegressors) and fitter.knows_regressors
+    can_standardize = fitter.regressors is not None and fitter.regressors.known
     standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None
     fit = ComparedFit(rows, facts, coefficient_scale(fitter), standardized)
     if not weighting.has_models:

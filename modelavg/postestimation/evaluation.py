@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_choice, listing
 from modelavg.methods.base import Method
 from modelavg.methods.select import Select
@@ -157,7 +157,7 @@ def _benchmark_name(benchmark: Any, horizon: int, methods: dict[str, Any]) -> st
     return benchmark
 
 
-def _check_periods(fitter: HasDesign, groups: Array | None, horizon: int) -> None:
+def _check_periods(fitter: DesignFitter, groups: Array | None, horizon: int) -> None:
     if groups is not None:
         raise ValueError(
             f"horizon={horizon} is for one series. With clusters the test allows for any "

@@ -12,7 +12,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.design import Design
 from modelavg.engines.covariance import Covariance
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
 from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
@@ -35,7 +35,7 @@ class FoldScores(NamedTuple):
 
 @dataclass(frozen=True)
 class FoldJob:
-    fitter: HasDesign
+    fitter: DesignFitter
     procedures: dict[str, Procedure]
     loss: Loss
     #: The user's clusters, which a rule that reads `cov_type` takes for its covariance.
@@ -64,7 +64,12 @@ class FoldJob:
         return Covariance("cluster", {"groups": self.clusters[None]}).resampled(train)
 
     def _predict(
-        self, procedure: Procedure, trained: HasDesign, train: Array, test: Array, held_out: Design
+        self,
+        procedure: Procedure,
+        trained: DesignFitter,
+        train: Array,
+        test: Array,
+        held_out: Design,
     ) -> tuple[Array, Array, float, str | None]:
         endog = self.fitter.endog[test]
         # A worker's warnings would be lost, and otherwise each would be repeated for every fold.
@@ -80,7 +85,7 @@ class FoldJob:
 
 
 def joined_scores(
-    folds: list[FoldScores], fitter: HasDesign, names: list[str], groups: Array | None
+    folds: list[FoldScores], fitter: DesignFitter, names: list[str], groups: Array | None
 ) -> HeldOutScores:
     rows = np.concatenate([fold.rows for fold in folds])
     order = np.argsort(rows, kind="stable")

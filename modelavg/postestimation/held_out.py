@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.postestimation.diebold_mariano import against_benchmark
 
 
@@ -16,7 +16,7 @@ from modelavg.postestimation.diebold_mariano import against_benchmark
 class HeldOutScores:
     """What the folds found, joined. A splitter may test a row several times, or never."""
 
-    fitter: HasDesign
+    fitter: DesignFitter
     names: list[str]
     #: The test rows' positions in the sample, and by test row and method, predictions and losses.
     rows: Array

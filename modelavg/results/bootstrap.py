@@ -13,8 +13,10 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Units
 from modelavg.design import group_codes
+from modelavg.engines.base import require
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.resampling import BatchSolver, ResidualBootstrap
-from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
 from modelavg.exceptions import InferenceWarning, check_between, listing, silenced, warn
 from modelavg.methods.procedure import Procedure, space_of
 from modelavg.numerics.workers import Workers
@@ -98,7 +100,7 @@ class Resampler:
     the error that stopped it.
     """
 
-    fitter: HasDesign
+    fitter: DesignFitter
     units: Units
     procedure: Procedure
     restrictions: tuple[Restriction, ...]
@@ -136,7 +138,7 @@ class Resampler:
             return list(np.hstack([params, by_term]))
         return [self._refit(fitter, None) for fitter in full.fitters(errors)]
 
-    def _refit(self, fitter: HasDesign, rows: Array | None) -> Array | str:
+    def _refit(self, fitter: DesignFitter, rows: Array | None) -> Array | str:
         with silenced():
             try:
                 fitter = fitter if rows is None else fitter.on_rows(rows)
@@ -157,7 +159,7 @@ class Resampler:
 
 
 def cluster_codes(
-    fitter: HasDesign, procedure: Procedure, clusters: Any, frame: pd.DataFrame | None
+    fitter: DesignFitter, procedure: Procedure, clusters: Any, frame: pd.DataFrame | None
 ) -> Array:
     """Codes of what is drawn whole: the given clusters, the fit's own, or else the rows."""
     design, own = fitter.design, fitter.covariance.groups
@@ -175,7 +177,7 @@ def cluster_codes(
     return groups
 
 
-def _model_clusters(fitter: HasDesign) -> Array:
+def _model_clusters(fitter: DesignFitter) -> Array:
     """The groups of a mixed model or the levels of an absorbed factor, or else the rows."""
     if fitter.clusters is None:
         return np.arange(fitter.nobs)
@@ -190,8 +192,8 @@ def _model_clusters(fitter: HasDesign) -> Array:
     return fitter.clusters
 
 
-def default_kind(fitter: HasDesign) -> Kind:
-    return "wild" if isinstance(fitter, HasTriangularFactor) and fitter.has_full else "pairs"
+def default_kind(fitter: DesignFitter) -> Kind:
+    return "wild" if isinstance(fitter, LinearFitter) and fitter.has_full else "pairs"
 
 
 def run(
@@ -206,7 +208,7 @@ def run(
     fitter, weighting, size = resampler.fitter, average.weighting, _JOB
     job: Any = resampler.pairs
     if kind != "pairs":
-        linear = require(fitter, HasTriangularFactor, f"kind={kind!r}", "kind='pairs'")
+        linear = require(fitter, LinearFitter, f"kind={kind!r}", "kind='pairs'")
         if not linear.has_full:
             raise ValueError(
                 f"kind={kind!r} draws from the full model's residuals, and it cannot be fitted. "

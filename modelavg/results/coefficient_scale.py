@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasRegressors, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.parts import Regressors
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_flag, listing
 
@@ -105,8 +105,8 @@ def coefficient_scale(
     coefficients = fitter.names, fitter.coefficient_terms, fitter.coefficient_scales
     scale = CoefficientScale.as_fitted(fitter.title, *coefficients)
     if standardize:
-        fitter = require(fitter, HasRegressors, "standardize=True", "the coefficients as they are")
-        scale = scale.standardized(fitter.regressors(), fitter.endog, fitter.weight)
+        regressors = require(fitter, Regressors, "standardize=True", "the coefficients as they are")
+        scale = scale.standardized(regressors.columns(), fitter.endog, fitter.weight)
     return scale.exponentiated() if eform else scale
 
 

@@ -11,7 +11,8 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.units import Models
-from modelavg.engines.parts import HasDesign, require
+from modelavg.engines.base import require
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import big_number, silenced
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
@@ -36,7 +37,7 @@ class Coverage:
         """Whether every candidate may be estimated. A guided search has spent its fits."""
         if (subsets := self.space.subsets) is None:
             return True
-        fitter = require(self.weighting.fitter, HasDesign, "All subsets", "listed candidates")
+        fitter = require(self.weighting.fitter, DesignFitter, "All subsets", "listed candidates")
         search = self.procedure.settings.search
         if isinstance(search, Guided) or subsets.count * len(fitter.names) > _MOST:
             return False

@@ -11,8 +11,9 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
 from modelavg.engines.estimates import Estimator, LinearEstimates, on_link_scale
-from modelavg.engines.parts import HasVariables
+from modelavg.engines.parts import Regressors
 from modelavg.exceptions import check_between
 from modelavg.results import intervals
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit, split
@@ -73,7 +74,7 @@ class Effects:
         fitter = self.average.fitter
         if not self.are_means or fitter.is_linear:
             return found.loc, found.var
-        return on_link_scale(cast(HasVariables, fitter).link, found.loc, found.var, fitter.bounds)
+        return on_link_scale(fitter.link, found.loc, found.var, fitter.bounds)
 
     def _ends(self, ends: Array) -> Array:
         return (np.sort(self.average.fitter.inverse_link(ends)) if self.are_means else ends).T
@@ -86,7 +87,7 @@ def average_effects(
     compute = _linear if average.fitter.is_linear else _nonlinear
     wants_full = not average.weighting.posterior
     estimate, by_model, full = compute(average, effects, wants_full and average.fitter.has_full)
-    if are_means and (absorbed := cast(HasVariables, average.fitter).absorbed_variance):
+    if are_means and (absorbed := average.fitter.absorbed_variance):
         estimate = estimate._replace(within=estimate.within + absorbed * average.moments.noise)
         for found in filter(None, (by_model, full)):
             found.var[:] += absorbed * found.scale[:, None]
@@ -118,7 +119,7 @@ def _linear(
 def _nonlinear(
     average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], with_full: bool
 ) -> _Computed:
-    fitter, (models, weights) = cast(HasVariables, average.fitter), average.weights.support
+    fitter, (models, weights) = average.fitter, average.weights.support
     _check_mean_function(fitter, average.estimator, models)
     # Last, as in `Contrast.changed`, comes the offset, which every model has.
     holds = np.pad(fitter.parameter_mask(models), ((0, 0), (0, 1)), constant_values=True)
@@ -143,9 +144,12 @@ def _nonlinear(
     return estimate, found, _side_by_side(full)._replace(df=df)
 
 
-def _check_mean_function(fitter: HasVariables, estimator: Estimator, models: Models) -> None:
+def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -> None:
     """A family's own `predict` may be more than its link says, and has then no known gradient."""
-    rows, total = fitter.rows_with(slice(5), None), fitter.mean_sum(estimator, models)
+    rows, total = (
+        cast(Regressors, fitter.regressors).rows_with(slice(5), None),
+        fitter.mean_sum(estimator, models),
+    )
     predicted = estimator.means(models, rows).sum(axis=1).reshape(len(models), -1)
     total.add(rows, np.ones(len(rows)), np.arange(len(models)))
     if not np.allclose(total.estimate().loc, predicted, 1e-6, 1e-6 * abs(predicted).mean()):

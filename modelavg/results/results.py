@@ -14,7 +14,9 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.design import parse_combinations
 from modelavg.distributions.student_mixture import StudentMixture
-from modelavg.engines.parts import HasDesign, HasForecasts, require, with_random_effects
+from modelavg.engines.base import require, with_random_effects
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.parts import Forecasts
 from modelavg.exceptions import big_number, check_choice, check_count, check_flag, silenced
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
@@ -467,7 +469,7 @@ class ModelAverageResults:
         BootstrapResults
         """
         check_count("draws", draws, 2)
-        fitter = require(self._fitter, HasDesign, "The bootstrap", "ModelAverage.from_formulas")
+        fitter = require(self._fitter, DesignFitter, "The bootstrap", "ModelAverage.from_formulas")
         kind = bootstrap.default_kind(fitter) if kind is None else kind
         check_choice("kind", kind, ("wild", "pairs", "residual"))
         groups = bootstrap.cluster_codes(fitter, self._procedure, clusters, self.model._frame)
@@ -722,8 +724,8 @@ class ModelAverageResults:
         Prediction
         """
         check_count("steps", steps)
-        fitter = require(self._fitter, HasForecasts, "forecast()", "predict() for new rows")
-        return Prediction(self._average, fitter.forecast_rows(steps, exog))
+        forecasts = require(self._fitter, Forecasts, "forecast()", "predict() for new rows")
+        return Prediction(self._average, forecasts.rows(steps, exog))
 
     # Effects
 

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.engines.base import Fitter
+from modelavg.engines.base import Fitter, require
 from modelavg.engines.estimates import PredictionRows
-from modelavg.engines.parts import HasVariables, require
+from modelavg.engines.parts import Regressors
 from modelavg.exceptions import check_choice, listing
 from modelavg.numerics.qr import chunks
 from modelavg.results.column_slopes import ColumnSlopes
@@ -63,9 +63,10 @@ class Scenarios:
     """The rows that effects are averaged over: the sample's, as `at` changes them."""
 
     def __init__(self, fitter: Fitter, at: Any = "overall") -> None:
-        self.fitter = require(fitter, HasVariables, "An effect", "linear_combination()")
+        self.fitter = fitter
+        self.regressors = require(fitter, Regressors, "An effect", "linear_combination()")
         fitter.check_mean()
-        self.variables = self.fitter.variables()
+        self.variables = self.regressors.variables()
         if terms := self.variables.reading_other_rows:
             raise ValueError(
                 f"{listing(terms)} depends on the other rows, so a row's variables cannot be "
@@ -135,7 +136,7 @@ class Scenarios:
     def _column_ranges(self) -> Array:
         pieces = chunks(len(self.weights), len(self.fitter.names), _ROOM, _LEAST_ROWS)
         ends = [
-            end(_table(self.fitter.rows_with(piece, None)), axis=0)
+            end(_table(self.regressors.rows_with(piece, None)), axis=0)
             for piece in pieces
             for end in (np.min, np.max)
         ]
@@ -163,7 +164,7 @@ class Scenarios:
         changes = {**self.fixed, **settings}
         for name, value in changes.items():
             frame[name] = self.variables.column(name, value, frame.index)
-        rows = self.fitter.rows_with(piece, frame)
+        rows = self.regressors.rows_with(piece, frame)
         if rows.missing.any():
             raise ValueError(
                 f"Changing {listing(changes)} leaves a term undefined (NaN) in some of the "

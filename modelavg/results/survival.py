@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from modelavg.engines.parts import HasSurvivalCurves, require
+from modelavg.engines.base import require
+from modelavg.engines.parts import SurvivalCurves
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.numerics.qr import chunks
 from modelavg.results.estimates import AveragedEstimates
@@ -16,10 +17,11 @@ from modelavg.results.prediction import MAX_BY_MODEL
 
 def survival_curves(average: AveragedEstimates, exog: Any, times: Any) -> pd.DataFrame:
     """A row for each row, and a column for each time."""
-    fitter = require(
-        average.fitter, HasSurvivalCurves, "predict_survival()", "ModelAverage with family=Cox(...)"
+    fitter = average.fitter
+    survival = require(
+        fitter, SurvivalCurves, "predict_survival()", "ModelAverage with family=Cox(...)"
     )
-    labels = pd.Index(fitter.event_times() if times is None else _checked(times), name="time")
+    labels = pd.Index(survival.event_times if times is None else _checked(times), name="time")
     rows = fitter.prediction_rows(exog, average.weights.support.models)
     times = labels.to_numpy(float)
     if len(rows) * len(times) > MAX_BY_MODEL:
@@ -35,7 +37,7 @@ def survival_curves(average: AveragedEstimates, exog: Any, times: Any) -> pd.Dat
         )
     curves, support = np.empty((len(rows), len(times))), average.weights.support
     for part in chunks(len(rows), len(times), 2**20):
-        curves[part] = fitter.averaged_survival(average.estimator, *support, rows[part], times)
+        curves[part] = survival.averaged(average.estimator, *support, rows[part], times)
     return pd.DataFrame(curves, rows.index, labels, copy=False)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasDesign, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.numerics.scoring import LogPrior
 from modelavg.search import limits
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
@@ -53,7 +53,7 @@ def _sample(
     """Chains alone serve a score of the RSS. Any other costs a fit, so a surrogate guides."""
     search = settings.search
     if isinstance(search, Guided) or not isinstance(score, RssScore):
-        fitter = require(fitter, HasDesign, "Sampling", "search='auto'")
+        fitter = require(fitter, DesignFitter, "Sampling", "search='auto'")
         return guided_weights(fitter, space, score, prior, settings)
     limits.check_retain(space, settings.retain, sampled=True)
     mcmc = search if isinstance(search, MCMC) else MCMC()

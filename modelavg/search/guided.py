@@ -16,7 +16,7 @@ from modelavg._typing import Array
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.workers import one_blas_thread
@@ -51,7 +51,7 @@ _BATCH = 256
 class ExactScores:
     """The models that have been fitted so far, and the cap on their number."""
 
-    fitter: HasDesign
+    fitter: DesignFitter
     space: SubsetSpace
     score: Score
     prior: LogPrior
@@ -98,7 +98,7 @@ class ExactScores:
 
 
 def guided_weights(
-    fitter: HasDesign, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
+    fitter: DesignFitter, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
     budget, rng = limits.fit_budget(fitter, space, settings), np.random.default_rng(settings.seed)
     with one_blas_thread(), settings.workers.bar(budget.fits, "Fitting") as bar:
@@ -112,7 +112,7 @@ def guided_weights(
 
 
 def guided_best(
-    fitter: HasDesign, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
+    fitter: DesignFitter, space: SubsetSpace, score: Score, prior: LogPrior, settings: FitSettings
 ) -> tuple[Models, tuple[str, ...]]:
     """The best model that the search fits, and notes. It needs no sample, so it stops sooner."""
     budget, rng = limits.fit_budget(fitter, space, settings), np.random.default_rng(settings.seed)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasDesign, HasLinearEstimates, HasTriangularFactor
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import big_number
 from modelavg.search.settings import MCMC, FitSettings, Guided
 from modelavg.search.tree_plan import suits_tree
@@ -39,10 +40,10 @@ class FitBudget(NamedTuple):
 
 def affordable(fitter: Fitter, space: SubsetSpace, budget: int, each: float = 1.0) -> int:
     """The most candidates that fit in `budget`, at `each` times their usual cost."""
-    assert isinstance(fitter, HasDesign)
+    assert isinstance(fitter, DesignFitter)
     units, max_size = len(space.units), space.constraints.max_size
     width = space.units.widths.sum() / max(units, 1)
-    if not isinstance(fitter, HasLinearEstimates):
+    if not fitter.has_linear_estimates:
         cost = fitter.fit_cost(fitter.n_kept + width * min(max_size, units / 2))
         return min(int(budget / (each * cost)), MAX_FITS)
     return subsets_within(space, budget / each)
@@ -72,7 +73,7 @@ def surrogate_fits(space: SubsetSpace) -> int:
     return sum(map(len, space.units.terms)) + 3
 
 
-def fit_budget(fitter: HasDesign, space: SubsetSpace, settings: FitSettings) -> FitBudget:
+def fit_budget(fitter: DesignFitter, space: SubsetSpace, settings: FitSettings) -> FitBudget:
     pilot, made = 2 * surrogate_fits(space) + 14, fitter.n_fitted or 0
     least = round(pilot / settings.share)
     elements = (fitter.n_kept + min(fitter.layout.n_optional, 20)) ** 2
@@ -108,7 +109,7 @@ def check_retain(space: SubsetSpace, retain: int, sampled: bool) -> None:
 
 def unlisted_subsets(fitter: Fitter, space: Space) -> SubsetSpace | None:
     """The space, if least squares should pass over it and not hold every candidate at once."""
-    passes = isinstance(fitter, HasTriangularFactor) and space.count > FEW_MODELS
+    passes = isinstance(fitter, LinearFitter) and space.count > FEW_MODELS
     return space.subsets if passes else None
 
 
@@ -175,7 +176,7 @@ def check_minimum(
     each_in_climbs: float | None = None,
 ) -> None:
     """As `check_exact`, for a method that can search the subsets of least squares locally."""
-    subsets = space.subsets if isinstance(fitter, HasTriangularFactor) else None
+    subsets = space.subsets if isinstance(fitter, LinearFitter) else None
     if subsets is None or settings.search not in ("auto", "local"):
         return check_exact(fitter, space, settings, what, each, ways)
     if is_exhaustive(fitter, subsets, settings, each):

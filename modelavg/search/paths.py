@@ -12,8 +12,9 @@ from modelavg._typing import Array
 from modelavg.candidates.base import TermRanker
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Units
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.quadratic import guiding_columns
 from modelavg.numerics.qr import explained_per_column, forward_order, span
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -25,8 +26,8 @@ _MOST_TRIED = 40
 
 def ranker_of(fitter: Fitter) -> TermRanker:
     """By the RSS for least squares, and by the likelihood for any other family that has one."""
-    by_rss = isinstance(fitter, HasTriangularFactor) or bool(fitter.no_likelihood)
-    if by_rss or not isinstance(fitter, HasDesign):
+    by_rss = isinstance(fitter, LinearFitter) or bool(fitter.no_likelihood)
+    if by_rss or not isinstance(fitter, DesignFitter):
         return RegressionRanker(fitter)
     # A copy, so that the fits made for the ranking do not count as those of an average.
     return LikelihoodRanker(fitter.with_covariance(fitter.covariance))
@@ -41,7 +42,7 @@ class RegressionRanker:
     @property
     def _regression(self) -> SubsetRegression:
         what, instead = "Without a likelihood, ranking the terms", "a list for the order"
-        return require(self.fitter, HasTriangularFactor, what, instead).regression
+        return require(self.fitter, LinearFitter, what, instead).regression
 
     def rank(self, units: Units, needs: Array, order: str) -> Sequence[int]:
         regression = self._regression
@@ -58,7 +59,7 @@ class RegressionRanker:
 class LikelihoodRanker:
     """Meets `TermRanker`: ranks by likelihood ratios, and penalises a quadratic approximation."""
 
-    fitter: HasDesign
+    fitter: DesignFitter
 
     @cached_property
     def _regression(self) -> SubsetRegression:

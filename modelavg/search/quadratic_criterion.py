@@ -10,9 +10,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree import TreePlan
 from modelavg.engines.least_squares.tree_prices import GainWalk, InnerProducts
-from modelavg.engines.parts import HasDesign, HasTriangularFactor
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.scoring import LogPrior
@@ -31,7 +32,7 @@ class QuadraticCriterion(Score):
     #: What each column of a model adds to its c_k.
     cost = 0.0
 
-    def __init__(self, fitter: HasTriangularFactor, units: Units) -> None:
+    def __init__(self, fitter: LinearFitter, units: Units) -> None:
         self.fitter, self.units = fitter, units
 
     @abstractmethod
@@ -118,7 +119,7 @@ def culprits(units: Units, broken: Models, is_broken: Callable[[Models], Array])
     return listing(units.names[unit] for unit in (cures if len(cures) else included))
 
 
-def left_out_rows(fitter: HasDesign, rows: Array) -> tuple[str, ...]:
+def left_out_rows(fitter: DesignFitter, rows: Array) -> tuple[str, ...]:
     if not len(rows):
         return ()
     message = (

@@ -11,14 +11,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.estimators import NoShrinkage
-from modelavg.engines.parts import (
-    HasDesign,
-    HasLinearEstimates,
-    HasTriangularFactor,
-    require,
-)
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.numerics.moments import ShrinkageMoments
 from modelavg.numerics.scoring import LogPrior, RssRule
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -129,7 +125,7 @@ class LoglikeScore(Score):
         return llf / self.dispersion - self.penalty(n_params)
 
     def surrogate(self, around: Array | None) -> RssScore:
-        fitter = require(self.fitter, HasDesign, "Sampling", "search='auto'")
+        fitter = require(self.fitter, DesignFitter, "Sampling", "search='auto'")
         regression, loglike = fitter.surrogate(around)
         rule = PenalizedRule.on(fitter, loglike, self.penalty, self.dispersion)
         return RssScore(regression, rule)
@@ -144,7 +140,7 @@ class EqualScore(Score):
 
 def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0) -> Score:
     """llf/`dispersion` − `penalty`(number of parameters), in the fastest form the fitter has."""
-    if not isinstance(fitter, HasTriangularFactor):
+    if not isinstance(fitter, LinearFitter):
         return LoglikeScore(fitter, penalty, dispersion)
     rule = PenalizedRule.on(fitter, fitter.loglike_of_rss, penalty, dispersion)
     return RssScore(fitter.regression, rule)
@@ -152,6 +148,6 @@ def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0)
 
 def equal_score(fitter: Fitter) -> Score:
     """The same score for every model that can be fitted."""
-    if not isinstance(fitter, HasLinearEstimates):
+    if not (isinstance(fitter, DesignFitter) and fitter.has_linear_estimates):
         return EqualScore()
     return RssScore(fitter.regression, PenalizedRule.on(fitter, np.zeros_like, np.zeros_like))

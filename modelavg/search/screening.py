@@ -9,7 +9,7 @@ from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasDesign
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import CandidateWarning, ConvergenceWarning, big_number, listing, warn
 from modelavg.numerics.subset_regression import SubsetRegression
 
@@ -18,7 +18,7 @@ def screen(fitter: Fitter, units: Units, models: Models) -> tuple[Array, tuple[s
     """The mask of the models that can be fitted, and notes on the others."""
     fitted = fitter.is_fitted(models)
     notes: tuple[str, ...] = ()
-    if not fitted.all() and isinstance(fitter, HasDesign):
+    if not fitted.all() and isinstance(fitter, DesignFitter):
         notes, failed = failure_notes(fitter, units, models[~fitted])
         wide = int((models.widths > fitter.layout.max_width).sum())
         singular = int((~fitted).sum()) - wide - failed

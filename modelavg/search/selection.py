@@ -13,8 +13,9 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.priors import log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.engines.base import Fitter
-from modelavg.engines.parts import HasDesign, HasTriangularFactor, require
+from modelavg.engines.base import Fitter, require
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import ConvergenceWarning, warn
 from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.simplex import Solution
@@ -90,7 +91,7 @@ def _select_guided(
     settings: FitSettings,
     column: str,
 ) -> ModelWeights:
-    fitter = require(fitter, HasDesign, "A guided search", "search='auto'")
+    fitter = require(fitter, DesignFitter, "A guided search", "search='auto'")
     best, notes = guided_best(fitter, space, score, prior, settings)
     values, size = score.criterion(best), space_size(space, fitter.regression, LogPrior())
     solution, notes = one_hot(values, 0), notes + score.notes
@@ -162,7 +163,7 @@ def highest(
         models = space.all_models()
         models = models[fitter.is_fitted(models)]
         return Highest(models[np.array([_argmax(score(models) + log_prior_of(prior, models))])])
-    assert isinstance(fitter, HasTriangularFactor)
+    assert isinstance(fitter, LinearFitter)
     exhaustive = is_exhaustive(fitter, subsets, settings, score.effort(subsets))
     rng, found = np.random.default_rng(settings.seed), None
     branches = settings.search == "auto" and space.count > _BRANCH_FROM
@@ -209,7 +210,7 @@ def _argmax(scores: Array) -> int:
 
 def smallest_exact(fitter: Fitter, space: Space, settings: FitSettings) -> Highest | None:
     """The smallest candidate that fits exactly, if any. Among such, a criterion sees only noise."""
-    if not (isinstance(fitter, HasTriangularFactor) and fitter.regression.may_be_exact):
+    if not (isinstance(fitter, LinearFitter) and fitter.regression.may_be_exact):
         return None
     bic = penalized_loglike(fitter, lambda n_params: np.log(fitter.nobs) * n_params / 2)
     best = highest(fitter, space, bic, LogPrior(), settings)
@@ -225,7 +226,7 @@ def fitted_candidates(
         models = space.all_models()
         fitted, notes = screen(fitter, space.units, models)
         return models[fitted], int(fitted.sum()), notes
-    assert isinstance(fitter, HasTriangularFactor)
+    assert isinstance(fitter, LinearFitter)
     regression, count = fitter.regression, space.count
     if not count_is_known(subsets, regression):
         if settings.search != "enumerate" and not auto_enumerates(fitter, subsets):

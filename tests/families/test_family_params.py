@@ -6,9 +6,9 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import modelavg as ma
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.families.base import Family
 
 
 class Level(Family):

@@ -13,9 +13,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_fprime
 
 import modelavg as ma
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits, LinearIndices
 from modelavg.engines.likelihood.multi_index import MultiIndexFitter
+from modelavg.families.base import Family
 
 LEVELS = pd.Index(["low", "mid", "high"])
 

@@ -9,10 +9,10 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import modelavg as ma
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits, Status
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import HasDeviance
+from modelavg.engines.parts import Deviance
+from modelavg.families.base import Family
 
 
 class Probit(Family):
@@ -20,7 +20,7 @@ class Probit(Family):
         return ProbitFitter(self, design, kept)
 
 
-class ProbitFitter(LikelihoodFitter, HasDeviance):
+class ProbitFitter(LikelihoodFitter):
     title, link, bounds = "Probit", sm.families.links.Probit(), (0.0, 1.0)
 
     def fit(self, index, start):
@@ -33,6 +33,10 @@ class ProbitFitter(LikelihoodFitter, HasDeviance):
             llf=[fit.llf for fit in fits],
             status=[Status.CONVERGED if fit.converged else Status.NOT_CONVERGED for fit in fits],
         )
+
+    @property
+    def row_loss(self) -> Deviance:
+        return Deviance("deviance", self.unit_deviance, self.variance)
 
     def variance(self, mean):
         return mean * (1 - mean)

@@ -12,10 +12,10 @@ from scipy import stats
 from sklearn.model_selection import KFold
 
 import modelavg as ma
-from modelavg.engines.base import Family
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import HasLogDensity
+from modelavg.engines.parts import LOG_LOSS, LogLoss
+from modelavg.families.base import Family
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 LABELS = [" + ".join(s) or "1" for k in range(4) for s in itertools.combinations("abc", k)]
@@ -26,13 +26,17 @@ class Counts(Family):
         return CountsFitter(self, design, kept)
 
 
-class CountsFitter(LikelihoodFitter, HasLogDensity):
+class CountsFitter(LikelihoodFitter):
     title, link = "Counts", sm.families.links.Log()
 
     def fit(self, index, start):
         fits = [sm.Poisson(self.endog, self.exog[:, own]).fit(disp=False) for own in index]
         params, cov = (np.array(v) for v in zip(*((f.params, f.cov_params()) for f in fits)))
         return CandidateFits(index, params, cov, [fit.llf for fit in fits])
+
+    @property
+    def row_loss(self) -> LogLoss:
+        return LogLoss(LOG_LOSS, self.log_density, self.nobs)
 
     def log_density(self, fits, held_out):
         mean = self.predict(fits, self.rows_from(held_out.sample)).mean

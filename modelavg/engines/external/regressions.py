@@ -36,7 +36,7 @@ from modelavg.engines.external.statsmodels_parts import INTERCEPTS
 from modelavg.engines.likelihood.glm_response import GLMResponse, mixture_of_glms
 from modelavg.engines.likelihood_fitter import bounded_mean
 from modelavg.engines.mean_sum import MeanSum
-from modelavg.engines.parts import HasRegressors, HasVariables
+from modelavg.engines.parts import Regressors
 from modelavg.exceptions import listing
 from modelavg.families.glm import GLM_FAMILIES, glm_name
 
@@ -44,7 +44,7 @@ from modelavg.families.glm import GLM_FAMILIES, glm_name
 _STEP = 1e-4
 
 
-class PrefittedRegressions(PrefittedModels, HasRegressors, HasVariables):
+class PrefittedRegressions(PrefittedModels):
     """`PredictionRows.offset` has a column for each model."""
 
     def __init__(self, fits: Mapping[str, FittedModel], nobs: int | None) -> None:
@@ -57,7 +57,7 @@ class PrefittedRegressions(PrefittedModels, HasRegressors, HasVariables):
             for label, fit in fits.items()
             if fit.link is None
         ]
-        self._no_predictions, self.knows_regressors = unable[0] if unable else "", not unable
+        self._no_predictions = unable[0] if unable else ""
         self.no_residuals = self._no_predictions or max(fit.no_residuals for fit in every)
         if unable:
             self.endog = np.full(1, np.nan)
@@ -91,7 +91,11 @@ class PrefittedRegressions(PrefittedModels, HasRegressors, HasVariables):
     def estimator(self) -> Estimator:
         return RegressionEstimator(self)
 
-    def regressors(self) -> Array:
+    @property
+    def regressors(self) -> Regressors:
+        return Regressors(self._columns, self.variables, self.rows_with, not self._no_predictions)
+
+    def _columns(self) -> Array:
         return self.prediction_rows().exog[:, self.positions]
 
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:

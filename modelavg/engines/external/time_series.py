@@ -15,11 +15,11 @@ from modelavg.design.frames import Variables, as_frame, floats, is_foreign_frame
 from modelavg.engines.estimates import Estimator, PredictionRows, Predictions
 from modelavg.engines.external.base import PrefittedEstimator, PrefittedModels
 from modelavg.engines.external.record import FittedModel
-from modelavg.engines.parts import HasForecasts
+from modelavg.engines.parts import Forecasts
 from modelavg.exceptions import listing
 
 
-class PrefittedTimeSeries(PrefittedModels, HasForecasts):
+class PrefittedTimeSeries(PrefittedModels):
     """`PredictionRows.exog` holds each model's own forecast and its variance: (periods, 2, models).
 
     As in statsmodels, a forecast's "mean" is the outcome itself, and its error the whole error.
@@ -34,6 +34,10 @@ class PrefittedTimeSeries(PrefittedModels, HasForecasts):
         self._scored = np.isfinite(samples[0].endog)
         self._scored[: max(sample.skipped for sample in samples)] = False
         self.endog = samples[0].endog[self._scored]
+
+    @property
+    def forecasts(self) -> Forecasts:
+        return Forecasts(self.forecast_rows)
 
     def estimator(self) -> Estimator:
         return ForecastEstimator(self)

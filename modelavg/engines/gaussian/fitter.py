@@ -10,8 +10,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.distributions.observation import NormalDistribution, ResponseDistribution
-from modelavg.engines.base import Family
-from modelavg.engines.design_fitter import precision
+from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
 from modelavg.engines.gaussian.linear_mixed import LinearMixed
 from modelavg.engines.gaussian.nested_groups import NestedGroups
@@ -27,7 +26,7 @@ class LinearMixedFitter(MixedFitter):
     failure = "a likelihood with no maximum, as when nothing is left to explain within groups"
 
     def __init__(
-        self, family: Family, design: Design, kept: frozenset[int], random: RandomPart
+        self, family: Binder, design: Design, kept: frozenset[int], random: RandomPart
     ) -> None:
         from statsmodels.genmod.families.links import Identity
 

@@ -1,4 +1,4 @@
-"""The least-squares family, whose every candidate follows from one triangular factor."""
+"""Least squares, whose every candidate follows from one triangular factor."""
 
 from __future__ import annotations
 
@@ -10,10 +10,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
-from modelavg.design import Design
-from modelavg.engines.base import Family
 from modelavg.engines.covariance import Covariance
-from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.design_fitter import Binder, DesignFitter
 from modelavg.engines.estimates import Estimator
 from modelavg.engines.least_squares.estimators import (
     LinearEstimator,
@@ -25,9 +23,9 @@ from modelavg.engines.least_squares.folds import ReducedFold
 from modelavg.engines.least_squares.orthonormal import OrthonormalFit
 from modelavg.engines.least_squares.resampling import ResidualBootstrap, fold_reducer
 from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE
-from modelavg.engines.parts import HasDeviance, HasTriangularFactor
+from modelavg.engines.parts import Deviance
 from modelavg.engines.predictor_scale import PredictorScale
-from modelavg.engines.reduction import Reduction, reduce_design
+from modelavg.engines.reduction import Reduction
 from modelavg.exceptions import InferenceWarning, listing, warn
 from modelavg.numerics.subset_regression import NestedFits, SubsetRegression
 
@@ -46,24 +44,22 @@ class GaussianLoglike:
         return llf
 
 
-@dataclass(frozen=True)
-class LeastSquares(Family):
-    """OLS, or WLS with sample weights. It is what `family=None` stands for."""
-
-    _absorbs = True
-
-    def _bind(self, design: Design, kept: frozenset[int]) -> LinearFitter:
-        return LinearFitter(self, reduce_design(design, kept))
+def squared_error(endog: Array, mean: Array) -> Array:
+    return (endog - mean) ** 2
 
 
-class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
-    is_linear, n_scale_params, loss_name = True, 1, "squared error"
+class LinearFitter(DesignFitter):
+    """`regression` is the model itself. Opens Mallows, the jackknife and exact BMA."""
+
+    description = "least squares on one design"
+    is_linear, has_linear_estimates, n_scale_params = True, True, 1
     predictor_scale = PredictorScale.RESPONSE
 
-    def __init__(self, family: Family, reduction: Reduction) -> None:
+    def __init__(self, family: Binder, reduction: Reduction) -> None:
         super().__init__(family, reduction)
         self.title = "OLS" if self.weight is None else "WLS"
         rows = self.criterion_nobs
+        #: The residual degrees of freedom of the kept columns alone.
         self.df_kept = rows - self.n_kept
         log_weights = 0.0 if self.weight is None else np.log(self.weight).sum() * (rows / self.nobs)
         self.loglike_of_rss = GaussianLoglike(rows, log_weights)
@@ -89,6 +85,10 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
         )
         return (warn(message, InferenceWarning),)
 
+    def rss(self, models: Models) -> Array:
+        """Each model's residual sum of squares; NaN if it cannot be fitted."""
+        return self.regression.rss(models.columns, models.nesting)
+
     def loglike(self, models: Models) -> Array:
         return self.loglike_of_rss(self.rss(models))
 
@@ -100,11 +100,9 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
         return self.regression, self.loglike_of_rss
 
-    def unit_deviance(self, endog: Array, mean: Array) -> Array:
-        return (endog - mean) ** 2
-
-    def variance(self, mean: Array) -> Array:
-        return np.ones_like(mean)
+    @property
+    def row_loss(self) -> Deviance:
+        return Deviance("squared error", squared_error, np.ones_like)
 
     @property
     def tss(self) -> float:
@@ -134,20 +132,26 @@ class LinearFitter(DesignFitter, HasTriangularFactor, HasDeviance):
         return LinearEstimator(self.reduction, shrinkage)
 
     def weighted_data(self) -> Array:
+        """The sample's kept columns, optional columns and y, times the roots of the weights."""
         return self.reduction.data()
 
     def given_kept(self, rows: slice) -> tuple[Array, Array]:
+        """For some rows of the sample: the kept columns' leverage, and what those columns leave
+        of the optional ones and y."""
         kept, rest = self.reduction.partial(self.reduction.data(rows))
         return np.einsum("ij,ij->i", kept, kept) + self.reduction.absorption.leverage(rows), rest
 
     def kept_hat(self, first: Array, second: Array) -> Array:
+        """The kept columns' hat matrix between pairs of rows, whose diagonal is that leverage."""
         bases = (self.reduction.partial(self.reduction.data(rows))[0] for rows in (first, second))
         return np.einsum("ij,ij->i", *bases) + self.absorption.hat(first, second)
 
     def fold_reducer(self) -> Callable[[Array, Array], ReducedFold]:
+        """A function that reduces one fold, given the positions of its training and test rows."""
         return fold_reducer(self.reduction)
 
     def null_model(self, intercept_only: bool) -> tuple[float, int]:
+        """The RSS and the number of columns of the kept terms, or of the intercept alone."""
         reduction = self.reduction
         width = int(not reduction.absorption.df) if intercept_only else self.n_kept
         if not reduction.has_constant:

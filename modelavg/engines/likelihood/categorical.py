@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design import Design
-from modelavg.engines.base import Family
+from modelavg.engines.design_fitter import Binder
 from modelavg.engines.estimates import CandidateFits, PredictionRows
 from modelavg.engines.likelihood.index_likelihood import IndexLikelihoodFitter
 from modelavg.engines.likelihood.multi_index import MultiIndexFitter
@@ -26,7 +26,7 @@ class CategoricalFitter(IndexLikelihoodFitter, MultiIndexFitter):
     bounds = (0.0, 1.0)
 
     def __init__(
-        self, family: Family, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
+        self, family: Binder, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
     ) -> None:
         from statsmodels.genmod.families.links import Logit
 

@@ -14,8 +14,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.distributions.observation import ResponseDistribution
-from modelavg.engines.base import Family
-from modelavg.engines.design_fitter import precision
+from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions
 from modelavg.engines.likelihood.binomial import BinomialDensity
 from modelavg.engines.likelihood.counts import NegativeBinomialDensity, PoissonDensity
@@ -102,7 +101,7 @@ class CountMixedFitter(InterceptFitter):
 
     def __init__(
         self,
-        family: Family,
+        family: Binder,
         design: Design,
         kept: frozenset[int],
         random: RandomPart,
@@ -155,7 +154,7 @@ class BinomialMixedFitter(InterceptFitter):
     bounds, has_fixed_scale = (0.0, 1.0), True
 
     def __init__(
-        self, family: Family, design: Design, kept: frozenset[int], random: RandomPart, given: Any
+        self, family: Binder, design: Design, kept: frozenset[int], random: RandomPart, given: Any
     ) -> None:
         """`given` is statsmodels' family, with its link."""
         trials, whole = design.sample.trials, is_whole(design.endog)

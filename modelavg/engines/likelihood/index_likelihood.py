@@ -11,24 +11,38 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.design import Design
 from modelavg.engines.estimates import CandidateFits, Status
-from modelavg.engines.information import HasInformation
+from modelavg.engines.information import Information
 from modelavg.engines.likelihood.linear_indices import IndexLikelihood
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import HasLogDensity, HasRowScores
+from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.numerics.newton import Maximum
 
 
-class IndexLikelihoodFitter(LikelihoodFitter, HasRowScores, HasLogDensity, HasInformation):
+class IndexLikelihoodFitter(LikelihoodFitter):
     """A subclass gives `likelihood`. The fits, robust errors and cross-validation follow from it.
 
     A sample weight multiplies its row's log density.
     """
+
+    variance_params: tuple[int, ...] = ()
 
     @abstractmethod
     def likelihood(
         self, exog: Array, endog: Array, weight: Array, offset: Array
     ) -> IndexLikelihood:
         """The likelihood of some rows. `exog` has a column for each coefficient's parameter."""
+
+    @property
+    def row_loss(self) -> LogLoss:
+        return LogLoss(LOG_LOSS, self.log_density, self.nobs)
+
+    @property
+    def row_scores(self) -> RowScores:
+        return RowScores(self.sandwich_parts)
+
+    @property
+    def information(self) -> Information:
+        return Information(self.n_kept, self.variance_params)
 
     # Newton's method wants columns and weights of size 1, whatever the number of rows.
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.likelihood.multi_index import MultiIndexFitter
-from modelavg.engines.parts import HasDesign
 from modelavg.engines.reduction import Reduction, Scaling
 from modelavg.numerics.qr import r_factor
 
@@ -50,7 +50,7 @@ class MultiEquationFitter(MultiIndexFitter):
     def reduce(self, design: Design, kept: frozenset[int]) -> JointReduction:
         """From the design as the user wrote it, which is also that of the first part."""
 
-    def on_rows(self, positions: Array) -> HasDesign:
+    def on_rows(self, positions: Array) -> DesignFitter:
         return self.family._bind(self.reduction.parts[0].design.take(positions), self.layout.kept)
 
 
