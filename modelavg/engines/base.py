@@ -57,6 +57,12 @@ class Fitter(ABC):
     n_scale_params = 0
     #: Whether the mean alone fixes the variance, as for a Poisson, so that data can exceed it.
     has_fixed_scale = False
+    #: Whether a row's weight divides an estimated scale, so that the weights' units do not matter.
+    has_free_scale = False
+    #: Whether the response is a proportion or a rate that its weight turns into whole counts.
+    weighted_counts = False
+    #: Why the response has only a quasi-likelihood, if so: it is not counts, even times its weight.
+    quasi = ""
     #: The levels of a categorical response. `endog` and the predictions have a column for each.
     levels: pd.Index | None = None
     #: The range of the mean.
