@@ -45,6 +45,9 @@ class Weighting:
     statistics: Mapping[str, Callable[[Models], Array]] = field(default_factory=dict)
     #: Whether the weights are a posterior, whose own quantiles are then the default interval.
     posterior: bool = False
+    #: Whether the root of the variance within and between models is a standard error. It is not
+    #: where weights are given or minimise a loss, since those favour models that disagree.
+    has_standard_errors: bool = True
     #: Gives the posterior mean of g/(1 + g) under some weights.
     shrinkage: Callable[[ModelWeights], float] | None = None
     #: Whether the data had a say in the weights.

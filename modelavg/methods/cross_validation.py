@@ -107,6 +107,7 @@ class CrossValidation(Method):
             fitter,
             weights,
             columns=columns,
+            has_standard_errors=False,
             clustered_folds=clustered,
         )
 

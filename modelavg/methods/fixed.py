@@ -68,7 +68,9 @@ class Fixed(Method):
             exact = replace(settings, search="enumerate")
             equal = weigh_by_score(fitter, space, equal_score(fitter), LogPrior(), exact)
             explanation = "Every candidate has the same weight."
-            return Weighting("equal", explanation, fitter, equal, data_driven=False)
+            return Weighting(
+                "equal", explanation, fitter, equal, data_driven=False, has_standard_errors=False
+            )
         refuse_sampling(settings, "given weights")
         refuse_local(settings, "given weights")
         models, weights = space.assign(self.weights, "weights")
@@ -79,4 +81,11 @@ class Fixed(Method):
         every = RankedModels(models[fitted], weights[fitted] / weights.sum())
         count = space.count - int((~fitted).sum())
         given = explicit_weights(every, count, space.ordered, settings.retain, notes)
-        return Weighting("given", "The weights were given.", fitter, given, data_driven=False)
+        return Weighting(
+            "given",
+            "The weights were given.",
+            fitter,
+            given,
+            data_driven=False,
+            has_standard_errors=False,
+        )

@@ -87,6 +87,7 @@ class Jackknife(Method):
             fitter,
             minimize_on_simplex(criterion, space, settings, "jackknife weights", "loo"),
             columns=("size", "rsquared", "loo"),
+            has_standard_errors=False,
         )
 
 

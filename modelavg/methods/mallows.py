@@ -83,6 +83,7 @@ class Mallows(Method):
             fitter,
             weights,
             columns=("size", "rsquared", "cp"),
+            has_standard_errors=False,
             sigma2=float(sigma2),
             batch_solver=solver,
         )

@@ -83,6 +83,7 @@ class PlugIn(Method):
             fitter,
             minimize_on_simplex(criterion, space, settings, "plug-in weights", "focus_mse"),
             columns=("size", "rsquared", "focus_mse"),
+            has_standard_errors=False,
             facts=(("Focus", focus.label),),
         )
 
