@@ -11,7 +11,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.assembly import assemble
-from modelavg.design.design import Design, Encoder, Rows, Term
+from modelavg.design.design import Design, Encoder, Rows
 from modelavg.design.expression import bare
 from modelavg.design.formula import Formula
 from modelavg.design.frames import Variables, as_array, as_column, as_frame, is_foreign_frame
@@ -110,7 +110,7 @@ def from_arrays(endog: Any, exog: Any, *, missing: str = "drop", **given: Any) -
     return replace(
         design,
         response=response,
-        terms=tuple(Term(name, (j,)) for j, name in enumerate(design.columns) if j != intercept),
+        terms=tuple(term for term in design.terms if term.columns != (intercept,)),
         intercept=intercept,
         encoder=ArrayEncoder(design.encoder, tuple(keys), design.columns, named),
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -85,13 +85,23 @@ def code_formulas(
             mine += found
         check_size(rows, len(columns), ":".join(max(owned, key=lambda term: len(owned[term]))))
     place = {frozenset(term): i for i, term in enumerate(terms)}
-    places = lambda some: frozenset(place[frozenset(term)] for term in some)  # noqa: E731
+
+    def places(some: Iterable[Factors]) -> frozenset[int]:
+        return frozenset(place[frozenset(term)] for term in some)
+
+    def coded(term: Factors) -> Term:
+        variables = (factors[code].expression.current_variables for code in term)
+        return Term(
+            ":".join(term),
+            tuple(sorted(owned[term])),
+            _parents(term, place),
+            places(leans[term]),
+            frozenset().union(*variables),
+        )
+
     return CodedFormulas(
         columns,
-        tuple(
-            Term(":".join(t), tuple(sorted(owned[t])), _parents(t, place), places(leans[t]))
-            for t in terms
-        ),
+        tuple(map(coded, terms)),
         terms,
         intercept,
         np.array([np.isin(range(len(terms)), list(places(f.terms))) for f in formulas]),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +28,12 @@ class Term:
     #: Terms that patsy's coding of this one counts on. Without them its columns span less
     #: than the sub-formula would.
     leans_on: frozenset[int] = frozenset()
+    #: The variables that it reads in its own row. A lag is a variable of its own.
+    variables: frozenset[Hashable] = frozenset()
+
+    def reads(self, other: Term) -> bool:
+        """Whether it is made from all that `other` is, as a square or an interaction of it is."""
+        return bool(other.variables) and other.variables <= self.variables
 
 
 @dataclass(frozen=True)

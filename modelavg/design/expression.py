@@ -66,6 +66,12 @@ class Expression:
         return raw.union(*(lag.variables for lag in self.lags))
 
     @property
+    def current_variables(self) -> set[Hashable]:
+        """Its columns, and those of which it takes a difference, which holds their present."""
+        differenced = (lag.argument.current_variables for lag in self.lags if lag.is_difference)
+        return set(self.columns.values()).union(*differenced)
+
+    @property
     def required(self) -> list[Hashable]:
         """Columns in which a missing value makes the factor missing."""
         return [name for name in self.columns.values() if name not in self.filled | self.ordered]
