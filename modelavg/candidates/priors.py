@@ -18,11 +18,34 @@ from modelavg.candidates.listed import check_one_each
 from modelavg.candidates.terms import names_of
 from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import check_between, listing
-from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.subset_regression import SubsetRegression
 
 #: Gives the optional columns, free of the kept and lower-order terms and orthonormal by term.
 OrthonormalTerms = Callable[[], SubsetRegression]
+
+
+@dataclass(frozen=True)
+class LogPrior:
+    """A prior over subsets of units, up to a constant. Parts that are None are flat.
+
+    It is `by_size[size]` plus a bonus: the sum of `by_unit` over the units that are in, and
+    `power` times the log determinant of the model's columns of `dilution`. Listed candidates may
+    have a log prior each instead, in `by_model`.
+    """
+
+    by_size: Array | None = None
+    by_unit: Array | None = None
+    dilution: SubsetRegression | None = None
+    power: float = 1.0
+    by_model: Array | None = None
+
+    @property
+    def has_bonus(self) -> bool:
+        return self.by_unit is not None or self.dilution is not None
+
+    def total(self, sizes: Array, bonus: Array | None) -> Array | float:
+        by_size = 0.0 if self.by_size is None else self.by_size.take(sizes)
+        return by_size if bonus is None else by_size + bonus
 
 
 class ModelPrior(Option, ABC):

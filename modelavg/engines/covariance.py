@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE
 from modelavg.exceptions import InferenceWarning, check_choice, check_count, listing, warn
 from modelavg.numerics.groups import distinct_copies
+from modelavg.numerics.qr import FULL_LEVERAGE
 
 _OPTIONS: dict[str, tuple[str, ...]] = {
     "nonrobust": (),

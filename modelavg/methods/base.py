@@ -12,14 +12,13 @@ import numpy as np
 from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
-from modelavg.candidates.priors import ModelPrior, prior_on
+from modelavg.candidates.priors import LogPrior, ModelPrior, prior_on
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import Estimator
 from modelavg.engines.least_squares.resampling import BatchSolver
 from modelavg.methods.criteria import Criteria
-from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.paths import orthonormal_terms
 from modelavg.search.settings import FitSettings

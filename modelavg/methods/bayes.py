@@ -14,9 +14,8 @@ from modelavg.exceptions import check_between, check_choice
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.conjugate import ConjugateEvidence
-from modelavg.methods.evidence import Evidence, Posterior
+from modelavg.methods.evidence import Evidence, Posterior, global_g
 from modelavg.methods.g_priors import ADAPTIVE, FIXED, HyperG, HyperGN, PriorOnG
-from modelavg.methods.global_g import global_g
 from modelavg.methods.laplace import LaplaceEvidence
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.settings import FitSettings

@@ -14,9 +14,8 @@ from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.parts import RowLoss
 from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.methods.base import Method, Weighting
-from modelavg.methods.fold_errors import FoldCriterion
 from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss
-from modelavg.methods.many_folds import many_folds
+from modelavg.methods.leave_out import FoldCriterion, many_folds
 from modelavg.methods.splits import Split, check_folds, make_splits
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_exact, check_minimum

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from modelavg.candidates.base import ByModel, Space
-from modelavg.candidates.priors import by_model
+from modelavg.candidates.priors import LogPrior, by_model
 from modelavg.engines.base import Fitter
 from modelavg.exceptions import listing
 from modelavg.methods.base import Method, Weighting
-from modelavg.numerics.scoring import LogPrior
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.limits import check_exact, refuse_local, refuse_sampling
 from modelavg.search.scores import equal_score

@@ -13,15 +13,15 @@ from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.least_squares.tally import Shortlist
 from modelavg.engines.least_squares.tree import TreePlan
-from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE, LeaveOneOutWalk
+from modelavg.engines.least_squares.tree_prices import LeaveOneOutWalk
 from modelavg.exceptions import check_count
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import require_least_squares
-from modelavg.methods.leave_h_out import LeaveHOutCriterion
-from modelavg.numerics.qr import row_chunks
+from modelavg.methods.leave_out import LeaveHOutCriterion
+from modelavg.numerics.qr import FULL_LEVERAGE, row_chunks
 from modelavg.numerics.subset_regression import BatchFits, NestedFits
-from modelavg.numerics.tally import Shortlist
 from modelavg.numerics.workers import Workers
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_minimum

@@ -9,22 +9,22 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
+from modelavg.candidates.priors import LogPrior
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.least_squares.tree import suits_tree
 from modelavg.engines.least_squares.tree_prices import InnerProducts
 from modelavg.exceptions import check_between
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
-from modelavg.numerics.scoring import LogPrior
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import check_minimum, is_exhaustive
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.scores import penalized_loglike
 from modelavg.search.selection import highest
 from modelavg.search.settings import FitSettings
-from modelavg.search.tree_plan import suits_tree
 
 
 @dataclass(frozen=True, repr=False)

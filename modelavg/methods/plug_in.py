@@ -15,6 +15,7 @@ from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.covariance import covariance_root
 from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.least_squares.tree import suits_tree
 from modelavg.engines.least_squares.tree_prices import InnerProducts
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.focus import Focus, check_focus, read_focus
@@ -22,7 +23,6 @@ from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.settings import FitSettings
-from modelavg.search.tree_plan import suits_tree
 
 
 @dataclass(frozen=True, repr=False)

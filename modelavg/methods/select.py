@@ -19,12 +19,11 @@ from modelavg.exceptions import check_between, check_choice
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
 from modelavg.methods.criteria import CRITERIA
-from modelavg.methods.fic import FocusedScore
-from modelavg.methods.focus import check_focus, read_focus
-from modelavg.methods.fold_errors import FoldCriterion
+from modelavg.methods.focus import FocusedScore, check_focus, read_focus
 from modelavg.methods.fold_loss import fold_loss
 from modelavg.methods.information import information_score
 from modelavg.methods.jackknife import JackknifeCriterion
+from modelavg.methods.leave_out import FoldCriterion
 from modelavg.methods.mallows import error_variance
 from modelavg.methods.splits import make_splits, most_folds
 from modelavg.search.limits import check_minimum, refuse_sampling

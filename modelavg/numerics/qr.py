@@ -12,6 +12,8 @@ from modelavg._typing import Array
 CHUNK = 2**17
 #: The error that a few operations leave in a number, as a share of it.
 ROUNDING = 8 * np.finfo(float).eps
+#: A row whose leverage is within this of 1 cannot be left out.
+FULL_LEVERAGE = 1e-9
 
 
 def chunks(count: int, each: int, budget: int = CHUNK, least: int = 1) -> Iterator[slice]:

@@ -26,9 +26,12 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.priors import LogPrior
+from modelavg.engines.least_squares.tree_scores import RssRule
 from modelavg.numerics.qr import independent, square_factor
-from modelavg.numerics.scoring import LogPrior, RssRule
 from modelavg.numerics.subset_regression import SubsetRegression
+from modelavg.numerics.workers import one_blas_thread
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 
 #: Elements in the matrices of one batch.
 _BATCH = 2**18
@@ -39,6 +42,48 @@ _CONDITION = 1e8
 #: The nodes of each level from which the size of a search is estimated.
 _SAMPLED = 96
 _ROUNDING = 64 * np.finfo(float).eps
+#: With more columns than this, the nodes that wait would not fit in memory.
+_MAX_COLUMNS = 300
+
+
+class BestSubsets(NamedTuple):
+    """The best models that were found, and whether no other can be among them."""
+
+    found: ScoredSubsets
+    proven: bool
+    #: The models that were scored: one for each node that was split, and the starts.
+    n_scored: int
+
+
+def best_subsets(
+    target: SubsetWeights, found: ScoredSubsets, budget: int, top: int = 1, delta: float = np.inf
+) -> BestSubsets:
+    """The `top` best models, as far as `delta` from the best, given some that are `found`.
+
+    The search splits at most `budget` nodes, and does not start if it would clearly need more.
+    As many models as were found stay in the answer.
+    """
+    space, regression, rules = target.space, target.score.regression, target.space.constraints
+    # Without a fit of the largest model there is no bound.
+    if regression.basis.sum() > regression.max_width or regression.width > _MAX_COLUMNS:
+        return BestSubsets(found, False, len(found.scores))
+    most = max(top, len(found.scores))
+
+    def offer(members: Array) -> float:
+        nonlocal found
+        found = found.joined(target.scored(members)).best(most)
+        last = found.scores[top - 1] if len(found.scores) >= top else -np.inf
+        return max(last, found.scores.max(initial=-np.inf) - delta / 2)
+
+    limits = rules.needs, rules.clashes, rules.min_size, rules.max_size
+    tree = BranchAndBound(regression, space.units.columns, *limits, target.score.rule, target.prior)
+    with one_blas_thread():
+        threshold = offer(found.members[:0])
+        # With fewer models found than wanted, the threshold has yet to rise.
+        if threshold > -np.inf and tree.expected_splits(threshold, 2 * budget) > 2 * budget:
+            return BestSubsets(found, False, len(found.scores))
+        splits = tree.search(offer, threshold, budget)
+    return BestSubsets(found, splits <= budget, splits + len(found.scores))
 
 
 class Nodes(NamedTuple):

@@ -5,15 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from modelavg.candidates.base import Space
-from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.numerics.scoring import LogPrior
 from modelavg.search import limits
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
 from modelavg.search.guided import guided_weights
-from modelavg.search.proven_sample import sample_and_prove
+from modelavg.search.sampling import sample_and_prove
 from modelavg.search.scored_subsets import SubsetWeights
 from modelavg.search.scores import RssScore, Score
 from modelavg.search.screening import screen

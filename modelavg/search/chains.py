@@ -10,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.numerics.sweep import Moves, SweepScorer
-from modelavg.numerics.tally import WeightedSample
+from modelavg.candidates.subsets import Moves
+from modelavg.engines.least_squares.tally import WeightedSample
 from modelavg.numerics.workers import Workers, one_blas_thread
-from modelavg.search.jumps import Jumps, jumps_between
 from modelavg.search.modes import Modes, find_modes, valley_depths
 from modelavg.search.monte_carlo import ChainSums, InclusionEstimate, estimate_inclusion
-from modelavg.search.sampler import Chains, Visits, distinct, walk
+from modelavg.search.sampler import Chains, Jumps, Visits, jumps_between, walk
+from modelavg.search.scored_subsets import distinct
 from modelavg.search.settings import MCMC
+from modelavg.search.sweep import SweepScorer
 from modelavg.search.weights import normalised
 
 #: Chains in one job, and the most moves of each chain in one job.

@@ -17,15 +17,14 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
+from modelavg.engines.least_squares.tally import Shortlist
 from modelavg.numerics.qr import stacked_factor
 from modelavg.numerics.simplex import Solution, solve_simplex
-from modelavg.numerics.tally import Shortlist
 from modelavg.numerics.workers import one_blas_thread
 from modelavg.search.limits import check_minimum, is_exhaustive
-from modelavg.search.local_search import LocalSearch, first_members, random_starts
-from modelavg.search.product_climbs import climb_products
+from modelavg.search.local_search import LocalSearch, climb_products, first_members, random_starts
 from modelavg.search.quadratic_criterion import QuadraticCriterion
-from modelavg.search.sampler import unseen
+from modelavg.search.scored_subsets import unseen
 from modelavg.search.selection import fitted_candidates, minimum, one_hot, searched, smallest_exact
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import ModelWeights

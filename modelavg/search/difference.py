@@ -1,4 +1,8 @@
-"""The difference estimator: the surrogate's totals, plus an estimate of its error from a sample."""
+"""The difference estimator: the surrogate's totals, plus an estimate of its error from a sample.
+
+The population is a weighted set of models, and a model is observed by fitting it. The terms are
+those of Särndal, Swensson and Wretman (1992), *Model Assisted Survey Sampling*.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.exceptions import ConvergenceWarning, warn
 from modelavg.search.sampled_weights import GROUPS, SubsetSample
-from modelavg.search.sampler import distinct_masks, is_among
-from modelavg.search.scored_subsets import ScoredSubsets
+from modelavg.search.scored_subsets import ScoredSubsets, distinct_masks, is_among
 from modelavg.search.surrogate import Surrogate, relative_error
-from modelavg.search.survey import difference_estimates
 from modelavg.search.weights import ModelWeights, MonteCarloError, log_sum
 
 #: Above this standard error of an inclusion, the search has not converged.
@@ -23,6 +25,37 @@ _LARGEST_ERROR = 0.015
 _LEAST_LISTED = 10
 #: Models that are drawn less often than this add to the usual error as if they were drawn so often.
 _SELDOM = 0.01
+
+
+def sampling_probabilities(sizes: Array, count: int) -> Array:
+    """Probabilities that add up to `count`, in proportion to the positive `sizes` up to 1."""
+    if count >= len(sizes) or count <= 0:
+        return np.full(len(sizes), float(count > 0))
+    rising = np.sort(sizes)
+    # If the k largest are certain, the others share what is left of the count.
+    scales = (count - np.arange(count)) / np.cumsum(rising)[::-1][:count]
+    scale = scales[np.argmax(scales * rising[::-1][:count] <= 1)]
+    return np.minimum(scale * sizes, 1.0)
+
+
+def pareto_sample(probabilities: Array, rng: np.random.Generator) -> Array:
+    """Positions of a sample of fixed size with very nearly these probabilities (Rosén 1997)."""
+    uniform = rng.random(len(probabilities))
+    with np.errstate(divide="ignore", over="ignore"):
+        ranks = uniform * (1 - probabilities) / ((1 - uniform) * probabilities)
+    return np.sort(np.argsort(ranks, kind="stable")[: round(probabilities.sum())])
+
+
+def difference_estimates(
+    predicted: Array, sample: Array, observed: Array, probabilities: Array
+) -> Array:
+    """A value for each member of the population, whose sums are unbiased for the true sums.
+
+    It is the prediction, plus in the `sample` its error over the probability of being there.
+    """
+    estimates = predicted.copy()
+    estimates[sample] += (observed - predicted[sample]) / probabilities
+    return estimates
 
 
 @dataclass(frozen=True)

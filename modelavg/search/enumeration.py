@@ -9,19 +9,22 @@ from functools import cached_property, partial
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
-from modelavg.engines.least_squares.tree import Nodes, TreePlan
-from modelavg.engines.least_squares.tree_paired import PairedWalk, scoring_root
-from modelavg.engines.least_squares.tree_scores import MomentWalk, ScoreWalk
+from modelavg.engines.least_squares.tally import Shortlist, Tally, WeightedSample
+from modelavg.engines.least_squares.tree import Nodes, TreePlan, plan_tree, suits_tree
+from modelavg.engines.least_squares.tree_scores import (
+    MomentWalk,
+    PairedWalk,
+    RssRule,
+    ScoreWalk,
+    scoring_root,
+)
 from modelavg.numerics.moments import Moments
-from modelavg.numerics.scoring import LogPrior, RssRule
 from modelavg.numerics.subset_regression import BatchFits, SubsetRegression
-from modelavg.numerics.tally import Shortlist, Tally, WeightedSample
 from modelavg.numerics.workers import Workers
 from modelavg.search.screening import subset_notes
-from modelavg.search.tree_plan import plan_tree, suits_tree
 from modelavg.search.weights import (
     ModelWeights,
     WeightedModels,

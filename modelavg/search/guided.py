@@ -13,25 +13,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.numerics.qr import chunks
-from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.workers import one_blas_thread
 from modelavg.search import limits
-from modelavg.search.best_models import with_each_unit
-from modelavg.search.difference import Population, SampledFits, estimate_by_difference
-from modelavg.search.modes import find_modes
+from modelavg.search.difference import (
+    Population,
+    SampledFits,
+    estimate_by_difference,
+    pareto_sample,
+    sampling_probabilities,
+)
+from modelavg.search.modes import find_modes, with_each_unit
 from modelavg.search.sampled_weights import sampled_weights
-from modelavg.search.sampler import distinct_masks, is_among
-from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, distinct_masks, is_among
 from modelavg.search.scores import Score
 from modelavg.search.screening import failure_notes, require_some
 from modelavg.search.settings import MCMC, FitSettings
 from modelavg.search.surrogate import Surrogate, relative_error
-from modelavg.search.survey import pareto_sample, sampling_probabilities
 from modelavg.search.weights import ModelWeights, no_weight
 
 #: The sample's probabilities are in proportion to this power of the weight, times the error that

@@ -10,9 +10,9 @@ from modelavg.candidates.subsets import SubsetSpace
 from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.least_squares.tree import suits_tree
 from modelavg.exceptions import big_number
 from modelavg.search.settings import MCMC, FitSettings, Guided
-from modelavg.search.tree_plan import suits_tree
 
 #: Work is counted in leaves of the tree. `search="auto"` enumerates up to the first of these,
 #: methods that cannot sample go up to the second, and `search="enumerate"` up to the third.

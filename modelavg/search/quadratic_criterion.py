@@ -8,19 +8,18 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.priors import LogPrior
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
-from modelavg.engines.least_squares.tree import TreePlan
+from modelavg.engines.least_squares.tally import Shortlist
+from modelavg.engines.least_squares.tree import TreePlan, plan_tree, suits_tree
 from modelavg.engines.least_squares.tree_prices import GainWalk, InnerProducts
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.numerics.qr import chunks
-from modelavg.numerics.scoring import LogPrior
-from modelavg.numerics.tally import Shortlist
 from modelavg.numerics.workers import Workers
 from modelavg.search.scores import Score
-from modelavg.search.tree_plan import plan_tree, suits_tree
 
 
 class QuadraticCriterion(Score):

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.enumeration import is_exchangeable
 from modelavg.search.monte_carlo import rake
 from modelavg.search.scored_subsets import ScoredSubsets
-from modelavg.search.space_size import space_size
+from modelavg.search.screening import space_size
 from modelavg.search.weights import (
     ModelWeights,
     MonteCarloError,

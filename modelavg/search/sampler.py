@@ -18,13 +18,76 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.numerics.sweep import Moves, Neighbourhood, SweepScorer
-from modelavg.search.jumps import Jumps
+from modelavg.candidates.subsets import Moves
 from modelavg.search.monte_carlo import ChainSums
+from modelavg.search.sweep import Neighbourhood, SweepScorer
 
 _SWAP_RATE = 0.05
 #: Keeps the duration finite in a model that has no way out.
 _STAY_RATE = 1e-6
+#: Modes that differ in no more units than this are a flip or a swap apart, and need no jump.
+_NEAR = 2
+
+
+@dataclass(frozen=True)
+class Jumps:
+    """The modes, and the odds of each ordered pair for a chain that is as far from a as from b.
+
+    A jump flips every unit in which modes a and b differ and leaves the others as the chain has
+    them. It is its own inverse, so Metropolis-Hastings needs only the chances of choosing (a, b)
+    here and (b, a) there. A pair is likely if b is heavy and the chain agrees with a there.
+    """
+
+    modes: Array
+    pair_odds: Array
+    #: Steps between jumps.
+    interval: int
+
+    def propose(self, members: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A model for each chain, and the log of the chance of the way back over the way there."""
+        origins, targets = self._odds(members)
+        origin = _draw_by_row(origins, rng)
+        target = _draw_by_row(self.pair_odds[origin] * targets, rng)
+        proposed = members ^ self.modes[origin] ^ self.modes[target]
+        back = self._log_chance(proposed, target, origin)
+        return proposed, back - self._log_chance(members, origin, target)
+
+    def _odds(self, members: Array) -> tuple[Array, Array]:
+        """By chain and mode: the odds of that origin, and the chain's factor for that target.
+
+        A chain at distances d_a and d_b disagrees with a on (d_a − d_b + d_ab)/2 of the units that
+        would flip. Each disagreement divides the pair's odds by e².
+        """
+        distances = hamming_distances(members, self.modes)
+        far = np.exp(np.minimum(distances - distances.min(axis=1, keepdims=True), 200))
+        return far @ self.pair_odds.T / far, far
+
+    def _log_chance(self, members: Array, origin: Array, target: Array) -> Array:
+        origins, far = self._odds(members)
+        rows = np.arange(len(members))
+        odds = self.pair_odds[origin, target] * far[rows, target] / far[rows, origin]
+        return np.log(odds / origins.sum(axis=1))
+
+
+def jumps_between(modes: Array, log_masses: Array, interval: int) -> Jumps | None:
+    """Jumps between modes of about these masses; None if steps alone connect them."""
+    distances = hamming_distances(modes, modes)
+    if distances.max() <= _NEAR:
+        return None
+    log_odds = (log_masses - log_masses.max()) / 2 - np.minimum(distances, 200)
+    # At a bound on the size every other step is half a swap, so the interval must be odd.
+    return Jumps(modes, np.exp(log_odds) * (distances > _NEAR), interval | 1)
+
+
+def hamming_distances(members: Array, others: Array) -> Array:
+    """The number of units in which each of `members` differs from each of `others`."""
+    shared = members.astype(float) @ others.T.astype(float)
+    return members.sum(axis=1)[:, None] + others.sum(axis=1) - 2 * shared
+
+
+def _draw_by_row(odds: Array, rng: np.random.Generator) -> Array:
+    cumulative = np.cumsum(odds, axis=1)
+    return np.argmax(cumulative > rng.random((len(odds), 1)) * cumulative[:, -1:], axis=1)
 
 
 @dataclass(frozen=True)
@@ -116,27 +179,3 @@ def _log_frequency(models: Neighbourhood, moves: Moves) -> Array:
     """
     rates = _rates(models, moves, np.zeros(len(models.members), dtype=bool))[0]
     return models.log_weights() + np.log(rates.sum(axis=1, dtype=float) + _STAY_RATE)
-
-
-def distinct(packed: Array) -> tuple[Array, Array]:
-    """The distinct rows of packed masks: where each first stands, and each row's group."""
-    words = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
-    keys = words[:, 0] if words.shape[1] == 1 else words.view(f"V{8 * words.shape[1]}")[:, 0]
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
-
-
-def distinct_masks(members: Array) -> tuple[Array, Array]:
-    """As `distinct`, for masks that are not packed."""
-    return distinct(np.ascontiguousarray(np.packbits(members, axis=1)))
-
-
-def unseen(members: Array, seen: Array) -> Array:
-    """The distinct rows of `members` that are not in `seen`."""
-    first = distinct_masks(np.vstack([seen, members]))[0] - len(seen)
-    return members[first[first >= 0]]
-
-
-def is_among(members: Array, others: Array) -> Array:
-    """Mask of the rows of `members` that are also rows of `others`."""
-    groups = distinct_masks(np.vstack([members, others]))[1]
-    return np.isin(groups[: len(members)], groups[len(members) :])

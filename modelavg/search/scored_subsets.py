@@ -9,12 +9,34 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
-from modelavg.numerics.scoring import LogPrior
-from modelavg.numerics.sweep import SweepScorer
-from modelavg.search.sampler import distinct_masks
 from modelavg.search.scores import RssScore
+from modelavg.search.sweep import SweepScorer
+
+
+def distinct(packed: Array) -> tuple[Array, Array]:
+    """The distinct rows of packed masks: where each first stands, and each row's group."""
+    words = np.pad(packed, ((0, 0), (0, -packed.shape[1] % 8))).view(np.uint64)
+    keys = words[:, 0] if words.shape[1] == 1 else words.view(f"V{8 * words.shape[1]}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
+def distinct_masks(members: Array) -> tuple[Array, Array]:
+    """As `distinct`, for masks that are not packed."""
+    return distinct(np.ascontiguousarray(np.packbits(members, axis=1)))
+
+
+def unseen(members: Array, seen: Array) -> Array:
+    """The distinct rows of `members` that are not in `seen`."""
+    first = distinct_masks(np.vstack([seen, members]))[0] - len(seen)
+    return members[first[first >= 0]]
+
+
+def is_among(members: Array, others: Array) -> Array:
+    """Mask of the rows of `members` that are also rows of `others`."""
+    groups = distinct_masks(np.vstack([members, others]))[1]
+    return np.isin(groups[: len(members)], groups[len(members) :])
 
 
 class ScoredSubsets(NamedTuple):

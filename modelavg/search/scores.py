@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.priors import LogPrior
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.estimators import NoShrinkage
 from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.least_squares.tree_scores import RssRule
 from modelavg.numerics.moments import ShrinkageMoments
-from modelavg.numerics.scoring import LogPrior, RssRule
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import Workers
 from modelavg.search.enumeration import Enumeration

@@ -10,18 +10,17 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.candidates.priors import log_prior_of
+from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import ConvergenceWarning, warn
-from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.simplex import Solution
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import one_blas_thread
-from modelavg.search.best_subsets import best_subsets, local_maxima
+from modelavg.search.branch_bound import best_subsets
 from modelavg.search.enumeration import Enumeration, count_is_known
 from modelavg.search.guided import guided_best
 from modelavg.search.limits import (
@@ -34,11 +33,11 @@ from modelavg.search.limits import (
     unlisted_subsets,
 )
 from modelavg.search.local_search import LocalSearch, first_members, random_starts
+from modelavg.search.modes import local_maxima
 from modelavg.search.scored_subsets import SubsetWeights
 from modelavg.search.scores import LoglikeScore, PenalizedRule, RssScore, Score, penalized_loglike
-from modelavg.search.screening import screen, subset_notes
+from modelavg.search.screening import screen, space_size, subset_notes
 from modelavg.search.settings import FitSettings, Guided
-from modelavg.search.space_size import space_size
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights, no_weight
 
 #: For refusals: what these weights are called, and a way to get them at any size.

@@ -9,15 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.least_squares.tree_scores import RssRule
 from modelavg.exceptions import silenced
 from modelavg.numerics.moments import ShrinkageMoments
-from modelavg.numerics.scoring import RssRule
 from modelavg.numerics.workers import Workers
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
 from modelavg.search.kriging import krige
-from modelavg.search.sampler import distinct_masks
 from modelavg.search.sampling import checked_weights, sample_subsets
-from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, distinct_masks
 from modelavg.search.scores import RssScore
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import ModelWeights

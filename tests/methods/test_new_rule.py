@@ -10,8 +10,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import modelavg as ma
+from modelavg.candidates.priors import LogPrior
 from modelavg.methods.base import Method, Weighting
-from modelavg.numerics.scoring import LogPrior
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.scores import penalized_loglike
 

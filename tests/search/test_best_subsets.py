@@ -6,8 +6,8 @@ import pytest
 from agreement import close, shared_file
 
 import modelavg as ma
-from modelavg.search import branch_bound, chains, proven_sample, selection
-from modelavg.search.best_subsets import best_subsets
+from modelavg.search import branch_bound, chains, sampling, selection
+from modelavg.search.branch_bound import best_subsets
 from modelavg.search.modes import hill_climb
 
 PRIORS = [
@@ -76,7 +76,6 @@ def test_filip(always_branch, criterion):
 @pytest.fixture
 def blind_sampler(monkeypatch):
     """Lists of sampled models with gaps in them, which only the proof can fill."""
-    from modelavg.search import sampling
 
     whole = sampling._best_models
 
@@ -90,7 +89,7 @@ def blind_sampler(monkeypatch):
 @pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
 @pytest.mark.parametrize("seed", range(5))
 def test_sampled_weights_list_the_proven_best(blind_sampler, monkeypatch, seed):
-    monkeypatch.setattr(proven_sample, "_WORK_PER_DRAW", 100 * (seed % 2))  # at once, or when read
+    monkeypatch.setattr(sampling, "_WORK_PER_DRAW", 100 * (seed % 2))  # at once, or when read
     g = ["uip", "hyper-g", "eb-local", "zellner-siow", "bric"][seed]
     model, method = random_model(5 * seed + seed % 2), ma.BMA(g, model_prior=PRIORS[seed % 4])
     sampled, exact = model.fit(method, search=ma.MCMC(2000, chains=32)), model.fit(method)
@@ -112,7 +111,7 @@ def test_a_late_proof_tells_of_a_missed_mode(monkeypatch):
         return hill_climb(scorer, moves, np.zeros((1, len(moves.widths)), dtype=bool))
 
     monkeypatch.setattr(chains, "find_modes", near_the_empty_model)
-    monkeypatch.setattr(proven_sample, "_WORK_PER_DRAW", 0)
+    monkeypatch.setattr(sampling, "_WORK_PER_DRAW", 0)
     res = model.fit(search=ma.MCMC(8000), retain=20)
     with pytest.warns(ma.ConvergenceWarning, match="heavy models that the chains missed"):
         assert not res.diagnostics["converged"]

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE
-from modelavg.numerics.qr import chunks
+from modelavg.numerics.qr import FULL_LEVERAGE, chunks
 
 #: A cluster whose leverages sum to less than this leaves every direction well identified.
 _LIGHT = 0.25

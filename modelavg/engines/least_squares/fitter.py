@@ -16,17 +16,17 @@ from modelavg.engines.estimates import Estimator
 from modelavg.engines.least_squares.estimators import (
     LinearEstimator,
     NoShrinkage,
+    OrthonormalFit,
     SandwichEstimator,
     Shrinkage,
 )
-from modelavg.engines.least_squares.folds import ReducedFold
-from modelavg.engines.least_squares.orthonormal import OrthonormalFit
-from modelavg.engines.least_squares.resampling import ResidualBootstrap, fold_reducer
-from modelavg.engines.least_squares.tree_prices import FULL_LEVERAGE
+from modelavg.engines.least_squares.leave_out import ReducedFold, fold_reducer
+from modelavg.engines.least_squares.resampling import ResidualBootstrap
 from modelavg.engines.parts import Deviance
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction
 from modelavg.exceptions import InferenceWarning, listing, warn
+from modelavg.numerics.qr import FULL_LEVERAGE
 from modelavg.numerics.subset_regression import NestedFits, SubsetRegression
 
 
@@ -165,7 +165,8 @@ class LinearFitter(DesignFitter):
         return max(float(np.sum(reduction.factor[width:, -2] ** 2)), reduction.floor), width
 
     def full_fit(self) -> OrthonormalFit:
-        return OrthonormalFit(self)
+        full = self.full_candidate
+        return OrthonormalFit(self, float(self.rss(full)[0] / (self.df_kept - full.widths[0])))
 
     def residual_bootstrap(self) -> ResidualBootstrap:
         return ResidualBootstrap(self)

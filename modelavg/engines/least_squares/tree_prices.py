@@ -11,13 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.least_squares.tally import Shortlist
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, Walk, fold, root_factor
-from modelavg.numerics.qr import r_factor
-from modelavg.numerics.tally import Shortlist
+from modelavg.numerics.qr import FULL_LEVERAGE, r_factor
 from modelavg.numerics.workers import Workers
-
-#: A row whose leverage is within this of 1 cannot be left out.
-FULL_LEVERAGE = 1e-9
 
 
 class InnerProducts(NamedTuple):

@@ -14,17 +14,30 @@ Where the shrinkage t varies, it is carried as a last coordinate.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.priors import LogPrior
+from modelavg.engines.least_squares.tally import LOG_ZERO, Tally
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, Walk, fold, root_factor
 from modelavg.numerics.moments import Moments, ShrinkageMoments
-from modelavg.numerics.scoring import LogPrior, RssRule
 from modelavg.numerics.subset_regression import SubsetRegression
-from modelavg.numerics.tally import LOG_ZERO, Tally
 from modelavg.numerics.workers import Workers
+
+
+class RssRule(Protocol):
+    """A model's log marginal likelihood, from its RSS and its number of optional columns."""
+
+    @property
+    def shrinkage_varies(self) -> bool:
+        """Whether the shrinkage t differs between models."""
+
+    def log_marginal(self, rss: Array, width: Array) -> Array: ...
+
+    def evaluate(self, rss: Array, width: Array) -> tuple[Array, ShrinkageMoments]:
+        """The log marginal and the shrinkage together, which may share their work."""
 
 
 class ScoreWalk(Walk):
@@ -212,6 +225,31 @@ class MomentWalk(ScoreWalk):
             per_mass *= without
             mean[width:] += per_mass * other_mean
         return Subtrees(self.tally.shift, mass, scale + other_scale, mean, cov)
+
+
+def scoring_root(scored: SubsetRegression, order: Array) -> Nodes:
+    """What the root of a `PairedWalk` carries beyond that of a `MomentWalk`."""
+    factor, rss = root_factor(scored.matrix[:, np.append(order, -1)], len(order))
+    return factor[..., None], rss
+
+
+class PairedWalk(MomentWalk):
+    """Nodes also carry, last, the factor and the RSS of the regression that is scored."""
+
+    def take(self, level: int, nodes: Nodes) -> Nodes:
+        width = self.plan.widths[level]
+        return (*super().take(level, nodes[:-2]), nodes[-2][width:, width:], nodes[-1])
+
+    def drop(self, level: int, nodes: Nodes) -> Nodes:
+        factor, tails = fold(nodes[-2], self.plan.widths[level])
+        rss = nodes[-1] + sum(tail[0] * tail[0] for tail in tails)
+        return (*super().drop(level, nodes[:-2]), factor, rss)
+
+    def _evaluate(self, nodes: Nodes) -> tuple[Array, ShrinkageMoments]:
+        return self.rule.log_marginal(nodes[-1], nodes[0][2]), super()._evaluate(nodes)[1]
+
+    def _count(self, nodes: Nodes, scores: Array) -> Array:
+        return super()._count(nodes[:-2], scores)
 
 
 def _lift(factor: Array, width: int, child: Subtrees) -> tuple[Array, Array]:

@@ -16,51 +16,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.priors import LogPrior
 from modelavg.numerics.qr import chunks
-from modelavg.numerics.scoring import LogPrior
 from modelavg.numerics.subset_regression import SubsetRegression
 
 _RIDGE = 1e-12
 #: Flips between restarts from the cross-products, which also clear the rounding drift.
 _FLIPS = 48
-
-
-@dataclass(frozen=True)
-class Moves:
-    """Which one-unit changes stay within the candidates."""
-
-    widths: Array
-    min_size: int
-    max_size: int
-    max_width: int
-    #: The units under some constraint, and among them, who needs and who excludes whom.
-    bound: Array
-    needs: Array
-    clashes: Array
-
-    def allowed(self, members: Array, sizes: Array) -> tuple[Array, Array]:
-        """Masks of the units that may be added, and dropped if the least size is ignored."""
-        add, drop = ~members, members
-        if self.max_size < len(self.widths):
-            add &= (sizes < self.max_size)[:, None]
-        if self.max_width < self.widths.sum():
-            add &= self.widths <= (self.max_width - members @ self.widths)[:, None]
-        if len(self.bound):
-            inside, drop = members[:, self.bound].astype(np.float32), members.copy()
-            add[:, self.bound] &= (1 - inside) @ self.needs.T + inside @ self.clashes == 0
-            drop[:, self.bound] &= inside @ self.needs == 0
-        return add, drop
-
-    def flips(self, add: Array, drop: Array, sizes: Array) -> Array:
-        """Of the `allowed` changes, the mask of those that lead to a candidate."""
-        return add | (drop & (sizes > self.min_size)[:, None] if self.min_size else drop)
-
-    def admits(self, members: Array) -> Array:
-        """Mask of the models that are candidates."""
-        sizes, inside = members.sum(axis=1), members[:, self.bound].astype(np.float32)
-        broken = inside * ((1 - inside) @ self.needs.T + inside @ self.clashes)
-        sized = (self.min_size <= sizes) & (sizes <= self.max_size)
-        return sized & (members @ self.widths <= self.max_width) & ~broken.any(axis=1)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
+from modelavg.search.difference import difference_estimates, pareto_sample, sampling_probabilities
 from modelavg.search.kriging import krige
-from modelavg.search.survey import difference_estimates, pareto_sample, sampling_probabilities
 
 
 def test_a_sample_has_its_probabilities_and_the_estimator_no_bias():
