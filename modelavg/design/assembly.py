@@ -12,6 +12,7 @@ from modelavg.design.encoder import FrameEncoder, Regressors
 from modelavg.design.extras import row_fields
 from modelavg.design.factors import fit_factor
 from modelavg.design.formula import Formula
+from modelavg.design.frequency import repeat_rows
 from modelavg.design.inputs import BoundInputs
 from modelavg.design.limits import check_magnitudes
 from modelavg.design.response import categorical_response, numeric_response
@@ -24,6 +25,9 @@ def assemble(
 ) -> Design:
     """Choose the sample and code it. With `names`, the design lists the formulas."""
     data, response = inputs.data, formulas[0].response
+    frequency, repeated = None, list[str]()
+    if inputs.weight_type == "frequency":
+        frequency, repeated = repeat_rows(inputs, missing)
     used, evaluated, notes = choose_sample(inputs, missing)
     positions = np.flatnonzero(used)
     rows = slice(None) if used.all() else positions
@@ -92,7 +96,9 @@ def assemble(
         design,
         sample=replace(design.sample, **fields, equations=matrices),
         encoder=FrameEncoder(regressors, numbers, labels, needed, given),
-        notes=(*notes, *design.notes),
+        notes=(*repeated, *notes, *design.notes),
+        weight_type=inputs.weight_type,
+        frequency=frequency,
         levels={group.role: levels for group, levels in labels},
         dropped_levels={
             group.role: frozenset(() if used.all() else group.read(data).outside(levels))

@@ -148,6 +148,11 @@ class Design:
     response_ordered: bool = False
     #: The unit and period of each of the rows given, if a lag names either.
     places: Places | None = None
+    #: What the sample weights are: "precision", "sampling" or "frequency"; None if not said.
+    weight_type: str | None = None
+    #: Under frequency weights, how often each of the user's rows was repeated. The copies then
+    #: count as the rows given, and have no weights.
+    frequency: Array | None = None
 
     @property
     def data(self) -> pd.DataFrame:
@@ -167,8 +172,24 @@ class Design:
     def encode(self, data: Any, unused: Collection[str] = ()) -> Rows:
         """New rows, which need not have what only the terms named in `unused` read."""
         others = {term.name for term in self.terms}.difference(unused)
-        return self.encoder.encode(
-            data, self.encoder.factors(unused) - self.encoder.factors(others)
+        skipped = self.encoder.factors(unused) - self.encoder.factors(others)
+        return self.as_outcomes(self.encoder.encode(data, skipped))
+
+    def as_outcomes(self, rows: Rows) -> Rows:
+        """Rows to predict at. A sampling weight says nothing of how an outcome varies."""
+        if self.weight_type != "sampling":
+            return rows
+        others = tuple(text for text in rows.assumptions if "no sample_weight" not in text)
+        return replace(rows, weight=None, assumptions=others)
+
+    def with_sampling_weights(self) -> Design:
+        """The same design, its weights taken as sampling weights and scaled to a mean of 1."""
+        assert self.sample.weight is not None
+        return replace(
+            self,
+            sample=replace(self.sample, weight=self.sample.weight / self.sample.weight.mean()),
+            equations={role: side.with_sampling_weights() for role, side in self.equations.items()},
+            weight_type="sampling",
         )
 
     def take(self, positions: Array) -> Design:

@@ -197,8 +197,21 @@ def row_fields(vectors: Mapping[str, Array]) -> dict[str, Any]:
     return {"weight": weight, "offset": offset, "trials": trials, "extra": extra}
 
 
-def group_codes(value: Any, argument: str, used: Array, frame: pd.DataFrame | None) -> Array:
-    """Codes 0 to G - 1, from a column name or a label for each row given or each row used."""
+def group_codes(
+    value: Any,
+    argument: str,
+    used: Array,
+    frame: pd.DataFrame | None,
+    frequency: Array | None = None,
+) -> Array:
+    """Codes 0 to G - 1, from a column name or a label for each row given or each row used.
+
+    With `frequency`, `used` and the codes are by copy, and the labels by the user's rows.
+    """
+    if frequency is not None:
+        rows = np.repeat(np.arange(len(frequency)), frequency)[used]
+        copies = np.bincount(rows, minlength=len(frequency))
+        return group_codes(value, argument, copies > 0, frame).repeat(copies[copies > 0])
     name = f"{argument}={value!r}" if isinstance(value, str) else argument
     if isinstance(value, str):
         if frame is None:

@@ -247,6 +247,13 @@ class Variables:
         part._columns = {name: self[name].take(positions, axis=0) for name in names}
         return part
 
+    def repeat(self, names: set[Hashable], counts: Array) -> None:
+        """Keep only the named columns, and hold each row so many times."""
+        positions = np.repeat(np.arange(len(self)), counts)
+        self._columns = {name: self[name].take(positions, axis=0) for name in names}
+        self.frame = self.frame.loc[:, self.frame.columns.isin(names)].take(positions)
+        self.index = self.frame.index
+
     def select(self, names: set[Hashable]) -> pd.DataFrame:
         """The named columns as they were given. pandas 3 copies them only if either side writes."""
         frame = self.frame.drop(

@@ -22,6 +22,7 @@ class BoundInputs:
         data: Variables,
         *,
         sample_weight: Any = None,
+        weight_type: str | None = None,
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
@@ -30,7 +31,7 @@ class BoundInputs:
     ) -> None:
         if not len(data):
             raise ValueError("The data have no rows. Check the filter or the file they came from.")
-        self.data, self.extra = data, extra or ExtraInputs()
+        self.data, self.extra, self.weight_type = data, extra or ExtraInputs(), weight_type
         may_be_panel = bool(self.extra.absorbed) or data.frame.index.nlevels > 1
         self.binder = FactorBinder(data, environment, may_be_panel)
         given = {"sample_weight": sample_weight, "offset": offset, "exposure": exposure}

@@ -38,7 +38,7 @@ def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, 
     used = np.ones(len(data), dtype=bool)
     notes = inputs.binder.notes + _drop_unreached(used, inputs.binder.unreached, required)
     masks = {str(name): data.missing([name]) & used for name in dict.fromkeys(required)}
-    notes += _drop_missing(used, masks, missing)
+    notes += drop_missing(used, masks, missing)
     for extra in inputs.numbers:
         notes += _drop_weightless(used, extra, data)
     evaluated = {key: learn(expression, data, used) for key, expression in expressions.items()}
@@ -71,7 +71,7 @@ def _drop_unreached(
     )
 
 
-def _drop_missing(used: Array, masks: dict[str, Array], missing: str) -> list[str]:
+def drop_missing(used: Array, masks: dict[str, Array], missing: str) -> list[str]:
     found = {name: mask for name, mask in masks.items() if mask.any()}
     if not found:
         return []
@@ -112,7 +112,7 @@ def _drop_undefined(used: Array, evaluated: Evaluated, data: Variables, missing:
         if expression.source is None or not (lost := values.missing() & used).any():
             continue
         incomplete = data.missing(expression.columns.values())
-        notes += _drop_missing(used, {code: lost & incomplete}, missing)
+        notes += drop_missing(used, {code: lost & incomplete}, missing)
         if not (lost := lost & used).any():
             continue
         used &= ~lost
