@@ -33,8 +33,7 @@ def panel():
 
 
 def theirs(data, terms, fixed=("Intercept",), **options):
-    """A term that the candidate leaves out is still an instrument."""
-    instruments = ["z1", "z2", *(term for term in "ab" if term not in terms)]
+    instruments = ["z1", "z2"]
     model = IV2SLS(
         data["y"], data[[*fixed, *terms]], data["x"], data[instruments], weights=data["w"]
     )
@@ -150,6 +149,40 @@ def test_two_endogenous_terms_and_a_factor_of_instruments(panel):
     assert fact(res, "First-stage F (v)") == round(full.first_stage.diagnostics["f.stat"]["v"], 2)
 
 
+@pytest.mark.filterwarnings("ignore:The instruments are weak")
+@pytest.mark.parametrize("cov_type", ["unadjusted", "robust"])
+def test_a_term_that_reads_an_endogenous_variable_is_endogenous(panel, cov_type):
+    instruments = "z1 + z2 + z1:a + I(z1**2)"
+    model = ours(panel, "y ~ x*a + I(x**2) + b", ma.IV("x", instruments))
+    res = model.fit(cov_type={"unadjusted": "nonrobust", "robust": "HC1"}[cov_type])
+    assert res.n_models == 12
+    for label, terms in res.models["terms"].items():
+        endogenous = " + ".join(["x", *(term for term in terms if "x" in term)])
+        exogenous = " + ".join(["1", *(term for term in terms if "x" not in term)])
+        formula = f"y ~ {exogenous} + [{endogenous} ~ {instruments}]"
+        fit = IV2SLS.from_formula(formula, panel, weights=panel["w"])
+        fit, candidate = fit.fit(cov_type=cov_type, debiased=True), res.submodel(label)
+        assert_allclose(np.sort(candidate.params), np.sort(fit.params))
+        assert_allclose(np.sort(candidate.bse), np.sort(fit.std_errors))
+
+
+def test_the_past_of_an_endogenous_variable_is_not_endogenous(panel):
+    lag, diff = (f"{name}(x, unit=firm, time=year)" for name in ("lag", "diff"))
+    assert "Endogenous: x. " in str(ours(panel, f"y ~ x + {lag}").fit().summary(blocks=["notes"]))
+    with pytest.raises(ValueError, match="2 endogenous columns"):
+        ours(panel, f"y ~ x + {diff}", ma.IV("x", "z1"))
+
+
+def test_a_control_that_is_left_out_is_no_instrument():
+    z, w, u, e = np.random.default_rng(0).normal(size=(4, 500))
+    data = pd.DataFrame({"z": z, "w": w, "x": 0.25 * z + w + u, "y": 0.35 * w + 0.6 * u + e})
+    res = ma.ModelAverage.from_formula("y ~ x + w", data, family=ma.IV("x", "z")).fit()
+    for label in ("1", "w"):
+        fit = IV2SLS.from_formula(f"y ~ {label} + 1 + [x ~ z]", data).fit()
+        assert_allclose(res.submodel(label).params["x"], fit.params["x"])
+    assert abs(res.params["x"]) < res.bse["x"]
+
+
 def test_weak_instruments_warn(panel):
     with pytest.warns(ma.InferenceWarning, match="weak: the first-stage F is [0-3]"):
         assert "weak" in str(ours(panel, family=ma.IV("x", "z3")).fit().summary())
@@ -160,14 +193,14 @@ def test_weak_instruments_warn(panel):
     assert min(fact(res, f"First-stage F ({name})") for name in "xv") > 100
 
 
-def test_the_tree_and_the_sampler_serve(panel):
+def test_many_controls(panel):
     rng = np.random.default_rng(1)
     data = panel.join(pd.DataFrame(rng.normal(size=(150, 7))).add_prefix("n"))
     model = ours(data, "y ~ x + a + b + " + " + ".join(f"n{j}" for j in range(7)))
     for method in ("aic", "equal"):
         few, listed = model.fit(method, retain=3), model.fit(method).restrict(mass=1)
         assert_allclose(few.params, listed.params, atol=1e-12)
-        assert_allclose([*few.bse, few.sigma2], [*listed.bse, listed.sigma2], rtol=0.02)
+        assert_allclose([*few.bse, few.sigma2], [*listed.bse, listed.sigma2])
     sampled = model.fit("aic", search=ma.MCMC(8000, chains=64))
     assert_allclose(sampled.inclusion, model.fit("aic").inclusion, atol=0.02)
 
@@ -198,18 +231,19 @@ def test_a_bootstrap_draw_repeats_both_stages_and_the_weights(panel):
     ("formula", "family", "category", "message"),
     [
         ("y ~ x + a", ma.IV("x", "z1 + a"), ma.DataWarning, "Dropped the instruments 'a'"),
-        ("y ~ x*a", FAMILY, ma.InferenceWarning, "'x:a' are made from an endogenous"),
-        ("y ~ x + a", ma.IV("x", "I(2*x)"), ma.InferenceWarning, "fit 'x' exactly"),
+        ("y ~ x + a", ma.IV("x", "twice"), ma.InferenceWarning, "fit 'x' exactly"),
     ],
 )
 def test_doubtful_instruments_warn(panel, formula, family, category, message):
     with pytest.warns(category, match=message):
-        ours(panel, formula, family).fit()
+        ours(panel.assign(twice=2 * panel["x"]), formula, family).fit()
 
 
 def test_refusals(panel):
     for formula, family, message in [
         ("y ~ x + v", ma.IV(["x", "v"], "z1"), "2 endogenous columns .* only 1"),
+        ("y ~ x*a", ma.IV("x", "z1"), "2 endogenous columns .'x', 'x:a'.* add z:a"),
+        ("y ~ x + a", ma.IV("x", "z1 + x:a"), "'x:a' are made from an endogenous"),
         ("y ~ a", FAMILY, "endogenous names 'x', which is not a term"),
         ("y ~ x", ma.IV("x", "zz1"), "instruments='zz1'.*'z1'"),
         ("y ~ I(a + b) + a + b", ma.IV("I(a + b)", "z1"), "not identified"),

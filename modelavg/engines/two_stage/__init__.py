@@ -1,1 +1,1 @@
-"""Instrumental variables: two-stage least squares, with one first stage for all the candidates."""
+"""Instrumental variables: two-stage least squares of each candidate."""

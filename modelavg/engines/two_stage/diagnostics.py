@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.design import Design
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.normal_approximation import positive_definite
 from modelavg.engines.two_stage.estimates import TwoStageFit, robust_meat
@@ -24,7 +21,7 @@ WEAK = 10
 
 def first_stage_f(stages: TwoStages, covariance: Covariance, column: Array) -> float:
     """The F statistic of the excluded instruments, in the regression of `column` on them all."""
-    basis, own = stages.instruments, slice(-stages.n_excluded, None)
+    basis, excluded = stages.instruments, slice(-stages.n_excluded, None)
     coefs = basis.T @ column
     resid = column - basis @ coefs
     if resid @ resid <= 1e-20 * (column @ column):
@@ -32,28 +29,28 @@ def first_stage_f(stages: TwoStages, covariance: Covariance, column: Array) -> f
     cov = resid @ resid / stages.df_first * np.eye(len(coefs))
     if covariance.robust:
         cov = robust_meat(stages, covariance, basis[None], resid[None])[0]
-    return _wald(coefs[own], cov[own, own]) / stages.n_excluded
+    return _wald(coefs[excluded], cov[excluded, excluded]) / stages.n_excluded
 
 
 def conditional_f(stages: TwoStages, covariance: Covariance, which: int) -> float:
     """Sanderson and Windmeijer's F, for what the other endogenous columns leave of this one."""
     columns = stages.data[:, stages.endogenous]
-    own, others = columns[:, which], np.delete(columns, which, axis=1)
-    slopes = np.linalg.lstsq(stages.excluded.T @ others, stages.excluded.T @ own, rcond=None)[0]
-    spare = stages.n_excluded - others.shape[1]
-    return first_stage_f(stages, covariance, own - others @ slopes) * stages.n_excluded / spare
+    column, others = columns[:, which], np.delete(columns, which, axis=1)
+    slopes = np.linalg.lstsq(stages.excluded.T @ others, stages.excluded.T @ column, rcond=None)[0]
+    df = stages.n_excluded - others.shape[1]
+    return first_stage_f(stages, covariance, column - others @ slopes) * stages.n_excluded / df
 
 
 def over_identification(stages: TwoStages, full: TwoStageFit) -> float:
     """Sargan's n·R² in the full model; under a robust covariance, Hansen's two-step J."""
-    moved = stages.excluded.T @ stages.data[:, stages.endogenous]
-    spare = stages.excluded @ np.linalg.svd(moved)[0][:, moved.shape[1] :]
+    first_stage = stages.excluded.T @ stages.data[:, stages.endogenous]
+    surplus = stages.excluded @ np.linalg.svd(first_stage)[0][:, first_stage.shape[1] :]
     covariance, resid = full.covariance, full.resid
-    cov = resid @ resid / stages.structural.effective_nobs * np.eye(spare.shape[1])
+    cov = resid @ resid / stages.structural.effective_nobs * np.eye(surplus.shape[1])
     if covariance.robust:
         plain = replace(covariance, options={**covariance.options, "use_correction": False})
-        cov = plain.meat((spare * resid[:, None])[None], None)[0]
-    return _wald(resid @ spare, cov)
+        cov = plain.meat((surplus * resid[:, None])[None], None)[0]
+    return _wald(resid @ surplus, cov)
 
 
 def _wald(values: Array, cov: Array) -> float:
@@ -69,8 +66,9 @@ def diagnose(stages: TwoStages, full: TwoStageFit) -> tuple[Facts, tuple[str, ..
     test, test_note = _agreement(stages, full)
     equation = stages.structural.source.equations[INSTRUMENTS]
     note = (
-        f"Endogenous: {', '.join(stages.names)}. Every model has the same instruments: "
-        f"{', '.join(term.name for term in equation.terms)}, and all the exogenous terms."
+        f"Endogenous: {', '.join(stages.names)}. A model's instruments are its own exogenous terms "
+        f"and {', '.join(term.name for term in equation.terms)}. The first-stage F is the full "
+        "model's."
     )
     return strength + test, (f"{note} {test_note}", *strength_notes)
 
@@ -122,27 +120,3 @@ def _agreement(stages: TwoStages, full: TwoStageFit) -> tuple[Facts, str]:
         "small p-value says that the instruments disagree."
     )
     return ((name, f"{value:.3f} (p = {chdtrc(df, value):.3f})"),), note
-
-
-def undeclared_notes(design: Design, endogenous: Sequence[int]) -> tuple[str, ...]:
-    """Warn of exogenous terms that are made from an endogenous one, such as its square."""
-
-    def variables(term: str) -> set[object]:
-        return {
-            c for c in design.source if re.search(rf"(?<![\w.]){re.escape(str(c))}(?!\w)", term)
-        }
-
-    # A variable's past may be exogenous where its present is not.
-    current = {j: t.name for j, t in enumerate(design.terms) if not _LAGGED.search(t.name)}
-    sources = [own for j in endogenous if j in current and (own := variables(current[j]))]
-    others = (name for j, name in current.items() if j not in endogenous)
-    if not (suspects := [name for name in others if any(s <= variables(name) for s in sources)]):
-        return ()
-    message = (
-        f"The terms {listing(suspects)} are made from an endogenous variable, but count as "
-        "exogenous, and so serve as instruments. Add them to `endogenous`, with more instruments."
-    )
-    return (warn(message, InferenceWarning),)
-
-
-_LAGGED = re.compile(r"\b(lags?|shift)\(")

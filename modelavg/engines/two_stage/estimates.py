@@ -9,50 +9,57 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.covariance import Covariance, sandwich
-from modelavg.engines.estimates import CandidateFits
+from modelavg.engines.estimates import BatchEstimator, CandidateFits
 from modelavg.engines.full_fit import FullFit, rows_fitted_by
 from modelavg.engines.least_squares.cluster_jackknife import leave_cluster_out_iv
-from modelavg.engines.least_squares.estimators import (
-    LinearEstimator,
-    NoShrinkage,
-    SandwichEstimator,
-)
 from modelavg.engines.two_stage.stages import TwoStages
-from modelavg.numerics.moments import Moments
+from modelavg.numerics.qr import r_factor
 from modelavg.numerics.subset_regression import by_width, with_kept
 
 
-class TwoStageEstimator(SandwichEstimator):
-    def __init__(self, stages: TwoStages, covariance: Covariance) -> None:
-        second = stages.second
-        usual = LinearEstimator(second, NoShrinkage(second.effective_nobs - second.n_kept))
-        super().__init__(usual, covariance)
-        self.stages = stages
+class TwoStageEstimator(BatchEstimator):
+    """Both stages of each candidate, from the triangular factor of all the columns."""
 
-    def moments(self, models: Models, weights: Array, exact: Moments | None = None) -> Moments:
-        if exact is not None:  # the tree took its error variances from the second stage
-            ratio = weights @ self.gather(models, lambda fits: [fits.scale])[0] / exact.noise
-            scaled = {name: ratio * exact._asdict()[name] for name in ("within", "scale", "noise")}
-            exact = exact._replace(**scaled)
-        return super().moments(models, weights, exact)
+    def __init__(self, stages: TwoStages, covariance: Covariance) -> None:
+        super().__init__(len(stages.structural.estimable_columns))
+        self.stages, self.covariance = stages, covariance
 
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
-        stages, covariance, kept = self.stages, self.covariance, self.stages.second.n_kept
-        projected = stages.projected().T if covariance.robust else np.empty((0, 0))
-        for positions, index in by_width(models.columns, projected.shape[1], kept):
-            fitted, bread, z = self.orthonormal(index)
-            index, params = with_kept(index, kept), (bread @ z[..., None])[..., 0]
-            padded = np.zeros((len(index), self.length))
-            np.put_along_axis(padded, index, params, axis=1)
-            df = self.usual.shrinkage.df(fitted.widths)
-            scale = stages.structural_rss(padded) / df
-            meat = scale[:, None, None] * np.eye(index.shape[1])
-            if covariance.robust:
-                basis = projected[index].transpose(0, 2, 1) @ bread
-                resid = stages.data[:, -1] - padded @ stages.data[:, :-1].T
-                meat = robust_meat(stages, covariance, basis, resid)
-            cov = sandwich(bread, meat)
-            yield positions, CandidateFits(index, params, cov, np.nan, scale=scale, df=df)
+        stages, kept = self.stages, self.stages.structural.n_kept
+        rows = len(stages.data if self.covariance.robust else stages.factor)
+        for positions, optional in by_width(models.columns, rows, kept + stages.n_excluded):
+            index = with_kept(optional, kept)
+            counts = stages.is_endogenous[index].sum(axis=1)
+            for count in np.unique(counts):
+                yield positions[counts == count], self._fit(index[counts == count], count)
+
+    def _fit(self, index: Array, n_endogenous: int) -> CandidateFits:
+        """Models with the parameters `index`, a row each, of which as many are endogenous."""
+        stages, (count, width) = self.stages, index.shape
+        order = np.argsort(stages.is_endogenous[index], axis=1, kind="stable")
+        exogenous, endogenous = np.hsplit(np.take_along_axis(index, order, 1), [-n_endogenous])
+        excluded = np.tile(self.length + np.arange(stages.n_excluded), (count, 1))
+        instruments = np.hstack([exogenous, excluded])
+        columns = np.hstack([instruments, endogenous, np.full((count, 1), -1)])
+        # The leading rows of this factor are the columns' projections on the instruments.
+        n_instruments = instruments.shape[1]
+        first = r_factor(stages.factor.T[columns].transpose(0, 2, 1))[:, :n_instruments]
+        regressors = np.delete(first[..., :-1], np.s_[width - n_endogenous : n_instruments], 2)
+        rotation, second = np.linalg.qr(regressors)
+        bread = np.take_along_axis(np.linalg.inv(second), np.argsort(order)[..., None], 1)
+        params = (bread @ (rotation.transpose(0, 2, 1) @ first[..., -1:]))[..., 0]
+
+        padded = np.zeros((count, self.length))
+        np.put_along_axis(padded, index, params, axis=1)
+        df = float(stages.structural.effective_nobs - width)
+        scale = stages.structural_rss(padded) / df
+        meat = scale[:, None, None] * np.eye(width)
+        if self.covariance.robust:
+            loadings = np.linalg.solve(first[..., :n_instruments], rotation)
+            basis = loadings.transpose(0, 2, 1) @ stages.columns[instruments]
+            resid = stages.data[:, -1] - padded @ stages.columns[: self.length]
+            meat = robust_meat(stages, self.covariance, basis.transpose(0, 2, 1), resid)
+        return CandidateFits(index, params, sandwich(bread, meat), np.nan, scale=scale, df=df)
 
 
 def robust_meat(stages: TwoStages, covariance: Covariance, basis: Array, resid: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The first stage, which all the candidates share, and the regression that it leaves."""
+"""Which columns are endogenous, the instruments, and the two stages of the full model."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.design import Design, Term
 from modelavg.engines.reduction import Reduction
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.numerics.qr import independent, r_factor, span
@@ -21,21 +22,24 @@ _NOTHING = 1e-8
 class TwoStages:
     """All columns here are weighted and scaled, with any absorbed effects taken out."""
 
-    def __init__(self, structural: Reduction, endogenous_terms: Sequence[int]) -> None:
+    def __init__(self, structural: Reduction, declared: Sequence[int]) -> None:
         self.structural, design = structural, structural.source
-        own = [column for term in endogenous_terms for column in design.terms[term].columns]
-        is_endogenous = np.isin(structural.estimable_columns, own)
-        #: The endogenous parameters, which are among the kept ones, and their names.
-        self.endogenous = np.flatnonzero(is_endogenous)
-        self.names = [design.columns[c] for c in structural.estimable_columns[is_endogenous]]
+        endogenous = [c for term in _endogenous_terms(design, declared) for c in term.columns]
+        self.is_endogenous = np.isin(structural.estimable_columns, endogenous)
+        #: The endogenous parameters, and their names.
+        self.endogenous = np.flatnonzero(self.is_endogenous)
+        self.names = [design.columns[c] for c in structural.estimable_columns[self.endogenous]]
         #: The regressors, and last y.
         self.data = structural.data()
-        included = span(self.data[:, :-1][:, ~is_endogenous], structural.tolerance)
-        excluded, self.notes = _excluded_instruments(structural, included)
-        #: An orthonormal basis of all the instruments. The excluded ones come last.
+        included = span(self.data[:, :-1][:, ~self.is_endogenous], structural.tolerance)
+        given, excluded, self.notes = _excluded_instruments(structural, included)
+        #: An orthonormal basis of the full model's instruments. The excluded ones come last.
         self.instruments, self.n_excluded = np.hstack([included, excluded]), excluded.shape[1]
         self._check_identified()
-        #: The reduction of the projected regressors. Only its factor differs from the other's.
+        #: A row for each regressor, each excluded instrument and y; and their triangular factor.
+        self.columns = np.vstack([self.data.T[:-1], given.T, self.data.T[-1:]])
+        self.factor = r_factor(self.columns.T)
+        #: The reduction of the full model's projected regressors. Only its factor is its own.
         self.second = replace(structural, factor=self._second_factor())
 
     @property
@@ -77,7 +81,8 @@ class TwoStages:
             raise ValueError(
                 f"There are {count} endogenous columns ({names}) but only {self.n_excluded} "
                 "excluded instruments that the exogenous terms do not explain. Give at least as "
-                "many, and keep them out of the formula."
+                "many, and keep them out of the formula. A square or an interaction of an "
+                "endogenous term is endogenous too: for x:a, add z:a."
             )
         if self.df_first < 1:
             raise ValueError(
@@ -93,26 +98,44 @@ class TwoStages:
             )
 
 
-def _excluded_instruments(structural: Reduction, included: Array) -> tuple[Array, tuple[str, ...]]:
-    """An orthonormal basis of what the `included` instruments leave of the others, and notes."""
-    equation, weight = structural.source.equations[INSTRUMENTS], structural.source.sample.weight
-    own = [column for column in range(len(equation.columns)) if column != equation.intercept]
-    columns = equation.sample.exog[:, own]
-    if structural.has_constant:
+def _endogenous_terms(design: Design, declared: Sequence[int]) -> list[Term]:
+    """The declared terms, and those that are made from them. No instrument may be."""
+    sources = [design.terms[position] for position in declared]
+    instruments = design.equations[INSTRUMENTS].terms
+    if invalid := [term.name for term in instruments if any(map(term.reads, sources))]:
+        raise ValueError(
+            f"The instruments {listing(invalid)} are made from an endogenous variable, and so are "
+            "endogenous too. To instrument x:a, use z:a."
+        )
+    return [term for term in design.terms if term in sources or any(map(term.reads, sources))]
+
+
+def _excluded_instruments(
+    structural: Reduction, included: Array
+) -> tuple[Array, Array, tuple[str, ...]]:
+    """The given instruments that add to the `included` ones, an orthonormal basis of what they
+    add, and notes."""
+    design = structural.source
+    equation, weight = design.equations[INSTRUMENTS], design.sample.weight
+    positions = [j for j in range(len(equation.columns)) if j != equation.intercept]
+    columns = equation.sample.exog[:, positions]
+    kept = structural.estimable_columns[: structural.n_kept]
+    if structural.absorption.df or design.intercept in kept:
         columns = columns - columns.mean(axis=0)
         columns[:, np.ptp(columns, axis=0) == 0] = 0.0
     root = 1.0 if weight is None else np.sqrt(weight)[:, None]
     lengths = np.linalg.norm(root * columns, axis=0)
-    left = root * structural.absorption.residuals(columns) / np.where(lengths > 0, lengths, 1.0)
+    given = root * structural.absorption.residuals(columns) / np.where(lengths > 0, lengths, 1.0)
+    left = given.copy()
     for _ in range(2):  # the second pass restores the digits that the first lost
         left -= included @ (included.T @ left)
     useful = independent(r_factor(left), _NOTHING)
-    basis = np.linalg.qr(left[:, useful])[0]
+    given, basis = given[:, useful], np.linalg.qr(left[:, useful])[0]
     if useful.all():
-        return basis, ()
-    names = listing(equation.columns[own[j]] for j in np.flatnonzero(~useful))
+        return given, basis, ()
+    names = listing(equation.columns[positions[j]] for j in np.flatnonzero(~useful))
     message = (
         f"Dropped the instruments {names}: explained by the exogenous terms, any absorbed effects "
         "or the other instruments."
     )
-    return basis, (warn(message, DataWarning),)
+    return given, basis, (warn(message, DataWarning),)
