@@ -17,7 +17,15 @@ from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
 from modelavg.engines.information import Information
 from modelavg.engines.mean_sum import MeanSum
-from modelavg.engines.parts import Forecasts, Part, Regressors, RowLoss, RowScores, SurvivalCurves
+from modelavg.engines.parts import (
+    Forecasts,
+    Part,
+    ProportionalHazards,
+    Regressors,
+    RowLoss,
+    RowScores,
+    SurvivalCurves,
+)
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.random_part import RandomPart
 from modelavg.exceptions import check_flag
@@ -110,6 +118,10 @@ class Fitter(ABC):
 
     @property
     def survival_curves(self) -> SurvivalCurves | None:
+        return None
+
+    @property
+    def proportional_hazards(self) -> ProportionalHazards | None:
         return None
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
@@ -12,6 +12,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, RawVariables
+from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.engines.estimates import (
     BatchEstimator,
     CandidateFits,
@@ -107,18 +108,25 @@ class RowScores(Part):
     sandwich_parts: Callable[[CandidateFits], tuple[Array, Array]]
 
 
+#: Of some fits, rows and times: a value by model, row and time.
+OverTime = Callable[[CandidateFits, PredictionRows, Array], Array]
+
+
 @dataclass(frozen=True)
 class SurvivalCurves(Part):
-    """Opens `predict_survival`."""
+    """Opens `predict_survival`, `survival_curves` and `plot_survival`."""
 
     attribute, description, error = "survival_curves", "a model of the time to an event", TypeError
 
     #: The sample's distinct times of events, rising.
     event_times: Array
-    #: The probability of no event up to each time, by model, row and time.
-    survival: Callable[[CandidateFits, PredictionRows, Array], Array]
-    #: The rows that were fitted, which `survival` may go through too.
+    #: log(−log S), which is NaN where the data say nothing of S; and its variance.
+    log_cumulative_hazard: OverTime
+    variance: OverTime
+    #: The rows that were fitted, which those may go through too.
     nobs: int
+    #: Where the curves are steps at `event_times`: the distribution of the time that they give.
+    steps: Callable[[Estimator, Models, Array, PredictionRows], RowDistributions] | None = None
 
     def averaged(
         self,
@@ -130,13 +138,38 @@ class SurvivalCurves(Part):
     ) -> Array:
         """Σ w_k S_k(t | x), by row and time."""
         total = np.zeros((len(rows), len(times)))
-        for positions, fits in cast(BatchEstimator, estimator).batches(models):
-            # All the models that are left out here move no curve by 1e-13.
-            heavy = np.flatnonzero(weights[positions] > 1e-13 / len(weights))
-            for part in chunks(len(heavy), total.size + self.nobs):
-                curves = self.survival(fits[heavy[part]], rows, times)
-                total += np.tensordot(weights[positions[heavy[part]]], curves, 1)
+        for part, fits in heavy_fits(estimator, models, weights, total.size + self.nobs):
+            curves = survival_of(self.log_cumulative_hazard(fits, rows, times))
+            total += np.tensordot(part, curves, 1)
         return np.where(rows.missing[:, None], np.nan, np.minimum(total, 1.0))
+
+
+def survival_of(log_cumulative_hazard: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return np.exp(-np.exp(log_cumulative_hazard))
+
+
+def heavy_fits(
+    estimator: Estimator, models: Models, weights: Array, each: int
+) -> Iterator[tuple[Array, CandidateFits]]:
+    """Weights and fits, in batches small enough to hold `each` values for every model.
+
+    The models that are left out weigh less than 1e-13 together.
+    """
+    for positions, fits in cast(BatchEstimator, estimator).batches(models):
+        heavy = np.flatnonzero(weights[positions] > 1e-13 / len(weights))
+        for part in chunks(len(heavy), each):
+            yield weights[positions[heavy[part]]], fits[heavy[part]]
+
+
+@dataclass(frozen=True)
+class ProportionalHazards(Part):
+    """Opens the test of Cox's assumption, in `check`."""
+
+    attribute, description = "proportional_hazards", "a Cox model"
+
+    #: The full model's `chi2`, `df` and `pvalue`, for each term and then for all, as "GLOBAL".
+    test: Callable[[], pd.DataFrame]
 
 
 @dataclass(frozen=True)

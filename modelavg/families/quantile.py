@@ -3,27 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-
-import numpy as np
 
 from modelavg._options import Option
-from modelavg._typing import Array
-from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.distributions.observation import ResponseDistribution
-from modelavg.engines.design_fitter import precision
-from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
-from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
-from modelavg.engines.predictor_scale import PredictorScale
-from modelavg.engines.quantile.asymmetric_laplace import NormalLaplaceDistribution, unit_variance
-from modelavg.engines.quantile.simplex import (
-    QuantileFits,
-    check_loss,
-    fit_quantiles,
-    kernel_weights,
-)
+from modelavg.engines.quantile.fitter import QuantileFitter
 from modelavg.exceptions import check_between
 from modelavg.families.base import Family
 
@@ -68,109 +51,4 @@ class Quantile(Option, Family):
         self._set("q", float(self.q))
 
     def _bind(self, design: Design, kept: frozenset[int]) -> QuantileFitter:
-        return QuantileFitter(self, design, kept)
-
-
-class QuantileFitter(LikelihoodFitter):
-    """A sample weight multiplies its row's loss, so it divides the scale of its error.
-
-    A fit's `scale` is the variance of its asymmetric Laplace distribution at a weight of 1.
-    """
-
-    predictor_scale = PredictorScale.RESPONSE
-
-    def __init__(self, family: Quantile, design: Design, kept: frozenset[int]) -> None:
-        from statsmodels.genmod.families.links import Identity
-
-        super().__init__(family, design, kept)
-        self.q, self.title, self.link = family.q, f"Quantile, q={family.q:g}", Identity()
-        self._weight, response = precision(design.sample), self.endog - self.offset
-        self._x, self._y = self.exog * self._weight[:, None], response * self._weight
-        deviations = self._weight * (response - np.average(response, weights=self._weight))
-        #: A mean loss below this is rounding error.
-        self._floor = 1e-13 * abs(self._y).mean() + 1e-300
-        self._spread = max(float(np.sqrt(np.mean(deviations**2))), self._floor)
-
-    @property
-    def tss(self) -> float:
-        return np.nan  # a quantile is not meant to lie near the rows
-
-    @property
-    def row_loss(self) -> LogLoss:
-        return LogLoss(LOG_LOSS, self.log_density, self.nobs, self.density_shares)
-
-    @property
-    def row_scores(self) -> RowScores:
-        return RowScores(self.sandwich_parts)
-
-    def _solve(self, index: Array, start: Array | None) -> QuantileFits:
-        return fit_quantiles(self._x, self._y, self.q, index, start)
-
-    def fit(self, index: Array, start: Array | None) -> CandidateFits:
-        found, q = self._solve(index, start), self.q
-        loss = np.maximum(check_loss(found.resid, q).mean(axis=1), self._floor)
-        return CandidateFits(
-            index,
-            found.params,
-            self._covariance(index, found),
-            self.nobs * (np.log(q * (1 - q) / loss) - 1) + np.log(self._weight).sum(),
-            np.where(found.converged, Status.CONVERGED, Status.NOT_CONVERGED),
-            scale=loss**2 * unit_variance(q),
-            df=self.nobs - index.shape[1],
-            statistics={"ssr": found.resid**2 @ (1 / self._weight), "check_loss": loss},
-        )
-
-    def fit_cost(self, n_params: float) -> float:
-        return 6 * super().fit_cost(n_params)
-
-    @cached_property
-    def _gram(self) -> Array:
-        return self._x.T @ self._x
-
-    def _covariance(self, index: Array, found: QuantileFits) -> Array:
-        """QuantReg's (X'X)⁻¹ X'DX (X'X)⁻¹ / f(0)². D is q² above the fit, and (1 − q)² below."""
-        x, q = self._x.T[index], self.q
-        density = kernel_weights(found.resid, q, self._spread).mean(axis=1)
-        meat = x * np.where(found.slopes > 0, q**2, (1 - q) ** 2)[:, None] @ x.swapaxes(1, 2)
-        bread = np.linalg.inv(self._gram[index[:, :, None], index[:, None]])
-        return bread @ meat @ bread / density[:, None, None] ** 2
-
-    def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
-        """Powell's kernel estimate of the curvature, which lets the density vary with x."""
-        found, x = self._solve(fits.index, fits.params), self._x.T[fits.index]
-        density = kernel_weights(found.resid, self.q, self._spread)
-        bread = np.linalg.inv(x * density[:, None] @ x.swapaxes(1, 2))
-        return bread, (x * found.slopes[:, None]).swapaxes(1, 2)
-
-    def exact_fits(self, models: Models) -> Array:
-        return self._by_model(models, lambda fits: fits.statistics["check_loss"]) <= self._floor
-
-    def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
-        return np.outer(fits.scale, rows.variance_multiplier**2)
-
-    def _laplace_scale(self, fits: CandidateFits, rows: PredictionRows) -> Array:
-        return np.outer(np.sqrt(fits.scale / unit_variance(self.q)), rows.variance_multiplier)
-
-    def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
-        rows = self.rows_from(held_out.sample)
-        resid, q = (
-            held_out.endog - rows.offset - fits.padded(rows.exog.shape[1]) @ rows.exog.T,
-            self.q,
-        )
-        scale = self._laplace_scale(fits, rows)
-        return np.log(q * (1 - q) / scale) - check_loss(resid, q) / scale
-
-    def density_shares(self, held_out: Design) -> Array:
-        return 1 / precision(held_out.sample)  # the weight is in the density already
-
-    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        """The error of the estimate has a closed form here. Quadrature would trip on the kink."""
-        linear, linear_var = super().response_parameters(fits, rows)
-        return linear, np.zeros(1), self._laplace_scale(fits, rows), np.sqrt(linear_var)
-
-    def mean_name(self, response: str) -> str:
-        return f"quantile {self.q:g} of {response}"
-
-    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
-        scale, error = parameters
-        return NormalLaplaceDistribution(linear, scale, error, self.q)
+        return QuantileFitter(self, design, kept, self.q)

@@ -41,7 +41,7 @@ from modelavg.results.prediction import (
 )
 from modelavg.results.restriction import Restriction
 from modelavg.results.summary import summarise
-from modelavg.results.survival import survival_curves
+from modelavg.results.survival import AveragedSurvival
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -674,10 +674,10 @@ class ModelAverageResults:
         return prediction_at(self._average, exog)
 
     def predict_survival(self, exog: Any = None, times: Any = None) -> pd.DataFrame:
-        """The weighted mean of the models' survival curves, for a `Cox` family.
+        """The weighted mean of the models' survival curves, for `Cox` and `AFT`.
 
         Each model has its own baseline hazard. With `entry`, a curve is that of a row which is
-        observed from the start.
+        observed from the start. A Cox curve is NaN after the last time in its stratum.
 
         Parameters
         ----------
@@ -691,7 +691,52 @@ class ModelAverageResults:
         DataFrame
             The probability of no event up to each time (a column), for each row.
         """
-        return survival_curves(self._average, exog, times)
+        return AveragedSurvival(self._average, "predict_survival", exog).wide(times)
+
+    def survival_curves(
+        self, exog: Any = None, times: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """The curves of `predict_survival` as a long table, with pointwise bands.
+
+        In each model log(−log S) is normal, with a variance from the baseline hazard and the
+        coefficients. The band holds the quantiles of the models' mixture. For one model that is
+        the log-log band of R's ``survfit``.
+
+        Parameters
+        ----------
+        exog, times
+            As in `predict_survival`.
+        alpha : float
+            One less the level.
+
+        Returns
+        -------
+        DataFrame
+            The columns `survival`, `lower` and `upper`, indexed by row and time.
+        """
+        return AveragedSurvival(self._average, "survival_curves", exog).long(times, alpha)
+
+    def plot_survival(
+        self, exog: Any, times: Any = None, alpha: float = 0.05, *, ax: Axes | None = None
+    ) -> Figure:
+        """The curves and bands of `survival_curves`.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array
+            A few raw rows. A curve is named by its row's label if that is text, and else by the
+            values in which the rows differ.
+        times : array, optional
+            By default, from the start to the last event.
+        alpha : float
+            One less the level.
+        ax : Axes, optional
+
+        Returns
+        -------
+        Figure
+        """
+        return AveragedSurvival(self._average, "plot_survival", exog).plot(times, alpha, ax)
 
     def forecast(self, steps: int = 1, *, exog: Any = None) -> pd.Series:
         """The averaged forecast of time-series models from `average`.

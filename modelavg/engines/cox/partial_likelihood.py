@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -27,10 +28,17 @@ class PartialLikelihood:
     """
 
     def __init__(self, exog: Array, risk_sets: RiskSets, weight: Array, offset: Array) -> None:
-        self.risk_sets, self._weight = risk_sets, weight
+        self.risk_sets, self.weight = risk_sets, weight
         self._x = ColumnProducts(exog, np.ones(len(weight)), offset)
-        self._event_weight = risk_sets.tie_means(weight[risk_sets.rows])
+        self.event_weight = risk_sets.tie_means(weight[risk_sets.rows])
         self._observed = np.bincount(risk_sets.rows, weight[risk_sets.rows], len(weight))
+
+    def with_events_times(self, factor: Array) -> PartialLikelihood:
+        """Each event's term times a `factor` of 0 or more, which tied events share."""
+        other = copy.copy(self)
+        other.event_weight, other._observed = self.event_weight * factor, self._observed.copy()
+        other._observed[self.risk_sets.rows] *= factor
+        return other
 
     def fit(self, index: Array, start: Array | None = None) -> Maximum:
         def objective(models: Array, params: Array) -> Derivatives:
@@ -59,7 +67,7 @@ class PartialLikelihood:
         if start is None:
             start = np.einsum("bij,bj->bi", inverse, (information @ full)[index])
         params = start.copy()
-        for part in chunks(len(index), len(self._weight), _BLOCK // 2):
+        for part in chunks(len(index), len(self.weight), _BLOCK // 2):
             last = np.full(len(params[part]), np.inf)
             for _ in range(_CHEAP_STEPS):
                 gradient = self._gradient(index[part], params[part])
@@ -72,37 +80,39 @@ class PartialLikelihood:
 
     def _expected(self, at: Hazards) -> Array:
         """Each row's expected number of events."""
-        return at.risk * at.sums.over_events(self._event_weight / at.total)
+        return at.risk * at.sums.over_events(self.event_weight / at.total)
 
     def _gradient(self, index: Array, params: Array) -> Array:
         eta = self._x.predictor(index, params)
-        (expected,) = self.risk_sets.evaluate(eta, self._weight, lambda at, _: [self._expected(at)])
+        (expected,) = self.risk_sets.evaluate(eta, self.weight, lambda at, _: [self._expected(at)])
         return self._x.cross(index, self._observed - expected)
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
-        parts = chunks(len(index), len(self._weight), _BLOCK // 2)
+        parts = chunks(len(index), len(self.weight), _BLOCK // 2)
         found = [self._derivatives(index[part], params[part]) for part in parts]
         return Derivatives(*map(np.concatenate, zip(*found)))
 
     def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:
-        rows, weight = self.risk_sets.rows, self._event_weight
+        rows, weight = self.risk_sets.rows, self.event_weight
 
         def compute(at: Hazards, models: slice) -> Derivatives:
             own = index[models]
-            value = (at.eta[:, rows] - at.log_unit) @ self._weight[rows] - np.log(at.total) @ weight
+            value = (at.eta[:, rows] - at.log_unit) @ self._observed[rows] - np.log(
+                at.total
+            ) @ weight
             expected = self._expected(at)
             # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
             second = self._x.gram(own, expected) * (1 + 1e-14 * np.eye(own.shape[1]))
             hessian = self._squared_means(own, at) - second
             return Derivatives(value, self._x.cross(own, self._observed - expected), hessian)
 
-        return self.risk_sets.evaluate(self._x.predictor(index, params), self._weight, compute)
+        return self.risk_sets.evaluate(self._x.predictor(index, params), self.weight, compute)
 
     def _squared_means(self, index: Array, at: Hazards) -> Array:
         """The sum over the events of m m', where m is the mean of x in the risk set."""
         squares = np.empty((*index.shape, index.shape[1]))
-        scale = np.sqrt(self._event_weight) / at.total
-        for part in chunks(len(index), index.shape[1] * len(self._weight), _BLOCK):
+        scale = np.sqrt(self.event_weight) / at.total
+        for part in chunks(len(index), index.shape[1] * len(self.weight), _BLOCK):
             weighted = self._x.columns[index[part]]
             weighted *= at.risk[part, None]
             means = at.sums.over_rows(weighted)
@@ -116,10 +126,10 @@ class PartialLikelihood:
 
         def compute(at: Hazards, models: slice) -> list[Array]:
             x, risk, total = self._x.columns[index[models]], at.risk[:, None], at.total[:, None]
-            hazard, means = self._event_weight / total, at.sums.over_rows(x * risk) / total
+            hazard, means = self.event_weight / total, at.sums.over_rows(x * risk) / total
             scores = risk * (at.sums.over_events(hazard * means) - x * at.sums.over_events(hazard))
             at_event = x[..., sets.rows] - sets.tie_means(means)
-            scores[..., sets.rows] += self._weight[sets.rows] * at_event
+            scores[..., sets.rows] += self._observed[sets.rows] * at_event
             return [scores]
 
-        return sets.evaluate(self._x.predictor(index, params), self._weight, compute)[0]
+        return sets.evaluate(self._x.predictor(index, params), self.weight, compute)[0]

@@ -57,6 +57,10 @@ class RiskSets:
         passed = np.searchsorted(self._times, time, side="right")
         return np.asarray(strata, np.int64) * (len(self._times) + 1) + passed
 
+    def events_up_to(self, strata: Array, times: Array) -> Array:
+        """How many events are in earlier strata, or in this one up to and at each time."""
+        return np.searchsorted(self._places, self._place(strata, times), side="right")
+
     def tie_means(self, values: Array) -> Array:
         """For each event, the mean of ``values``, (..., events), over those tied with it."""
         return (np.add.reduceat(values, self._first, axis=-1) / self._ties)[..., self._tie]
@@ -110,17 +114,10 @@ class RiskSets:
         chances[:, self.rows] = eta[:, self.rows] - self.tie_means(self.log_totals(eta, weight))
         return chances
 
-    def log_cumulative_hazard(
-        self, eta: Array, weight: Array, strata: Array, times: Array
-    ) -> Array:
-        """The baseline, where the predictor is 0, by model, stratum and time.
+    def means(self, eta: Array, weight: Array, columns: Array) -> Array:
+        """The mean of `columns`, (B, p, n), over each event's risk set, weighted by hazard."""
 
-        It is Breslow's estimate, with Efron's risk sets at ties.
-        """
-        steps = np.log(self.tie_means(weight[self.rows])) - self.log_totals(eta, weight)
-        baseline, times = np.empty((len(eta), len(strata), len(times))), np.append(-np.inf, times)
-        for k, stratum in enumerate(strata):
-            ends = np.searchsorted(self._places, self._place(stratum, times), side="right")
-            own = np.pad(steps[:, ends[0] : ends.max()], ((0, 0), (1, 0)), constant_values=-np.inf)
-            baseline[:, k] = np.logaddexp.accumulate(own, axis=1)[:, ends[1:] - ends[0]]
-        return baseline
+        def compute(at: Hazards, models: slice) -> list[Array]:
+            return [at.sums.over_rows(columns[models] * at.risk[:, None]) / at.total[:, None]]
+
+        return self.evaluate(eta, weight, compute)[0]

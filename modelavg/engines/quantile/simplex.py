@@ -155,7 +155,8 @@ def kernel_weights(resid: Array, q: float, endog_std: float) -> Array:
     """Epanechnikov's kernel at each residual, as in QuantReg. Their mean is the density at 0."""
     width = hall_sheather(resid.shape[1], q)
     lower, upper = np.quantile(resid, [0.25, 0.75], axis=1, keepdims=True)
-    # With half of the rows on the fit, QuantReg's bandwidth would be 0.
-    scale = np.where(upper > lower, np.minimum(endog_std, (upper - lower) / 1.34), endog_std)
+    # With half of the rows on the fit, QuantReg's bandwidth would be 0, or their round-off.
+    is_spread = upper - lower > 1e-5 * abs(resid).mean(axis=1, keepdims=True)
+    scale = np.where(is_spread, np.minimum(endog_std, (upper - lower) / 1.34), endog_std)
     bandwidth = scale * (ndtri(q + width) - ndtri(q - width))
     return 0.75 * np.maximum(1 - (resid / bandwidth) ** 2, 0) / bandwidth

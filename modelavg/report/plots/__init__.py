@@ -13,6 +13,7 @@ from modelavg.report.plots.coefficients import (
 from modelavg.report.plots.effects import plot_effect
 from modelavg.report.plots.losses import plot_losses
 from modelavg.report.plots.robustness import plot_jointness, plot_specifications
+from modelavg.report.plots.survival import plot_survival
 from modelavg.report.plots.terms import (
     plot_convergence,
     plot_inclusion,
@@ -34,6 +35,7 @@ __all__ = [
     "plot_posterior",
     "plot_size",
     "plot_specifications",
+    "plot_survival",
     "plot_variance",
     "plot_weight_paths",
     "plot_weights",

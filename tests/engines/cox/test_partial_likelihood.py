@@ -6,9 +6,12 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
+from modelavg.engines.cox.curves import Baseline
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.cox.risk_sets import RiskSets
+from modelavg.engines.spells import Spells
 from modelavg.numerics.newton import Outcome
+from modelavg.numerics.ties import TimeGrid
 
 INDEX = np.array([[0, 1], [0, 2], [1, 2]])
 PARAMS = np.array([[0.3, -0.2], [0.0, 0.5], [-1.0, 0.1]])
@@ -107,7 +110,7 @@ def test_a_score_residual_is_the_gradients_slope_in_the_rows_log_weight():
 
 def test_baseline_hazard_sums_the_events_so_far():
     data = sample(3)
-    strata, times = np.arange(4), np.array([0.5, 3, 99, 6.5])
+    strata, times = np.arange(4), np.array([0.5, 3, 9, 6.5])
     eta = data["x"][:, INDEX[0]] @ PARAMS[0] + data["offset"]
     events = list(log_hazards(eta, **data))
     expected = [
@@ -115,10 +118,12 @@ def test_baseline_hazard_sums_the_events_so_far():
         for stratum in strata
         for time in times
     ]
-    found = likelihood(**data).risk_sets.log_cumulative_hazard(
-        eta[None], data["weight"], strata, times
+    spells = Spells(
+        *(data[k] for k in ("time", "event", "strata", "entry")), TimeGrid.of(data["time"])
     )
-    assert_allclose(np.exp(found.ravel()), expected)
+    baseline = Baseline(likelihood(**data), spells)
+    logs = baseline.log_table(eta[None])[0, baseline.positions(strata[:, None], times)]
+    assert_allclose(np.exp(logs.ravel()), expected)
 
 
 def test_a_level_with_no_events_has_the_likelihood_of_the_other_rows():

@@ -1,0 +1,286 @@
+"""The fitter of Cox models."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design, Rows
+from modelavg.engines.cox.curves import Baseline, EventTimes
+from modelavg.engines.cox.partial_likelihood import PartialLikelihood
+from modelavg.engines.cox.proportionality import score_tests
+from modelavg.engines.cox.risk_sets import RiskSets
+from modelavg.engines.design_fitter import Binder, precision
+from modelavg.engines.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    Estimator,
+    PredictionRows,
+    Predictions,
+)
+from modelavg.engines.information import Information
+from modelavg.engines.likelihood.index_likelihood import fits_of_maximum
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.mean_sum import CentredMeanSum, MeanSum, by_origin
+from modelavg.engines.parts import (
+    LogLoss,
+    ProportionalHazards,
+    RowScores,
+    SurvivalCurves,
+    heavy_fits,
+)
+from modelavg.engines.predictor_scale import PredictorScale
+from modelavg.engines.reduction import Reduction, reduce_design
+from modelavg.engines.spells import Spells
+from modelavg.exceptions import DataWarning, listing, silenced, warn
+
+
+class CoxFitter(LikelihoodFitter):
+    """A sample weight counts its row that many times."""
+
+    title, bounds, has_intercept = "Cox", (0.0, np.inf), False
+    predictor_scale = PredictorScale.LOG_HAZARD
+    no_residuals = "a Cox model predicts the relative hazard, not the time"
+
+    def __init__(
+        self, family: Binder, design: Design, kept: frozenset[int], spells: Spells, strata: Any
+    ) -> None:
+        from statsmodels.genmod.families.links import Log
+
+        self._spells, self._risk_sets, self._strata_argument = spells, RiskSets(*spells[:4]), strata
+        super().__init__(family, design, kept)
+        self.link, self._weight = Log(), precision(design.sample)
+        if not self.names:
+            raise ValueError("A Cox model has no intercept, so it needs at least one regressor.")
+        # Newton's method wants columns and weights of size 1.
+        self._mean_weight, self._column_scale = self._weight.mean(), np.sqrt(self._weight.sum())
+        self.facts = (("No. Events", self.criterion_nobs),)
+        if "strata" in design.sample.extra:
+            self.facts += (("No. Strata", len(np.unique(design.sample.extra["strata"]))),)
+        self.notes += (
+            "Ties are by Efron's rule. The n of BIC and AICc is the number of events. Predictions "
+            "are hazards relative to the sample's mean row.",
+        )
+
+    @property
+    def row_loss(self) -> LogLoss:
+        return LogLoss("log loss (-2 log partial likelihood)", self.log_density, self.nobs)
+
+    @property
+    def row_scores(self) -> RowScores:
+        return RowScores(self.sandwich_parts)
+
+    @property
+    def information(self) -> Information:
+        return Information(self.n_kept)
+
+    @property
+    def survival_curves(self) -> SurvivalCurves:
+        return SurvivalCurves(
+            self._spells.event_times,
+            self._log_cumulative_hazard,
+            self._log_cumulative_hazard_variance,
+            self.nobs,
+            self._event_times,
+        )
+
+    @property
+    def proportional_hazards(self) -> ProportionalHazards:
+        return ProportionalHazards(self._proportionality_tests)
+
+    def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
+        """Only what varies within risk sets can be estimated, so the rank is judged on that."""
+        exog = self._risk_sets.within(design.sample.exog)
+        exog[:, design.intercept] = design.sample.exog[:, design.intercept]
+        with silenced():
+            within = reduce_design(replace(design, sample=replace(design.sample, exog=exog)), kept)
+        dropped = np.setdiff1d(np.arange(len(design.columns)), within.estimable_columns)
+        message = (
+            f"Dropped {listing(design.columns[column] for column in dropped)}: constant within "
+            "every stratum or risk set, or explained there by the kept or lower-order terms."
+        )
+        center = np.average(design.sample.exog, 0, design.sample.weight)
+        center[design.intercept] = 0.0
+        return replace(
+            within,
+            design=design,
+            scaling=within.scaling._replace(center=center),
+            notes=(warn(message, DataWarning),) if len(dropped) else (),
+        )
+
+    def unsupported(self, rows: Rows) -> Array:
+        """A column that the baseline hazards take up is no loss to any row."""
+        return super().unsupported(rows) & ~super().unsupported(self.design.sample).any(axis=0)
+
+    @property
+    def criterion_nobs(self) -> int:
+        return len(self._risk_sets.rows)
+
+    @cached_property
+    def _likelihood(self) -> PartialLikelihood:
+        exog = self._risk_sets.within(self.exog) * self._column_scale
+        weight = self._weight / self._mean_weight
+        return PartialLikelihood(exog, self._risk_sets, weight, self.offset)
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return Baseline(self._likelihood, self._spells)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The likelihood's tables are large, and quick to make again."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_likelihood", "_baseline")
+        }
+
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        found = self._likelihood.fit(index, None if start is None else start / self._column_scale)
+        # The events' weights, and the totals of the risk sets, were in units of the mean weight.
+        mean, events = self._mean_weight, self._weight[self._risk_sets.rows].sum()
+        found = found._replace(
+            value=mean * found.value - np.log(mean) * events, cov=found.cov / mean
+        )
+        return replace(
+            fits_of_maximum(found, index, np.full(index.shape, self._column_scale)), scale=np.nan
+        )
+
+    def fit_cost(self, n_params: float) -> float:
+        return 2 * super().fit_cost(n_params)
+
+    def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
+        scores = self._likelihood.score_residuals(fits.index, fits.params / self._column_scale)
+        return fits.cov, scores.swapaxes(1, 2) * (self._mean_weight / self._column_scale)
+
+    def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+        """An event's term in the partial likelihood of all the rows; 0 for a censored time."""
+        rows, sets = (
+            self.rows_from(held_out.sample),
+            RiskSets(*Spells.of(self.design, held_out)[:4]),
+        )
+        weight = np.append(self._weight, precision(held_out.sample))
+        linear = (
+            self._linear(fits, self.exog, self.offset),
+            self._linear(fits, rows.exog, rows.offset),
+        )
+        return sets.log_chances(np.hstack(linear), weight)[:, self.nobs :]
+
+    def _linear(self, fits: CandidateFits, exog: Array, offset: Array) -> Array:
+        return fits.padded(exog.shape[1]) @ exog.T + offset
+
+    def rows_at_limit(self, fits: CandidateFits) -> Array:
+        return fits.diverges(self.exog - self._mean_event)
+
+    @cached_property
+    def _mean_event(self) -> Array:
+        return _mean_row(self.exog[self._risk_sets.rows])
+
+    def _mean_rows(self, fits: CandidateFits) -> Array:
+        """Each model's mean row. Rows whose hazard tends to 0 are left out, or it would follow."""
+        means = np.zeros((len(fits), self.exog.shape[1]))
+        if len(separated := np.flatnonzero(fits.separated)):
+            at_limit = self.rows_at_limit(fits[separated])
+            masks, which = np.unique(at_limit, axis=0, return_inverse=True)
+            for number in np.flatnonzero(~masks.all(axis=1)):
+                mean = _mean_row(self.exog[~masks[number]], self._weight[~masks[number]])
+                means[separated[which.ravel() == number]] = mean
+        return means
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        found = super().predict(fits, rows)
+        for some, centred in by_origin(self._mean_rows(fits), rows) if fits.n_divergent else ():
+            for whole, part in zip(found[:4], super().predict(fits[some], centred)):
+                whole[some] = part
+        return found
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        batched = cast(BatchEstimator, estimator)
+        origins = batched.gather(models, lambda fits: [self._mean_rows(fits)])[0]
+        return CentredMeanSum(super().mean_sum(estimator, models), origins)
+
+    def mean_name(self, response: str) -> str:
+        return "relative hazard"
+
+    def _proportionality_tests(self) -> pd.DataFrame:
+        _, fit = next(self.fits_of(self.full_candidate))
+        term_of = np.array(self.coefficient_terms)[np.argsort(self.positions)][fit.index[0]]
+        terms = {t.name: term_of == t.name for t in self.design.terms if t.name in term_of}
+        terms["GLOBAL"] = np.ones(len(term_of), dtype=bool)
+        params = fit.params / self._column_scale
+        return score_tests(
+            self._likelihood, self._spells, fit.index, params, terms, self.covariance
+        )
+
+    # Survival curves
+
+    def _log_table(self, fits: CandidateFits) -> Array:
+        return self._baseline.log_table(self._linear(fits, self.exog, self.offset))
+
+    def _log_cumulative_hazard(
+        self, fits: CandidateFits, rows: PredictionRows, times: Array
+    ) -> Array:
+        positions = self._baseline.positions(self._strata(rows)[:, None], times)
+        linear = self._linear(fits, rows.exog, rows.offset)
+        return self._log_table(fits)[:, positions] + linear[..., None]
+
+    def _log_cumulative_hazard_variance(
+        self, fits: CandidateFits, rows: PredictionRows, times: Array
+    ) -> Array:
+        positions = self._baseline.positions(self._strata(rows)[:, None], times)
+        linear = self._linear(fits, self.exog, self.offset)
+        counts = self._likelihood.event_weight * self._mean_weight
+        variance, slopes = self._baseline.error_tables(linear, self.exog.T[fits.index], counts)
+        gradient = rows.exog.T[fits.index][..., None] - slopes[..., positions]
+        variance = variance[:, positions] + np.einsum(
+            "bimt,bij,bjmt->bmt", gradient, fits.cov, gradient, optimize=True
+        )
+        # A level with no events has a hazard of 0, which the data bound from one side only.
+        variance[fits.diverges(rows.exog - self._mean_event)] = np.inf
+        return variance
+
+    def _event_times(
+        self, estimator: Estimator, models: Models, weights: Array, rows: PredictionRows
+    ) -> EventTimes:
+        batches = list(heavy_fits(estimator, models, weights, self.nobs))
+        weights = np.concatenate([part for part, _ in batches])
+        log_table = np.empty((len(weights), self.criterion_nobs + 2))
+        linear, stop = np.empty((len(weights), len(rows))), 0
+        for _, fits in batches if len(rows) else ():
+            start, stop = stop, stop + len(fits)
+            log_table[start:stop] = self._log_table(fits)
+            linear[start:stop] = self._linear(fits, rows.exog, rows.offset)
+        strata = np.where(rows.missing, -1, self._strata(rows))
+        return EventTimes(self._baseline, weights / weights.sum(), log_table, linear, strata)
+
+    def _strata(self, rows: PredictionRows) -> Array:
+        """Each row's code, or −1 where it is missing."""
+        assert rows.coded is not None
+        if "strata" not in self.design.sample.extra:
+            return np.zeros(len(rows), dtype=int)
+        if "strata" not in rows.coded.extra:
+            given = self._strata_argument
+            raise ValueError(
+                "Each stratum has its own curve, but the new rows do not say which they are in. "
+                + (
+                    f"Add {given!r} to them."
+                    if np.size(given) < self.nobs
+                    else "Put the strata in the data, and name that column: Cox(strata='name')."
+                )
+            )
+        if unseen := rows.coded.unseen.get("strata"):
+            raise ValueError(
+                f"The new rows have strata that were not in the sample: {listing(unseen)}. The "
+                f"sample had {listing(self.design.levels['strata'])}."
+            )
+        return rows.coded.extra["strata"]
+
+
+def _mean_row(exog: Array, weight: Array | None = None) -> Array:
+    """Exact in a constant column, where rounding would set these rows apart from their mean."""
+    return exog[0] + np.average(exog - exog[0], 0, weight)
