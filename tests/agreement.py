@@ -211,7 +211,8 @@ def check_intervals(res, want, tol=1e-8):
     close(res.conf_int(ALPHA, "wald"), wald, tol, scale[:, None])
     check_quantiles(res.conf_int(ALPHA, "mixture"), want, loc, var, tol)
     close(res.conf_int(ALPHA, "full-model"), loop.full.conf_int(ALPHA), tol)
-    default = "full-model" if want.log_bayes_factors is None else "mixture"
+    barred = getattr(res._procedure.candidates, "exclusive", ())
+    default = "full-model" if want.log_bayes_factors is None and not barred else "mixture"
     assert res.conf_int(ALPHA).equals(res.conf_int(ALPHA, default))
 
     rows = np.random.default_rng(0).normal(size=(2, len(mean)))

@@ -10,14 +10,54 @@ import numpy as np
 import pandas as pd
 
 from modelavg.exceptions import InferenceWarning, warn
-from modelavg.forecasts.accuracy import accuracy_table
 from modelavg.forecasts.inputs import aligned, read_new_forecasts
 from modelavg.forecasts.methods import Combination, CombinationRule
-from modelavg.report import Summary, Table, plots
+from modelavg.postestimation.diebold_mariano import against_benchmark, check_benchmark
+from modelavg.postestimation.periods import check_time_order
+from modelavg.report import Summary, build_table, plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+
+def accuracy_table(
+    actual: pd.Series,
+    forecasts: pd.DataFrame,
+    combined: pd.Series,
+    benchmark: Hashable | None = None,
+    horizon: int = 1,
+) -> pd.DataFrame:
+    """The errors of each forecast and of the combination, on the periods that all of them have."""
+    label = "combined"
+    while label in forecasts.columns:
+        label += "_"
+    names = pd.Index([*forecasts.columns, label], tupleize_cols=False)
+    check_benchmark(benchmark, names, horizon)
+    every = actual.to_numpy()[:, None] - np.column_stack([forecasts, combined])
+    known = ~np.isnan(every).any(axis=1)
+    if not known.any():
+        raise ValueError(
+            "No period has the outcome, every forecast and their combination, so there is no "
+            "accuracy to report. Give periods whose outcome is known."
+        )
+    errors, level = every[known], abs(actual.to_numpy()[known, None])
+    mse = np.mean(errors**2, axis=0)
+    columns = {
+        "me": errors.mean(axis=0),
+        "mae": abs(errors).mean(axis=0),
+        "mse": mse,
+        "rmse": np.sqrt(mse),
+        "mape": 100 * np.mean(abs(errors) / level, axis=0) if level.all() else np.nan,
+        "nobs": len(errors),
+    }
+    table = pd.DataFrame(columns, names)
+    if benchmark is None:
+        return table
+    if horizon > 1:
+        check_time_order(forecasts.index, f"horizon={horizon}")
+    losses = pd.DataFrame(errors**2, np.flatnonzero(known), names)
+    return table.join(against_benchmark(losses, mse, benchmark, horizon))
 
 
 class _CombinationResults(ABC):
@@ -87,9 +127,7 @@ class _CombinationResults(ABC):
             "me is the mean of outcome less forecast, mae the mean absolute error, rmse the root "
             "mean squared error, and mape the mean absolute error in percent of the outcome."
         )
-        shown = Table(
-            table, shares=[str(weights.name)], scales={("me", "mae", "rmse"): table["mae"]}
-        )
+        shown = build_table(table, legible=table["mae"], shares=[str(weights.name)])
         return Summary(title, header, [shown], [self._rule.note, *notes, key, *self._notes], digits)
 
 

@@ -30,6 +30,8 @@ class ComparedFit:
     #: Whether its models were sampled, and whether its weights come from a local search.
     sampled: bool = False
     local: bool = False
+    #: What its `std_err` is called.
+    error_heading: str = "std err"
 
     def rescaled(self, eform: bool, standardize: bool) -> ComparedFit:
         """The same fit on the scale that the user's options ask for."""
@@ -79,6 +81,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
     can_standardize = fitter.regressors is not None and fitter.regressors.known
     standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None
     fit = ComparedFit(rows, facts, coefficient_scale(fitter), standardized)
+    fit = replace(fit, error_heading=average.error_heading)
     if not weighting.has_models:
         return fit
     rows = rows.assign(inclusion=average.inclusion)
@@ -93,12 +96,16 @@ def _pooled(results: PooledResults) -> ComparedFit:
     each = list(map(_average, results._each))
     fit, names = each[0], results.params.index
     means = (
-        pd.concat(own.rows for own in each).filter(["size", "inclusion"]).groupby(level=0).mean()
+        pd.concat(imputed.rows for imputed in each)
+        .filter(["size", "inclusion"])
+        .groupby(level=0)
+        .mean()
     )
     rows = fit.rows.assign(coef=results.params, std_err=results.bse, **means.loc[names])
     facts = fit.facts | {"Imputations": len(each), "R-squared": None, "Mean model size": None}
     # Each data set has standard deviations of its own.
-    fit = ComparedFit(rows.assign(present=rows["std_err"] != 0), facts, fit.scale, None)
+    rows = rows.assign(present=rows["std_err"] != 0)
+    fit = replace(fit, rows=rows, facts=facts, standardized=None)
     fit = replace(fit, sampled=any(f.sampled for f in each), local=any(f.local for f in each))
     if each[0].weights is None:
         return fit

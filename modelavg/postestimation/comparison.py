@@ -84,7 +84,7 @@ class Comparison(Summary):
 
     @property
     def bse(self) -> pd.DataFrame:
-        """The standard errors of `params`."""
+        """Each fit's own `bse`."""
         return ComparisonTables(self._fits).by_coefficient("std_err")
 
     @property
@@ -166,7 +166,7 @@ class Comparison(Summary):
         ax : Axes, optional
             Where to draw. By default, on a new figure.
         kind : {"coefficients", "inclusion"}
-            The coefficients, but for the intercept, with one standard error either way; or the
+            The coefficients, but for the intercept, with one `bse` either way; or the
             inclusion of each term, highest first. It may be given as the first argument.
         labels, eform, standardize
             As in `summary`.
@@ -186,7 +186,9 @@ class Comparison(Summary):
         coefs = tables.coefficient_rows(tables.by_coefficient("coef")[tables.present], False)
         errors = tables.coefficient_rows(tables.by_coefficient("std_err"), False)
         label = axis_label((fit.scale.noun for fit in shown.fits.values()), standardize)
-        return plots.plot_comparison(coefs, errors, ax, label, eform)
+        lines = f"Lines span one {tables.error_name} either way, and are no confidence intervals."
+        lines += " bootstrap() gives a sampling deviation." * bool(tables.with_spread)
+        return plots.plot_comparison(coefs, errors, ax, label, eform, lines)
 
     def _tables(self, labels: Any, order: Any, eform: bool, standardize: bool) -> ComparisonTables:
         fits = {name: fit.rescaled(eform, standardize) for name, fit in self._fits.items()}
@@ -201,7 +203,10 @@ def _usual_contents(
     if inclusion and len(tables.inclusion):
         body.append(tables.inclusion_table())
         columns.append("inclusion")
-    return shared, body, [" ".join(["Standard errors are in parentheses.", *tables.notes(columns)])]
+    key = "Standard errors are in parentheses."
+    if tables.with_spread:
+        key = f"In parentheses is the {tables.error_name}."
+    return shared, body, [" ".join([key, *tables.notes(columns)])]
 
 
 def _chosen_contents(tables: ComparisonTables, columns: list[str]) -> tuple[list[Table], list[str]]:
@@ -223,7 +228,7 @@ def _chosen_contents(tables: ComparisonTables, columns: list[str]) -> tuple[list
 def _whose_is_which(fact: pd.Series) -> str:
     """Each value with the fits that have it: "posterior for 'BMA'; cluster for 'OLS', 'MMA'"."""
     groups = fact.groupby(fact, sort=False)
-    return "; ".join(f"{value} for {listing(own.index, len(own))}" for value, own in groups)
+    return "; ".join(f"{value} for {listing(fits.index, len(fits))}" for value, fits in groups)
 
 
 def _check_columns(tables: ComparisonTables, columns: list[str]) -> None:

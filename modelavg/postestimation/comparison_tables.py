@@ -12,6 +12,7 @@ from modelavg.exceptions import listing
 from modelavg.postestimation.compared_fit import ComparedFit
 from modelavg.report import Table
 from modelavg.results import naming
+from modelavg.results.notes import SPREAD
 from modelavg.results.tables import FOLDED
 
 COLUMNS = ("coef", "std_err", "inclusion", "pvalue")
@@ -144,6 +145,7 @@ class ComparisonTables:
             errors=self._cells("std_err"),
             footer=self._footer(facts),
             scales=self._scales({name: [name] for name in self.fits}),
+            error_headings={name: fit.error_heading for name, fit in self.fits.items()},
         )
 
     def grouped(self, columns: Sequence[str], facts: pd.DataFrame) -> Table:
@@ -151,7 +153,11 @@ class ComparisonTables:
         parts = {column: self._cells(column) for column in columns}
         cells, estimates = {}, {name: list[Any]() for name in self.fits}
         for name, fit in self.fits.items():
-            headings = {"coef": fit.scale.heading, "std_err": "std err", "pvalue": "p-value"}
+            headings = {
+                "coef": fit.scale.heading,
+                "std_err": fit.error_heading,
+                "pvalue": "p-value",
+            }
             for column in (column for column in columns if name in parts[column]):
                 key = name if len(columns) == 1 else (name, headings.get(column, column))
                 cells[key] = parts[column][name].to_numpy()
@@ -175,6 +181,20 @@ class ComparisonTables:
         weights = weights.iloc[np.sort(best)]
         return Table(_blanked(weights, weights.notna()), "Weights", shares=list(weights))
 
+    @property
+    def with_spread(self) -> list[str]:
+        """The fits whose `std_err` is no standard error."""
+        return [name for name, fit in self.fits.items() if fit.error_heading != "std err"]
+
+    @property
+    def error_name(self) -> str:
+        """What `std_err` is in these fits, as a noun."""
+        if len(self.with_spread) == len(self.fits):
+            return "spread"
+        return "standard error" + f" (for {listing(self.with_spread)}, spread)" * bool(
+            self.with_spread
+        )
+
     def notes(self, columns: Sequence[str]) -> list[str]:
         """How to read these columns."""
         rules = [fit.facts.get("Weights", "") for fit in self.fits.values()]
@@ -184,6 +204,8 @@ class ComparisonTables:
                 "An average takes a coefficient as 0 in a model without it, and its error covers "
                 "the variance within and between models."
             )
+        if "std_err" in columns and self.with_spread:
+            sentences.append(f"For {listing(self.with_spread)}: {SPREAD}")
         if "std_err" in columns and any(rules):
             sentences.append("An average over its error is no t statistic.")
         if "std_err" in columns and any(rule.startswith("best") for rule in rules):

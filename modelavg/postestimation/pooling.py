@@ -11,10 +11,12 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.exceptions import check_choice, listing
-from modelavg.report import Summary, Table
+from modelavg.report import Summary, build_table
+from modelavg.report.columns import estimate_headings
 from modelavg.results import intervals, naming
 from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.intervals import Interval
+from modelavg.results.notes import SPREAD
 from modelavg.results.results import ModelAverageResults
 
 _PARTS = ("within", "between", "imputation")
@@ -306,44 +308,43 @@ class PooledResults:
         known = naming.checked_labels(labels, first._average)
         rows = [naming.coefficient_label(first._average, j, known) for j in every.tolist()]
 
-        def figures(pooled: PooledEstimates) -> dict[str, Array]:
-            errors = scale.slope(pooled.coef, every) * pooled.se
-            return {scale.heading: scale.estimate(pooled.coef, every), "std err": errors}
+        headings = estimate_headings(alpha, scale.heading, first._average.error_heading)
 
-        def table(title: str, columns: dict[str, Array], shares: dict[str, Array]) -> Table:
-            scales: dict[Any, Array] = {tuple(columns): figures(self._averaged)["std err"]}
-            return Table(
-                pd.DataFrame(columns | shares, rows), title, shares=list(shares), scales=scales
-            )
+        def figures(pooled: PooledEstimates) -> pd.DataFrame:
+            errors = scale.slope(pooled.coef) * pooled.se
+            return pd.DataFrame({"coef": scale.estimate(pooled.coef), "std_err": errors}, rows)
 
-        parts = self.variance_decomposition()
-        shares = {part: (parts[part] / parts["total"]).to_numpy() for part in _PARTS}
+        averaged, parts = figures(self._averaged), self.variance_decomposition()
+        for part in _PARTS:
+            averaged[f"{part}_share"] = (parts[part] / parts["total"]).to_numpy()
         if first._average.weighting.has_models:
             each = self._stacked(lambda fit: pd.Series(fit._average.inclusion, fit.params.index))
-            shares["inclusion"] = each.mean(axis=0)
-        ends = scale.estimate(self.conf_int(alpha, method).to_numpy().T, every)
-        interval = dict(zip((f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"), ends))
-        level, tables = (
-            f"{100 * (1 - alpha):g}%",
-            [table("Pooled averages", figures(self._averaged), shares)],
-        )
+            averaged["inclusion"] = each.mean(axis=0)
+        lower, upper = scale.estimate(self.conf_int(alpha, method).to_numpy().T)
+        ends, level = {"lower": lower, "upper": upper}, f"{100 * (1 - alpha):g}%"
+        frames = {"Pooled averages": averaged}
         if method == "mixture":
-            tables.append(table(f"{level} intervals of the mixture", interval, {}))
+            frames[f"{level} intervals of the mixture"] = pd.DataFrame(ends, rows)
         else:
-            title = f"Pooled full model, with {level} confidence intervals"
-            tables.append(table(title, figures(self._full) | interval, {}))
-        if len(own := self.family_params):
-            own = own.rename(index=known, columns={"std_err": "std err"})
-            tables.append(Table(own, "Pooled parameters of the family"))
+            full = figures(self._full).assign(**ends).add_prefix("full_")
+            frames[f"Pooled full model, with {level} confidence intervals"] = full
+        tables = [
+            build_table(frame, title, legible=averaged["std_err"], headings=headings)
+            for title, frame in frames.items()
+        ]
+        if len(family := self.family_params.rename(index=known)):
+            title, error = "Pooled parameters of the family", {"std_err": headings["std_err"]}
+            tables.append(build_table(family, title, headings=error))
         notes = [
             "Each completed data set has its own weights, and the averages are joined by Rubin's "
             "rules. Within, between and imputation are the shares of the variance that lie within "
             "models, between models and between data sets. Inclusion is the mean weight of the "
             "models that hold the term.",
+            SPREAD * (not first._average.weighting.has_standard_errors),
             scale.note,
             "The models were sampled, so the figures are approximate."
             * any(fit._found.monte_carlo is not None for fit in self._each),
         ]
         facts = [*_description(first).items(), *first._fitter.covariance.facts]
         facts.append(("Imputations", len(self._each)))
-        return Summary("Pooled Model Averages", facts, tables, list(filter(None, notes)), digits)
+        return Summary("Pooled Model Averages", facts, tables, notes, digits)

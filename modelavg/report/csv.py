@@ -37,7 +37,11 @@ def _rows(table: Table) -> list[list[Any]]:
     footer = [] if table.footer is None else list(map(list, table.footer.itertuples(name=None)))
     if table.errors is None:
         return rows + footer
-    errors = [[f"{name} std err" for name in names], *table.errors.to_numpy(object)]
+    kinds = [table.error_headings.get(column, "std err") for column in frame]
+    errors = [
+        [f"{name} {kind}" for name, kind in zip(names, kinds)],
+        *table.errors.to_numpy(object),
+    ]
     errors += [[None] * frame.shape[1]] * len(footer)
     return [
         [label, *(value for pair in zip(values, beside) for value in pair)]

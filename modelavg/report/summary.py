@@ -30,7 +30,7 @@ class Summary:
     tables : list of Table
         The body.
     notes : list of str
-        Printed under the tables.
+        Printed under the tables. Empty ones are left out.
     digits : int
         Decimals. A column gets up to three more if they would hide a number, and else exponents.
 
@@ -49,6 +49,7 @@ class Summary:
         digits: int = 4,
     ) -> None:
         check_count("digits", digits, least=0)
+        notes = list(filter(None, notes))
         self.tables: list[pd.DataFrame] = [table.frame.copy() for table in tables]
         self._parts = title, list(facts), list(tables), list(notes)
         self._formatted = FormattedSummary(

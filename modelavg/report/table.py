@@ -36,6 +36,8 @@ class Table:
     scales : dict, optional
         From a tuple of columns that share one number format, to the sizes that it must keep
         legible, such as the standard errors. Any other column keeps all its own values legible.
+    error_headings : dict, optional
+        By column, what its `errors` are, if they are not standard errors.
     """
 
     frame: pd.DataFrame
@@ -44,6 +46,7 @@ class Table:
     footer: pd.DataFrame | None = None
     shares: Sequence[Hashable] = ()
     scales: Mapping[tuple[Hashable, ...], Iterable[float]] = field(default_factory=dict)
+    error_headings: Mapping[Hashable, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, part in (("errors", self.errors), ("footer", self.footer)):
@@ -139,7 +142,7 @@ def _column_formats(table: Table, digits: int) -> list[str]:
     for group, scales in table.scales.items():
         inside = [name in group for name in names]
         shared = number_format(values[:, inside].ravel(), digits, scales)
-        formats = [shared if is_in else own for is_in, own in zip(inside, formats)]
+        formats = [shared if is_in else separate for is_in, separate in zip(inside, formats)]
     return formats
 
 

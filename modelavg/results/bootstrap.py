@@ -161,16 +161,18 @@ class Resampler:
 def cluster_codes(
     fitter: DesignFitter, procedure: Procedure, clusters: Any, frame: pd.DataFrame | None
 ) -> Array:
-    """Codes of what is drawn whole: the given clusters, the fit's own, or else the rows."""
-    design, own = fitter.design, fitter.covariance.groups
+    """Codes of what is drawn whole: the given clusters, the fit's own, blocks of time, or rows."""
+    design, fitted_clusters = fitter.design, fitter.covariance.groups
     if clusters is None:
-        if own is not None and len(own) > 1:
+        if fitted_clusters is not None and len(fitted_clusters) > 1:
             raise ValueError("The fit is clustered two ways. Pass one of them as clusters=.")
         if fitter.covariance.kind == "HAC":
-            message = "The draws ignore serial correlation. Pass blocks of periods as clusters=."
-            warn(message, InferenceWarning)
-        own = procedure.settings.clusters if own is None else own[0]
-        return _model_clusters(fitter) if own is None else own
+            # Rows j apart share such a block as often as the Bartlett kernel weighs them.
+            return np.arange(len(fitter.endog)) // (fitter.covariance.options["maxlags"] + 1)
+        fitted_clusters = (
+            procedure.settings.clusters if fitted_clusters is None else fitted_clusters[0]
+        )
+        return _model_clusters(fitter) if fitted_clusters is None else fitted_clusters
     groups = group_codes(clusters, "clusters", design.used, frame)
     if not groups.any():
         raise ValueError("clusters has a single cluster, which leaves nothing to resample.")

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.report import Table
+from modelavg.report import Table, build_table
+from modelavg.report.columns import estimate_headings
 from modelavg.results import intervals, naming, tables
 from modelavg.results.coefficient_scale import CoefficientScale
 from modelavg.results.estimates import AveragedEstimates
@@ -22,8 +23,6 @@ MIXTURE = ("lower", "upper", "prob_positive")
 FULL = ("full_coef", "full_std_err", "full_lower", "full_upper")
 #: Those that need weights on the candidates.
 ON_MODELS = ("within", "between", "inclusion", "prob_positive")
-
-_VARIANCES, _SHARES = ("within", "between"), ("inclusion", "prob_positive")
 
 
 def ordered_rows(
@@ -114,21 +113,13 @@ class CoefficientTables:
         terms = np.array(self.average.fitter.coefficient_terms)[shown]
         return errors[terms != ""] if self.scale.ratio else errors
 
-    def heading(self, name: str) -> str:
-        return {
-            "coef": self.scale.heading,
-            "std_err": "std err",
-            "within": "within var",
-            "between": "between var",
-            "lower": f"[{self.alpha / 2:g}",
-            "upper": f"{1 - self.alpha / 2:g}]",
-            "prob_positive": f"P(>{self.scale.no_effect} if in)",
-        }.get(name, name)
+    def headings(self, full: str = "full ") -> dict[str, str]:
+        """Those of the full model's columns begin with `full`."""
+        usual = estimate_headings(self.alpha, self.scale.heading, self.average.error_heading, full)
+        return usual | {"prob_positive": f"P(>{self.scale.no_effect} if in)"}
 
     def table(self, title: str, columns: Sequence[str], full: str = "full ") -> Table:
-        """A table of `columns`, in which the headings of the full model's begin with `full`."""
-        heading = {c: full * (c in FULL) + self.heading(c.removeprefix("full_")) for c in columns}
-        frame = pd.DataFrame({heading[c]: self.column(c) for c in columns})
+        frame = pd.DataFrame({name: self.column(name) for name in columns})
         if "inclusion" in columns and not self.is_shown.all():  # folded terms are in every model
             cells = np.full((len(self.labels), len(columns)), None, dtype=object)
             cells[self.is_shown] = frame.to_numpy()
@@ -136,10 +127,6 @@ class CoefficientTables:
             frame = pd.DataFrame(cells, self.labels, frame.columns)
         else:
             frame.index = pd.Index(self.labels[self.is_shown])
-        errors = self._errors(columns)
-        scales: dict[Any, Array] = {
-            tuple(heading[c] for c in columns if c not in _VARIANCES + _SHARES): errors,
-            tuple(heading[c] for c in columns if c in _VARIANCES): errors**2,
-        }
-        shares = [heading[c] for c in columns if c in _SHARES]
-        return Table(frame, title, shares=shares, scales=scales)
+        return build_table(
+            frame, title, legible=self._errors(columns), headings=self.headings(full)
+        )

@@ -49,9 +49,9 @@ class Coverage:
     @cached_property
     def weighted(self) -> RankedModels:
         """Every model that has any weight, if that is feasible, and else the listed ones."""
-        found = self.weighting.weights
-        if found.complete or not self.feasible:
-            return found.proven.retained
+        model_weights = self.weighting.weights
+        if model_weights.complete or not self.feasible:
+            return model_weights.proven.retained
         settings = replace(self.procedure.settings, search="enumerate", retain=self.space.count)
         with silenced():  # the fit has given these warnings
             again = replace(self.procedure, settings=settings)
@@ -72,8 +72,8 @@ class Coverage:
     @property
     def total(self) -> int:
         """The number of candidates. A sampler may only have estimated it."""
-        found = self.weighting.weights
-        return found.n_models if not self.feasible else len(self.candidates.weights)
+        model_weights = self.weighting.weights
+        return model_weights.n_models if not self.feasible else len(self.candidates.weights)
 
 
 def _keys(models: Models) -> pd.Index:

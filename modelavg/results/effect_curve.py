@@ -105,12 +105,14 @@ class EffectCurve:
             parts = [str(level)] * (level is not None) + [f"{label(self.by)} = {text}"] * (
                 group is not None
             )
-            own = rows[g, :, k]
-            curves.append(Curve(", ".join(parts), table.iloc[own].set_axis(x), models[:, own]))
+            points = rows[g, :, k]
+            curves.append(
+                Curve(", ".join(parts), table.iloc[points].set_axis(x), models[:, points])
+            )
         rug = variables.numbers(self.name) if variables.levels(self.name) is None else None
         marks = "Lines" if rug is None else "Bands"
         whose = f"{marks}: {100 * (1 - alpha):g}% {intervals.mixture_name(average)} intervals."
-        if "full_coef" in table and fitter.has_full:
+        if intervals.default(average) == "full-model":
             whose = intervals.both_note(alpha, marks)
         mean = fitter.mean_name(label(fitter.response))
         note = f"Other variables: {self.scenarios.description(self.grid)}. {whose}"

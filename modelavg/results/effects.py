@@ -63,18 +63,13 @@ class Effects:
         """Whose intervals they are."""
         if self.full is None:
             return "The intervals are quantiles of the posterior over all models."
-        if not self.average.fitter.has_full:
-            return intervals.NO_FULL_MODEL
-        return (
-            "The average's intervals are the mixture's quantiles, and may cover less often than "
-            "stated. Only those of the model with every term have guaranteed coverage."
-        )
+        return intervals.mixture_note(self.average)
 
-    def _on_link_scale(self, found: LinearEstimates) -> tuple[Array, Array]:
+    def _on_link_scale(self, estimates: LinearEstimates) -> tuple[Array, Array]:
         fitter = self.average.fitter
         if not self.are_means or fitter.is_linear:
-            return found.loc, found.var
-        return on_link_scale(fitter.link, found.loc, found.var, fitter.bounds)
+            return estimates.loc, estimates.var
+        return on_link_scale(fitter.link, estimates.loc, estimates.var, fitter.bounds)
 
     def _ends(self, ends: Array) -> Array:
         return (np.sort(self.average.fitter.inverse_link(ends)) if self.are_means else ends).T
@@ -85,13 +80,12 @@ def average_effects(
 ) -> Effects:
     """Each effect is the sum of its contrasts, which are visited once, in order."""
     compute = _linear if average.fitter.is_linear else _nonlinear
-    wants_full = not average.weighting.posterior
-    estimate, by_model, full = compute(average, effects, wants_full and average.fitter.has_full)
+    estimate, by_model, full = compute(average, effects, intervals.default(average) == "full-model")
     if are_means and (absorbed := average.fitter.absorbed_variance):
         estimate = estimate._replace(within=estimate.within + absorbed * average.moments.noise)
-        for found in filter(None, (by_model, full)):
-            found.var[:] += absorbed * found.scale[:, None]
-    if wants_full and full is None:
+        for estimates in filter(None, (by_model, full)):
+            estimates.var[:] += absorbed * estimates.scale[:, None]
+    if full is None and not average.weighting.posterior:
         blank = np.full((1, len(estimate.mean)), np.nan)
         full = LinearEstimates(blank, blank, np.ones(1), np.full(1, np.inf))
     return Effects(average, estimate, by_model, full, are_means)
@@ -135,13 +129,13 @@ def _nonlinear(
                     full_total.add(rows, signed + fitter.unidentified(rows.exog), np.zeros(1, int))
         by_model.append(total.estimate())
         full += [] if full_total is None else [full_total.estimate()]
-    found = _side_by_side(by_model)
+    estimates = _side_by_side(by_model)
     with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
-        estimate = split(weights, found.loc, found.var)
+        estimate = split(weights, estimates.loc, estimates.var)
     if not full:
-        return estimate, found, None
+        return estimate, estimates, None
     df = fitter.full_estimates(average.rows[:1]).df
-    return estimate, found, _side_by_side(full)._replace(df=df)
+    return estimate, estimates, _side_by_side(full)._replace(df=df)
 
 
 def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -> None:

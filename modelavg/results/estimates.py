@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import Space
 from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.engines.covariance import not_negative
 from modelavg.engines.estimates import LinearEstimates
@@ -42,9 +43,18 @@ def split(weights: Array, loc: Array, var: Array) -> VarianceSplit:
 class AveragedEstimates:
     """The averages that follow from one weighting, computed when they are first asked for."""
 
-    def __init__(self, weighting: Weighting) -> None:
+    def __init__(self, weighting: Weighting, space: Space | None = None) -> None:
+        #: Whether some terms may not meet. The full model then says nothing of the average.
+        self.terms_barred = bool(
+            space and space.subsets and space.subsets.constraints.clashes.any()
+        )
         self.weighting, self.fitter, self.weights = weighting, weighting.fitter, weighting.weights
         self.estimator = weighting.estimator or self.fitter.estimator()
+
+    @property
+    def error_heading(self) -> str:
+        """What reports call the root of the variance within and between models."""
+        return "std err" if self.weighting.has_standard_errors else "spread"
 
     @cached_property
     def moments(self) -> Moments:
@@ -89,11 +99,11 @@ class AveragedEstimates:
 
     def by_model(self, rows: Array) -> LinearEstimates:
         """The linear functions in each model that is averaged over; NaN for those that diverge."""
-        found = self.estimator.project(self.weights.support.models, rows)
-        infinite, gaps = np.isinf(found.loc), self.diverges(rows)
-        for values in (found.loc, found.var):
+        estimates = self.estimator.project(self.weights.support.models, rows)
+        infinite, gaps = np.isinf(estimates.loc), self.diverges(rows)
+        for values in (estimates.loc, estimates.var):
             values[infinite], values[:, gaps] = 0.0, np.nan
-        return found
+        return estimates
 
     def of(self, rows: Array) -> VarianceSplit:
         """From the exact moments; or model by model, for a row in which they cancel too much."""
@@ -105,8 +115,8 @@ class AveragedEstimates:
         doubtful = np.flatnonzero(bound > 1e9 * (within + between))
         for piece in self.pieces(len(doubtful)) if len(doubtful) else ():
             weights, some = self.weights.support.weights, doubtful[piece]
-            found = self.by_model(rows[some])
-            _, within[some], between[some] = split(weights, found.loc, found.var)
+            estimates = self.by_model(rows[some])
+            _, within[some], between[some] = split(weights, estimates.loc, estimates.var)
         figures = np.where(self.diverges(rows), np.nan, [rows @ moments.mean, within, between])
         return VarianceSplit(*figures)
 
@@ -125,8 +135,8 @@ class AveragedEstimates:
         return StudentMixture(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
 
     def components_of(self, rows: Array) -> StudentMixture:
-        found = self.by_model(rows)
-        return self.components(found.loc, found.var, found.df)
+        estimates = self.by_model(rows)
+        return self.components(estimates.loc, estimates.var, estimates.df)
 
     def coefficient_components(self, which: Array, conditional: bool) -> StudentMixture:
         """Coefficients' mixtures, with the mass at 0 exact even if the models are a sample."""

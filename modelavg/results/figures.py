@@ -33,11 +33,11 @@ def plotted(average: AveragedEstimates, labels: Labels | None) -> tuple[Array, l
 def inclusion(
     average: AveragedEstimates, units: Units, labels: Labels | None, ax: Axes | None
 ) -> Figure:
-    found, known = average.weights, naming.checked_labels(labels, average)
-    prior = found.prior_inclusion if average.weighting.has_prior else None
+    weights, known = average.weights, naming.checked_labels(labels, average)
+    prior = weights.prior_inclusion if average.weighting.has_prior else None
     marks = None if prior is None else tables.by_term(units, prior, 1.0).rename(known)
     return plots.plot_inclusion(
-        tables.by_term(units, found.inclusion, 1.0).rename(known), marks, ax
+        tables.by_term(units, weights.inclusion, 1.0).rename(known), marks, ax
     )
 
 
@@ -62,14 +62,14 @@ def coefficients(
 ) -> Figure:
     (shown, names), method = plotted(average, labels), intervals.choose(average, alpha, method)
     scale = coefficient_scale(average.fitter, eform, standardize)
-    own: intervals.Interval = "wald" if method == "wald" else "mixture"
-    lower, upper = intervals.of_coefficients(average, shown, alpha, own).T
+    of_average: intervals.Interval = "wald" if method == "wald" else "mixture"
+    lower, upper = intervals.of_coefficients(average, shown, alpha, of_average).T
     columns = {"coef": average.coefficients.mean[shown], "lower": lower, "upper": upper}
     if method == "full-model":
         lower, upper = intervals.of_coefficients(average, shown, alpha, method).T
         full = average.fitter.full_estimates(average.rows[shown]).loc[0]
         columns |= {"full_coef": full, "full_lower": lower, "full_upper": upper}
-    kind = "Wald" if own == "wald" else intervals.mixture_name(average)
+    kind = "Wald" if of_average == "wald" else intervals.mixture_name(average)
     note = f"Points: averaged coefficients. Lines: {100 * (1 - alpha):g}% {kind} intervals."
     if method == "full-model":
         note = intervals.both_note(alpha, "Lines")
@@ -87,7 +87,7 @@ def variance(
     shown, names = plotted(average, labels)
     multiplier = coefficient_scale(average.fitter, standardize=standardize).multiplier
     table = decomposition.assign(total=decomposition["total"] * multiplier**2)
-    return plots.plot_variance(table.iloc[shown].set_axis(names), ax)
+    return plots.plot_variance(table.iloc[shown].set_axis(names), ax, average.error_heading)
 
 
 def posterior(
@@ -114,11 +114,11 @@ def posterior(
 
 
 def convergence(average: AveragedEstimates, units: Units, ax: Axes | None) -> Figure:
-    found = average.weights
-    if found.monte_carlo is None:
+    weights = average.weights
+    if weights.monte_carlo is None:
         raise ValueError(
             "These weights are exact, so there is no convergence to plot. It is for fits that were "
             "sampled, as with search='mcmc' or Guided()."
         )
-    chains = pd.DataFrame(found.monte_carlo.group_inclusion.T, units.names)
-    return plots.plot_convergence(pd.Series(found.inclusion, units.names), chains, ax)
+    chains = pd.DataFrame(weights.monte_carlo.group_inclusion.T, units.names)
+    return plots.plot_convergence(pd.Series(weights.inclusion, units.names), chains, ax)

@@ -19,6 +19,17 @@ NO_FULL_MODEL = (
     "The full model cannot be fitted, so intervals are the mixture's quantiles. They may cover "
     "less often than stated."
 )
+TERMS_BARRED = (
+    "Some terms may not meet in a model, so intervals are the mixture's quantiles, and not those "
+    "of the model with every term. They may cover less often than stated."
+)
+
+
+def default(average: AveragedEstimates) -> Interval:
+    """The full model's interval, unless there is a posterior, or that model is barred or unfit."""
+    if average.weighting.posterior or average.terms_barred or not average.fitter.has_full:
+        return "mixture"
+    return "full-model"
 
 
 def choose(average: AveragedEstimates, alpha: float, method: Interval | None) -> Interval:
@@ -31,12 +42,21 @@ def choose(average: AveragedEstimates, alpha: float, method: Interval | None) ->
                 "The full model cannot be fitted, so it has no interval. Use method='mixture'."
             )
         return method
-    if average.weighting.posterior:
-        return "mixture"
-    if average.fitter.has_full:
-        return "full-model"
-    warn(NO_FULL_MODEL, InferenceWarning)
-    return "mixture"
+    if not (average.weighting.posterior or average.terms_barred or average.fitter.has_full):
+        warn(NO_FULL_MODEL, InferenceWarning)
+    return default(average)
+
+
+def mixture_note(average: AveragedEstimates) -> str:
+    """How far the mixture's intervals can be trusted, where they are no posterior's."""
+    if average.terms_barred:
+        return TERMS_BARRED
+    if not average.fitter.has_full:
+        return NO_FULL_MODEL
+    return (
+        "The average's intervals are the mixture's quantiles. They may cover less often than "
+        "stated, and only the full model's have guaranteed coverage."
+    )
 
 
 def mixture_name(average: AveragedEstimates) -> str:

@@ -75,15 +75,15 @@ _MEASURES: dict[str, tuple[str, LogRatio, Callable[[Array], Array]]] = {
 def jointness(coverage: Coverage, measure: Measure) -> pd.DataFrame:
     """The measure for each pair of optional terms."""
     check_choice("measure", measure, _MEASURES)
-    (_, log_ratio, transform), found = _MEASURES[measure], coverage.weighting.weights
-    found.require_models()
+    (_, log_ratio, transform), model_weights = _MEASURES[measure], coverage.weighting.weights
+    model_weights.require_models()
     with np.errstate(invalid="ignore", over="ignore"):  # 0/0 is NaN
-        if found.monte_carlo is not None:
-            values = _where_resolved(log_ratio, found, _impossible(coverage.space))
-        elif found.complete or coverage.feasible:
+        if model_weights.monte_carlo is not None:
+            values = _where_resolved(log_ratio, model_weights, _impossible(coverage.space))
+        elif model_weights.complete or coverage.feasible:
             values = log_ratio(_summed(coverage.weighted))
         else:
-            values = log_ratio(_by_subtraction(found, _impossible(coverage.space)))
+            values = log_ratio(_by_subtraction(model_weights, _impossible(coverage.space)))
         values = transform(values)
     where = {term: unit for term, unit in coverage.space.units.by_term().items() if unit >= 0}
     units = np.array(list(where.values()), dtype=int)
@@ -106,9 +106,9 @@ def _summed(ranked: RankedModels) -> PairWeights:
     return PairWeights(*cells)
 
 
-def _by_subtraction(found: ModelWeights, impossible: Array) -> PairWeights:
+def _by_subtraction(model_weights: ModelWeights, impossible: Array) -> PairWeights:
     """From the joint inclusion, where the models are too many to hold."""
-    both = found.joint_inclusion()
+    both = model_weights.joint_inclusion()
     first = both.diagonal()[:, None] - both
     cells = np.array([both, first, first.T, 1 - both - first - first.T])
     return PairWeights(
@@ -116,15 +116,18 @@ def _by_subtraction(found: ModelWeights, impossible: Array) -> PairWeights:
     )
 
 
-def _where_resolved(log_ratio: LogRatio, found: ModelWeights, impossible: Array) -> Array:
+def _where_resolved(log_ratio: LogRatio, model_weights: ModelWeights, impossible: Array) -> Array:
     """From a sample of the models; NaN where another sample could well give another value."""
-    assert found.monte_carlo is not None
-    models, weights = found.support
+    assert model_weights.monte_carlo is not None
+    models, weights = model_weights.support
     cells = PairWeights.of(models.members, weights)
-    groups = [log_ratio(PairWeights.of(models.members, own)) for own in found.replicates()]
+    groups = [
+        log_ratio(PairWeights.of(models.members, replicate))
+        for replicate in model_weights.replicates()
+    ]
     error = np.std(groups, axis=0, ddof=1) / np.sqrt(len(groups))
     # The groups agree about a cell that none of them reached, so see what a few models would do.
-    value, unseen = log_ratio(cells), np.log(_FEW_MODELS * found.monte_carlo.resolution)
+    value, unseen = log_ratio(cells), np.log(_FEW_MODELS * model_weights.monte_carlo.resolution)
     for cell, empty in enumerate(impossible):
         more = np.array(cells)
         more[cell] = np.where(empty, -np.inf, np.logaddexp(more[cell], unseen))

@@ -11,8 +11,9 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.engines.separation_notes import NEGLIGIBLE
 from modelavg.exceptions import InferenceWarning, listing, warn
-from modelavg.report import Summary, Table
-from modelavg.results import naming, notes
+from modelavg.report import Summary, build_table
+from modelavg.report.columns import estimate_headings
+from modelavg.results import intervals, naming, notes
 from modelavg.results.effects import average_effects
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.scenarios import Contrast, Scenarios
@@ -20,7 +21,7 @@ from modelavg.results.scenarios import Contrast, Scenarios
 #: A factor with more levels than this, such as an identifier, gets no rows.
 MAX_LEVELS = 50
 
-_AVERAGE = {"coef": "dy/dx", "std_err": "std err", "within": "within var", "between": "between var"}
+_AVERAGE = ["coef", "std_err", "within", "between", "lower", "upper"]
 
 
 class MarginalEffects:
@@ -122,7 +123,7 @@ class MarginalEffects:
 
     @property
     def _names(self) -> list[str]:
-        return [str(name) if own is None else f"{name}[T.{own}]" for name, own in self._rows]
+        return [str(name) if level is None else f"{name}[T.{level}]" for name, level in self._rows]
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The effects as a table.
@@ -165,17 +166,21 @@ class MarginalEffects:
         variables, rows = [str(name) for name, _ in self._rows], self._names
         known = naming.read_labels(labels, [*variables, *rows, fitter.response])
         names = [naming.label_of(*pair, known) for pair in zip(rows, variables)]
-        ends = {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
-        parts = {"Averaged effects": _AVERAGE | ends}
-        if "full_coef" in table and fitter.has_full:
+        parts, errors = {"Averaged effects": _AVERAGE}, table["std_err"].to_numpy()
+        if intervals.default(average) == "full-model":
             title = f"Full model, with {100 * (1 - alpha):g}% confidence intervals"
-            parts[title] = {
-                f"full_{name}": text for name, text in {"coef": "dy/dx", **ends}.items()
-            }
+            parts[title] = ["full_coef", "full_lower", "full_upper"]
+            # An effect with next to no weight may print as 0, but the full model's may not.
+            errors = np.fmax(errors, (table["full_upper"] - table["full_lower"]).to_numpy() / 4)
         outcomes = [""] if fitter.levels is None else [f": {level}" for level in fitter.levels]
         body = [
-            _table(table.iloc[k :: len(outcomes)].set_axis(names), title + outcome, headings)
-            for title, headings in parts.items()
+            build_table(
+                table[columns].iloc[k :: len(outcomes)].set_axis(names),
+                title + outcome,
+                legible=errors[k :: len(outcomes)],
+                headings=estimate_headings(alpha, "dy/dx", average.error_heading),
+            )
+            for title, columns in parts.items()
             for k, outcome in enumerate(outcomes)
         ]
         response = known.get(fitter.response, fitter.response)
@@ -190,29 +195,17 @@ class MarginalEffects:
             f"dy/dx is the derivative of the {fitter.mean_name(response)}. For a factor or a 0/1 "
             "variable it is the change from the first level. It is computed in every model, and "
             f"then averaged. Variables: {self._where}.",
+            notes.SPREAD * (not average.weighting.has_standard_errors),
             self._effects.note,
             " ".join(self._notes),
             notes.on_search(average),
             *fitter.notes,
             *average.weighting.notes,
         ]
-        return Summary("Marginal Effects", facts, body, list(filter(None, under)), digits)
+        return Summary("Marginal Effects", facts, body, under, digits)
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
 
     def __repr__(self) -> str:
         return f"<MarginalEffects of {len(self._rows):,} variables and levels: see summary()>"
-
-
-def _table(table: pd.DataFrame, title: str, headings: dict[str, str]) -> Table:
-    """An effect with next to no weight may print as 0, but the full model's must stay legible."""
-    errors = table["std_err"].to_numpy()
-    if "full_coef" in table:
-        errors = np.fmax(errors, (table["full_upper"] - table["full_lower"]).to_numpy() / 4)
-    variances = tuple(text for text in headings.values() if text.endswith(" var"))
-    scales: dict[Any, Array] = {
-        tuple(text for text in headings.values() if text not in variances): errors,
-        variances: errors**2,
-    }
-    return Table(table[list(headings)].rename(columns=headings), title, scales=scales)

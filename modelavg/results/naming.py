@@ -29,13 +29,13 @@ def resolve_names(argument: str, names: Iterable[Any], known: Iterable[str]) -> 
     by_key: dict[str, list[str]] = {}
     for name in known:
         by_key.setdefault(_key(name), []).append(name)
-    found = [[name] if name in known else by_key.get(_key(name), []) for name in names]
-    if unknown := [name for name, matches in zip(names, found) if len(matches) != 1]:
+    matching = [[name] if name in known else by_key.get(_key(name), []) for name in names]
+    if unknown := [name for name, matches in zip(names, matching) if len(matches) != 1]:
         raise ValueError(
             f"{argument} names {listing(unknown)}, but the coefficients and terms are "
             f"{listing(known, 30)}."
         )
-    return [matches[0] for matches in found]
+    return [matches[0] for matches in matching]
 
 
 def position_of(fitter: Fitter, name: str) -> int:
@@ -43,12 +43,12 @@ def position_of(fitter: Fitter, name: str) -> int:
     names, terms = fitter.names, fitter.coefficient_terms
     if name in names:
         return names.index(name)
-    found = [j for j, known in enumerate(names) if _key(known) == _key(name)]
+    matching = [j for j, known in enumerate(names) if _key(known) == _key(name)]
     spelt = _key(fitter.layout.formula.spelling(name))
-    found = found or [j for j, term in enumerate(terms) if term and _key(term) == spelt]
-    if len(found) == 1:
-        return found[0]
-    close = [names[j] for j in found] or difflib.get_close_matches(str(name), names, n=1)
+    matching = matching or [j for j, term in enumerate(terms) if term and _key(term) == spelt]
+    if len(matching) == 1:
+        return matching[0]
+    close = [names[j] for j in matching] or difflib.get_close_matches(str(name), names, n=1)
     raise ValueError(
         f"{name!r} is not a coefficient. They are {listing(names, 30)}."
         + (f" Did you mean {close[0]!r}?" if close else "")

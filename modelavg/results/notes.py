@@ -8,25 +8,15 @@ import numpy as np
 import pandas as pd
 
 from modelavg.candidates.base import Space
+from modelavg.report.columns import meanings
 from modelavg.results import intervals
 from modelavg.results.coefficient_tables import FULL, CoefficientTables
 from modelavg.results.estimates import AveragedEstimates
 
-#: What each column of the table of models means, where its heading does not say.
-_COLUMNS = {
-    "size": "size counts the optional terms",
-    "params": "params counts the coefficients",
-    "delta": "delta is -2 log(weight / largest weight)",
-    "log BF": "log BF is the log Bayes factor against the model with no term under the g-prior",
-    "Cp": "Cp is the model's residual sum of squares plus twice the error variance for each "
-    "coefficient",
-    "LOO error": "LOO error is the model's sum of squared leave-one-out errors",
-    "CV error": "CV error is the model's own loss out of fold",
-    "FIC": "FIC is n times the squared distance of the focus from the full model's estimate, plus "
-    "2n times its variance",
-    "focus MSE": "focus MSE is the criterion with all the weight on that model",
-    "Wald": "Wald is the full model's statistic for the columns that the model leaves out",
-}
+SPREAD = (
+    "The spread is the root of the variance within models plus that between them. Under these "
+    "weights it can be several times the estimate's sampling deviation, which bootstrap() gives."
+)
 _SEARCHES = {
     "branch-and-bound": "Branch and bound proved that no other candidate is better.",
     "local": "The weights come from a local search, and are not proven optimal.",
@@ -36,15 +26,18 @@ _SEARCHES = {
 def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float) -> str:
     """Which weights and errors the table of coefficients shows."""
     weighting, cov_type = average.weighting, average.fitter.covariance.kind
+    variance = (
+        "The squared standard error is the variance within models"
+        + f" ({cov_type})" * (cov_type != "nonrobust")
+        + " plus that between them"
+        + (", which is the posterior variance." if weighting.posterior else ".")
+    )
     sentences = [
         weighting.explanation,
         "Each coefficient is averaged over the models that hold it."
         if conditional
         else "A coefficient is 0 in a model without it.",
-        "The squared standard error is the variance within models"
-        + f" ({cov_type})" * (cov_type != "nonrobust")
-        + " plus that between them"
-        + (", which is the posterior variance." if weighting.posterior else "."),
+        variance if weighting.has_standard_errors else SPREAD,
         "Inclusion is the weight of the models that hold the term.",
     ]
     if not weighting.has_models:
@@ -65,16 +58,11 @@ def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str
         if not coefficients.conditional:
             over = f"all models, with its mass at {coefficients.scale.no_effect}"
         sentences.append(f"The intervals are quantiles of the posterior over {over}.")
-    elif mixture and average.fitter.has_full:
-        sentences.append(
-            "The average's intervals are the mixture's quantiles. They may cover less often than "
-            "stated, and only the full model's are sure to keep their level."
-        )
     elif mixture:
-        sentences.append(intervals.NO_FULL_MODEL)
+        sentences.append(intervals.mixture_note(average))
     if "prob_positive" in printed:
         sentences.append(
-            f"{coefficients.heading('prob_positive')} is the probability of a positive "
+            f"{coefficients.headings()['prob_positive']} is the probability of a positive "
             "coefficient, given that the term is in."
         )
     if set(FULL).intersection(printed):
@@ -91,48 +79,50 @@ def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str
 
 def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[str]) -> str:
     """What every model holds, and how to read the table of models."""
-    own = {"params": " and the family's parameters" * bool(average.fitter.family_names)}
-    meanings = [_COLUMNS[name] + own.get(name, "") for name in table if name in _COLUMNS]
-    if {"AICc", "QAICc"} & set(table) and average.fitter.n_scale_params:
-        meanings.insert(1, "AICc's small-sample term counts the error variance too")
-    if (dispersion := average.weighting.criteria.dispersion) is not None and "log-lik" in table:
-        meanings.append(f"the criterion divides log-lik by {dispersion:.4g}, and counts that too")
+    by_column = meanings(table.columns)
+    if "n_params" in by_column and average.fitter.family_names:
+        by_column["n_params"] += " and the family's parameters"
+    clauses = list(by_column.values())
+    if "aicc" in table and average.fitter.n_scale_params:
+        clauses.insert(1, "AICc's small-sample term counts the error variance too")
+    if (dispersion := average.weighting.criteria.dispersion) is not None and "llf" in table:
+        clauses.append(f"the criterion divides log-lik by {dispersion:.4g}, and counts that too")
     if "1" in table.index:
-        meanings.append("the model labelled 1 has no optional term")
+        clauses.append("the model labelled 1 has no optional term")
     sentences = [f"In every model: {', '.join(kept)}."] * bool(kept)
-    sentences += [f"In the table of models, {'; '.join(meanings)}."] * bool(meanings)
+    sentences += [f"In the table of models, {'; '.join(clauses)}."] * bool(clauses)
     return " ".join(sentences)
 
 
 def on_search(average: AveragedEstimates) -> str:
     """Which figures are approximate, if any are."""
-    fitter, found = average.fitter, average.weights.proven
+    fitter, weights = average.fitter, average.weights.proven
     sentences = []
-    if not found.complete:
+    if not weights.complete:
         sentences.append(
-            f"The results list the best {len(found.retained.weights):,} models, which hold "
-            f"{100 * found.retained.weights.sum():.4g}% of the weight."
+            f"The results list the best {len(weights.retained.weights):,} models, which hold "
+            f"{100 * weights.retained.weights.sum():.4g}% of the weight."
         )
-    if found.n_proven is not None:
+    if weights.n_proven is not None:
         sentences.append(
-            f"The first {found.n_proven:,} are proven to be the best of all."
-            if found.n_proven
+            f"The first {weights.n_proven:,} are proven to be the best of all."
+            if weights.n_proven
             else "The listed models are not proven to be the best of all."
         )
-    sentences += [_SEARCHES[found.search]] if found.search in _SEARCHES else []
-    if found.monte_carlo is not None:
+    sentences += [_SEARCHES[weights.search]] if weights.search in _SEARCHES else []
+    if weights.monte_carlo is not None:
         sentences.append(
-            f"{found.monte_carlo.description}, so all averages are approximate. The Monte Carlo "
-            f"error of inclusion is at most {found.monte_carlo.inclusion_se.max():.2g}."
+            f"{weights.monte_carlo.description}, so all averages are approximate. The Monte Carlo "
+            f"error of inclusion is at most {weights.monte_carlo.inclusion_se.max():.2g}."
         )
-    elif found.approximate:
+    elif weights.approximate:
         errors = "robust errors" if fitter.covariance.robust else "errors"
-        rough = [errors] * average.estimator.errors_by_model
-        rough += ["intervals"] * (average.weighting.posterior or not fitter.has_full)
+        approximate = [errors] * average.estimator.errors_by_model
+        approximate += ["intervals"] * (intervals.default(average) == "mixture")
         sentences.append("Coefficients and inclusion are exact over all the models.")
-        if rough:
+        if approximate:
             sentences.append(
-                f"The {' and '.join(rough)} are approximate: a sample stands for the rest."
+                f"The {' and '.join(approximate)} are approximate: a sample stands for the rest."
             )
     return " ".join(sentences)
 

@@ -132,9 +132,11 @@ class Prediction:
         average, table = self._average, np.empty((len(self._missing), width))
         for piece in average.pieces(len(self._rows)):
             rows = self._rows[piece]
-            found = average.estimator.predict(average.weights.support.models, rows)
+            predictions = average.estimator.predict(average.weights.support.models, rows)
             with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
-                table[piece.start * self._each : piece.stop * self._each] = compute(rows, found)
+                table[piece.start * self._each : piece.stop * self._each] = compute(
+                    rows, predictions
+                )
         return table
 
     @cached_property
@@ -142,9 +144,9 @@ class Prediction:
         """The mean with its variances, and the error variance."""
         average, rows, weights = self._average, self._rows, self._average.weights.support.weights
 
-        def moments(_: PredictionRows, found: Predictions) -> Array:
-            estimate = split(weights, _flat(found.mean), _flat(found.var))
-            return np.column_stack([*estimate, weights @ _flat(found.noise)])
+        def moments(_: PredictionRows, predictions: Predictions) -> Array:
+            estimate = split(weights, _flat(predictions.mean), _flat(predictions.var))
+            return np.column_stack([*estimate, weights @ _flat(predictions.noise)])
 
         if average.fitter.is_linear:
             mean, within, between = average.of(rows.exog)
@@ -222,14 +224,14 @@ class Prediction:
         average, fitter, estimator = self._average, self._average.fitter, self._average.estimator
         has_quantiles = self._levels is None and estimator.has_predictive
 
-        def quantiles(rows: PredictionRows, found: Predictions) -> Array:
+        def quantiles(rows: PredictionRows, predictions: Predictions) -> Array:
             ends = np.full((len(rows) * self._each, 4), np.nan)
             if method == "mixture":
-                loc, var = map(_flat, fitter.link_scale(found))
-                mixtures = average.components(loc, var, found.df)
+                loc, var = map(_flat, fitter.link_scale(predictions))
+                mixtures = average.components(loc, var, predictions.df)
                 ends[:, :2] = intervals.equal_tailed(mixtures, len(ends), alpha)
             if has_quantiles:
-                new = estimator.predictive(*average.weights.support, rows, found)
+                new = estimator.predictive(*average.weights.support, rows, predictions)
                 ends[:, 2:] = intervals.equal_tailed(new, len(ends), alpha)
             return ends
 
@@ -255,9 +257,9 @@ class Prediction:
     def summary_frame(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
         """statsmodels' table of predictions, with `obs_se` and `full_mean` too.
 
-        Outside BMA the interval for the mean is by default the full model's. It lies about
-        `full_mean`, that model's prediction, so the averaged `mean` can be outside it. The interval
-        for a new observation is always from `dist`.
+        The interval for the mean has the default of `ModelAverageResults.conf_int`. The full
+        model's lies about `full_mean`, that model's prediction, so the averaged `mean` can be
+        outside it. The interval for a new observation is always from `dist`.
 
         Parameters
         ----------

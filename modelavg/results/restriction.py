@@ -66,19 +66,19 @@ class Restriction(Option):
         after = replace(after, search=before.search, n_scored=before.n_scored or before.n_models)
         return replace(weighting, weights=after, notes=notes)
 
-    def _proven(self, found: ModelWeights) -> ModelWeights:
+    def _proven(self, weights: ModelWeights) -> ModelWeights:
         """Sampled weights, whose list is proven as far as the cut if that can be done."""
-        if found.prove is None:
-            return found
+        if weights.prove is None:
+            return weights
         # A cut by delta also needs to know that the next model lies beyond it.
-        count, delta = self._count(found, found.retained), self.delta
-        if count + (delta is not None) <= (found.n_proven or 0):
-            return found
+        count, delta = self._count(weights, weights.retained), self.delta
+        if count + (delta is not None) <= (weights.n_proven or 0):
+            return weights
         if delta is None:
-            return found.prove(found, count, np.inf)
-        return found.prove(found, self.top or len(found.retained.weights), delta)
+            return weights.prove(weights, count, np.inf)
+        return weights.prove(weights, self.top or len(weights.retained.weights), delta)
 
-    def _count(self, found: ModelWeights, ranked: RankedModels) -> int:
+    def _count(self, weights: ModelWeights, ranked: RankedModels) -> int:
         """How many of the best stay; more than there are if the cut reaches past them."""
         have = len(ranked.weights)
         counts = [] if self.top is None else [self.top]
@@ -88,12 +88,12 @@ class Restriction(Option):
         if self.mass is not None:
             short = np.cumsum(ranked.weights) < self.mass - _ROUNDING
             counts.append(have + 1 if self.mass == 1 else int(short.sum()) + 1)
-        if min(counts) > have and not found.complete:
+        if min(counts) > have and not weights.complete:
             raise ValueError(
                 f"restrict({self._options}) reaches past the {have:,} retained models, which "
                 f"hold {100 * ranked.weights.sum():.4g}% of the weight, with delta up to "
                 f"{ranked.delta[-1]:.4g}. Cut higher, or fit again with a larger retain="
-                + (" and Guided(fits=)." if found.search == "guided" else ".")
+                + (" and Guided(fits=)." if weights.search == "guided" else ".")
             )
         return min(*counts, have)
 

@@ -64,7 +64,8 @@ class ModelAverageResults:
         model: Any = None,
         restrictions: tuple[Restriction, ...] = (),
     ) -> None:
-        self._average, self._space, self._procedure = AveragedEstimates(weighting), space, procedure
+        self._average = AveragedEstimates(weighting, space)
+        self._space, self._procedure = space, procedure
         self._fitter, self._found = weighting.fitter, weighting.weights
         self._model, self._restrictions = model, restrictions
 
@@ -287,7 +288,11 @@ class ModelAverageResults:
 
     @property
     def bse(self) -> pd.Series:
-        """The root of the variance within models plus the variance between them."""
+        """The root of the variance within models plus the variance between them.
+
+        Under weights that are given or minimise a loss (Mallows, the jackknife, folds, plug-in) it
+        is no standard error, and reports call it the spread. `bootstrap` gives the error there.
+        """
         return self._by_coefficient(self._average.coefficients.se)
 
     @property
@@ -320,8 +325,10 @@ class ModelAverageResults:
 
         They are not in `params`. The table is empty for a family that has none.
         """
-        own = self._average.family_params
-        return pd.DataFrame({"coef": own.mean, "std_err": own.se}, list(self._fitter.family_names))
+        estimate = self._average.family_params
+        return pd.DataFrame(
+            {"coef": estimate.mean, "std_err": estimate.se}, list(self._fitter.family_names)
+        )
 
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
         """The covariance matrix of `params`.
@@ -366,11 +373,11 @@ class ModelAverageResults:
         alpha : float
             One less the level.
         method : {"full-model", "mixture", "wald"}, optional
-            ``"mixture"``, the default under BMA, gives the quantiles of the models' mixture.
-            ``"full-model"``, the default otherwise, is the full model's own interval, which is
-            the bias-corrected one of Hjort and Claeskens (2003). ``"wald"`` is b ± z·bse. Outside
-            BMA, only the full model's keeps its level. It need not hold the averaged estimate, and
-            as the default it warns where it does not.
+            ``"mixture"`` gives the quantiles of the models' mixture. It is the default under BMA,
+            and where some terms may not meet. ``"full-model"``, the default otherwise, is the full
+            model's own interval, which is the bias-corrected one of Hjort and Claeskens (2003).
+            ``"wald"`` is b ± z·bse. Outside BMA, only the full model's keeps its level. It need
+            not hold the averaged estimate, and as the default it warns where it does not.
         conditional : bool
             Take each coefficient over only the models that have it, as `conditional_params` does.
             The method is then ``"mixture"``, or ``"wald"`` as in MuMIn.
@@ -460,7 +467,7 @@ class ModelAverageResults:
             default is wild draws where they can be made, and else pairs.
         clusters : str or array, optional
             A column's name, or a label for each row, to draw whole clusters. By default
-            the fit's own.
+            the fit's own; under HAC errors, blocks of ``maxlags + 1`` consecutive rows.
         rng, n_jobs, progress
             As in `ModelAverage.fit`. The draws are the same for any `n_jobs`.
 

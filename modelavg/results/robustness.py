@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _NOT_CRITERIA = ("size", "rsquared", "n_params", "llf", "delta", "weight")
 
 
-class OwnEstimates(NamedTuple):
+class ModelCoefficients(NamedTuple):
     """Coefficients by model (first axis). One that diverges is ±inf, and one that is absent NaN."""
 
     coef: Array
@@ -35,13 +35,13 @@ class OwnEstimates(NamedTuple):
     df: Array
 
     @classmethod
-    def of(cls, average: AveragedEstimates, models: Models, which: Array) -> OwnEstimates:
+    def of(cls, average: AveragedEstimates, models: Models, which: Array) -> ModelCoefficients:
         fitter, estimator = average.fitter, average.estimator
-        found = estimator.project(models, average.rows[which])
+        projected = estimator.project(models, average.rows[which])
         present = fitter.parameter_mask(models)[:, fitter.positions[which]]
-        coef, std_err = np.where(present, [found.loc, np.sqrt(found.var)], np.nan)
+        coef, std_err = np.where(present, [projected.loc, np.sqrt(projected.var)], np.nan)
         scale = std_err * np.sqrt(estimator.t_scale_factor)
-        return cls(coef, std_err, scale, fitter.covariance.df(found.df))
+        return cls(coef, std_err, scale, fitter.covariance.df(projected.df))
 
     @property
     def _centre(self) -> Array:
@@ -76,7 +76,7 @@ def model_table(average: AveragedEstimates, models: pd.DataFrame, top: int | Non
     columns = [name for name in ("n_params", "llf", *criteria) if name in models]
     figures = models[columns].assign(delta=delta, weight=ranked.weights).iloc[best]
     names = average.fitter.names
-    coefs = OwnEstimates.of(average, ranked.models[best], np.arange(len(names))).coef
+    coefs = ModelCoefficients.of(average, ranked.models[best], np.arange(len(names))).coef
     names = [f'Q("{name}")' if name in figures else name for name in names]
     table = pd.concat([pd.DataFrame(coefs, figures.index, names), figures], axis=1)
     return with_coverage(table, len(table), average.weights.n_models)
@@ -91,8 +91,8 @@ def _specifications(
     ranked = ranked[fitter.parameter_mask(ranked.models)[:, fitter.positions[position]]]
     figures = np.empty((4, len(ranked.weights)))
     if figures.size:
-        own = OwnEstimates.of(average, ranked.models, np.array([position]))
-        figures[:] = np.hstack([own.coef, own.std_err, *own.interval(alpha)]).T
+        estimates = ModelCoefficients.of(average, ranked.models, np.array([position]))
+        figures[:] = np.hstack([estimates.coef, estimates.std_err, *estimates.interval(alpha)]).T
     table = pd.DataFrame(figures.T, columns=["coef", "std_err", "lower", "upper"])
     return ranked, table.assign(weight=ranked.weights)
 
@@ -138,16 +138,18 @@ def extreme_bounds(average: AveragedEstimates, coverage: Coverage, alpha: float)
     ranked, names = coverage.candidates, average.fitter.names
     extremes, sums = np.full((2, len(names)), np.nan), np.zeros((5, len(names)))
     for part in chunks(len(ranked.weights), len(names), 2**20):
-        own = OwnEstimates.of(average, ranked.models[part], np.arange(len(names)))
+        estimates = ModelCoefficients.of(average, ranked.models[part], np.arange(len(names)))
         (lower, upper), present, weights = (
-            own.interval(alpha),
-            ~np.isnan(own.coef),
+            estimates.interval(alpha),
+            ~np.isnan(estimates.coef),
             ranked.weights[part],
         )
         extremes = np.fmin(extremes, np.fmin.reduce([lower, -upper], axis=1))
-        sums[:3] += np.sum([present, own.coef > 0, (lower > 0) | (upper < 0)], axis=1)
+        sums[:3] += np.sum([present, estimates.coef > 0, (lower > 0) | (upper < 0)], axis=1)
         weighty = weights > 0
-        sums[3:] += weights[weighty] @ np.nan_to_num([present[weighty], own.below_zero(weighty)])
+        sums[3:] += weights[weighty] @ np.nan_to_num(
+            [present[weighty], estimates.below_zero(weighty)]
+        )
     (count, positive, significant, weight, below), lower, upper = sums, extremes[0], -extremes[1]
     with np.errstate(invalid="ignore"):  # no model, or none with weight
         below = np.where(average.diverges(average.rows), np.nan, below / weight)

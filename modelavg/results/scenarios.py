@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,12 +18,16 @@ from modelavg.engines.estimates import PredictionRows
 from modelavg.engines.parts import Regressors
 from modelavg.exceptions import check_choice, listing
 from modelavg.numerics.qr import chunks
-from modelavg.results.column_slopes import ColumnSlopes
 
 #: The elements that are coded at once, and the fewest rows, since coding has a cost for each call.
 _ROOM, _LEAST_ROWS = 2**17, 1024
 #: The step along a derivative, as a share of the range of the column that it moves most.
 _STEP = 1e-5
+#: The step that differentiates a column: its bounds in standard deviations of the variable, and
+#: its share of the value itself, if the variable keeps one sign.
+_SD_STEP, _LEAST_STEP, _RELATIVE_STEP = 1e-5, 1e-9, 1e-4
+#: A slope is steep if it would cross its column's range this many times in a standard deviation.
+_STEEP = 10
 #: The rows on which a variable is tried across its range.
 _FEW = 200
 
@@ -57,6 +61,51 @@ class Contrast(NamedTuple):
     def total(self) -> Array:
         """If the mean is linear: the sum as a function of the parameters, and last its constant."""
         return self.weights @ (_table(self.high) - (0.0 if self.low is None else _table(self.low)))
+
+
+class ColumnSlopes:
+    """Three-point differences for a variable that has the values `sample`.
+
+    The columns are the user's code, so they may be defined only on the sample's range, as splines
+    are, may bend sharply near 0, as logarithms do, and may jump.
+    """
+
+    def __init__(self, sample: Array) -> None:
+        sample = sample[~np.isnan(sample)]
+        self.low, self.high, self.sd = sample.min(), sample.max(), sample.std()
+        one_sign = self.low >= 0 or self.high <= 0
+        # At 0 itself, the step is far below the next value, as log(1 + x) needs.
+        self.least_size = abs(sample[sample != 0]).min() / 100 if one_sign else np.inf
+
+    def points(self, x: Array) -> Array:
+        """`x` and two points near it, (3, m), which lie within the sample's range if `x` does."""
+        step = _RELATIVE_STEP * np.maximum(abs(x), self.least_size)
+        step = np.maximum(
+            np.clip(step, _LEAST_STEP * self.sd, _SD_STEP * self.sd), abs(np.spacing(x))
+        )
+        down, up = np.where(x - step < self.low, 2, -1), np.where(x + step > self.high, -2, 1)
+        return np.array([x, x + down * step, x + up * step])
+
+    def slopes(self, points: Array, values: Sequence[Array], extent: Array) -> Array:
+        """The derivatives of columns that have these `values`, each (m, P), at the `points`.
+
+        Beside a jump it is the slope on the smooth side, and NaN if neither side is smooth.
+        `extent` holds the columns' ranges. In a row where the variable is missing, nothing moves.
+        """
+        moving = np.flatnonzero(((values[0] != values[1]) | (values[0] != values[2])).any(axis=0))
+        x, order = points[0, :, None], np.argsort(points, axis=0)[..., None]
+        first, middle, last = np.take_along_axis(points[..., None], order, axis=0)
+        heights = np.take_along_axis(np.array([each[:, moving] for each in values]), order, axis=0)
+        left, right = np.diff(heights, axis=0) / [middle - first, last - middle]
+        parabola = left + (right - left) * ((x - first) + (x - middle)) / (last - first)
+
+        gentle = np.where(abs(left) < abs(right), left, right)
+        steep = np.maximum(abs(left), abs(right))
+        is_jump = (steep * self.sd > _STEEP * extent[moving]) & (abs(gentle) < 0.7 * steep)
+        one_sided = np.where(abs(gentle) < 0.01 * steep, gentle, np.nan)
+        slopes = np.zeros(values[0].shape)
+        slopes[:, moving] = np.where(np.isnan(x), 0.0, np.where(is_jump, one_sided, parabola))
+        return slopes
 
 
 class Scenarios:
@@ -100,10 +149,10 @@ class Scenarios:
 
     def find(self, name: Any, argument: str, among: list[Hashable] | None = None) -> Hashable:
         """The variable that the user means."""
-        known = {str(own): own for own in (self.names if among is None else among)}
+        known = {str(each): each for each in (self.names if among is None else among)}
         if isinstance(name, str | numbers.Integral):
             typed = str(name).replace(" ", "")
-            same = [own for text, own in known.items() if text.replace(" ", "") == typed]
+            same = [each for text, each in known.items() if text.replace(" ", "") == typed]
             if str(name) in known or len(same) == 1:
                 return known.get(str(name), same[0])
         close = difflib.get_close_matches(str(name), known, n=1, cutoff=0.5)
@@ -222,7 +271,7 @@ class Scenarios:
     ) -> tuple[PredictionRows, Array]:
         """The rows with a variable at `x`, and the slopes of their columns and offset."""
         points = columns.points(x)
-        coded = [code({name: own if len(own) > 1 else own[0]}) for own in points]
+        coded = [code({name: each if len(each) > 1 else each[0]}) for each in points]
         return coded[0], columns.slopes(points, list(map(_table, coded)), self._extent)
 
     def across(self, name: Hashable) -> tuple[list[PredictionRows], Array]:

@@ -11,7 +11,7 @@ import pandas as pd
 from modelavg.candidates.base import Space
 from modelavg.exceptions import big_number, check_between, check_count, check_flag, read_choices
 from modelavg.methods.criteria import CRITERIA
-from modelavg.report import Summary, Table
+from modelavg.report import Summary, Table, build_table
 from modelavg.results import intervals, naming, notes, tables
 from modelavg.results.coefficient_scale import CoefficientScale
 from modelavg.results.coefficient_tables import (
@@ -28,11 +28,6 @@ Label = Callable[[str], str]
 
 BLOCKS = ("header", "coefficients", "intervals", "family_params", "models", "notes")
 
-_HEADINGS = {
-    **{"llf": "log-lik", "n_params": "params"},
-    **{"cp": "Cp", "loo": "LOO error", "cv": "CV error", "log_marginal": "log BF"},
-    **{"fic": "FIC", "focus_mse": "focus MSE", "wald": "Wald", "rsquared": "R-squared"},
-}
 _GIVEN = ", given that the term is in"
 _SPELT_OUT = 6  # a nested model with more terms is named by its first and last
 
@@ -47,19 +42,19 @@ def _gap(gap: float, criterion: float) -> str | float:
 def _facts(
     average: AveragedEstimates, space: Space, rsquared: float, response: str
 ) -> list[tuple[str, Any]]:
-    fitter, weighting, found = average.fitter, average.weighting, average.weights
+    fitter, weighting, weights = average.fitter, average.weighting, average.weights
     numbers = (
         ("R-squared", round(rsquared, 12)),  # the intercept alone leaves 1e-16
-        ("Criterion", found.criterion),
-        ("Optimality gap", _gap(found.gap, found.criterion)),
+        ("Criterion", weights.criterion),
+        ("Optimality gap", _gap(weights.gap, weights.criterion)),
         ("Error variance", np.nan if weighting.sigma2 is None else weighting.sigma2),
     )
     models: list[tuple[str, Any]] = []
     if weighting.has_models:
         models = [
             ("Candidates", space.title),
-            ("No. Models", big_number(found.n_models)),
-            ("Mean model size", f"{found.mean_size:.2f}"),
+            ("No. Models", big_number(weights.n_models)),
+            ("Mean model size", f"{weights.mean_size:.2f}"),
         ]
     return [
         ("Dep. Variable", response),
@@ -83,20 +78,23 @@ def _intervals(coefficients: CoefficientTables, columns: tuple[str, ...]) -> Tab
     level = f"{100 * (1 - coefficients.alpha):g}%"
     if columns == FULL:
         return coefficients.table(f"Full model, with {level} confidence intervals", FULL, full="")
-    kind = "credible" if coefficients.average.weighting.posterior else "mixture"
+    kind = intervals.mixture_name(coefficients.average)
     return coefficients.table(
         f"{level} {kind} intervals" + _GIVEN * coefficients.conditional, MIXTURE
     )
 
 
 def _family_params(average: AveragedEstimates, label: Label) -> Table:
-    own, names = average.family_params, list(map(label, average.fitter.family_names))
-    frame = pd.DataFrame({"coef": own.mean, "std err": own.se}, names)
-    scales: dict[Any, Any] = {("coef", "std err"): own.se[own.se > 1e-4 * own.se.max()]}
-    return Table(frame, "Averaged parameters of the family", scales=scales)
+    estimate, names = average.family_params, list(map(label, average.fitter.family_names))
+    return build_table(
+        pd.DataFrame({"coef": estimate.mean, "std_err": estimate.se}, names),
+        "Averaged parameters of the family",
+        legible=estimate.se[estimate.se > 1e-4 * estimate.se.max()],
+        headings={"std_err": average.error_heading},
+    )
 
 
-def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) -> Table:
+def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) -> pd.DataFrame:
     best, weighting = tables.heaviest(average, top), average.weighting
     table = tables.model_table(average, space.units, best)
     if best.models.labels is not None:
@@ -109,10 +107,16 @@ def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) 
                 f"{units[0]} + ... + {units[size - 1]}" if size > _SPELT_OUT else name
                 for name, size in zip(names, table["size"])
             ]
-    headings = _HEADINGS | {name: weighting.criteria.title(name) for name in CRITERIA}
-    shown = table.filter([*weighting.columns, "weight"]).set_axis(names).rename(columns=headings)
-    shares = ["R-squared", "delta", "log BF"] + ["weight"] * bool(shown["weight"].max() >= 0.005)
-    return Table(shown, "Heaviest models", shares=shares)
+    return table.filter([*weighting.columns, "weight"]).set_axis(names)
+
+
+def _models(average: AveragedEstimates, heaviest: pd.DataFrame) -> Table:
+    return build_table(
+        heaviest,
+        "Heaviest models",
+        headings={name: average.weighting.criteria.title(name) for name in CRITERIA},
+        shares=["weight"] * bool(heaviest["weight"].max() >= 0.005),
+    )
 
 
 def _kept(average: AveragedEstimates, space: Space) -> list[str]:
@@ -168,8 +172,8 @@ def summarise(
     if "family_params" in blocks and average.fitter.family_names:
         body.append(_family_params(average, label))
     if "models" in blocks and top and has_models:
-        body.append(_heaviest(average, space, top, label))
-        models = body[-1].frame
+        models = _heaviest(average, space, top, label)
+        body.append(_models(average, models))
     under = [
         notes.on_estimates(average, conditional, rsquared if "header" in blocks else np.nan),
         scale.note,
@@ -178,7 +182,7 @@ def summarise(
         notes.on_search(average),
         *notes.from_the_fit(average, space, label),
     ]
-    under = list(filter(None, under)) if "notes" in blocks else []
+    under = under if "notes" in blocks else []
     if "header" not in blocks:
         return Summary("", [], body, under, digits)
     facts = _facts(average, space, rsquared, label(average.fitter.response))

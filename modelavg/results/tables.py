@@ -58,12 +58,16 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
     figures |= {name: criteria.value(name, fitter, n_params, llf) for name in CRITERIA}
     columns |= {name: values for name, values in figures.items() if not np.isnan(values).all()}
     columns |= {"weight": ranked.weights, "cum_weight": _cumulative(ranked.weights)}
-    own = ranked.columns
-    if "log_prior" not in own:
-        columns |= own
+    by_method = ranked.columns
+    if "log_prior" not in by_method:
+        columns |= by_method
     elif average.weighting.has_prior:
-        prior = np.exp(own["log_prior"])
-        columns |= {"delta": own["delta"], "prior": prior, "log_marginal": own["log_marginal"]}
+        prior = np.exp(by_method["log_prior"])
+        columns |= {
+            "delta": by_method["delta"],
+            "prior": prior,
+            "log_marginal": by_method["log_marginal"],
+        }
     columns |= {name: compute(models) for name, compute in average.weighting.statistics.items()}
     return pd.DataFrame(columns, model_index(units, ranked))
 

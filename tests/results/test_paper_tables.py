@@ -91,7 +91,7 @@ def test_intervals_beside_the_average_are_its_own_and_say_so(sample):
     (table,) = summary.tables
     assert_allclose(table[["[0.025", "0.975]"]], res.conf_int(method="mixture"))
     assert_allclose(table[["full [0.025", "full 0.975]"]], res.full_model.conf_int())
-    assert "only the full model's are sure" in " ".join(str(summary).split())
+    assert "only the full model's have guaranteed" in " ".join(str(summary).split())
 
 
 def test_a_term_with_next_to_no_weight_does_not_turn_a_table_to_exponents(sample):

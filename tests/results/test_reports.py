@@ -181,8 +181,9 @@ def test_the_tables_hold_the_results_figures(data, method, conditional):
     res = model_of(data).fit(method)
     averaged, interval, models = res.summary(alpha=0.1, top=3, conditional=conditional).tables
     assert_allclose(averaged["coef"], res.conditional_params if conditional else res.params)
-    assert_allclose(averaged["std err"], res.conditional_bse if conditional else res.bse)
-    assert_allclose(averaged["within var"] + averaged["between var"], averaged["std err"] ** 2)
+    error = averaged["spread" if method == "jackknife" else "std err"]
+    assert_allclose(error, res.conditional_bse if conditional else res.bse)
+    assert_allclose(averaged["within var"] + averaged["between var"], error**2)
     assert averaged.loc["x1", "inclusion"] == pytest.approx(res.inclusion["x1"])
     assert_allclose(models["weight"], res.weights.nlargest(3))
     expected = res.conf_int(0.1).loc["x1"]

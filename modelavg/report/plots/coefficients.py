@@ -79,7 +79,7 @@ def _prominence(coefs: pd.Series, spreads: pd.Series, spread: str) -> tuple[pd.S
     return abs(coefs), "coefficients that are largest"
 
 
-def plot_variance(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+def plot_variance(table: pd.DataFrame, ax: Axes | None = None, error: str = "std err") -> Figure:
     """Each coefficient's variance as the shares that lie between and within the models."""
     what = "coefficients with the largest share between models"
     kept, note = highest_rows(table["between_share"], max_rows(ax), what)
@@ -90,7 +90,7 @@ def plot_variance(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
     within = rows.ax.barh(rows.y, 1 - share, left=share, height=0.7, color=LIGHT)
     if len(kept):
         legend(rows.ax, [between, within], ["between models", "within models"])
-    rows.margin("std err", margin_labels(np.sqrt(total), np.sqrt(total)))
+    rows.margin(error, margin_labels(np.sqrt(total), np.sqrt(total)))
     rows.ax.set_xlim(0, 1)
     return finish(rows.ax, "Share of the coefficient's variance", note)
 
@@ -129,8 +129,9 @@ def plot_comparison(
     ax: Axes | None = None,
     label: str = "Coefficient",
     as_ratios: bool = False,
+    lines: str = "",
 ) -> Figure:
-    """Each fit's coefficients, one standard error either way, grouped by coefficient."""
+    """Each fit's coefficients, one error either way, grouped by coefficient."""
     fits = coefs.shape[1]
     scores, what = _prominence(abs(coefs).max(axis=1), errors.max(axis=1), "errors")
     kept, note = highest_rows(scores, max_rows(ax), what)
@@ -147,5 +148,4 @@ def plot_comparison(
         rows.ax.axhspan(y - 0.5, y + 0.5, color="grey", alpha=0.08, linewidth=0, zorder=0)
     rows.no_effect(as_ratios)
     legend(rows.ax, handles, list(coefs.columns))
-    lines = "Lines span one standard error either way (not a confidence interval)."
     return finish(rows.ax, label, lines, note)

@@ -99,8 +99,8 @@ def _line(ax: Axes, curve: Curve, number: int, has_full: bool, full_band: bool) 
     table = curve.table.iloc[order].replace([np.inf, -np.inf], np.nan)
     x = table.index.to_numpy(float)
     ax.fill_between(x, table["lower"], table["upper"], color=colour, alpha=0.18, linewidth=0)
-    for own in curve.models:
-        ax.plot(x, own[order], color=colour, alpha=0.45, linewidth=0.6)
+    for model in curve.models:
+        ax.plot(x, model[order], color=colour, alpha=0.45, linewidth=0.6)
     if has_full:
         ax.plot(x, table["full_coef"], "--", color=GREY if full_band else colour, linewidth=1)
     if has_full and full_band:
@@ -113,8 +113,8 @@ def _line(ax: Axes, curve: Curve, number: int, has_full: bool, full_band: bool) 
 def _points(ax: Axes, x: Array, curve: Curve, style: dict[str, Any], gap: float) -> list[Any]:
     table, x = curve.table.replace([np.inf, -np.inf], np.nan), x - gap / 2
     ax.vlines(x, table["lower"], table["upper"], color=style["color"], alpha=0.5, linewidth=2.5)
-    for own in curve.models:
-        ax.plot(x, own, "_", color=style["color"], alpha=0.6, markersize=14, markeredgewidth=0.7)
+    for model in curve.models:
+        ax.plot(x, model, "_", color=style["color"], alpha=0.6, markersize=14, markeredgewidth=0.7)
     if gap:
         ax.vlines(x + gap, table["full_lower"], table["full_upper"], color=GREY, linewidth=1)
         ax.plot(x + gap, table["full_coef"], "D", color=GREY, mfc="w", markersize=4)
