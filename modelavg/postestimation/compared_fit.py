@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modelavg.engines.external.reading import read
+from modelavg.engines.external.record import FittedModel
 from modelavg.exceptions import big_number, check_flag, listing
 from modelavg.postestimation.pooling import PooledResults
+from modelavg.results import tables
 from modelavg.results.coefficient_scale import CoefficientScale, coefficient_scale
 from modelavg.results.results import ModelAverageResults
+
+_CRITERIA = ("aic", "bic")
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,8 @@ class ComparedFit:
     local: bool = False
     #: What its `std_err` is called.
     error_heading: str = "std err"
+    #: By heading: the log-likelihood and the criteria, of an average's heaviest model.
+    criteria: Callable[[], dict[str, float]] = dict
 
     def rescaled(self, eform: bool, standardize: bool) -> ComparedFit:
         """The same fit on the scale that the user's options ask for."""
@@ -89,7 +97,30 @@ def _average(results: ModelAverageResults) -> ComparedFit:
     facts |= {"Mean model size": float(average.weights.mean_size)}
     fit = replace(fit, rows=rows, sampled=average.weights.monte_carlo is not None)
     fit = replace(fit, local=average.weights.search == "local")
+    fit = replace(fit, criteria=partial(_heaviest_criteria, results))
     return replace(fit, inclusion=results.inclusion, weights=results.weights)
+
+
+def _heaviest_criteria(results: ModelAverageResults) -> dict[str, float]:
+    average = results._average
+    fitter, criteria = average.fitter, average.weighting.criteria
+    model = tables.heaviest(average, 1).models
+    n_params, llf = fitter.n_params(model), fitter.loglike(model)
+    if fitter.no_likelihood:
+        return {}
+    values = {
+        criteria.title(name): criteria.value(name, fitter, n_params, llf) for name in _CRITERIA
+    }
+    return {name: float(value[0]) for name, value in {"Log-Likelihood": llf, **values}.items()}
+
+
+def _single_criteria(fit: FittedModel) -> dict[str, float]:
+    """With the parameters counted as for our own candidates, so that the columns compare."""
+    if fit.no_likelihood:
+        return {}
+    count, nobs = fit.n_params - (fit.uncounted or 0), fit.criterion_nobs or fit.nobs or np.nan
+    penalties = {"AIC": 2 * count, "BIC": np.log(nobs) * count}
+    return {"Log-Likelihood": fit.llf} | {name: p - 2 * fit.llf for name, p in penalties.items()}
 
 
 def _pooled(results: PooledResults) -> ComparedFit:
@@ -105,7 +136,7 @@ def _pooled(results: PooledResults) -> ComparedFit:
     facts = fit.facts | {"Imputations": len(each), "R-squared": None, "Mean model size": None}
     # Each data set has standard deviations of its own.
     rows = rows.assign(present=rows["std_err"] != 0)
-    fit = replace(fit, rows=rows, facts=facts, standardized=None)
+    fit = replace(fit, rows=rows, facts=facts, standardized=None, criteria=dict)
     fit = replace(fit, sampled=any(f.sampled for f in each), local=any(f.local for f in each))
     if each[0].weights is None:
         return fit
@@ -134,19 +165,20 @@ def _single(results: Any) -> ComparedFit:
         "R-squared": float(results.rsquared) if fit.kind in ("OLS", "WLS") else None,
         **dict(fit.facts),
     }
+    compared = partial(ComparedFit, rows, facts, criteria=_single_criteria(fit).copy)
     if (fitter := fitter_behind(results)) is not None:
         # Its own columns may be what absorbed effects leave, or there may be none.
         facts |= {"Dep. Variable": fitter.response, **dict(fitter.facts)}
         plain, scaled = (coefficient_scale(fitter, standardize=flag) for flag in (False, True))
-        return ComparedFit(rows, facts, plain.of(fit.names), scaled.of(fit.names))
+        return compared(plain.of(fit.names), scaled.of(fit.names))
     scale = CoefficientScale.as_fitted(
         fit.kind, fit.names, fit.terms, [fit.predictor_scale] * count
     )
     if sample is None or not 0 < count == len(fit.regressors.keys() & set(fit.names)):
-        return ComparedFit(rows, facts, scale, None)
+        return compared(scale, None)
     exog = np.column_stack([fit.regressors[name].values for name in fit.names])
     weight = sample.precision * sample.trials * sample.frequency
-    return ComparedFit(rows, facts, scale, scale.standardized(exog, sample.endog, weight))
+    return compared(scale, scale.standardized(exog, sample.endog, weight))
 
 
 def one_intercept(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:

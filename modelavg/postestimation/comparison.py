@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg.exceptions import check_choice, check_count, check_flag, listing, read_choices
 from modelavg.postestimation.compared_fit import ComparedFit, compared_fit, one_intercept
-from modelavg.postestimation.comparison_tables import COLUMNS, ComparisonTables
+from modelavg.postestimation.comparison_tables import COMPARED, ComparisonTables
 from modelavg.report import Summary, Table, plots
 from modelavg.results.coefficient_scale import axis_label
 
@@ -111,6 +111,10 @@ class Comparison(Summary):
         columns: Sequence[str] | None = None,
         eform: bool = False,
         standardize: bool = False,
+        keep: Sequence[str] | None = None,
+        drop: Sequence[str] | None = None,
+        stars: bool | Sequence[float] = False,
+        criteria: bool = False,
     ) -> Summary:
         """Lay the table out for a paper.
 
@@ -133,6 +137,14 @@ class Comparison(Summary):
             column, with the errors in parentheses.
         eform, standardize : bool
             Show ratios, or standardised coefficients, as in `ModelAverageResults.summary`.
+        keep, drop : list of str, optional
+            The coefficients or terms to show, in this order, or to leave out. A line under the
+            table says which fits hold any of the others.
+        stars : bool or list of float
+            Star the coefficients of single models at these p-values: by default 0.1, 0.05 and
+            0.01. An average has no p-values, and gets no stars.
+        criteria : bool
+            Add the log-likelihood, AIC and BIC. An average's are those of its heaviest model.
 
         Returns
         -------
@@ -140,12 +152,20 @@ class Comparison(Summary):
         """
         check_count("top", top, 0)
         check_flag("inclusion", inclusion)
-        tables = self._tables(labels, order, eform, standardize)
+        tables = ComparisonTables(
+            self._rescaled(eform, standardize),
+            labels,
+            order,
+            keep=keep,
+            drop=drop,
+            stars=stars,
+            criteria=criteria,
+        )
         if columns is None:
             title, (facts, body, notes) = "Comparison of Fits", _usual_contents(tables, inclusion)
         else:
             title, facts = "", []
-            body, notes = _chosen_contents(tables, read_choices("columns", columns, COLUMNS))
+            body, notes = _chosen_contents(tables, read_choices("columns", columns, COMPARED))
         body += [tables.weight_table(top)] if top and len(tables.weights) else []
         return Summary(title, facts, body, notes, digits)
 
@@ -179,20 +199,20 @@ class Comparison(Summary):
         if kind == "inclusion":
             if eform or standardize:
                 raise ValueError("eform and standardize are for the plot of coefficients.")
-            tables = self._tables(labels, "inclusion", False, False)
+            tables = ComparisonTables(self._fits, labels, "inclusion")
             _check_columns(tables, ["inclusion"])
             return plots.plot_inclusion_by_fit(tables.term_rows(), ax)
-        shown, tables = (self._tables(labels, None, each, standardize) for each in (eform, False))
+        shown = self._rescaled(eform, standardize)
+        tables = ComparisonTables(self._rescaled(False, standardize), labels)
         coefs = tables.coefficient_rows(tables.by_coefficient("coef")[tables.present], False)
         errors = tables.coefficient_rows(tables.by_coefficient("std_err"), False)
-        label = axis_label((fit.scale.noun for fit in shown.fits.values()), standardize)
+        label = axis_label((fit.scale.noun for fit in shown.values()), standardize)
         lines = f"Lines span one {tables.error_name} either way, and are no confidence intervals."
         lines += " bootstrap() gives a sampling deviation." * bool(tables.with_spread)
         return plots.plot_comparison(coefs, errors, ax, label, eform, lines)
 
-    def _tables(self, labels: Any, order: Any, eform: bool, standardize: bool) -> ComparisonTables:
-        fits = {name: fit.rescaled(eform, standardize) for name, fit in self._fits.items()}
-        return ComparisonTables(fits, labels, order)
+    def _rescaled(self, eform: bool, standardize: bool) -> dict[str, ComparedFit]:
+        return {name: fit.rescaled(eform, standardize) for name, fit in self._fits.items()}
 
 
 def _usual_contents(

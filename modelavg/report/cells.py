@@ -15,7 +15,17 @@ _EXTRA_DECIMALS = 3  # added for small numbers, before a column turns to exponen
 
 
 class Number(str):
-    """A formatted number: never wrapped, and typeset as a number in LaTeX."""
+    """A formatted number: never wrapped, and typeset as a number in LaTeX.
+
+    Stars may follow it, and then a space for each star that it lacks, so that digits line up.
+    """
+
+
+def split_stars(text: str) -> tuple[str, str, int]:
+    """A `Number`'s digits, its stars, and the number of stars that it leaves room for."""
+    starred = text.rstrip(" ")
+    digits = starred.rstrip("*")
+    return digits, starred[len(digits) :], len(text) - len(starred)
 
 
 def plain(value: object) -> str:

@@ -6,6 +6,7 @@ import csv
 import io
 import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from modelavg.report.cells import Number, cell
@@ -30,23 +31,20 @@ def write_csv(
 
 
 def _rows(table: Table) -> list[list[Any]]:
-    """Errors get columns of their own, since a spreadsheet reads (0.1) as a negative number."""
+    """Errors get columns of their own, since a spreadsheet reads (0.1) as a negative number. So
+    do stars, which would turn a number to text."""
     frame = table.frame
-    names = [": ".join(map(str, name)) if frame.columns.nlevels > 1 else name for name in frame]
-    rows = [[frame.index.name, *names], *map(list, frame.itertuples(name=None))]
-    footer = [] if table.footer is None else list(map(list, table.footer.itertuples(name=None)))
-    if table.errors is None:
-        return rows + footer
-    kinds = [table.error_headings.get(column, "std err") for column in frame]
-    errors = [
-        [f"{name} {kind}" for name, kind in zip(names, kinds)],
-        *table.errors.to_numpy(object),
-    ]
-    errors += [[None] * frame.shape[1]] * len(footer)
-    return [
-        [label, *(value for pair in zip(values, beside) for value in pair)]
-        for (label, *values), beside in zip(rows + footer, errors)
-    ]
+    footer = frame.iloc[:0] if table.footer is None else table.footer
+    columns = [[frame.index.name, *frame.index, *footer.index]]
+    for j, column in enumerate(frame):
+        name = ": ".join(map(str, column)) if frame.columns.nlevels > 1 else column
+        columns.append([name, *frame.iloc[:, j], *footer.iloc[:, j]])
+        if table.errors is not None:
+            kind = table.error_headings.get(column, "std err")
+            columns.append([f"{name} {kind}", *table.errors.iloc[:, j]])
+        if table.stars is not None and table.stars.iloc[:, j].any():
+            columns.append([f"{name} stars", *("*" * count for count in table.stars.iloc[:, j])])
+    return list(map(list, zip_longest(*columns)))
 
 
 def _field(value: Any) -> str:

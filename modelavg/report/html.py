@@ -9,7 +9,7 @@ from __future__ import annotations
 import html
 import re
 
-from modelavg.report.cells import Number
+from modelavg.report.cells import Number, split_stars
 from modelavg.report.layout import pair_facts
 from modelavg.report.table import FormattedSummary, FormattedTable, Row
 
@@ -45,15 +45,20 @@ def write_html(summary: FormattedSummary) -> str:
 
 
 def _cell(tag: str, text: str, style: str, attributes: str = "") -> str:
+    content = escape(text)
     if isinstance(text, Number):
+        digits, stars, room = split_stars(text)
+        content = (
+            digits + stars + f'<span style="visibility:hidden">{"*" * room}</span>' * (room > 0)
+        )
         # An error's closing parenthesis hangs, so that its digits line up with those above.
         style += ";white-space:nowrap"
-        style += ";padding-right:.25em" * text.endswith(")")
+        style += ";padding-right:.25em" * digits.endswith(")")
     elif len(text) <= 12:
         style += ";white-space:nowrap"
     elif len(text) > 30:  # a long name gives way before the numbers leave the page
         style += ";min-width:14em;max-width:36em;overflow-wrap:anywhere"
-    return f'<{tag}{attributes} style="{_CELL};{style}">{escape(text)}</{tag}>'
+    return f'<{tag}{attributes} style="{_CELL};{style}">{content}</{tag}>'
 
 
 def _facts(facts: list[tuple[str, str]]) -> str:

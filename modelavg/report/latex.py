@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 
-from modelavg.report.cells import Number
+from modelavg.report.cells import Number, split_stars
 from modelavg.report.layout import Panel, pair_facts, panels, width, wrap
 from modelavg.report.table import FormattedSummary, FormattedTable, Row
 
@@ -32,7 +32,9 @@ _ESCAPES = {
 }
 
 
-def write_latex(summary: FormattedSummary, longtable: bool | None) -> str:
+def write_latex(
+    summary: FormattedSummary, longtable: bool | None, caption: str = "", label: str = ""
+) -> str:
     """A fragment to paste or ``\\input``. Its first line is a comment on the packages it needs."""
     parts = [r"\par\medskip\begingroup\linespread{1}\footnotesize\tabcolsep=4pt\centering"]
     if summary.title:
@@ -43,11 +45,25 @@ def write_latex(summary: FormattedSummary, longtable: bool | None) -> str:
         parts += _tables(table, longtable)
     parts += [r"\raggedright", *(rf"{_paragraph(note)}\par\smallskip" for note in summary.notes)]
     source = "\n".join([*parts, r"\endgroup", ""])
+    if caption:
+        heading = f"{{{_paragraph(caption)}}}" + rf"\label{{{label}}}" * bool(label)
+        if longtable is False or not ("{longtable}" in source or _height(summary) > _PAGE):
+            source = f"\\begin{{table}}[htbp]\n\\caption{heading}\n{source}\\end{{table}}\n"
+        else:  # a float cannot break over pages
+            source = f"{{\\captionof{{table}}{heading}}}\\nopagebreak\n{source}"
     return f"% {_packages(source)}\n{source}"
 
 
+def _height(summary: FormattedSummary) -> int:
+    """About how many lines it takes, with four for each table's heading and rules."""
+    rows = sum(len(table.rows) + len(table.footer) + 4 for table in summary.tables)
+    return len(summary.facts) // 2 + rows + sum(len(wrap(note, _LINE)) for note in summary.notes)
+
+
 def _packages(source: str) -> str:
-    needs = r"Needs \usepackage{booktabs,adjustbox" + ",longtable" * ("{longtable}" in source) + "}"
+    packages = "booktabs,adjustbox" + ",longtable" * ("{longtable}" in source)
+    packages += ",capt-of" * (r"\captionof" in source)
+    needs = rf"Needs \usepackage{{{packages}}}"
     if any(width(c) == 2 for c in source):
         return needs + r", and xelatex with \usepackage{xeCJK} for the East Asian text."
     if any(c > "\u017f" and c.isalpha() for c in source):
@@ -117,7 +133,9 @@ def _row(row: Row, panel: Panel, is_heading: bool = False) -> str:
 def _cell(text: str, room: int, left: bool = True, is_heading: bool = False) -> str:
     """Text in a cell, on several lines if it has more than `room` characters."""
     if isinstance(text, Number):
-        return _number(text)
+        digits, stars, room = split_stars(text)
+        marks = stars + rf"\phantom{{{'*' * room}}}" * (room > 0)
+        return _number(digits) + f"$^{{{marks}}}$" * bool(marks)
     lines = [escape(line) for line in wrap(text, room)]
     if len(lines) == 1:
         return lines[0]

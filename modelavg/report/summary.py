@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 import pandas as pd
@@ -82,11 +83,18 @@ class Summary:
         """
         return write_html(self._formatted)
 
-    def as_latex(self, *, longtable: bool | None = None) -> str:
+    def as_latex(
+        self, *, caption: str | None = None, label: str | None = None, longtable: bool | None = None
+    ) -> str:
         r"""Export as LaTeX, for a document with ``\usepackage{booktabs,adjustbox}``.
 
         Parameters
         ----------
+        caption : str, optional
+            Plain text, which is escaped. With it the fragment is a numbered table: a float, unless
+            it is longer than a page.
+        label : str, optional
+            The key for ``\ref``, such as ``"tab:wages"``. It needs a caption.
         longtable : bool, optional
             Whether tables break over pages. That needs ``\usepackage{longtable}`` too, and does
             not work in a float or in two columns. By default only a table longer than a page does.
@@ -96,7 +104,18 @@ class Summary:
         str
             A fragment for ``\input``, whose first line names the packages that it needs.
         """
-        return write_latex(self._formatted, longtable)
+        for name, text in (("caption", caption), ("label", label)):
+            if not isinstance(text, str | None):
+                raise TypeError(f"{name} must be a string, not {text!r:.60}.")
+        if label and not caption:
+            raise ValueError(
+                "label refers to a table's number, which it gets only with a caption=."
+            )
+        if label and not re.fullmatch(r"[\w:./+-]+", label, re.ASCII):
+            raise ValueError(
+                f"label={label!r} is no safe key in LaTeX. Use letters, digits and _:./+-."
+            )
+        return write_latex(self._formatted, longtable, plain(caption), label or "")
 
     def as_markdown(self) -> str:
         """Export as Markdown.

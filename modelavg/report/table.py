@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 import pandas as pd
 
+from modelavg._typing import Array
 from modelavg.exceptions import listing
 from modelavg.report.cells import Number, cell, format_column, number_format, plain
 
@@ -38,6 +39,8 @@ class Table:
         legible, such as the standard errors. Any other column keeps all its own values legible.
     error_headings : dict, optional
         By column, what its `errors` are, if they are not standard errors.
+    stars : DataFrame, optional
+        Labelled as `frame`: the number of stars after each cell.
     """
 
     frame: pd.DataFrame
@@ -47,6 +50,7 @@ class Table:
     shares: Sequence[Hashable] = ()
     scales: Mapping[tuple[Hashable, ...], Iterable[float]] = field(default_factory=dict)
     error_headings: Mapping[Hashable, str] = field(default_factory=dict)
+    stars: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
         for name, part in (("errors", self.errors), ("footer", self.footer)):
@@ -122,6 +126,8 @@ def format_table(table: Table, digits: int) -> FormattedTable:
         for lines, errors in zip(body, _rows(table.errors, formats)):
             if any(errors[1:]):
                 lines.append(["", *map(_parenthesised, errors[1:])])
+    if table.stars is not None:
+        _add_stars(body, table.stars.to_numpy(int))
     header = [plain(name) for name in (frame.index.name, *frame.columns.get_level_values(-1))]
     groups = ["", *(plain(name[0]) if frame.columns.nlevels > 1 else "" for name in frame)]
     left = [_is_text([row[j] for row in rows]) for j in range(1, len(header))]
@@ -129,6 +135,15 @@ def format_table(table: Table, digits: int) -> FormattedTable:
     below = () if table.footer is None else table.footer.itertuples(name=None)
     footer = [[plain(label), *format_column(values, digits)] for label, *values in below]
     return FormattedTable(plain(table.title), header, groups, body, footer, [True, *left])
+
+
+def _add_stars(body: list[list[Row]], counts: Array) -> None:
+    most = counts.max(axis=0, initial=0)
+    for (estimates, *errors), row in zip(body, counts):
+        for j in np.flatnonzero(most):
+            for line, count in [(estimates, row[j]), *((line, 0) for line in errors)]:
+                if line[j + 1]:
+                    line[j + 1] = Number(line[j + 1] + ("*" * count).ljust(most[j]))
 
 
 def _column_formats(table: Table, digits: int) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -254,3 +255,45 @@ def test_tables_count_the_clusters_that_are_left_in_the_sample(sample):
     fits = {"one": one.full_model, "two": two, "theirs": logit}
     assert "No. Clusters 19 19 and 12 12 " in text(ma.compare(fits))
     assert "Clusters" not in text(model.fit())
+
+
+def test_keep_and_drop_choose_rows_and_say_who_has_controls(fits):
+    table = ma.compare(fits)
+    kept = table.summary(keep=["c", "a"], labels={"b": "Bee"})
+    assert list(kept.tables[0].index) == ["c", "a"] and list(kept.tables[1].index) == ["a"]
+    assert line(kept, "Controls") == ["Controls", "no", "yes", "yes", "yes"]
+    assert "Controls: 'g', 'Bee', 'e'." in " ".join(str(kept).split())
+    rest = [name for name in table.params.index if not name.startswith(("g[", "Intercept"))]
+    assert list(table.summary(drop=["g", "Intercept"]).tables[0].index) == rest
+    assert "Controls" not in str(table.summary(drop="Intercept"))
+    with pytest.raises(ValueError, match="keep names 'z'"):
+        table.summary(keep=["z"])
+    with pytest.raises(ValueError, match="no row"):
+        table.summary(keep="a", drop="a")
+
+
+@pytest.mark.parametrize("columns", [None, ["coef", "std_err"]])
+def test_only_single_models_get_stars(fits, columns):
+    levels = [0.5, 1e-2, 1e-6]
+    summary = ma.compare(fits).summary(stars=levels, columns=columns, inclusion=False)
+    counts = {
+        name: (fits[name].pvalues.to_numpy()[:, None] < levels).sum(1) for name in ("OLS", "full")
+    }
+    rows = summary.as_csv().split("\n\n")[-2]
+    read = pd.read_csv(io.StringIO(rows), index_col=0).filter(like="stars").fillna("")
+    assert [re.split("[ :]", heading)[0] for heading in read] == list(counts)
+    for heading, (name, count) in zip(read, counts.items()):
+        assert list(read.loc[fits[name].params.index, heading].str.len()) == list(count)
+    assert str(summary).split("Notes:")[0].count("*") == sum(map(sum, counts.values()))
+    assert "$^{***}$" in summary.as_latex() and "***</td>" in summary.as_html()
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        ma.compare(fits).summary(stars=[5])
+
+
+def test_the_criteria_are_those_of_statsmodels(fits):
+    summary, pick = ma.compare(fits).summary(criteria=True), fits["pick"]
+    singles = [fits["OLS"], pick.submodel(pick.weights.idxmax())]
+    singles += [fits["BMA"].submodel(fits["BMA"].weights.idxmax()), fits["full"]]
+    for heading, name in {"Log-Likelihood": "llf", "AIC": "aic", "BIC": "bic"}.items():
+        shown = np.array(line(summary, heading)[1:], dtype=float)
+        assert_allclose(shown, [getattr(fit, name) for fit in singles], atol=1e-4)

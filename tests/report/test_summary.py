@@ -253,3 +253,18 @@ def test_groups_of_columns_stay_together_under_their_headings():
         assert float(lines[row + 4][start:stop].split()[0]) == 3 * number + 0.5
     assert summary.as_html().count('colspan="3"') == summary.as_latex().count(r"\cmidrule") == 5
     assert "R&D: sd" in summary.as_csv() and "R&amp;D: sd" in summary.as_markdown()
+
+
+def test_a_caption_is_escaped_and_a_long_table_does_not_float():
+    frame = pd.DataFrame({"v": np.arange(80.0)})
+    short, long = (Summary("", [], [Table(rows)]) for rows in (frame[:5], frame))
+    source = short.as_latex(caption="R&D, 5% of $", label="tab:r_d")
+    assert "\\begin{table}[htbp]\n\\caption{R\\&D, 5\\% of \\$}\\label{tab:r_d}" in source
+    assert source.endswith("\\end{table}\n")
+    source = long.as_latex(caption="All", label="all")
+    assert r"\captionof{table}{All}\label{all}" in source and r"\begin{table}" not in source
+    assert "capt-of" in source.splitlines()[0]
+    with pytest.raises(ValueError, match="only with a caption"):
+        short.as_latex(label="a")
+    with pytest.raises(ValueError, match="no safe key"):
+        short.as_latex(caption="A", label="a}%")
