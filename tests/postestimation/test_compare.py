@@ -261,7 +261,8 @@ def test_keep_and_drop_choose_rows_and_say_who_has_controls(fits):
     table = ma.compare(fits)
     kept = table.summary(keep=["c", "a"], labels={"b": "Bee"})
     assert list(kept.tables[0].index) == ["c", "a"] and list(kept.tables[1].index) == ["a"]
-    assert line(kept, "Controls") == ["Controls", "no", "yes", "yes", "yes"]
+    assert fits["pick"].median_model == ["a"]
+    assert line(kept, "Controls") == ["Controls", "no", "no", "yes", "yes"]
     assert "Controls: 'g', 'Bee', 'e'." in " ".join(str(kept).split())
     rest = [name for name in table.params.index if not name.startswith(("g[", "Intercept"))]
     assert list(table.summary(drop=["g", "Intercept"]).tables[0].index) == rest
