@@ -15,10 +15,10 @@ from modelavg.engines.parts import RowLoss
 from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss
-from modelavg.methods.leave_out import FoldCriterion, many_folds
+from modelavg.methods.leave_out import fold_criterion
 from modelavg.methods.splits import Split, check_folds, make_splits
 from modelavg.search.column_generation import minimize_on_simplex
-from modelavg.search.limits import check_exact, check_minimum
+from modelavg.search.limits import choose_search
 from modelavg.search.screening import require_some, screen
 from modelavg.search.selection import minimum
 from modelavg.search.settings import FitSettings
@@ -88,10 +88,8 @@ class CrossValidation(Method):
         clusters, workers = settings.clusters, settings.workers
         splits = make_splits(self.folds, fitter, clusters, settings.origin, settings.seed)
         if isinstance(fitter, LinearFitter):
-            check_minimum(fitter, space, settings, _WHAT, len(splits) / 4)
-            criterion = many_folds(fitter, space, splits) or FoldCriterion(
-                fitter, space.units, splits, workers
-            )
+            choose_search(fitter, space, settings, _WHAT, "local", len(splits) / 4)
+            criterion = fold_criterion(fitter, space, splits, workers)
             weights = minimize_on_simplex(criterion, space, settings, _WHAT, "cv")
         else:
             weights = _minimize_loss(fitter, space, splits, settings)
@@ -114,7 +112,7 @@ class CrossValidation(Method):
 def _minimize_loss(
     fitter: DesignFitter, space: Space, splits: list[Split], settings: FitSettings
 ) -> ModelWeights:
-    check_exact(fitter, space, settings, _WHAT, 16 * len(splits))
+    choose_search(fitter, space, settings, _WHAT, None, 16 * len(splits))
     rows = sum(len(test) for _, test in splits)
     # The predictions of 64 models take about the room of the design itself, whatever the rows.
     if space.count > (most := max(MAX_PREDICTIONS // rows, 64)):
@@ -133,6 +131,6 @@ def _minimize_loss(
         notes += (warn(message, ConvergenceWarning),)
         require_some(int((~outside).sum()), notes)
         models, predictions = models[~outside], predictions[:, ~outside]
-    columns = {"cv": np.array([folds.loss(own) for own in predictions.T])}
+    columns = {"cv": np.array([folds.loss(column) for column in predictions.T])}
     solution = folds.minimize(predictions)
     return minimum(space, models, columns, solution, len(models), settings, notes + folds.notes)

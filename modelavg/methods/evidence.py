@@ -79,18 +79,18 @@ def global_g(
         passes = Enumeration(subsets, score.regression, score.rule, prior, settings.workers)
         return passes.totals().log_total
 
-    found = weigh(None)
-    level = _reweighted(evidence, found, None)
-    if found.monte_carlo is not None:
+    covered = weigh(None)
+    level = _reweighted(evidence, covered, None)
+    if covered.monte_carlo is not None:
         level = _reweighted(evidence, weigh(np.expm1(level)), np.expm1(level))
-    elif found.approximate:  # the tree covered more models than it kept
+    elif covered.approximate:  # the tree covered more models than it kept
         level = _maximise(log_total, max(level - 0.5, 0.0), level + 0.5, 1e-7)
     return float(np.expm1(level))
 
 
-def _reweighted(evidence: Evidence, found: ModelWeights, g: float | None) -> float:
+def _reweighted(evidence: Evidence, covered: ModelWeights, g: float | None) -> float:
     """The best log(1 + g), judged from the models that have weight under `g`, or the local one."""
-    models, weights = found.support
+    models, weights = covered.support
     log_marginal, local = evidence.profile(models)
     base = np.log(weights) - log_marginal(local if g is None else g)
 

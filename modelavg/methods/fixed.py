@@ -12,7 +12,7 @@ from modelavg.engines.base import Fitter
 from modelavg.exceptions import listing
 from modelavg.methods.base import Method, Weighting
 from modelavg.search.by_score import weigh_by_score
-from modelavg.search.limits import check_exact, refuse_local, refuse_sampling
+from modelavg.search.limits import choose_search, refuse_local, refuse_sampling
 from modelavg.search.scores import equal_score
 from modelavg.search.screening import screen
 from modelavg.search.settings import FitSettings
@@ -63,7 +63,7 @@ class Fixed(Method):
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         if self.weights is None:
-            check_exact(fitter, space, settings, "equal weights", 1.0)
+            choose_search(fitter, space, settings, "equal weights")
             exact = replace(settings, search="enumerate")
             equal = weigh_by_score(fitter, space, equal_score(fitter), LogPrior(), exact)
             explanation = "Every candidate has the same weight."

@@ -89,12 +89,12 @@ class FocusedScore(Score):
     focus: Focus
 
     def __call__(self, models: Models) -> Array:
-        found = self.fitter.estimator().project(models, self.focus.row)
+        estimates = self.fitter.estimator().project(models, self.focus.row)
         nobs = self.fitter.criterion_nobs
-        values = fic(found.loc[:, 0], found.var[:, 0], self.focus.full_estimate, nobs)
+        values = fic(estimates.loc[:, 0], estimates.var[:, 0], self.focus.full_estimate, nobs)
         return np.where(np.isnan(values), -np.inf, -values / 2)
 
-    def effort(self, space: SubsetSpace) -> float:
+    def relative_cost(self, space: SubsetSpace) -> float:
         if not isinstance(self.fitter, LinearFitter):
             return 1.0
         return 40.0 + self.fitter.nobs * self.fitter.covariance.robust

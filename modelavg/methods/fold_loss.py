@@ -91,7 +91,11 @@ class FoldLoss(Score):
     def __call__(self, models: Models) -> Array:
         parts = chunks(len(models), len(self.weight), MAX_PREDICTIONS // 4)
         return np.array(
-            [-self.loss(own) / 2 for part in parts for own in self.predictions(models[part]).T]
+            [
+                -self.loss(column) / 2
+                for part in parts
+                for column in self.predictions(models[part]).T
+            ]
         )
 
 
@@ -138,21 +142,21 @@ class FoldLikelihood(FoldLoss):
 
     @staticmethod
     def _predict(trained: DesignFitter, models: Models, held_out: Design) -> Array:
-        found = cast(LogLoss, trained.row_loss).log_densities(trained.estimator(), models, held_out)
-        return np.where(np.isfinite(found), found, np.nan)
+        logs = cast(LogLoss, trained.row_loss).log_densities(trained.estimator(), models, held_out)
+        return np.where(np.isfinite(logs), logs, np.nan)
 
     def loss(self, prediction: Array) -> float:
         return float(-2 * self.weight @ prediction)
 
     def minimize(self, predictions: Array) -> Solution:
-        # At the minimum a row's density is at least 1/n of its best, so the floor is not felt.
+        # At the minimum a row's density is at least 1/n of its best, so the floor has no effect.
         best = predictions.max(axis=1)
-        found = solve_convex_simplex(
+        solution = solve_convex_simplex(
             np.maximum(np.exp(predictions - best[:, None]), _EDGE),
             lambda density: self.loss(np.log(density)),
             lambda density: (-2 * self.weight / density, 2 * self.weight / density**2),
         )
-        return found._replace(criterion=found.criterion + self.loss(best))
+        return solution._replace(criterion=solution.criterion + self.loss(best))
 
 
 def trained_on(fitter: DesignFitter, train: Array, number: int) -> DesignFitter:

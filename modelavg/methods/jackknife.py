@@ -19,12 +19,12 @@ from modelavg.engines.least_squares.tree_prices import LeaveOneOutWalk
 from modelavg.exceptions import check_count
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.checks import require_least_squares
-from modelavg.methods.leave_out import LeaveHOutCriterion
+from modelavg.methods.leave_out import leave_h_out_criterion
 from modelavg.numerics.qr import FULL_LEVERAGE, row_chunks
 from modelavg.numerics.subset_regression import BatchFits, NestedFits
 from modelavg.numerics.workers import Workers
 from modelavg.search.column_generation import minimize_on_simplex
-from modelavg.search.limits import check_minimum
+from modelavg.search.limits import choose_search
 from modelavg.search.quadratic_criterion import QuadraticCriterion, culprits, left_out_rows
 from modelavg.search.settings import FitSettings
 
@@ -72,13 +72,13 @@ class Jackknife(Method):
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = require_least_squares(fitter, "The jackknife")
-        check_minimum(fitter, space, settings, "jackknife weights", fitter.nobs / 3)
+        choose_search(fitter, space, settings, "jackknife weights", "local", fitter.nobs / 3)
         criterion: QuadraticCriterion
         if self.h == 1:
             criterion = JackknifeCriterion(fitter, space.units, settings.origin)
             title, errors = "jackknife", "leave-one-out errors"
         else:
-            criterion = LeaveHOutCriterion(fitter, space.units, self.h)
+            criterion = leave_h_out_criterion(fitter, space.units, self.h)
             title = f"leave-{self.h}-out"
             errors = f"errors, each row predicted without the {2 * self.h - 1} rows around it"
         return Weighting(
@@ -150,7 +150,7 @@ class JackknifeCriterion(QuadraticCriterion):
             "`keep`, or use 'mallows'."
         )
 
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
+    def relative_cost(self, space: SubsetSpace, pricing: bool = False) -> float:
         return self.length / (3 if pricing else 8)
 
     def walk(

@@ -29,42 +29,34 @@ _MANY = 64
 _FOLD_OVERHEAD = 40_000
 
 
-class LeaveHOutCriterion(QuadraticCriterion):
-    """‖Σ w_k ẽ_k‖², where ẽ_ki is row i's part of (I − H_g)⁻¹e_g for the window g about it.
+class BlockCriterion(QuadraticCriterion):
+    """‖Σ w_k e_k‖², where e_k holds (I − H_g)⁻¹e_g for each block g of rows that is left out.
 
-    In a resample the c copies of a row stand as one row of c times the weight.
+    If each block is a window about one of the sample's `rows`, only that row's error counts. It
+    comes last, so its error needs no more than that it be estimable.
     """
 
-    def __init__(self, fitter: LinearFitter, units: Units, h: int) -> None:
+    def __init__(
+        self, fitter: LinearFitter, units: Units, blocks: RowBlocks, rows: Array | None = None
+    ) -> None:
         super().__init__(fitter, units)
-        _, rows, copies = np.unique(fitter.design.positions, return_index=True, return_counts=True)
-        _check_size(h, len(rows), fitter.layout.n_optional)
-        # Each row comes last in its window, so its error needs no more than that it be estimable.
-        windows = np.c_[fitter.design.take(rows).neighbours(h - 1), np.arange(len(rows))].T
-        blocks = _window_blocks(fitter, rows[windows], np.sqrt(copies)[windows] * (windows >= 0))
-        kept_alone = BatchFits(fitter.regression, np.empty((0, 1), dtype=np.intp))
-        usable = blocks.errors(kept_alone)[1][0, -1] > 0
-        if not usable.any():
-            raise ValueError(
-                f"The kept terms cannot predict any row without the {2 * h - 1} rows around it, as "
-                "when each unit has its own effect and few periods. Lower h."
-            )
-        self.notes = left_out_rows(fitter, rows[~usable])
-        self.rows, self.blocks = rows[usable], RowBlocks(*(a.compress(usable, -1) for a in blocks))
-        self.length = len(self.rows)
-        self.response_norm = float(np.linalg.norm(self.blocks.data[-1, -1]))
+        self.blocks, self.rows = blocks, rows
+        self._counted = slice(None) if rows is None else slice(-1, None)
+        response = blocks.data[-1, self._counted]
+        self.length, self.response_norm = response.size, float(np.linalg.norm(response))
 
     def _errors(self, models: Models) -> Array:
         """By model and row; NaN where the model cannot predict the row."""
         errors = np.empty((len(models), self.length))
         for positions, index in by_width(models.columns, self.blocks.data[-1].size):
-            own, pivots = self.blocks.errors(BatchFits(self.fitter.regression, index))
-            errors[positions] = np.where(pivots[:, -1] > 0, own[:, -1], np.nan)
+            batch, pivots = self.blocks.errors(BatchFits(self.fitter.regression, index))
+            batch = np.where(pivots[:, self._counted] > 0, batch[:, self._counted], np.nan)
+            errors[positions] = batch.reshape(len(positions), -1)
         return errors
 
     def errors(self, models: Models) -> Iterator[Array]:
         errors = self._errors(models)
-        if (unknown := np.isnan(errors)).any():
+        if self.rows is not None and (unknown := np.isnan(errors)).any():
             row = int(unknown.any(axis=0).argmax())
             broken = models[unknown[:, row]]
             terms = culprits(self.units, broken, lambda some: np.isnan(self._errors(some)[:, row]))
@@ -76,8 +68,30 @@ class LeaveHOutCriterion(QuadraticCriterion):
             )
         yield errors.T
 
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
-        return self.blocks.effort
+    def relative_cost(self, space: SubsetSpace, pricing: bool = False) -> float:
+        return self.blocks.relative_cost
+
+
+def leave_h_out_criterion(fitter: LinearFitter, units: Units, h: int) -> BlockCriterion:
+    """Each row is left out with its neighbours in time.
+
+    In a resample the c copies of a row stand as one row of c times the weight.
+    """
+    _, rows, copies = np.unique(fitter.design.positions, return_index=True, return_counts=True)
+    _check_size(h, len(rows), fitter.layout.n_optional)
+    windows = np.c_[fitter.design.take(rows).neighbours(h - 1), np.arange(len(rows))].T
+    blocks = _window_blocks(fitter, rows[windows], np.sqrt(copies)[windows] * (windows >= 0))
+    kept_alone = BatchFits(fitter.regression, np.empty((0, 1), dtype=np.intp))
+    usable = blocks.errors(kept_alone)[1][0, -1] > 0
+    if not usable.any():
+        raise ValueError(
+            f"The kept terms cannot predict any row without the {2 * h - 1} rows around it, as "
+            "when each unit has its own effect and few periods. Lower h."
+        )
+    blocks = RowBlocks(*(part.compress(usable, -1) for part in blocks))
+    criterion = BlockCriterion(fitter, units, blocks, rows[usable])
+    criterion.notes = left_out_rows(fitter, rows[~usable])
+    return criterion
 
 
 def _window_blocks(fitter: LinearFitter, windows: Array, roots: Array) -> RowBlocks:
@@ -99,29 +113,20 @@ def _check_size(h: int, rows: int, columns: int) -> None:
         )
 
 
-class ManyFoldsCriterion(QuadraticCriterion):
-    """‖Σ w_k e_k‖², where e_k holds (I − H_g)⁻¹e_g for each fold g."""
-
-    def __init__(self, fitter: LinearFitter, units: Units, blocks: RowBlocks) -> None:
-        super().__init__(fitter, units)
-        self.blocks, self.length = blocks, blocks.data[-1].size
-        self.response_norm = float(np.linalg.norm(blocks.data[-1]))
-
-    def errors(self, models: Models) -> Iterator[Array]:
-        errors = np.empty((len(models), self.length))
-        for positions, index in by_width(models.columns):
-            own = self.blocks.errors(BatchFits(self.fitter.regression, index))[0]
-            errors[positions] = own.reshape(len(positions), -1)
-        yield errors.T
-
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
-        return self.blocks.effort
+def fold_criterion(
+    fitter: LinearFitter, space: Space, splits: list[Split], workers: Workers
+) -> QuadraticCriterion:
+    """The squared errors out of fold: as blocks of rows if that is quicker than a fit a fold."""
+    blocks = _fold_blocks(fitter, splits)
+    if blocks is not None and (
+        space.subsets is None or space.count < _FOLD_OVERHEAD * len(splits) / blocks.relative_cost
+    ):
+        return BlockCriterion(fitter, space.units, blocks)
+    return FoldCriterion(fitter, space.units, splits, workers)
 
 
-def many_folds(
-    fitter: LinearFitter, space: Space, splits: list[Split]
-) -> ManyFoldsCriterion | None:
-    """The criterion, if it is quicker than a fit for each fold and gives the same errors."""
+def _fold_blocks(fitter: LinearFitter, splits: list[Split]) -> RowBlocks | None:
+    """The folds as blocks, if they are many and give the same errors so."""
     # A fold must train on all the other rows, and absorbed effects would change with it.
     complements = all(len(train) + len(test) == fitter.nobs for train, test in splits)
     if len(splits) < _MANY or not complements or fitter.design.absorbed:
@@ -133,13 +138,8 @@ def many_folds(
         row[: len(test)] = test
     blocks = RowBlocks.of(fitter.weighted_data(), fitter.n_kept, rows)
     full = BatchFits(fitter.regression, np.flatnonzero(fitter.regression.basis)[:, None])
-    if blocks.errors(full)[1].min() < 1e-6:  # a fit for each fold can say what is lost, and where
-        return None
-    criterion = ManyFoldsCriterion(fitter, space.units, blocks)
-    if space.subsets is None:
-        return criterion
-    quicker = space.count < _FOLD_OVERHEAD * len(splits) / criterion.effort(space.subsets)
-    return criterion if quicker else None
+    # Where a fold loses a direction, a fit for each fold can say what is lost, and where.
+    return blocks if blocks.errors(full)[1].min() >= 1e-6 else None
 
 
 class FoldCriterion(QuadraticCriterion):
@@ -151,7 +151,7 @@ class FoldCriterion(QuadraticCriterion):
         super().__init__(fitter, units)
         self.folds = list(workers.map(fitter.fold_reducer(), splits, len(splits), "Folds"))
         self.notes = left_out_rows(fitter, lost_test_rows(splits, [f.usable for f in self.folds]))
-        self.climb_effort = 16.0 * len(self.folds)
+        self.climb_cost = 16.0 * len(self.folds)
         self._y = np.concatenate([fold.test[:, -1] for fold in self.folds])
         self.length, self.response_norm = len(self._y), float(np.linalg.norm(self._y))
 
@@ -180,7 +180,7 @@ class FoldCriterion(QuadraticCriterion):
         """Whether every fold can fit the models that the whole sample can."""
         return all((fold.train.basis >= self.fitter.regression.basis).all() for fold in self.folds)
 
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
+    def relative_cost(self, space: SubsetSpace, pricing: bool = False) -> float:
         if pricing and suits_tree(space) and self._keeps_rank:
             return len(self.folds) / 4
         return len(self.folds) * (10 + space.constraints.max_size**2 if suits_tree(space) else 8)

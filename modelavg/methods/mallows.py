@@ -10,17 +10,15 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter
-from modelavg.engines.least_squares.tree import suits_tree
 from modelavg.engines.least_squares.tree_prices import InnerProducts
 from modelavg.exceptions import check_between
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
 from modelavg.search.column_generation import minimize_on_simplex
-from modelavg.search.limits import check_minimum, is_exhaustive
+from modelavg.search.limits import choose_search, is_exhaustive
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.scores import penalized_loglike
 from modelavg.search.selection import highest
@@ -68,7 +66,7 @@ class Mallows(Method):
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = checks.require_least_squares(fitter, "The Mallows criterion")
         checks.check_bounded(fitter, space, "the Mallows criterion")
-        check_minimum(fitter, space, settings, "Mallows weights", 0.25)
+        choose_search(fitter, space, settings, "Mallows weights", "local", 0.25)
         sigma2 = self.sigma2 or error_variance(fitter, space, settings)
         criterion = MallowsCriterion(fitter, space.units, sigma2)
         weights = minimize_on_simplex(criterion, space, settings, "Mallows weights", "cp")
@@ -104,9 +102,6 @@ class MallowsCriterion(QuadraticCriterion):
         row = (residual @ self._data)[None]
         return self.fitter.regression.residuals(models.columns, models.nesting, row)[0]
 
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
-        return 0.25 if suits_tree(space) else 8
-
     def inner_products(self, residual: Array) -> InnerProducts:
         empty = -residual @ self._data[:, -1] - self.cost / 2 * self.fitter.n_kept
         return InnerProducts([(self._data, residual)], self.cost / 2, empty)
@@ -123,7 +118,7 @@ def error_variance(fitter: LinearFitter, space: Space, settings: FitSettings) ->
     if space.ordered or not fitter.has_full:
         exact = replace(settings, search="enumerate")
         limit = FitSettings() if settings.search == "local" else settings
-        if space.subsets is not None and not is_exhaustive(fitter, space.subsets, limit, 1):
+        if space.subsets is not None and not is_exhaustive(fitter, space.subsets, limit):
             raise ValueError("The full design gives no error variance here. Pass sigma2=....")
         # A column more outweighs any ratio of two RSS, which the floor bounds.
         width_first = penalized_loglike(fitter, lambda n_params: -100.0 * fitter.nobs * n_params)

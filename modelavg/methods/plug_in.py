@@ -10,12 +10,10 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.covariance import covariance_root
 from modelavg.engines.least_squares.fitter import LinearFitter
-from modelavg.engines.least_squares.tree import suits_tree
 from modelavg.engines.least_squares.tree_prices import InnerProducts
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.focus import Focus, check_focus, read_focus
@@ -122,9 +120,6 @@ class PlugInCriterion(QuadraticCriterion):
     def products(self, models: Models, residual: Array) -> Array:
         slopes = residual[None] @ self._slopes
         return residual @ self._full_errors - self._residuals(models, slopes)[0]
-
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
-        return 0.25 if suits_tree(space) else 8
 
     def inner_products(self, residual: Array) -> InnerProducts:
         matrix, slopes = self._regression.matrix, residual @ self._slopes

@@ -23,10 +23,10 @@ from modelavg.methods.focus import FocusedScore, check_focus, read_focus
 from modelavg.methods.fold_loss import fold_loss
 from modelavg.methods.information import information_score
 from modelavg.methods.jackknife import JackknifeCriterion
-from modelavg.methods.leave_out import FoldCriterion
+from modelavg.methods.leave_out import fold_criterion
 from modelavg.methods.mallows import error_variance
 from modelavg.methods.splits import make_splits, most_folds
-from modelavg.search.limits import check_minimum, refuse_sampling
+from modelavg.search.limits import choose_search, refuse_sampling
 from modelavg.search.scores import PenalizedRule, RssScore, Score
 from modelavg.search.selection import SELECTION, STEPWISE, select_best, select_stepwise
 from modelavg.search.settings import FitSettings
@@ -177,7 +177,7 @@ class Select(Method):
             if self.criterion in _OVERFITTING:
                 checks.check_bounded(fitter, space, _NAMES[self.criterion])
             if self.criterion == "cv":  # before the work of the folds
-                check_minimum(fitter, space, settings, SELECTION, 160.0, STEPWISE)
+                choose_search(fitter, space, settings, SELECTION, "local", 160.0, STEPWISE)
         elif space.subsets is None or settings.search != "auto":
             refuse_sampling(settings, "stepwise selection")
             raise ValueError(
@@ -212,4 +212,4 @@ class Select(Method):
         splits = make_splits(folds, fitter, None, settings.origin, settings.seed)
         if not isinstance(fitter, LinearFitter):
             return fold_loss(fitter, space.units, splits, settings.workers)
-        return FoldCriterion(fitter, space.units, splits, settings.workers)
+        return fold_criterion(fitter, space, splits, settings.workers)

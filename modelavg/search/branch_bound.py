@@ -47,43 +47,43 @@ _MAX_COLUMNS = 300
 
 
 class BestSubsets(NamedTuple):
-    """The best models that were found, and whether no other can be among them."""
+    """The best models so far, and whether no other can be among them."""
 
-    found: ScoredSubsets
+    subsets: ScoredSubsets
     proven: bool
     #: The models that were scored: one for each node that was split, and the starts.
     n_scored: int
 
 
 def best_subsets(
-    target: SubsetWeights, found: ScoredSubsets, budget: int, top: int = 1, delta: float = np.inf
+    target: SubsetWeights, known: ScoredSubsets, budget: int, top: int = 1, delta: float = np.inf
 ) -> BestSubsets:
-    """The `top` best models, as far as `delta` from the best, given some that are `found`.
+    """The `top` best models, as far as `delta` from the best, given some that are `known`.
 
     The search splits at most `budget` nodes, and does not start if it would clearly need more.
-    As many models as were found stay in the answer.
+    As many models as were known stay in the answer.
     """
     space, regression, rules = target.space, target.score.regression, target.space.constraints
     # Without a fit of the largest model there is no bound.
     if regression.basis.sum() > regression.max_width or regression.width > _MAX_COLUMNS:
-        return BestSubsets(found, False, len(found.scores))
-    most = max(top, len(found.scores))
+        return BestSubsets(known, False, len(known.scores))
+    most = max(top, len(known.scores))
 
     def offer(members: Array) -> float:
-        nonlocal found
-        found = found.joined(target.scored(members)).best(most)
-        last = found.scores[top - 1] if len(found.scores) >= top else -np.inf
-        return max(last, found.scores.max(initial=-np.inf) - delta / 2)
+        nonlocal known
+        known = known.joined(target.scored(members)).best(most)
+        last = known.scores[top - 1] if len(known.scores) >= top else -np.inf
+        return max(last, known.scores.max(initial=-np.inf) - delta / 2)
 
     limits = rules.needs, rules.clashes, rules.min_size, rules.max_size
     tree = BranchAndBound(regression, space.units.columns, *limits, target.score.rule, target.prior)
     with one_blas_thread():
-        threshold = offer(found.members[:0])
-        # With fewer models found than wanted, the threshold has yet to rise.
+        threshold = offer(known.members[:0])
+        # With fewer models known than wanted, the threshold has yet to rise.
         if threshold > -np.inf and tree.expected_splits(threshold, 2 * budget) > 2 * budget:
-            return BestSubsets(found, False, len(found.scores))
+            return BestSubsets(known, False, len(known.scores))
         splits = tree.search(offer, threshold, budget)
-    return BestSubsets(found, splits <= budget, splits + len(found.scores))
+    return BestSubsets(known, splits <= budget, splits + len(known.scores))
 
 
 class Nodes(NamedTuple):
@@ -216,9 +216,9 @@ class BranchAndBound:
         bonus = 0.0 if self.prior.by_unit is None else self.prior.by_unit[inside].sum()
         dilution = np.empty((0, 0))
         if self.prior.dilution is not None:
-            own = square_factor(self.prior.dilution.matrix[:, order])
-            bonus += self.prior.power * np.log(own.diagonal()[:k] ** 2 + 1e-300).sum()
-            dilution = np.pad(own[k:, k:].T @ own[k:, k:], (1, 0))
+            diluted = square_factor(self.prior.dilution.matrix[:, order])
+            bonus += self.prior.power * np.log(diluted.diagonal()[:k] ** 2 + 1e-300).sum()
+            dilution = np.pad(diluted[k:, k:].T @ diluted[k:, k:], (1, 0))
         of_qr = np.linalg.norm(data) * np.linalg.norm(inverse) * np.linalg.norm(factor[:, -1])
         node = (np.asarray(part)[None] for part in (free, inside, largest, bonus, matrix, dilution))
         return Root(Nodes(*node), Rounding(_ROUNDING * condition, _ROUNDING * of_qr))
@@ -338,11 +338,13 @@ def _pivots(matrix: Array, widths: Array) -> Iterator[list[tuple[Array, Array]]]
     unit's earlier columns. Both are by node and unit."""
     start = 1
     for width, count in zip(*(a[::-1] for a in np.unique(widths, return_counts=True))):
-        own = slice(start, start := start + width * count)
+        unit_columns = slice(start, start := start + width * count)
         if width == 1:
-            yield [(matrix[:, 0, own], matrix.diagonal(axis1=1, axis2=2)[:, own])]
+            yield [(matrix[:, 0, unit_columns], matrix.diagonal(axis1=1, axis2=2)[:, unit_columns])]
             continue
-        index = np.pad(np.arange(own.start, own.stop).reshape(count, width), ((0, 0), (1, 0)))
+        index = np.pad(
+            np.arange(unit_columns.start, unit_columns.stop).reshape(count, width), ((0, 0), (1, 0))
+        )
         blocks, steps = matrix[:, index[:, :, None], index[:, None]], []
         for _ in range(width):
             steps.append((blocks[..., 0, -1], blocks[..., -1, -1]))
@@ -355,12 +357,12 @@ def _eliminate(matrix: Array, starts: Array, last: int, width: int) -> tuple[Arr
 
     The columns at `last` take their place, which overwrites `matrix`.
     """
-    each, own = np.arange(len(matrix))[:, None], starts[:, None] + np.arange(width)
-    gone, rows = slice(last, last + width), matrix[each, own]
-    block = rows[each, :, own]
-    rows[each, :, own] = rows[:, :, gone].transpose(0, 2, 1)
-    matrix[each, own] = matrix[:, gone]
-    matrix[each, :, own] = matrix[:, :, gone].transpose(0, 2, 1)
+    each, unit_columns = np.arange(len(matrix))[:, None], starts[:, None] + np.arange(width)
+    gone, rows = slice(last, last + width), matrix[each, unit_columns]
+    block = rows[each, :, unit_columns]
+    rows[each, :, unit_columns] = rows[:, :, gone].transpose(0, 2, 1)
+    matrix[each, unit_columns] = matrix[:, gone]
+    matrix[each, :, unit_columns] = matrix[:, :, gone].transpose(0, 2, 1)
     if gone.stop == matrix.shape[1]:  # the usual case needs no copy
         rest, rows = matrix[:, :last, :last], rows[:, :, :last]
     else:

@@ -16,34 +16,25 @@ from modelavg.search.sampling import sample_and_prove
 from modelavg.search.scored_subsets import SubsetWeights
 from modelavg.search.scores import RssScore, Score
 from modelavg.search.screening import screen
-from modelavg.search.settings import MCMC, FitSettings, Guided, Search
+from modelavg.search.settings import MCMC, FitSettings, Guided
 from modelavg.search.weights import ModelWeights, explicit_weights, log_sum, no_weight, scored
 
 
 def weigh_by_score(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings
 ) -> ModelWeights:
-    limits.refuse_local(settings, "BMA or the information criteria, which sample")
-    settings = limits.enumerating_if_within_cap(space, settings)
-    if (subsets := space.subsets) is None:
-        limits.refuse_sampling(settings, f"{space.title} candidates")
-    elif _should_sample(fitter, subsets, settings.search):
+    cover = limits.choose_search(
+        fitter, space, settings, "BMA or the information criteria", "sample"
+    )
+    if (subsets := space.subsets) is not None and cover == "sample":
         return _sample(fitter, subsets, score, prior, settings)
-    elif isinstance(score, RssScore):
+    if subsets is not None and isinstance(score, RssScore):
         limits.check_retain(subsets, settings.retain, sampled=False)
         passes = Enumeration(
             subsets, score.regression, score.rule, prior, settings.workers, score.averaged
         )
         return enumerate_subsets(passes, settings.retain, settings.seed)
     return _weigh_each(fitter, space, score, prior, settings.retain)
-
-
-def _should_sample(fitter: Fitter, space: SubsetSpace, search: Search) -> bool:
-    if search == "enumerate":
-        most = limits.affordable(fitter, space, limits.HARD_LIMIT)
-        limits.check_size(space, most, "enumeration", "search='auto', ")
-        return False
-    return not limits.auto_enumerates(fitter, space) if search == "auto" else space.count > 1
 
 
 def _sample(

@@ -21,7 +21,7 @@ from modelavg.engines.least_squares.tally import Shortlist
 from modelavg.numerics.qr import stacked_factor
 from modelavg.numerics.simplex import Solution, solve_simplex
 from modelavg.numerics.workers import one_blas_thread
-from modelavg.search.limits import check_minimum, is_exhaustive
+from modelavg.search.limits import choose_search
 from modelavg.search.local_search import LocalSearch, climb_products, first_members, random_starts
 from modelavg.search.quadratic_criterion import QuadraticCriterion
 from modelavg.search.scored_subsets import unseen
@@ -47,8 +47,8 @@ def minimize_on_simplex(
 ) -> ModelWeights:
     """The weights that minimise `criterion`. `column` will hold each model's own value of it."""
     fitter, subsets = criterion.fitter, space.subsets
-    each = 1.0 if subsets is None else criterion.effort(subsets, pricing=True)
-    check_minimum(fitter, space, settings, what, each)
+    cost = 1.0 if subsets is None else criterion.relative_cost(subsets, pricing=True)
+    exhaustive = choose_search(fitter, space, settings, what, "local", cost) == "enumerate"
     models, count, notes = fitted_candidates(fitter, space, settings)
     search, n_scored = "enumerate", None
     if (exact := smallest_exact(fitter, space, settings)) is not None:
@@ -59,7 +59,6 @@ def minimize_on_simplex(
         solution, values = _solve_listed(criterion, models)
     else:
         assert subsets is not None
-        exhaustive = is_exhaustive(fitter, subsets, settings, each)
         with (
             one_blas_thread(),
             settings.workers.bar(None, "" if exhaustive else "Searching") as bar,
@@ -101,8 +100,8 @@ def _generate_columns(
     vectors, weights = np.empty((criterion.length, 0)), None
     lowest, stalled, priced, rng = np.inf, 0, len(members), np.random.default_rng(settings.seed)
     # Where climbs follow, they need only the support's own neighbours to have been tried.
-    effort = criterion.effort(space, pricing=True)
-    budget = space.count * effort / _NEIGHBOUR_COST if exhaustive else 1
+    cost = criterion.relative_cost(space, pricing=True)
+    budget = space.count * cost / _NEIGHBOUR_COST if exhaustive else 1
     while True:
         tick()
         models = units.models(members)
@@ -124,11 +123,11 @@ def _generate_columns(
         if stalled or not (gains > 1e6 * margin).any():
             if exhaustive:
                 best = Shortlist(most, level)
-                found = criterion.shortlist(space, residual, best, settings.workers)
+                shortlisted = criterion.shortlist(space, residual, best, settings.workers)
             else:
                 climbs = _climb(criterion, space, residual, members, support, goal, rng)
-                found, priced = climbs.best(len(members) + most).members, priced + len(climbs)
-            offers = units.models(unseen(found, members))
+                shortlisted, priced = climbs.best(len(members) + most).members, priced + len(climbs)
+            offers = units.models(unseen(shortlisted, members))
             gains = criterion.gains(offers, residual) - level
             if stalled > 3 or not (gains > margin).any():
                 gap = max(solution.gap, 2 * gains.max(initial=0.0))
@@ -191,8 +190,8 @@ def _climb(
     else:
 
         def quickly(starts: Array) -> None:
-            summits = climb_products(price, space.units.columns, space.moves, starts)
-            search.scores(summits[:_ENTERING])
+            maxima = climb_products(price, space.units.columns, space.moves, starts)
+            search.scores(maxima[:_ENTERING])
 
         count = max(_QUICK_STARTS // len(price.pairs), _STARTS)
         steps = [

@@ -90,9 +90,8 @@ class Population:
         return cls(surrogate, cover, members, count, approximate, log_total, log_counts, by_chance)
 
     def predicted(self, fitted: ScoredSubsets) -> tuple[Array, float]:
-        """Each model's exact score as predicted from the others', and the usual miss."""
-        errors, error_sd = self.surrogate.remaining_errors(fitted, self.members)
-        return self.approximate + errors, error_sd
+        """Each model's exact score as predicted from the fits, and the usual miss."""
+        return self.surrogate.predict(fitted, self.members)
 
 
 class SampledFits(NamedTuple):
@@ -113,7 +112,7 @@ class DifferenceEstimator:
     population: Population
     sample: SampledFits
     #: The surrogate's and the predicted weights of the population, and the sample's exact ones.
-    rough: Array
+    approximate: Array
     predicted: Array
     exact: Array
 
@@ -122,7 +121,7 @@ class DifferenceEstimator:
         """What each model adds to the surrogate's sums."""
         positions, probabilities = self.sample.positions, self.sample.probabilities
         estimates = difference_estimates(self.predicted, positions, self.exact, probabilities)
-        return estimates - self.rough
+        return estimates - self.approximate
 
     @property
     def total(self) -> float:
@@ -148,7 +147,7 @@ class DifferenceEstimator:
         positions, probabilities = self.sample.positions, self.sample.probabilities
         by_chance = self.population.by_chance
         misses = self.left_to_chance * (self.exact - self.predicted[positions]) / probabilities
-        errors = np.append(misses, (self.predicted - self.rough)[by_chance]) / self.total
+        errors = np.append(misses, (self.predicted - self.approximate)[by_chance]) / self.total
         members = self.population.members
         return errors[:, None] * (
             np.vstack([members[positions], members[by_chance]]) - self.inclusion
@@ -209,9 +208,9 @@ def estimate_by_difference(
     predicted[:first], unfitted = fitted.scores[:first], np.delete(predicted, sample.positions)
     exact, predicted = fitted.scores + counts[sample.positions], predicted + counts
     shift = log_sum(np.append(np.delete(predicted, sample.positions), exact))
-    rough = np.exp(population.approximate + counts - population.log_total)
+    approximate = np.exp(population.approximate + counts - population.log_total)
     estimator = DifferenceEstimator(
-        population, sample, rough, np.exp(predicted - shift), np.exp(exact - shift)
+        population, sample, approximate, np.exp(predicted - shift), np.exp(exact - shift)
     )
     notes = _convergence_notes(cover, estimator.standard_errors.max())
     known = fitted.best()

@@ -124,10 +124,12 @@ class Enumeration:
         """The pass without the tree."""
         parts, tally, moments = self.space.parts(), tallies(0), None
         jobs = ((tallies(job + 1), part, wanted) for job, part in enumerate(parts))
-        for own, found in self.workers.map(self._in_batches, jobs, len(parts), "Enumerating"):
-            tally.absorb(own)
-            if found is not None:
-                moments = found if moments is None else moments.merge(found)
+        for job_tally, job_moments in self.workers.map(
+            self._in_batches, jobs, len(parts), "Enumerating"
+        ):
+            tally.absorb(job_tally)
+            if job_moments is not None:
+                moments = job_moments if moments is None else moments.merge(job_moments)
         return tally, moments
 
     def _batches(self, part: slice) -> Iterator[tuple[Array, BatchFits]]:
@@ -157,8 +159,8 @@ class Enumeration:
                 if self.averaged is not None:
                     batch = BatchFits(self.averaged, batch.index)
                     shrinkage = self.rule.evaluate(batch.rss, batch.widths)[1]
-                found = batch.moments(weights, shrinkage, tally.shift)
-                moments = found if moments is None else moments.merge(found)
+                new = batch.moments(weights, shrinkage, tally.shift)
+                moments = new if moments is None else moments.merge(new)
         return tally, moments
 
 

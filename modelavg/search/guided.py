@@ -41,8 +41,8 @@ from modelavg.search.weights import ModelWeights, no_weight
 _POWER = 0.8
 #: Modes are tried even if the uncorrected surrogate puts them this far below the best.
 _MODE_RANGE = 40.0
-#: Predicted scores that usually miss by more than this are rough, and get so many more turns.
-_ROUGH, _TURNS = 0.3, 4
+#: Predicted scores that usually miss by more than this get so many more turns.
+_LARGE_MISS, _TURNS = 0.3, 4
 #: The work up to which the surrogate is enumerated and not sampled: in the pilot, and after it.
 _PILOT_WORK, _FINAL_WORK = 2**19, 2**23
 #: Fits between updates of the progress bar.
@@ -107,10 +107,10 @@ def guided_weights(
         exact = ExactScores(fitter, space, score, prior, budget.fits, bar.update)
         population = _explore(exact, budget, settings, rng)
         sample = _final_sample(exact, population, rng)
-        found = estimate_by_difference(population, sample, exact.fitted, settings.retain, rng)
-        found = found._replace(notes=found.notes + exact.failure_notes())
+        estimate = estimate_by_difference(population, sample, exact.fitted, settings.retain, rng)
+        estimate = estimate._replace(notes=estimate.notes + exact.failure_notes())
         search = "mcmc" if isinstance(settings.search, MCMC) else "guided"
-        return sampled_weights(found, space, fitter.regression, prior, search)
+        return sampled_weights(estimate, space, fitter.regression, prior, search)
 
 
 def guided_best(
@@ -136,7 +136,7 @@ def _explore(
     exact.fitter.loglike(exact.fitter.full_candidate)  # the default intervals will need it
     surrogate = _pilot(exact, budget.fits - budget.best, settings, rng)
     mcmc = settings.search if isinstance(settings.search, MCMC) else None
-    if mcmc is None and exact.space.count > limits.subsets_within(exact.space, _FINAL_WORK):
+    if mcmc is None and exact.space.count * limits.rss_cost(exact.space) > _FINAL_WORK:
         mcmc = MCMC()
     retain = budget.fits if mcmc else max(4 * budget.fits, 2**14)
     cover = surrogate.cover(mcmc, retain, settings.workers, rng)
@@ -153,7 +153,7 @@ def _pilot(
     surrogate = _anchored_surrogate(exact, fits, rng)
     # The best model's neighbours show each term's own error, and give each term an estimate.
     exact.fit(_neighbours(exact), len(space.units))
-    enumerable = space.count <= limits.subsets_within(space, _PILOT_WORK)
+    enumerable = space.count * limits.rss_cost(space) <= _PILOT_WORK
     for _ in range(2):
         surrogate = surrogate.corrected(exact.fitted)
         mcmc = None if enumerable else MCMC(4000, chains=64)
@@ -218,7 +218,7 @@ def _fit_best(exact: ExactScores, population: Population, most: int) -> None:
     predicted, error_sd = population.predicted(exact.fitted)
     exact.fit(population.members[np.argsort(-predicted, kind="stable")], most)
     step = exact.left // (4 * _TURNS)
-    for _ in range(_TURNS if error_sd > _ROUGH else 0):
+    for _ in range(_TURNS if error_sd > _LARGE_MISS else 0):
         exact.fit(exact.space.neighbours(exact.fitted.best(step + 1).members), step)
         predicted = population.predicted(exact.fitted)[0]
         exact.fit(population.members[np.argsort(-predicted, kind="stable")], step)

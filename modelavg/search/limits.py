@@ -1,9 +1,11 @@
-"""How many candidates a search may take on. That depends on their size, never on the clock."""
+"""What each search costs, and which one covers a space. That depends on sizes, never on the clock.
+
+All work is counted in leaves of the tree of least-squares subsets.
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from modelavg.candidates.base import Space
 from modelavg.candidates.subsets import SubsetSpace
@@ -14,10 +16,10 @@ from modelavg.engines.least_squares.tree import suits_tree
 from modelavg.exceptions import big_number
 from modelavg.search.settings import MCMC, FitSettings, Guided
 
-#: Work is counted in leaves of the tree. `search="auto"` enumerates up to the first of these,
-#: methods that cannot sample go up to the second, and `search="enumerate"` up to the third.
+#: `search="auto"` enumerates up to the first of these, methods that cannot sample go up to the
+#: second, and `search="enumerate"` up to the third.
 AUTO_BUDGET, EXACT_BUDGET, HARD_LIMIT = 2**26, 2**31, 2**40
-#: What a branch and bound may spend, in the same unit.
+#: What a branch and bound may spend.
 PROOF_BUDGET = 2**26
 #: Outside least squares, every fit is kept in memory.
 MAX_FITS = 2**18
@@ -30,31 +32,97 @@ _LISTED_BYTES, _MOST_SEARCHED = 2**31, 2**20
 #: The elements of covariance matrices that a guided search holds: by its own choice, and at most.
 _AUTO_ELEMENTS, _MOST_ELEMENTS = 2**24, 2**28
 
-
-class FitBudget(NamedTuple):
-    """The fits that a guided search may make, and how many of them go to the best models."""
-
-    fits: int
-    best: int
+Cover = Literal["enumerate", "sample", "local"]
 
 
-def affordable(fitter: Fitter, space: SubsetSpace, budget: int, each: float = 1.0) -> int:
-    """The most candidates that fit in `budget`, at `each` times their usual cost."""
-    assert isinstance(fitter, DesignFitter)
-    units, max_size = len(space.units), space.constraints.max_size
-    width = space.units.widths.sum() / max(units, 1)
-    if not fitter.has_linear_estimates:
-        cost = fitter.fit_cost(fitter.n_kept + width * min(max_size, units / 2))
-        return min(int(budget / (each * cost)), MAX_FITS)
-    return subsets_within(space, budget / each)
+# What one model or search costs
 
 
-def subsets_within(space: SubsetSpace, budget: float) -> int:
-    """The most subsets of a least-squares regression that fit in `budget`."""
+def factor_cost(width: float) -> float:
+    """Of a least-squares model that is solved from a factor of its own."""
+    return 4 + width**2 / 3
+
+
+def rss_cost(space: SubsetSpace) -> float:
+    """Of one least-squares subset, in a pass over them all."""
     units, max_size = len(space.units), space.constraints.max_size
     if suits_tree(space):
-        return int(budget / max(1.0, units / max(2 * max_size, 1)) ** 3)
-    return int(budget / (4 + (space.units.widths.mean() * max_size) ** 2 / 3))
+        return max(1.0, units / max(2 * max_size, 1)) ** 3
+    return factor_cost(space.units.widths.mean() * max_size)
+
+
+def climbs_cost(space: SubsetSpace, relative_cost: float) -> float:
+    """Of a whole local search, under a criterion that costs so many times the RSS."""
+    width = min(_typical_width(space), space.units.layout.max_width)
+    models_scored = 200 * len(space.units) * _typical_size(space)
+    return models_scored * (factor_cost(width) + relative_cost * width / 4)
+
+
+def _typical_size(space: SubsetSpace) -> float:
+    return min(space.constraints.max_size, len(space.units) / 2)
+
+
+def _typical_width(space: SubsetSpace) -> float:
+    return space.units.widths.sum() / max(len(space.units), 1) * _typical_size(space)
+
+
+def affordable(fitter: Fitter, space: SubsetSpace, budget: float) -> int:
+    """The most candidates that a pass can score within `budget`."""
+    assert isinstance(fitter, DesignFitter)
+    if fitter.has_linear_estimates:
+        return int(budget / rss_cost(space))
+    return min(int(budget / fitter.fit_cost(fitter.n_kept + _typical_width(space))), MAX_FITS)
+
+
+# Which search covers a space
+
+
+def choose_search(
+    fitter: Fitter,
+    space: Space,
+    settings: FitSettings,
+    what: str,
+    beyond: Cover | None = None,
+    relative_cost: float = 1.0,
+    ways: str = "",
+    climb_cost: float | None = None,
+) -> Cover:
+    """How to cover the space for the weights `what`, or else an error that gives the `ways` out.
+
+    `beyond` is what those weights allow where the subsets are too many to enumerate. A model costs
+    `relative_cost` times its likelihood alone, or in a local search `climb_cost` times.
+    """
+    subsets, search = space.subsets, settings.search
+    if beyond == "sample":
+        refuse_local(settings, f"{what}, which sample")
+        if is_within_cap(space, settings):
+            return "enumerate"
+        if subsets is not None and search != "enumerate":
+            enumerates = auto_enumerates(fitter, subsets) if search == "auto" else space.count < 2
+            return "enumerate" if enumerates else "sample"
+        what, ways = ("enumeration" if subsets else f"{space.title} candidates"), "search='auto', "
+    refuse_sampling(settings, what)
+    climbs = beyond == "local" and subsets is not None and isinstance(fitter, LinearFitter)
+    if not climbs:
+        refuse_local(settings, f"{what} of these models")
+    if subsets is None or is_exhaustive(fitter, subsets, settings, relative_cost):
+        return "enumerate"
+    if climbs and search != "enumerate":
+        work = climbs_cost(subsets, climb_cost or relative_cost)
+        if work <= (HARD_LIMIT if search == "local" else 4 * EXACT_BUDGET):
+            return "local"
+        ways += "search='local' if you can wait, " * bool(work <= HARD_LIMIT)
+        why = f"which is past the limit for {what} on these data"
+    else:
+        if space.count <= affordable(fitter, subsets, HARD_LIMIT / relative_cost):
+            ways += "search='enumerate' if you can wait, "
+        most = _exact_limit(fitter, subsets, settings, relative_cost)
+        why = f"and the limit for {what} on these data is {big_number(most)}"
+    raise ValueError(
+        f"{len(space.units)} optional terms give {big_number(space.count)} candidates, {why}. Use "
+        f"{ways}candidates=AllSubsets(max_size=...), candidates='nested' or "
+        "candidates=PenalizedPath(), or put the terms that are not in doubt in `keep`."
+    )
 
 
 def auto_enumerates(fitter: Fitter, space: SubsetSpace) -> bool:
@@ -62,10 +130,54 @@ def auto_enumerates(fitter: Fitter, space: SubsetSpace) -> bool:
     return space.count <= max(affordable(fitter, space, AUTO_BUDGET), _AUTO_FITS[0])
 
 
-def enumerating_if_within_cap(space: Space, settings: FitSettings) -> FitSettings:
+def is_within_cap(space: Space, settings: FitSettings) -> bool:
     """A cap on fits that covers every candidate, and the full model, asks for no sampling."""
-    within = isinstance(settings.search, Guided) and space.count < settings.search.fits
-    return replace(settings, search="enumerate") if within else settings
+    return isinstance(settings.search, Guided) and space.count < settings.search.fits
+
+
+def is_exhaustive(
+    fitter: Fitter, space: SubsetSpace, settings: FitSettings, relative_cost: float = 1.0
+) -> bool:
+    """Whether a method that cannot sample may pass over every subset."""
+    most = _exact_limit(fitter, space, settings, relative_cost)
+    return settings.search != "local" and space.count <= most
+
+
+def _exact_limit(fitter: Fitter, space: SubsetSpace, settings: FitSettings, cost: float) -> int:
+    budget = HARD_LIMIT if settings.search == "enumerate" else EXACT_BUDGET
+    return max(affordable(fitter, space, budget / cost), FEW_MODELS)
+
+
+def unlisted_subsets(fitter: Fitter, space: Space) -> SubsetSpace | None:
+    """The space, if least squares should pass over it and not hold every candidate at once."""
+    passes = isinstance(fitter, LinearFitter) and space.count > FEW_MODELS
+    return space.subsets if passes else None
+
+
+def refuse_sampling(settings: FitSettings, what: str) -> None:
+    if isinstance(settings.search, MCMC | Guided):
+        raise ValueError(
+            f"Sampling serves BMA and the information criteria over all subsets, not {what}. "
+            "Leave `search` out."
+        )
+
+
+def refuse_local(settings: FitSettings, what: str) -> None:
+    if settings.search == "local":
+        raise ValueError(
+            "search='local' serves Mallows, the jackknife, cross-validation, PlugIn and Select, "
+            f"over all subsets of a least-squares model. It does not serve {what}. Leave it out."
+        )
+
+
+# How many models a search may fit and list
+
+
+class FitBudget(NamedTuple):
+    """The fits that a guided search may make, and how many of them go to the best models."""
+
+    fits: int
+    best: int
 
 
 def surrogate_fits(space: SubsetSpace) -> int:
@@ -107,91 +219,6 @@ def check_retain(space: SubsetSpace, retain: int, sampled: bool) -> None:
         )
 
 
-def unlisted_subsets(fitter: Fitter, space: Space) -> SubsetSpace | None:
-    """The space, if least squares should pass over it and not hold every candidate at once."""
-    passes = isinstance(fitter, LinearFitter) and space.count > FEW_MODELS
-    return space.subsets if passes else None
-
-
-def check_size(space: SubsetSpace, most: int, what: str, ways: str = "") -> None:
-    if space.count > most:
-        why = f"and the limit for {what} on these data is {big_number(most)}"
-        raise _too_many(space, why, ways)
-
-
-def _too_many(space: SubsetSpace, why: str, ways: str) -> ValueError:
-    return ValueError(
-        f"{len(space.units)} optional terms give {big_number(space.count)} candidates, {why}. Use "
-        f"{ways}candidates=AllSubsets(max_size=...), candidates='nested' or "
-        "candidates=PenalizedPath(), or put the terms that are not in doubt in `keep`."
-    )
-
-
-def refuse_sampling(settings: FitSettings, what: str) -> None:
-    if isinstance(settings.search, MCMC | Guided):
-        raise ValueError(
-            f"Sampling serves BMA and the information criteria over all subsets, not {what}. "
-            "Leave `search` out."
-        )
-
-
-def refuse_local(settings: FitSettings, what: str) -> None:
-    if settings.search == "local":
-        raise ValueError(
-            "search='local' serves Mallows, the jackknife, cross-validation, PlugIn and Select, "
-            f"over all subsets of a least-squares model. It does not serve {what}. Leave it out."
-        )
-
-
-def check_exact(
-    fitter: Fitter, space: Space, settings: FitSettings, what: str, each: float, ways: str = ""
-) -> None:
-    """Refuse too large a space to a method that needs every model, at `each` times its cost."""
-    refuse_sampling(settings, what)
-    refuse_local(settings, f"{what} of these models")
-    if (subsets := space.subsets) is None:
-        return
-    if space.count <= affordable(fitter, subsets, HARD_LIMIT, each):
-        ways += "search='enumerate' if you can wait, "
-    check_size(subsets, _exact_limit(fitter, subsets, settings, each), what, ways)
-
-
-def _exact_limit(fitter: Fitter, space: SubsetSpace, settings: FitSettings, each: float) -> int:
-    budget = HARD_LIMIT if settings.search == "enumerate" else EXACT_BUDGET
-    return max(affordable(fitter, space, budget, each), FEW_MODELS)
-
-
-def is_exhaustive(fitter: Fitter, space: SubsetSpace, settings: FitSettings, each: float) -> bool:
-    """Whether a method that minimises may pass over every subset."""
-    return settings.search != "local" and space.count <= _exact_limit(fitter, space, settings, each)
-
-
-def check_minimum(
-    fitter: Fitter,
-    space: Space,
-    settings: FitSettings,
-    what: str,
-    each: float,
-    ways: str = "",
-    each_in_climbs: float | None = None,
-) -> None:
-    """As `check_exact`, for a method that can search the subsets of least squares locally."""
-    subsets = space.subsets if isinstance(fitter, LinearFitter) else None
-    if subsets is None or settings.search not in ("auto", "local"):
-        return check_exact(fitter, space, settings, what, each, ways)
-    if is_exhaustive(fitter, subsets, settings, each):
-        return None
-    units = len(space.units)
-    size = min(subsets.constraints.max_size, units / 2)
-    width = min(space.units.widths.mean() * size, fitter.layout.max_width) if units else 0
-    # The climbs score about this many models, each from a factor of its own.
-    work = 200 * units * size * (4 + width**2 / 3 + (each_in_climbs or each) * width / 4)
-    if work > (HARD_LIMIT if settings.search == "local" else 4 * EXACT_BUDGET):
-        ways += "search='local' if you can wait, " * bool(work <= HARD_LIMIT)
-        raise _too_many(subsets, f"which is past the limit for {what} on these data", ways)
-    return None
-
-
 def node_budget(space: SubsetSpace, work: float) -> int:
-    """The nodes of a branch and bound that take as long as `work` leaves of the tree."""
+    """The nodes of a branch and bound that cost as much as `work`."""
     return int(work / (6 + space.units.layout.n_optional**2 / 140))

@@ -17,7 +17,7 @@ from modelavg.search.modes import random_models
 from modelavg.search.scored_subsets import ScoredSubsets, distinct_masks, unseen
 from modelavg.search.sweep import CrossProducts, Swept
 
-#: The summits from which swaps are tried.
+#: The maxima from which swaps are tried.
 _SWAPPERS = 24
 #: Steps between restarts from the cross-products, and the most restarts.
 _STEPS, _ROUNDS = 12, 16
@@ -45,15 +45,15 @@ class LocalSearch:
 
     def climb(self, starts: Array) -> None:
         """From each start make the best addition or drop until none gains. Then try swaps from
-        the highest summits, and climb on from those that gain."""
+        the highest maxima, and climb on from those that gain."""
         tried = starts[:0]
-        summits = self._ascend(starts)
+        maxima = self._ascend(starts)
         while len(
-            todo := unseen(summits.members[distinct_levels(summits.scores)[:_SWAPPERS]], tried)
+            todo := unseen(maxima.members[distinct_levels(maxima.scores)[:_SWAPPERS]], tried)
         ):
             tried = np.vstack([tried, todo])
             swapped = [self._best_steps(start[None], *self._swaps(start))[0] for start in todo]
-            summits = summits.joined(self._ascend(np.vstack(swapped)))
+            maxima = maxima.joined(self._ascend(np.vstack(swapped)))
 
     def scores(self, members: Array) -> Array:
         """The values of models; −∞ for those that cannot be fitted."""
@@ -67,13 +67,13 @@ class LocalSearch:
         return np.array([self._values[key] for key in keys])
 
     def _ascend(self, members: Array) -> ScoredSubsets:
-        """The summits that steps of one unit lead to."""
-        summits = [members[:0]]
+        """The maxima that steps of one unit lead to."""
+        maxima = [members[:0]]
         while len(members := members[distinct_masks(members)[0]]):
             higher, stuck = self._best_steps(members, *self.space.steps(members))
-            summits.append(members[stuck])
+            maxima.append(members[stuck])
             members = higher
-        ends = np.vstack(summits)
+        ends = np.vstack(maxima)
         return ScoredSubsets(ends, self.scores(ends))
 
     def _best_steps(self, members: Array, sources: Array, near: Array) -> tuple[Array, Array]:
@@ -112,8 +112,8 @@ def first_members(space: SubsetSpace, regression: SubsetRegression) -> Array:
         sound = space.constraints.admits(nested.members) & regression.full_rank(nested.columns)
         if sound.any():
             return nested.members[sound]
-    found = (some.members[regression.full_rank(some.columns)] for some in space.batches())
-    return next(members for members in found if len(members))
+    batches = (some.members[regression.full_rank(some.columns)] for some in space.batches())
+    return next(members for members in batches if len(members))
 
 
 def climb_products(
@@ -150,7 +150,7 @@ def distinct_levels(values: Array) -> Array:
     """Positions of the finite values, highest first, and of those that are equal only the first.
 
     Many models can have one price, as when none has the focus of a plug-in average. Such a plateau
-    would crowd out every other summit.
+    would crowd out every other maximum.
     """
     order = np.argsort(-values, kind="stable")[: np.sum(values > -np.inf)]
     falls = -np.diff(values[order], prepend=np.inf)

@@ -222,21 +222,21 @@ def _neighbours(
 ) -> tuple[Array, Array]:
     """Models with a unit more, or a unit less, that beat the threshold, and their scores."""
     members = np.unpackbits(packed, axis=1, count=len(moves.widths)).astype(bool)
-    found, values = [packed[:0]], [scores[:0]]
+    neighbours, values = [packed[:0]], [scores[:0]]
     for positions, batch in scorer.batches(members):
         after = scores[positions, None] + batch.log_ratios()
         allowed = moves.allowed(batch.members, batch.sizes)[0 if adding else 1]
         rows, units = np.nonzero(allowed & (after > threshold))
         changed = packed[positions[rows]]
         changed[np.arange(len(rows)), units // 8] ^= (128 >> units % 8).astype(np.uint8)
-        found.append(changed)
+        neighbours.append(changed)
         values.append(after[rows, units])
         if capacity and sum(map(len, values)) > 8 * capacity:
-            joined, every = np.vstack(found), np.concatenate(values)
+            joined, every = np.vstack(neighbours), np.concatenate(values)
             best = _best_distinct(joined, every, capacity)
-            found, values = [joined[best]], [every[best]]
+            neighbours, values = [joined[best]], [every[best]]
             threshold = every[best[-1]] if len(best) == capacity else threshold
-    return np.vstack(found), np.concatenate(values)
+    return np.vstack(neighbours), np.concatenate(values)
 
 
 def with_each_unit(moves: Moves, members: Array, units: Array, drop_order: Array) -> Array:

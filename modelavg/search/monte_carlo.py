@@ -98,8 +98,8 @@ def _explained_by_controls(sums: ChainSums, times: Array) -> Array:
     ridge = np.diag(np.append(0, np.full(len(busiest), _RIDGE)))
     solver = np.linalg.solve(weighted @ x + ridge, weighted)
     coefs, leverages = solver @ sums.probabilities, x * solver.T
-    own = leverages[:, 1:].sum(axis=1) / np.maximum(1 - leverages.sum(axis=1), 1e-6)
-    return x[:, 1:] @ coefs[1:] - own[:, None] * (sums.probabilities - x @ coefs)
+    left_out = leverages[:, 1:].sum(axis=1) / np.maximum(1 - leverages.sum(axis=1), 1e-6)
+    return x[:, 1:] @ coefs[1:] - left_out[:, None] * (sums.probabilities - x @ coefs)
 
 
 def contradicted(exact: Array, members: Array, durations: Array, chain: Array) -> Array:

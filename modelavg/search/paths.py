@@ -100,10 +100,10 @@ def _supports(
 
 def orthonormal_terms(regression: SubsetRegression, layout: TermLayout) -> Array:
     """The optional columns, free of the kept and lower-order terms, and orthonormal by term."""
-    matrix, own = regression.matrix[:, :-1], layout.term_columns
+    matrix, term_columns = regression.matrix[:, :-1], layout.term_columns
     result = matrix / np.linalg.norm(matrix, axis=0)
-    for term, columns in zip(layout.terms, own):
-        parents = [column for parent in term.parents for column in own[parent]]
+    for term, columns in zip(layout.terms, term_columns):
+        parents = [column for parent in term.parents for column in term_columns[parent]]
         if len(columns) > 1 or (parents and len(columns)):
             earlier = span(matrix[:, parents], regression.tolerance)
             basis = np.linalg.qr(np.hstack([earlier, matrix[:, columns]]))[0]

@@ -57,8 +57,10 @@ def penalized_path(
     when the fit is exact or all groups are in. Supports are listed as they first appear.
     """
     widths = np.asarray(widths, dtype=np.intp)
-    unit = float(np.hypot.reduce(y, initial=0)) or 1.0
-    problem = _Problem(np.ascontiguousarray(x.T), y / unit, _Groups(widths), _PENALTIES[penalty])
+    y_length = float(np.hypot.reduce(y, initial=0)) or 1.0
+    problem = _Problem(
+        np.ascontiguousarray(x.T), y / y_length, _Groups(widths), _PENALTIES[penalty]
+    )
     lambdas, coefs, supports = [], [], {}
     for lam, b in _follow(problem):
         support = problem.support(b)
@@ -70,7 +72,7 @@ def penalized_path(
         if support.all() or np.linalg.norm(problem.residual(b)) < _EXACT_FIT:
             break
     return PenaltyPath(
-        unit * np.array(lambdas), unit * np.array(coefs), np.array(list(supports.values()))
+        y_length * np.array(lambdas), y_length * np.array(coefs), np.array(list(supports.values()))
     )
 
 
@@ -138,27 +140,31 @@ class _ActiveSet:
         """A better b; b itself if it is stationary; None if the step does not help."""
         groups, lams = self.groups, lam * self.groups.root_widths
         t = groups.norms(b)
-        slope, unit = self.penalty.slope(t, lams), b / groups.by_column(t)
+        slope, direction = self.penalty.slope(t, lams), b / groups.by_column(t)
         loss_gradient = self.gram @ b - self.xty
-        gradient = loss_gradient + groups.by_column(slope) * unit
+        gradient = loss_gradient + groups.by_column(slope) * direction
         if np.abs(gradient).max() <= tolerance:
             return b
-        step = _solve(self._hessian(unit, self.penalty.curvature(t, lams), slope / t), -gradient)
+        step = _solve(
+            self._hessian(direction, self.penalty.curvature(t, lams), slope / t), -gradient
+        )
         convex = step is not None
         if step is None:
             # The penalty's tangent lies above it, so without its curvature the step still descends.
-            step = _solve(self._hessian(unit, 0 * t, slope / t), -gradient)
+            step = _solve(self._hessian(direction, 0 * t, slope / t), -gradient)
         if step is None:
             return None
         return self._line_search(b, step, lams, loss_gradient, extend=not convex)
 
-    def _hessian(self, unit: Array, along: Array, across: Array) -> Array:
+    def _hessian(self, direction: Array, along: Array, across: Array) -> Array:
         """X'X plus the penalty's curvature along each b_g and across it."""
         groups = self.groups
         if groups.single:
             return self.gram + np.diag(along)
         label = groups.by_column(np.arange(len(along)))
-        radial = np.outer(unit * groups.by_column(along - across), unit) * (label[:, None] == label)
+        radial = np.outer(direction * groups.by_column(along - across), direction) * (
+            label[:, None] == label
+        )
         return self.gram + radial + np.diag(groups.by_column(across))
 
     def _line_search(

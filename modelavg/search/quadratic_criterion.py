@@ -38,9 +38,9 @@ class QuadraticCriterion(Score):
     def errors(self, models: Models) -> Iterator[Array]:
         """The error vectors as columns, a block of their entries at a time."""
 
-    @abstractmethod
-    def effort(self, space: SubsetSpace, pricing: bool = False) -> float:
+    def relative_cost(self, space: SubsetSpace, pricing: bool = False) -> float:
         """What one candidate costs in a pass, against scoring it from its RSS."""
+        return 0.25 if suits_tree(space) else 8
 
     def inner_products(self, residual: Array) -> InnerProducts | None:
         """`gains` in that form, which opens the quickest searches, if the criterion has it."""
@@ -95,8 +95,8 @@ class QuadraticCriterion(Score):
             return plan.members(best.drain()[0])
         parts = space.parts()
         jobs = ((space, part, residual, Shortlist(best.capacity, best.threshold)) for part in parts)
-        for own in workers.map(self._price, list(jobs), len(parts), "Pricing"):
-            best.absorb(own)
+        for shortlist in workers.map(self._price, list(jobs), len(parts), "Pricing"):
+            best.absorb(shortlist)
         return best.drain()[0].reshape(-1, len(space.units)).astype(bool)
 
     def _price(

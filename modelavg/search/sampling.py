@@ -78,14 +78,14 @@ def sample_and_prove(target: SubsetWeights, mcmc: MCMC, settings: FitSettings) -
         return checked_weights(target, sampled)
     work = min(_WORK_PER_DRAW * mcmc.draws, PROOF_BUDGET) if mcmc.draws else _DEFAULT_WORK
     budget = node_budget(target.space, work)
-    found, proven = sampled.best, 0
+    best, proven = sampled.best, 0
     for top in sorted({min(most, settings.retain) for most in (FIRST_PROVEN, 100, 5000)}):
-        found, is_proven, _ = best_subsets(target, found, budget, top)
+        best, is_proven, _ = best_subsets(target, best, budget, top)
         if not is_proven:
             break
-        proven = min(top, len(found.scores))
-    if len(unseen(found.members[:top], sampled.best.members)):
-        sampled = sample(found.members)
+        proven = min(top, len(best.scores))
+    if len(unseen(best.members[:top], sampled.best.members)):
+        sampled = sample(best.members)
     return replace(checked_weights(target, sampled), n_proven=proven, prove=partial(_prove, target))
 
 
@@ -95,7 +95,7 @@ def _prove(target: SubsetWeights, weights: ModelWeights, top: int, delta: float)
     # The first few are proven unasked, so they may take less.
     budget = node_budget(target.space, PROOF_BUDGET // (8 if top <= FIRST_PROVEN else 1))
     best = best_subsets(target, target.scored(listed.models.members), budget, top, delta)
-    models, scores = target.space.units.models(best.found.members), best.found.scores
+    models, scores = target.space.units.models(best.subsets.members), best.subsets.scores
     # The list keeps its estimates of the prior's sum, and of the weights'.
     log_prior, first = log_prior_of(target.prior, models), listed[np.array([0])]
     normaliser = log_prior_of(target.prior, first.models)[0] - first.columns["log_prior"][0]
@@ -179,11 +179,18 @@ def _best_models(
     target: SubsetWeights, seeds: Array, known: Array, retain: int, error_range: float
 ) -> ScoredSubsets:
     """The best models about the seeds. The less exact the fast scores, the more are tried."""
-    spare = 0 if not error_range else retain // 4 if error_range < 0.1 else 2 * retain
-    capacity = retain + spare + 200
+    capacity = retain + _models_to_rescore(retain, error_range) + 200
     fast = target.fast
-    found = best_models(fast, target.space.moves, seeds, fast.log_weights(seeds), capacity)
-    return target.scored(np.vstack([known, found])).best(retain)
+    nearby = best_models(fast, target.space.moves, seeds, fast.log_weights(seeds), capacity)
+    return target.scored(np.vstack([known, nearby])).best(retain)
+
+
+def _models_to_rescore(retain: int, error_range: float) -> int:
+    if not error_range:
+        return 0
+    if error_range < 0.1:
+        return retain // 4
+    return 2 * retain
 
 
 def _summarise(

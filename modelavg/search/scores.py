@@ -28,8 +28,8 @@ Penalty = Callable[[Array], Array]
 
 class Score(ABC):
     notes: tuple[str, ...] = ()
-    #: What a candidate costs in a local search, if a pass over them all makes `effort` far more.
-    climb_effort: float | None = None
+    #: What a candidate costs in a local search, if a pass over them all costs far more.
+    climb_cost: float | None = None
 
     @abstractmethod
     def __call__(self, models: Models) -> Array:
@@ -39,7 +39,7 @@ class Score(ABC):
         """A fast score for the sampler, near this one about the mask of columns `around`."""
         raise ValueError("These weights cannot be sampled. Use search='enumerate'.")
 
-    def effort(self, space: SubsetSpace) -> float:
+    def relative_cost(self, space: SubsetSpace) -> float:
         """What one candidate costs in a pass over them all, against its likelihood alone."""
         return 1.0
 

@@ -26,9 +26,9 @@ from modelavg.search.guided import guided_best
 from modelavg.search.limits import (
     PROOF_BUDGET,
     auto_enumerates,
-    check_minimum,
-    enumerating_if_within_cap,
+    choose_search,
     is_exhaustive,
+    is_within_cap,
     node_budget,
     unlisted_subsets,
 )
@@ -59,27 +59,28 @@ def select_best(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings, column: str
 ) -> ModelWeights:
     """All the weight on the highest score and prior. `column` names the criterion."""
-    settings = enumerating_if_within_cap(space, settings)
+    if is_within_cap(space, settings):
+        settings = replace(settings, search="enumerate")
     if isinstance(score, LoglikeScore) and (subsets := space.subsets) is not None:
-        too_many = settings.search == "auto" and not is_exhaustive(fitter, subsets, settings, 1.0)
+        too_many = settings.search == "auto" and not is_exhaustive(fitter, subsets, settings)
         if too_many or isinstance(settings.search, Guided):
             return _select_guided(fitter, subsets, score, prior, settings, column)
     subsets = unlisted_subsets(fitter, space)
     if subsets is None or not (isinstance(score, RssScore) and settings.search in _SEARCHING):
-        each = 1.0 if space.subsets is None else score.effort(space.subsets)
-        check_minimum(fitter, space, settings, SELECTION, each, STEPWISE, score.climb_effort)
+        cost = 1.0 if space.subsets is None else score.relative_cost(space.subsets)
+        choose_search(fitter, space, settings, SELECTION, "local", cost, STEPWISE, score.climb_cost)
     models, count, notes = fitted_candidates(fitter, space, settings)
-    exact, found = smallest_exact(fitter, space, settings), None
+    exact, choice = smallest_exact(fitter, space, settings), None
     if models is None:
-        found = exact or highest(fitter, space, score, prior, settings)
-        models = found.model
+        choice = exact or highest(fitter, space, score, prior, settings)
+        models = choice.model
     values, log_prior = score.criterion(models), log_prior_of(prior, models)
     best = _argmax(log_prior - values / 2)
     if exact is not None and np.isfinite(log_prior[models.position(exact.model)]):
         best = models.position(exact.model)
     solution, notes = one_hot(values, best), notes + score.notes
     weights = minimum(space, models, {column: values}, solution, count, settings, notes)
-    return weights if found is None else searched(weights, found.search, found.n_scored)
+    return weights if choice is None else searched(weights, choice.search, choice.n_scored)
 
 
 def _select_guided(
@@ -157,32 +158,32 @@ def select_stepwise(
 def highest(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, settings: FitSettings
 ) -> Highest:
-    """By branch and bound if that is quicker; else by a pass over all; else as far as found."""
+    """By branch and bound if that is quicker; else by a pass over all; else by climbs."""
     if (subsets := unlisted_subsets(fitter, space)) is None:
         models = space.all_models()
         models = models[fitter.is_fitted(models)]
         return Highest(models[np.array([_argmax(score(models) + log_prior_of(prior, models))])])
     assert isinstance(fitter, LinearFitter)
-    exhaustive = is_exhaustive(fitter, subsets, settings, score.effort(subsets))
-    rng, found = np.random.default_rng(settings.seed), None
+    exhaustive = is_exhaustive(fitter, subsets, settings, score.relative_cost(subsets))
+    rng, choice = np.random.default_rng(settings.seed), None
     branches = settings.search == "auto" and space.count > _BRANCH_FROM
     if isinstance(score, RssScore) and (branches or not exhaustive):
         work = min(PROOF_BUDGET, space.count) * (settings.search == "auto")
-        found = _branch_and_bound(SubsetWeights(subsets, score, prior), work, rng)
+        choice = _branch_and_bound(SubsetWeights(subsets, score, prior), work, rng)
     elif not exhaustive:
-        found = _climb(subsets, fitter.regression, score, rng)
-    if found is None or (found.search == "local" and exhaustive):
+        choice = _climb(subsets, fitter.regression, score, rng)
+    if choice is None or (choice.search == "local" and exhaustive):
         return Highest(score.highest(subsets, prior, settings.workers))
-    return found
+    return choice
 
 
 def _branch_and_bound(target: SubsetWeights, work: int, rng: np.random.Generator) -> Highest:
     best = best_subsets(target, local_maxima(target, rng), node_budget(target.space, work))
-    if not len(best.found.scores):
+    if not len(best.subsets.scores):
         # Near an exact fit, cross-products can lead only to singular models.
         exact = target.exact
         return _climb(target.space, target.score.regression, lambda m: exact(m.members), rng)
-    model = target.space.units.models(best.found.members[:1])
+    model = target.space.units.models(best.subsets.members[:1])
     return Highest(model, "branch-and-bound" if best.proven else "local", best.n_scored)
 
 

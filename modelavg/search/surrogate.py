@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,17 +13,14 @@ from modelavg.exceptions import silenced
 from modelavg.numerics.moments import ShrinkageMoments
 from modelavg.numerics.workers import Workers
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
-from modelavg.search.kriging import krige
 from modelavg.search.sampling import checked_weights, sample_subsets
-from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, distinct_masks
+from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 from modelavg.search.scores import RssScore
 from modelavg.search.settings import MCMC
 from modelavg.search.weights import ModelWeights
 
 #: Exact scores further than this below the best need only be known to be so.
 _NEGLIGIBLE = 30.0
-#: The most fits that the Gaussian process learns from, since its cost is their cube.
-_MOST_KRIGED = 1200
 
 
 @dataclass(frozen=True)
@@ -66,10 +62,8 @@ class Surrogate:
     def corrected(self, fitted: ScoredSubsets) -> Surrogate:
         """Regress exact minus surrogate on the inclusion indicators and the surrogate's value."""
         fitted, approximate = self._comparable(fitted)
-        members, value = (
-            fitted.members,
-            self.base.score(self.base.space.units.models(fitted.members)),
-        )
+        members = fitted.members
+        value = self.base.score(self.base.space.units.models(members))
         design = np.column_stack([np.ones(len(value)), value - value[0], members])
         ridge = np.diag(np.concatenate([[1e-9, 1.0], np.full(members.shape[1], 0.02)]))
         slope, effects = self.slope, self.effects
@@ -82,22 +76,15 @@ class Surrogate:
             slope, effects = slope + change[1], effects + change[2:]
         return Surrogate(self.base, effects, slope)
 
-    def remaining_errors(self, fitted: ScoredSubsets, members: Array) -> ErrorPrediction:
-        """Predict exact minus surrogate for `members`, each from the fits of other models."""
-        fitted, approximate = self._comparable(fitted)
+    def predict(self, fitted: ScoredSubsets, members: Array) -> tuple[Array, float]:
+        """The exact scores of `members` as all the fits predict them, and the usual miss."""
+        corrected = self.corrected(fitted)
+        fitted, approximate = corrected._comparable(fitted)
         errors, precisions = _errors(fitted.scores, approximate)
-        errors += fitted.scores[0] - approximate[0]
-        used = np.argsort(-precisions, kind="stable")[:_MOST_KRIGED]
-        process = krige(fitted.members[used], errors[used], 1e-4 / precisions[used])
-        predicted = process.predict(members)
-        group = distinct_masks(np.vstack([process.members, members]))[1]
-        left_out = np.full(group.max() + 1, np.nan)
-        left_out[group[: len(used)]] = process.left_out
-        left_out = left_out[group[len(used) :]]
-        predicted = np.where(np.isnan(left_out), predicted, left_out)
-        misses = (errors[used] - process.left_out) ** 2
-        error_sd = float(np.sqrt(np.average(misses, weights=precisions[used] ** 2)))
-        return ErrorPrediction(np.clip(predicted, errors.min(), errors.max()), error_sd)
+        mean = np.average(errors, weights=precisions)
+        error_sd = np.sqrt(np.average((errors - mean) ** 2, weights=precisions**2))
+        level = fitted.scores[0] - approximate[0] + mean
+        return corrected.weights.exact(members) + level, float(error_sd)
 
     def _comparable(self, fitted: ScoredSubsets) -> tuple[ScoredSubsets, Array]:
         """The models that have both scores, best first, and the surrogate's."""
@@ -118,13 +105,6 @@ class Surrogate:
             score = target.score
             passes = Enumeration(target.space, score.regression, score.rule, target.prior, workers)
             return enumerate_subsets(passes, retain, int(rng.integers(2**63)))
-
-
-class ErrorPrediction(NamedTuple):
-    """Predicted errors of the surrogate, and the root mean square by which those miss."""
-
-    errors: Array
-    error_sd: float
 
 
 def _errors(exact: Array, approximate: Array) -> tuple[Array, Array]:

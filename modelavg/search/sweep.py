@@ -113,10 +113,10 @@ class Swept:
         done = 0
         for units in products.wide:
             width = products.widths[units[0]]
-            own, upper = np.arange(width), np.triu_indices(width, 1)
-            columns = products.starts[units] + own[:, None]
+            steps, upper = np.arange(width), np.triu_indices(width, 1)
+            columns = products.starts[units] + steps[:, None]
             block = np.zeros((len(self.rows), width, width, len(units)))
-            block[:, own, own], side = self.diagonal[:, columns], self.response[:, columns]
+            block[:, steps, steps], side = self.diagonal[:, columns], self.response[:, columns]
             entries = self.within_units[:, done : (done := done + len(upper[0]) * len(units))]
             block[:, upper[0], upper[1]] = entries.reshape(len(block), -1, len(units))
             for k in range(1, width):
@@ -124,7 +124,7 @@ class Swept:
                 ratio = row / _away_from_zero(block[:, k - 1, k - 1, None])
                 block[:, k:, k:] -= ratio[:, :, None] * row[:, None]
                 side[:, k:] -= ratio * side[:, k - 1, None]
-            change[:, units] = _pivot_effect(block[:, own, own], side, determinants).sum(axis=1)
+            change[:, units] = _pivot_effect(block[:, steps, steps], side, determinants).sum(axis=1)
         return change
 
 

@@ -127,7 +127,7 @@ class ModelWeights:
         if error is None:
             return weights[None]
         groups = zip(error.group_weights, error.group_inclusion)
-        return np.array([rake(models.members, own, inclusion) for own, inclusion in groups])
+        return np.array([rake(models.members, shares, inclusion) for shares, inclusion in groups])
 
 
 class NoModelWeights(ModelWeights):

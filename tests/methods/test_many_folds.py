@@ -7,12 +7,12 @@ from agreement import Problem, close, frame
 from sklearn.model_selection import GroupKFold, KFold
 
 import modelavg as ma
-from modelavg.methods import cross_validation
+from modelavg.methods import leave_out
 
 
 @pytest.fixture
 def no_fit_for_each_fold(monkeypatch):
-    monkeypatch.setattr(cross_validation, "FoldCriterion", None)
+    monkeypatch.setattr(leave_out, "FoldCriterion", None)
 
 
 @pytest.mark.parametrize("n", [70, 150, 600])

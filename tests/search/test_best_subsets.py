@@ -158,7 +158,7 @@ def test_a_wider_model_may_score_higher_at_the_same_fit():
     every = target.scored(target.space.all_models().members).best()
     best = best_subsets(target, target.scored(every.members[1:2]), budget=10**4)
     assert best.proven
-    close(best.found.scores, every.scores[:1])
+    close(best.subsets.scores, every.scores[:1])
 
 
 @pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")

@@ -1,10 +1,9 @@
-"""Unequal-probability sampling and kriging, against what defines them."""
+"""Unequal-probability sampling, against what defines them."""
 
 import numpy as np
 from numpy.testing import assert_allclose
 
 from modelavg.search.difference import difference_estimates, pareto_sample, sampling_probabilities
-from modelavg.search.kriging import krige
 
 
 def test_a_sample_has_its_probabilities_and_the_estimator_no_bias():
@@ -19,14 +18,3 @@ def test_a_sample_has_its_probabilities_and_the_estimator_no_bias():
     assert_allclose(np.bincount(samples.ravel(), minlength=200) / 4000, chances, atol=0.03)
     totals = [difference_estimates(sizes, own, truth[own], chances[own]).sum() for own in samples]
     assert abs(np.mean(totals) - truth.sum()) < 4 * np.std(totals) / np.sqrt(4000)
-
-
-def test_kriging_learns_an_interaction_and_leaves_each_value_out():
-    rng = np.random.default_rng(0)
-    members = rng.permutation((np.arange(256)[:, None] >> np.arange(8)) % 2 == 1)
-    values = 1.0 * (members[:, 0] & members[:, 1]) - members[:, 2]
-    process = krige(members[:120], values[:120], np.full(120, 1e-6))
-    assert_allclose(process.predict(members[120:]), values[120:], atol=0.1)
-    changed = values[:120] + 100 * (np.arange(120) == 7)
-    moved = krige(members[:120], changed, np.full(120, 1e-6))
-    assert abs(moved.left_out[7] - process.left_out[7]) < 0.05

@@ -24,8 +24,8 @@ def leave_cluster_out(
     changes = np.empty((groups.max() + 1, basis.shape[1]))
     light = np.bincount(groups, np.einsum("ij,ij->i", basis, basis)) < _LIGHT
     for clusters, rows in _by_size(groups, light, basis.shape[1]):
-        own = basis[rows].transpose(0, 2, 1)
-        changes[clusters] = -_without(own, own @ resid[rows][..., None])[..., 0]
+        block = basis[rows].transpose(0, 2, 1)
+        changes[clusters] = -_without(block, block @ resid[rows][..., None])[..., 0]
     for clusters, rows in _by_size(groups, ~light, basis.shape[1]):
         left, values, right = np.linalg.svd(basis[rows], full_matrices=False)
         lost = 1 - values**2 < FULL_LEVERAGE
@@ -51,15 +51,15 @@ def leave_cluster_out_iv(
     # Their product bounds the square of what the cluster takes from Z'X, which is orthonormal.
     light = (leverage < _LIGHT) & (leverage * length < _LIGHT)
     for clusters, rows in _by_size(groups, light, width, size):
-        own = instruments[rows].transpose(0, 2, 1)
-        rest = products - own @ data[rows]
-        normal = rest[..., :-1].transpose(0, 2, 1) @ _without(own, rest)
+        block = instruments[rows].transpose(0, 2, 1)
+        rest = products - block @ data[rows]
+        normal = rest[..., :-1].transpose(0, 2, 1) @ _without(block, rest)
         changes[clusters] = np.linalg.solve(normal[..., :-1], normal[..., -1:])[..., 0]
     for clusters, rows in _by_size(groups, ~light, width, size):
-        own = instruments[rows].transpose(0, 2, 1)
-        values, vectors = np.linalg.eigh(np.eye(width) - own @ own.transpose(0, 2, 1))
+        block = instruments[rows].transpose(0, 2, 1)
+        values, vectors = np.linalg.eigh(np.eye(width) - block @ block.transpose(0, 2, 1))
         roots = np.sqrt(np.where(values < FULL_LEVERAGE, np.inf, values))
-        rest = vectors.transpose(0, 2, 1) @ (products - own @ data[rows]) / roots[..., None]
+        rest = vectors.transpose(0, 2, 1) @ (products - block @ data[rows]) / roots[..., None]
         left, values, right = np.linalg.svd(rest[..., :-1], full_matrices=False)
         lost = values**2 < FULL_LEVERAGE
         steps = rest[:, None, :, -1] @ left / np.where(lost, np.inf, values)[:, None]
@@ -68,12 +68,12 @@ def leave_cluster_out_iv(
     return changes
 
 
-def _without(own: Array, values: Array) -> Array:
-    """(I - AA')^-1 `values`, where A is `own`: by Woodbury's identity if A has few columns."""
-    (_, width, size), turned = own.shape, own.transpose(0, 2, 1)
+def _without(block: Array, values: Array) -> Array:
+    """(I - AA')^-1 `values`, where A is `block`: by Woodbury's identity if A has few columns."""
+    (_, width, size), turned = block.shape, block.transpose(0, 2, 1)
     if width <= size:
-        return np.linalg.solve(np.eye(width) - own @ turned, values)
-    return values + own @ np.linalg.solve(np.eye(size) - turned @ own, turned @ values)
+        return np.linalg.solve(np.eye(width) - block @ turned, values)
+    return values + block @ np.linalg.solve(np.eye(size) - turned @ block, turned @ values)
 
 
 def _by_size(

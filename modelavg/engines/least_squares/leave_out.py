@@ -53,7 +53,7 @@ class RowBlocks(NamedTuple):
         return cls(np.ascontiguousarray(rows[..., n_kept:].T), slack)
 
     @property
-    def effort(self) -> float:
+    def relative_cost(self) -> float:
         """About what one model's errors cost, in leaves of the tree of subsets."""
         columns, rows, blocks = self.data.shape
         return rows * blocks * (columns / 2 + rows) * (2 + rows) / 200

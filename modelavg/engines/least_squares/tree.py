@@ -228,8 +228,8 @@ class Walk:
 
     def pivots(self, level: int, nodes: Nodes) -> Array:
         """The smallest pivot that taking the unit would meet, for each node."""
-        own = np.arange(self.plan.widths[level])
-        pivots = abs(nodes[1][own, own])
+        diagonal = np.arange(self.plan.widths[level])
+        pivots = abs(nodes[1][diagonal, diagonal])
         return pivots.reshape(-1, pivots.shape[-1]).min(axis=0)
 
     def useful(self, level: int, nodes: Nodes) -> tuple[Array, Array] | None:

@@ -119,10 +119,10 @@ class LeaveOneOutWalk(_PriceWalk):
         return min(2**16, 2**19 // (self.left[level] + 2)) // self.rows
 
     def pivots(self, level: int, nodes: Nodes) -> Array:
-        own = nodes[1][:, : self.plan.widths[level]].transpose(0, 2, 1)
-        if own.shape[2] == 1:
-            return np.sqrt(np.einsum("nrj,nrj->n", own, own))
-        return abs(r_factor(own).diagonal(axis1=1, axis2=2)).min(axis=1)
+        columns = nodes[1][:, : self.plan.widths[level]].transpose(0, 2, 1)
+        if columns.shape[2] == 1:
+            return np.sqrt(np.einsum("nrj,nrj->n", columns, columns))
+        return abs(r_factor(columns).diagonal(axis1=1, axis2=2)).min(axis=1)
 
     def take(self, level: int, nodes: Nodes) -> Nodes:
         _, columns, slack = nodes

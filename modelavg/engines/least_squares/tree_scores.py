@@ -83,8 +83,8 @@ class ScoreWalk(Walk):
         if self.prior.by_unit is not None:
             child[2] = child[2] + self.prior.by_unit[self.plan.units[level]]
         if len(child) == 4:
-            own = np.arange(width)
-            log_det = 2 * np.log(abs(child[3][own, own])).sum(axis=0)
+            diagonal = np.arange(width)
+            log_det = 2 * np.log(abs(child[3][diagonal, diagonal])).sum(axis=0)
             child[2:] = child[2] + self.prior.power * log_det, child[3][width:, width:]
         return tuple(child)
 
@@ -204,7 +204,7 @@ class MomentWalk(ScoreWalk):
         first, second = self._current(first), self._current(second)
         self.tally.sides[:, self.plan.units[level]] += first.mass.sum(), second.mass.sum()
         mean, cov = _lift(takers[1], width, first)
-        with_it, scale, mean, cov, own_cov = (
+        with_it, scale, mean, cov, taken_cov = (
             _scatter(a, can_take) for a in (first.mass, first.scale, mean, cov, first.cov)
         )
         without, other_scale, other_mean, other_cov = (_scatter(a, can_drop) for a in second[1:])
@@ -215,10 +215,10 @@ class MomentWalk(ScoreWalk):
         gap[:width] = mean[:width]
         np.subtract(mean[width:], other_mean, out=gap[width:])
         weight = share * without
-        for row, own in enumerate(gap):  # a row at a time stays in the cache
+        for row, row_gap in enumerate(gap):  # a row at a time stays in the cache
             if (old := row - width) >= 0:
-                np.add(own_cov[:, old, old:], other_cov[:, old, old:], out=cov[:, row, row:])
-            cov[1, row, row:] += weight * own * gap[row:]
+                np.add(taken_cov[:, old, old:], other_cov[:, old, old:], out=cov[:, row, row:])
+            cov[1, row, row:] += weight * row_gap * gap[row:]
         # Not as a step from one mean to the other, which would drown a rare term's in rounding.
         mean *= share
         if len(other_mean):
