@@ -196,7 +196,9 @@ class Prediction:
 
     def _predictive(self, piece: slice) -> RowDistributions:
         estimator, (models, weights) = self._average.estimator, self._average.weights.support
-        rows = self._rows[piece]
+        rows, curves = self._rows[piece], self._average.fitter.survival_curves
+        if curves is not None and curves.steps is not None:
+            return curves.steps(estimator, models, weights, rows)
         return estimator.predictive(models, weights, rows, estimator.predict(models, rows))
 
     def variance_decomposition(self) -> pd.DataFrame:
