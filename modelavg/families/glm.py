@@ -132,6 +132,12 @@ class GLMFitter(LikelihoodFitter):
                 f"Unless nobs= is given, the n of BIC and AICc is the {self.nobs:,} rows, and not "
                 f"the {design.sample.trials.sum():,.0f} trials.",
             )
+        self.has_free_scale, sample = estimates_scale, design.sample
+        if not (estimates_scale or is_whole(design.endog)):
+            is_precision = getattr(design, "weight_type", None) in (None, "precision")
+            weighted = is_precision and sample.weight is not None and sample.trials is None
+            self.weighted_counts = weighted and is_whole(design.endog * self.weight)
+            self.quasi = "" if self.weighted_counts else f"{design.response!r} is not whole counts."
         if family.name == "NegativeBinomial":
             alpha = self.distribution.alpha
             self.notes += (f"The negative binomial's alpha is {alpha:g}, not estimated.",)
