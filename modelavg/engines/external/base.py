@@ -66,8 +66,8 @@ class PrefittedModels(Fitter):
         yield from dict.fromkeys(note for fit in self.fits.values() for note in fit.notes)
         if unsettled := [label for label, fit in self.fits.items() if not fit.converged]:
             message = (
-                f"statsmodels reports that {listing(unsettled)} did not converge, so the weights "
-                "may be wrong. Fit again with a larger maxiter or another optimiser."
+                f"{listing(unsettled)} did not converge to a maximum, so the weights may be wrong. "
+                "Fit again, by maximum likelihood, with a larger maxiter or another optimiser."
             )
             yield warn(message, ConvergenceWarning)
         if flat := [label for label, fit in self.fits.items() if np.isnan(fit.cov).any()]:

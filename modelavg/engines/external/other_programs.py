@@ -217,7 +217,7 @@ def candidate(results: Any) -> FittedModel:
         None,
         results.nobs,
         cov_type=fitter.covariance.kind,
-        facts=fitter.covariance.facts,
+        facts=fitter.covariance.facts + fitter.absorption.facts,
         interval_df=results._df,
         llf=results.llf,
         no_likelihood=fitter.no_likelihood and "has no likelihood.",
@@ -226,4 +226,6 @@ def candidate(results: Any) -> FittedModel:
         criterion_nobs=fitter.criterion_nobs,
         form={"kinds": fitter.title, "responses": fitter.design.endog},
         predictor_scale=fitter.predictor_scale,
+        no_predictions="gives no predictions here, since any offset or absorbed effects stay with "
+        "its ModelAverage. Use ModelAverage.from_formulas",
     )

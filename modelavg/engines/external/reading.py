@@ -15,6 +15,7 @@ from modelavg.engines.external import (
     series_readers,
 )
 from modelavg.engines.external.record import FittedModel
+from modelavg.engines.external.statsmodels_parts import ignored_options
 from modelavg.exceptions import listing
 
 #: By the package and name of a model's class. The nearest base class that is here reads it.
@@ -76,6 +77,13 @@ def read_candidate(results: Any) -> FittedModel:
             "candidates=PenalizedPath()."
         )
     fit = read(results)
+    if type(results).__module__.startswith("statsmodels.") and (
+        ignored := ignored_options(fit.model)
+    ):
+        raise ValueError(
+            f"was given {listing(ignored)}, which statsmodels' {type(fit.model).__name__} stores "
+            "but does not use. Use a class that does, such as GLM or WLS, or leave it out."
+        )
     if len(set(fit.names)) < len(fit.names):
         raise ValueError(f"has two columns of one name among {listing(fit.names)}. Rename them.")
     if fit.sample and _is_rank_deficient(fit.model.exog):

@@ -15,6 +15,7 @@ from modelavg.engines.external.record import FittedModel
 from modelavg.engines.external.statsmodels_parts import (
     column_names,
     estimates_of,
+    is_at_maximum,
 )
 from modelavg.engines.least_squares.fitter import GaussianLoglike
 from modelavg.engines.predictor_scale import PredictorScale, glm_scale
@@ -86,21 +87,44 @@ def _least_squares(results: Any) -> FittedModel:
     assert fit.sample is not None
     sample = fit.sample if sigma is None else replace(fit.sample, precision=1 / sigma)
     y, weight = sample.endog, sample.precision
+    if "scale" in results.cov_kwds:
+        scale = results.cov_kwds["scale"]
+        llf = -(results.ssr / scale + np.log(2 * np.pi * scale / weight).sum()) / 2
+        return _with_known_scale(replace(fit, sample=sample, cov_type="nonrobust"), scale, llf)
     norms = np.sqrt([(y - np.average(y, weights=weight)) ** 2 @ weight, y**2 @ weight])
-    if results.ssr > (floor := rss_floor(*norms)):
-        return replace(fit, sample=sample)
-    llf = GaussianLoglike(len(y), np.log(weight).sum())(np.array([floor]))[0]
-    return replace(fit, sample=sample, llf=llf, exact=True)
+    # The `llf` of an OLS would take in an offset that its fit ignored.
+    rss = max(results.ssr, floor := rss_floor(*norms))
+    llf = GaussianLoglike(len(y), np.log(weight).sum())(np.array([rss]))[0]
+    return replace(fit, sample=sample, llf=llf, exact=results.ssr <= floor)
+
+
+def _with_known_scale(fit: FittedModel, scale: float, llf: float) -> FittedModel:
+    n_params = fit.n_params - 1
+    return replace(
+        fit, llf=float(llf), scale=float(scale), n_params=n_params, uncounted=0, df=np.inf
+    )
+
+
+def _has_settled(results: Any, iterates: list[Array]) -> bool:
+    """Whether the last step of iteratively reweighted least squares was small beside the errors."""
+    return len(iterates) > 1 and not np.any(abs(iterates[-1] - iterates[-2]) > 0.01 * results.bse)
 
 
 def robust(results: Any) -> FittedModel:
     fit = regression(results, families().links.Identity())
-    return replace(fit, no_likelihood="is a robust regression, which has no likelihood.")
+    reason = "is a robust regression, which has no likelihood."
+    converged = _has_settled(results, results.fit_history["params"])
+    return replace(fit, no_likelihood=reason, converged=converged)
 
 
 def quantile(results: Any) -> FittedModel:
     reason = "is a QuantReg, which gives no likelihood. ModelAverage has family=Quantile(q)."
-    return replace(robust(results), kind=f"QuantReg, q={results.q:g}", no_likelihood=reason)
+    return replace(
+        regression(results, families().links.Identity()),
+        kind=f"QuantReg, q={results.q:g}",
+        no_likelihood=reason,
+        converged=_has_settled(results, results.history["params"]),
+    )
 
 
 def glm(results: Any) -> FittedModel:
@@ -114,7 +138,12 @@ def glm(results: Any) -> FittedModel:
         )
     kind = f"{name or type(family).__name__}, {type(family.link).__name__.lower()}"
     llf = maximized_loglike(results) if name else np.nan
-    return replace(_in_family(results, family), kind=kind, llf=llf, no_likelihood=reason)
+    fit = replace(_in_family(results, family), kind=kind, llf=llf, no_likelihood=reason)
+    # The model's `scaletype` is that of its latest fit, which need not be this one.
+    estimates = np.array([results.pearson_chi2, results.deviance]) / results.df_resid
+    if name and fit.uncounted and not np.isclose(estimates, fit.scale, 1e-6, 0).any():
+        return _with_known_scale(fit, fit.scale, results.llf_scaled(fit.scale))
+    return fit
 
 
 def gee(results: Any) -> FittedModel:
@@ -208,6 +237,7 @@ def cox(results: Any) -> FittedModel:
         facts=() if model.groups is None else cluster_facts(model.groups),
         llf=float(results.llf),
         criterion_nobs=int(np.sum(model.status)),
+        converged=is_at_maximum(results),
         form={"kinds": "Cox", "events": np.asarray(model.status, float), "entry times": entry},
         conditions={"strata": strata, "rules for ties": model.ties},
         predictor_scale=PredictorScale.LOG_HAZARD,
@@ -234,6 +264,7 @@ def any_likelihood(results: Any) -> FittedModel:
         criterion_nobs=int(getattr(results, "nobs", len(model.endog))),
         form={"kinds": fit.kind},
         conditions=conditions,
+        converged=is_at_maximum(results),
     )
     try:
         shape = np.shape(model.predict(fit.params, exog=model.exog))

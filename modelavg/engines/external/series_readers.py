@@ -12,7 +12,7 @@ import pandas as pd
 
 from modelavg.engines.external.record import FittedModel, Regressor
 from modelavg.engines.external.regression_readers import any_likelihood
-from modelavg.engines.external.statsmodels_parts import column_names, estimates_of
+from modelavg.engines.external.statsmodels_parts import column_names, estimates_of, is_at_maximum
 from modelavg.engines.predictor_scale import PredictorScale
 
 #: SARIMAX's trend is in the equation of the AR and MA terms, and ARIMA's is in the mean.
@@ -51,6 +51,8 @@ def state_space(results: Any, names: list[str] | None = None) -> FittedModel:
             "regressors as REML's does. Fit it with mle_regression=True."
         )
         fit = replace(fit, no_likelihood=reason)
+    elif not is_at_maximum(results):
+        fit = replace(fit, converged=False)
     if names is None:  # no one variance is the error's
         fit = replace(fit, scale=np.nan)
     return replace(fit, forecast=partial(_filter, results), future=tuple(column_names(model)))
@@ -166,6 +168,7 @@ def exponential_smoothing(results: Any) -> FittedModel:
         fit,
         label=f"ETS({model.short_name})",
         terms=[re.sub(r"\.\d+$", "", term) for term in fit.terms],
+        converged=is_at_maximum(results),
         scale=np.nan if model.error == "mul" else fit.scale,
         notes=(note,) * ("M" in model.short_name),
         forecast=partial(_innovations, results),

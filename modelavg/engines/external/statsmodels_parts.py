@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ from modelavg.engines.external.record import FittedModel, FittedSample, Regresso
 from modelavg.exceptions import listing
 
 INTERCEPTS = ("Intercept", "const", "intercept")
+#: A fit has converged if Newton's step would raise its log-likelihood by less than this.
+_NEGLIGIBLE_GAIN = 0.01
 
 
 def formula_of(model: Any) -> str:
@@ -43,6 +47,44 @@ def column_names(model: Any) -> list[str]:
     return list(map(str, names))
 
 
+@cache
+def _arguments(model_class: Any) -> set[str]:
+    return set(inspect.signature(model_class.__init__).parameters)
+
+
+def _takes(model: Any, option: str) -> bool:
+    """Whether the model uses this option. statsmodels stores whatever keyword it is given."""
+    base = next(cls for cls in type(model).__mro__ if cls.__module__.startswith("statsmodels."))
+    if base is not type(model) and base.__module__ == "statsmodels.base.model":
+        return True  # the likelihood is the user's
+    is_conditional = option == "offset" and base.__name__.startswith("Conditional")
+    return is_conditional or option in _arguments(base)
+
+
+def ignored_options(model: Any) -> list[str]:
+    """The offsets and weights that the model was given, and does not use."""
+    # Unless they were given, a GLM's or an RLM's `weights` are those of its iterations.
+    has_weights = type(model).__name__ == "OLS" or "weights" in getattr(model, "_init_keys", ())
+    neutral = {"offset": 0, "exposure": 1, "freq_weights": 1, "var_weights": 1}
+    neutral |= {"weights": 1} if has_weights else {}
+    return [
+        option
+        for option, value in neutral.items()
+        if getattr(model, option, None) is not None
+        and not _takes(model, option)
+        and np.any(getattr(model, option) != value)
+    ]
+
+
+def is_at_maximum(results: Any) -> bool:
+    """What statsmodels reports. Where it keeps no report, Newton's decrement decides."""
+    reported = getattr(results, "mle_retvals", None) or {}
+    if "converged" in reported:
+        return bool(np.all(reported["converged"]))
+    score = results.model.score(np.asarray(results.params))
+    return not score @ np.asarray(results.cov_params()) @ score / 2 > _NEGLIGIBLE_GAIN
+
+
 def sample_of(model: Any, weights: str = "var_weights") -> FittedSample:
     """`weights` names the attribute that holds the precision weights."""
     count, response = len(model.endog), model.endog_names
@@ -50,7 +92,7 @@ def sample_of(model: Any, weights: str = "var_weights") -> FittedSample:
         raise ValueError(f"has the responses {listing(response)}. Give it one.")
 
     def vector(name: str) -> Array:
-        values = getattr(model, name, None)
+        values = getattr(model, name, None) if name == "n_trials" or _takes(model, name) else None
         return np.full(count, 1.0 if values is None else np.asarray(values), dtype=float)
 
     index, frame = model.data.row_labels, None
@@ -63,6 +105,7 @@ def sample_of(model: Any, weights: str = "var_weights") -> FittedSample:
         index, frame = index[inside], None if frame is None else frame[inside]
     # statsmodels has taken the exposure's log.
     roles = [role for role in ("offset", "exposure") if getattr(model, role, None) is not None]
+    roles = [role for role in roles if _takes(model, role)]
     return FittedSample(
         str(response[0] if isinstance(response, list) else response),
         np.array(model.endog, dtype=float).reshape(count),

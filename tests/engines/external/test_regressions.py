@@ -139,20 +139,20 @@ def test_every_member_works_or_says_why(fitted, kind):
         "forecast": "Use predict",
         "get_forecast": "Use predict",
         "plot_convergence": "exact",
-        "predict_survival": "family=Cox",
+        **dict.fromkeys(["predict_survival", "survival_curves", "plot_survival"], "family=Cox"),
     }
     arguments = dict.fromkeys(["submodel", "linear_combination", "posterior"], ["a"])
     arguments |= dict.fromkeys(
         ["effect", "plot_effect", "specifications", "plot_specifications"], ["a"]
     )
-    arguments |= {"plot_posterior": ["b"], "restrict": [2]}
+    arguments |= {"plot_posterior": ["b"], "restrict": [2], "plot_survival": [None]}
     with pytest.raises(AttributeError, match=r"submodel\(label\).model"):
         _ = results.model
     for name in (name for name in dir(results) if name[0] != "_" and name != "model"):
         member = getattr(results, name)
         if name in refused:
             with pytest.raises((TypeError, ValueError), match=refused[name]):
-                member()
+                member(*arguments.get(name, []))
         elif callable(member):
             value = member(*arguments.get(name, []))
             assert isinstance(value, Figure) == name.startswith("plot_")
