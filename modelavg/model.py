@@ -16,22 +16,25 @@ from modelavg.candidates import as_candidates
 from modelavg.candidates.base import Candidates
 from modelavg.candidates.listed import ListedFormulas
 from modelavg.candidates.terms import names_of
-from modelavg.engines.covariance import read_covariance
+from modelavg.engines.covariance import Covariance, read_covariance
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.exceptions import big_number, check_choice, check_count
+from modelavg.exceptions import big_number, check_choice, check_count, silenced
 from modelavg.families import as_family
-from modelavg.methods import as_method
+from modelavg.families.base import Family
+from modelavg.methods import as_method, defaults
 from modelavg.methods.procedure import Procedure, space_of
 from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import MCMC, FitSettings, Guided
 
 Missing = Literal["drop", "raise"]
+WeightType = Literal["frequency", "sampling", "precision"]
 
 
 class _RowNumbers(NamedTuple):
     """The arguments that give each row a number, as the user passed them."""
 
     sample_weight: Any
+    weight_type: Any
     offset: Any
     exposure: Any
     trials: Any
@@ -47,7 +50,7 @@ class ModelAverage:
     ----------
     endog : array or Series
     exog : array or DataFrame
-    candidates, keep, family, absorb, sample_weight, offset, exposure, trials, missing
+    candidates, keep, family, absorb, sample_weight, weight_type, offset, exposure, trials, missing
         As in `from_formula`.
     """
 
@@ -61,6 +64,7 @@ class ModelAverage:
         family: Any = None,
         absorb: Any = None,
         sample_weight: Any = None,
+        weight_type: WeightType | None = None,
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
@@ -69,7 +73,7 @@ class ModelAverage:
         frame = designs.as_frame(exog) if isinstance(exog, pd.DataFrame) else None
         environment = designs.capture(reference=1)
         read = partial(designs.from_arrays, endog, exog, missing=missing, environment=environment)
-        numbers = _RowNumbers(sample_weight, offset, exposure, trials)
+        numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         self._build(read, frame, as_candidates(candidates), keep, family, absorb, numbers)
 
     @classmethod
@@ -83,6 +87,7 @@ class ModelAverage:
         family: Any = None,
         absorb: Any = None,
         sample_weight: Any = None,
+        weight_type: WeightType | None = None,
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
@@ -111,8 +116,15 @@ class ModelAverage:
             include the intercept, and rows that are alone in a level are dropped. With d degrees
             of freedom absorbed, least squares goes on as if there were n - d rows.
         sample_weight : str or array, optional
-            Precision weights, as in WLS. This and the next three are each a column's name, an
-            expression such as ``"log(effort)"``, or a value for each row.
+            A weight for each row. Like `offset`, `exposure` and `trials`, it is a column's name, an
+            expression such as ``"log(effort)"``, or an array.
+        weight_type : {"frequency", "sampling", "precision"}, optional
+            ``"frequency"`` repeats each row so many times. ``"sampling"`` is for survey weights:
+            their scale changes nothing, errors are the sandwich, and criteria use Wald statistics.
+            ``"precision"`` divides the row's variance, as in WLS, or multiplies its log-likelihood.
+            By default they are precisions if the family has a free scale, or if they turn a
+            proportion or a rate into whole counts. Otherwise they are sampling weights, but whole
+            numbers are an error, since they could be frequencies.
         offset : str or array, optional
             A term whose coefficient is 1.
         exposure : str or array, optional
@@ -139,7 +151,7 @@ class ModelAverage:
         """
         frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
         read = partial(designs.from_formula, formula, frame, missing=missing, environment=env)
-        numbers = _RowNumbers(sample_weight, offset, exposure, trials)
+        numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         chosen = as_candidates(candidates)
         return cls.__new__(cls)._build(read, frame, chosen, keep, family, absorb, numbers)
 
@@ -153,6 +165,7 @@ class ModelAverage:
         family: Any = None,
         absorb: Any = None,
         sample_weight: Any = None,
+        weight_type: WeightType | None = None,
         offset: Any = None,
         exposure: Any = None,
         trials: Any = None,
@@ -167,7 +180,9 @@ class ModelAverage:
         Parameters
         ----------
         formulas : list of str, or dict from name to formula
-        data, keep, family, absorb, sample_weight, offset, exposure, trials, missing, eval_env
+        data, keep, family, absorb, missing, eval_env
+            As in `from_formula`.
+        sample_weight, weight_type, offset, exposure, trials
             As in `from_formula`.
 
         Returns
@@ -176,7 +191,7 @@ class ModelAverage:
         """
         frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
         read = partial(designs.from_formulas, formulas, frame, missing=missing, environment=env)
-        numbers = _RowNumbers(sample_weight, offset, exposure, trials)
+        numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         return cls.__new__(cls)._build(read, frame, ListedFormulas(), keep, family, absorb, numbers)
 
     def _build(
@@ -191,6 +206,7 @@ class ModelAverage:
     ) -> ModelAverage:
         """`read` makes the design, given the further columns that the model needs."""
         kind = as_family(family)
+        defaults.check_weight_type(numbers.weight_type, numbers.sample_weight)
         if numbers.trials is not None and not kind._takes_trials:
             raise ValueError("trials goes only with family=sm.families.Binomial().")
         if numbers.exposure is not None and not kind._takes_exposure:
@@ -212,7 +228,7 @@ class ModelAverage:
             for argument, names in {"keep": keep, **kind._kept_terms}.items()
             for term in formula.find(names_of(() if names is None else names, argument), argument)
         ]
-        self._fitter = kind._bind(design, candidates._kept(formula, wanted))
+        self._fitter = _bind(kind, design, candidates._kept(formula, wanted))
         self._space = space_of(candidates, self._fitter)
         self._frame, self._candidates, self._family = frame, candidates, family
         return self
@@ -278,10 +294,10 @@ class ModelAverage:
 
     def fit(
         self,
-        method: Any = "bic",
+        method: Any = None,
         *,
         search: Literal["auto", "enumerate", "mcmc", "guided", "local"] | MCMC | Guided = "auto",
-        cov_type: str = "nonrobust",
+        cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         retain: int = 5000,
         rng: Any = 0,
@@ -292,19 +308,22 @@ class ModelAverage:
 
         Parameters
         ----------
-        method : str or object
+        method : str or object, optional
             ``"aic"``, ``"aicc"``, ``"bic"``, ``"bma"``, ``"mallows"`` (``"mma"``), ``"jackknife"``
             (``"jma"``), ``"cv"``, ``"wals"`` or ``"equal"``; or, for options, an
             `InformationCriterion`, `WaldCriterion`, `BMA`, `WALS`, `Mallows`, `Jackknife`,
-            `CrossValidation`, `PlugIn`, `Fixed` or `Select`.
+            `CrossValidation`, `PlugIn`, `Fixed` or `Select`. The default is BIC where the
+            likelihood can be trusted. It is Wald BIC with clustered or HAC errors, overdispersed
+            counts, quantiles, sampling weights, and a Poisson or binomial that is not counts.
         search : {"auto", "enumerate", "mcmc", "guided", "local"}, MCMC or Guided
             ``"auto"`` enumerates what takes seconds and samples the rest, by a rule on the
             problem's size: by `MCMC` for least squares, and otherwise by `Guided`. Only BMA and
             the information criteria sample. Past their exact limit, `Select` uses branch and bound,
             and weights that minimise a criterion use ``"local"``, which proves nothing.
-        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}
-            Each model's covariance, as in statsmodels. Only `PlugIn`, `WaldCriterion` and the
-            FIC use it for the weights.
+        cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, optional
+            Each model's covariance, as in statsmodels. The default is ``"nonrobust"``, but
+            ``"HC0"`` where there is no true likelihood, or where the default method finds
+            overdispersion. Only `PlugIn`, Wald criteria and the FIC use it for the weights.
         cov_kwds : dict, optional
             As in statsmodels. ``"groups"`` may be a column's name.
         retain : int
@@ -320,10 +339,25 @@ class ModelAverage:
         -------
         ModelAverageResults
         """
-        procedure = procedure_of(self, method, search, retain, rng, n_jobs, progress)
-        covariance = read_covariance(cov_type, cov_kwds, partial(cluster_codes_of, self))
-        weighting = procedure.weigh(self._fitter.with_covariance(covariance), self._space)
+        covariance = None
+        if cov_type is not None or cov_kwds:
+            kind = "nonrobust" if cov_type is None else cov_type
+            covariance = read_covariance(kind, cov_kwds, partial(cluster_codes_of, self))
+        procedure = procedure_of(self, method, covariance, search, retain, rng, n_jobs, progress)
+        weighting = procedure.weigh(self._fitter.with_covariance(procedure.covariance), self._space)
         return ModelAverageResults(weighting, self._space, procedure, self)
+
+
+def _bind(family: Family, design: designs.Design, kept: frozenset[int]) -> DesignFitter:
+    """The family on the design, with the weights taken as what they are."""
+    if design.weight_type == "sampling":
+        design = design.with_sampling_weights()
+    fitter = family._bind(design, kept)
+    if design.weight_type is None and defaults.are_sampling_weights(fitter):
+        with silenced():  # the first has warned
+            fitter = family._bind(design.with_sampling_weights(), kept)
+    defaults.check_sampling_weights(fitter)
+    return fitter
 
 
 def _read_only(values: Array) -> Array:
@@ -342,20 +376,23 @@ def fitter_of(model: ModelAverage) -> DesignFitter:
 
 def cluster_codes_of(model: ModelAverage, labels: Any, argument: str) -> Array:
     """Codes for the sample's rows, from a column's name or a label for each row."""
-    return designs.group_codes(labels, argument, model._fitter.design.used, model._frame)
+    design = model._fitter.design
+    return designs.group_codes(labels, argument, design.used, model._frame, design.frequency)
 
 
 def procedure_of(
     model: ModelAverage,
     method: Any,
+    covariance: Covariance | None = None,
     search: Any = "auto",
     retain: int = 5000,
     rng: Any = 0,
     n_jobs: int = 1,
     progress: Any = False,
 ) -> Procedure:
-    """The checked options of a fit."""
-    method = as_method(method)
+    """The checked options of a fit, with the defaults that suit the data."""
+    named = None if method is None else as_method(method)
+    method, covariance, reason = defaults.choose_inference(model._fitter, named, covariance)
     if not isinstance(search, MCMC | Guided):
         choices = "auto", "enumerate", "mcmc", "guided", "local"
         check_choice("search", search, choices, also="MCMC(...) or Guided(...)")
@@ -369,4 +406,4 @@ def procedure_of(
         read_workers(n_jobs, progress),
         None if clusters is None else cluster_codes_of(model, clusters, "clusters"),
     )
-    return Procedure(model._candidates, method, settings)
+    return Procedure(model._candidates, method, settings, covariance, reason)

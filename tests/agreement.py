@@ -49,8 +49,9 @@ class Problem:
         self.model = self.on(data)
 
     def on(self, data):
+        kind = "precision" if "sample_weight" in self.options else None
         return ma.ModelAverage.from_formula(
-            self.formula, data, candidates=self.candidates, **self.options
+            self.formula, data, candidates=self.candidates, weight_type=kind, **self.options
         )
 
     def loop(self, data=None, **covariance):

@@ -105,7 +105,7 @@ class Loop:
         self.covariance = {}
         if cov_type != "nonrobust":
             options = dict(cov_kwds or {})
-            use_t = options.pop("use_t", False)
+            use_t = options.pop("use_t", cov_type == "cluster")
             self.covariance = {"cov_type": cov_type, "cov_kwds": options, "use_t": use_t}
         self.always = self.mask(["Intercept"] * intercept + self.keep)
         self.holds = np.array([self.always | self.mask(model) for model in self.models])

@@ -38,6 +38,7 @@ class Case(NamedTuple):
     def fit(self, data=None, terms=TERMS):
         formula, data = "y ~ " + " + ".join(terms), self.data if data is None else data
         options = {"keep": ["x0"], "sample_weight": "w", "family": self.family}
+        options["weight_type"] = "precision"
         return ma.ModelAverage.from_formula(formula, data, **options).fit(self.method)
 
 

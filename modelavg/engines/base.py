@@ -71,6 +71,8 @@ class Fitter(ABC):
     weighted_counts = False
     #: Why the response has only a quasi-likelihood, if so: it is not counts, even times its weight.
     quasi = ""
+    #: The level of the quantile that the models fit, if they fit one.
+    quantile: float | None = None
     #: The levels of a categorical response. `endog` and the predictions have a column for each.
     levels: pd.Index | None = None
     #: The range of the mean.
@@ -97,6 +99,11 @@ class Fitter(ABC):
     description: ClassVar[str]
     error: ClassVar[type[Exception]] = ValueError
     needs_design: ClassVar[bool] = False
+
+    @property
+    def pseudo_likelihood(self) -> str:
+        """Why `loglike` gives estimates but no evidence, if so. Wald statistics then give that."""
+        return self.quasi
 
     # The parts that only some kinds of model have
 

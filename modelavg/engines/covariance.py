@@ -34,6 +34,8 @@ class Covariance:
     dispersion: float = 1.0
     #: The degrees of freedom that absorbed effects add to the columns in a small-sample factor.
     absorbed: int = 0
+    #: The degrees of freedom of the clusters, once a fitter has counted its cluster-level columns.
+    cluster_df: int | None = None
 
     @property
     def robust(self) -> bool:
@@ -42,6 +44,15 @@ class Covariance:
     @property
     def groups(self) -> Array | None:
         return self.options.get("groups")
+
+    @property
+    def n_clusters(self) -> int:
+        """The fewer of two ways; 0 without clusters."""
+        return 0 if self.groups is None else int(self.groups.max(axis=1).min()) + 1
+
+    @property
+    def use_t(self) -> bool:
+        return bool(self.options.get("use_t", self.groups is not None))
 
     @property
     def facts(self) -> tuple[tuple[str, str], ...]:
@@ -55,13 +66,18 @@ class Covariance:
         return replace(self, options={**self.options, "groups": np.array(ways)})
 
     def df(self, residual: Array) -> Array:
-        """Degrees of freedom of one model's interval. Robust ones are normal, as in statsmodels."""
+        """Degrees of freedom of one model's interval.
+
+        With clusters they count those, by default less the cluster-level columns. Other robust
+        intervals are normal. `use_t` and `df_correction`, if given, are as in statsmodels.
+        """
         if not self.robust:
             return residual
-        if not self.options.get("use_t", False):
+        if not self.use_t:
             return np.full(len(residual), np.inf)
         if self.groups is not None and self.options.get("df_correction") is not False:
-            return np.full(len(residual), self.groups.max(axis=1).min(), dtype=float)
+            counted = None if "use_t" in self.options else self.cluster_df
+            return np.full(len(residual), counted or self.n_clusters - 1, dtype=float)
         return residual
 
     def arguments(self) -> dict[str, Any]:
@@ -71,8 +87,8 @@ class Covariance:
         options = dict(self.options)
         if self.groups is not None:
             options["groups"] = self.groups.T.squeeze()
-        use_t = options.pop("use_t", False)
-        return {"cov_type": self.kind, "cov_kwds": options, "use_t": use_t}
+        options.pop("use_t", None)
+        return {"cov_type": self.kind, "cov_kwds": options, "use_t": self.use_t}
 
     def meat(self, scores: Array, leverage: Array | None) -> Array:
         """The covariance of the sum of `scores`, which are shaped (models, rows, columns).
@@ -106,6 +122,23 @@ class Covariance:
 def cluster_facts(groups: Any) -> tuple[tuple[str, str], ...]:
     """For a table's heading: how many labels there are in one or two columns of them."""
     return (("No. Clusters", " and ".join(str(len(set(way))) for way in _ways(groups))),)
+
+
+def between_df(groups: Array, exog: Array) -> int:
+    """The clusters less the rank of the columns that are constant within them, with an intercept.
+
+    A treatment by site is estimated from the sites, as if each were one row. Columns that tell all
+    the clusters apart are their fixed effects, and leave G − 1.
+    """
+    dfs = []
+    for way in groups:
+        first = np.unique(way, return_index=True)[1]
+        between = exog[first][:, (exog == exog[first[way]]).all(axis=0)]
+        between = between[:, np.ptp(between, axis=0) > 0]
+        between = (between - between.mean(axis=0)) / np.ptp(between, axis=0)
+        rank = np.linalg.matrix_rank(between, tol=1e-8) if between.size else 0
+        dfs.append(int(len(first) - 1 - rank) or len(first) - 1)
+    return min(dfs)
 
 
 def sandwich(bread: Array, meat: Array) -> Array:

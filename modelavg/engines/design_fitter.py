@@ -15,7 +15,7 @@ from modelavg.candidates.units import Models
 from modelavg.design import Design, RawVariables, Rows
 from modelavg.engines.absorption import dummy_notes
 from modelavg.engines.base import Fitter
-from modelavg.engines.covariance import Covariance
+from modelavg.engines.covariance import Covariance, between_df
 from modelavg.engines.estimates import LinearEstimates, PredictionRows, Predictions
 from modelavg.engines.full_fit import FullFit
 from modelavg.engines.parts import Regressors
@@ -82,9 +82,17 @@ class DesignFitter(Fitter):
     def criterion_nobs(self) -> int:
         return self.nobs - self.absorption.df
 
+    @property
+    def pseudo_likelihood(self) -> str:
+        if self.design.weight_type == "sampling":
+            return "The sample weights are sampling weights."
+        return self.quasi
+
     def with_covariance(self, covariance: Covariance) -> Any:
         absorbed = self.absorption.df_given(covariance.groups)
-        return super().with_covariance(replace(covariance, absorbed=absorbed))
+        groups = covariance.groups
+        df = None if groups is None else between_df(groups, self.design.sample.exog)
+        return super().with_covariance(replace(covariance, absorbed=absorbed, cluster_df=df))
 
     def estimable_exog(self) -> Array:
         """The design, less the columns that were dropped."""
@@ -111,7 +119,9 @@ class DesignFitter(Fitter):
 
     def on_rows(self, positions: Array) -> DesignFitter:
         """The same family on some rows of the sample, which may repeat."""
-        return self.family._bind(self.design.take(positions), self.layout.kept)
+        other = self.family._bind(self.design.take(positions), self.layout.kept)
+        other.quasi = self.quasi  # even if these rows happen to be whole
+        return other
 
     def scaled(self, exog: Array) -> Array:
         """Rows over the design's columns, as functions of the parameter vector."""
@@ -166,7 +176,7 @@ class DesignFitter(Fitter):
 
     def rows_from(self, rows: Rows) -> PredictionRows:
         """Rows in the design's columns, ready to predict at."""
-        rows = self.absorption.within_rows(rows)
+        rows = self.design.as_outcomes(self.absorption.within_rows(rows))
         offset = np.zeros(len(rows.index)) if rows.offset is None else rows.offset
         missing = np.isnan(rows.exog).any(axis=1) | np.isnan(offset)
         exog = np.where(missing[:, None], 0.0, rows.exog) if missing.any() else rows.exog

@@ -20,7 +20,7 @@ class _ModelAverageEstimator(BaseEstimator):
 
     def __init__(
         self,
-        method: Any = "bic",
+        method: Any = None,
         candidates: Any = "all",
         *,
         keep: Any = (),
@@ -68,7 +68,7 @@ class ModelAverageRegressor(RegressorMixin, _ModelAverageEstimator):
 
     Parameters
     ----------
-    method : str or method object
+    method : str or method object, optional
         How models are weighed, as in `ModelAverage.fit`.
     candidates : str, candidates object or list of lists
         Which models there are, as in `ModelAverage`. Each column of X is a term, under its name

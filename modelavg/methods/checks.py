@@ -13,6 +13,9 @@ from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import InferenceWarning, warn
 
 _FOR_CLUSTERS = "use WaldCriterion() with these errors, or CrossValidation(clusters=...)"
+#: Beyond these quartiles of normal errors, the likelihood ratio is about twice too large, or more.
+_CENTRAL = 0.25
+_FEW_BEYOND = 10
 
 
 def require_least_squares(fitter: Fitter, what: str) -> LinearFitter:
@@ -32,14 +35,50 @@ def refuse_robust(fitter: Fitter, what: str) -> None:
         )
 
 
-def independence_notes(fitter: Fitter) -> tuple[str, ...]:
-    """For weights that take no account of the clusters that the errors do."""
-    if fitter.covariance.kind != "cluster":
+def refuse_pseudo_likelihood(fitter: Fitter, method: object) -> None:
+    """For a rule that needs a true likelihood, or equal variances."""
+    if fitter.pseudo_likelihood:
+        raise ValueError(
+            f"{method!r} takes the model's variance to be right. {fitter.pseudo_likelihood} Use "
+            "'bic', 'aic' or 'aicc', which here weigh by Wald statistics, or 'cv'."
+        )
+
+
+def independence_notes(fitter: Fitter, by_likelihood: bool) -> tuple[str, ...]:
+    """Warn of weights that take no account of the dependence that the errors do."""
+    if fitter.covariance.kind == "cluster" and fitter.random is None:
+        message = (
+            "The errors are clustered, but the weights treat rows as independent, so they can "
+            "favour terms that vary only between clusters. For weights that respect them, "
+            f"{_FOR_CLUSTERS}."
+        )
+    elif fitter.covariance.kind == "HAC" and by_likelihood:
+        message = (
+            "The errors allow for serial correlation, but the weights treat rows as independent, "
+            "so they can favour persistent terms that do not matter. Use WaldCriterion()."
+        )
+    else:
         return ()
-    return (
-        "The errors are clustered, but the weights treat rows as independent, so they can favour "
-        f"terms that vary only between clusters. For weights that respect them, {_FOR_CLUSTERS}.",
-    )
+    return (warn(message, InferenceWarning),)
+
+
+def quantile_notes(fitter: Fitter, by_likelihood: bool) -> tuple[str, ...]:
+    """Warn of a tail that holds too few rows, and of a criterion that misleads there."""
+    if (q := fitter.quantile) is None:
+        return ()
+    tail, messages = min(q, 1 - q), []
+    if by_likelihood and tail < _CENTRAL:
+        messages.append(
+            f"At q={q:g} the asymmetric Laplace likelihood overstates the evidence, so its "
+            "criteria favour terms that do not matter. Use WaldCriterion(), as fit() does."
+        )
+    if tail * fitter.nobs < (least := max(_FEW_BEYOND, 2 * len(fitter.names))) - 1e-9:
+        messages.append(
+            f"Only about {tail * fitter.nobs:.3g} of {fitter.nobs:,} rows lie beyond the quantile "
+            f"q={q:g}, for {len(fitter.names):,} coefficients. With fewer than {least:,}, neither "
+            "weights nor errors can be trusted. Use more rows, fewer terms, or a q nearer 0.5."
+        )
+    return tuple(warn(message, InferenceWarning) for message in messages)
 
 
 def saturated(fitter: Fitter) -> bool:

@@ -8,8 +8,16 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.base import Fitter
+from modelavg.exceptions import check_between
 
 CRITERIA = {"aic": "AIC", "aicc": "AICc", "bic": "BIC"}
+
+
+def check_nobs(name: str, nobs: float | None) -> None:
+    if nobs is not None:
+        check_between("nobs", nobs, 1)
+        if name == "aic":
+            raise ValueError("AIC does not depend on nobs. Leave it out, or use 'aicc' or 'bic'.")
 
 
 @dataclass(frozen=True)
@@ -35,4 +43,7 @@ class Criteria:
         return 2.0 * k + np.where(spare <= 0, np.inf, 2.0 * m * (m + 1) / np.maximum(spare, 1e-300))
 
     def value(self, name: str, fitter: Fitter, n_params: Array, llf: Array) -> Array:
+        """NaN for a pseudo-likelihood, whose units are arbitrary."""
+        if fitter.pseudo_likelihood:
+            return np.full(len(llf), np.nan)
         return self.penalty(name, fitter, n_params) - 2 * llf / (self.dispersion or 1)

@@ -58,10 +58,24 @@ def estimated_dispersion(fitter: Fitter) -> float:
     return max(pearson(fitter, fitter.full_candidate).dispersion, 1.0)
 
 
+def _can_be_overdispersed(fitter: Fitter) -> bool:
+    """A 0/1 outcome cannot be, and a pseudo-likelihood assumes no variance."""
+    is_binary = np.isin(fitter.endog, fitter.bounds).all()
+    return fitter.has_fixed_scale and not (is_binary or fitter.pseudo_likelihood)
+
+
+def clear_overdispersion(fitter: Fitter) -> float | None:
+    """The full model's dispersion, if counts clearly vary more than their family allows."""
+    if not (_can_be_overdispersed(fitter) and fitter.has_full):
+        return None
+    estimate = pearson(fitter, fitter.full_candidate)
+    return estimate.dispersion if estimate.is_clear else None
+
+
 def overdispersion_notes(fitter: Fitter, models: Models, weights: Array) -> tuple[str, ...]:
     """Warn of counts that vary far more than their family allows, even about the full model."""
-    if not fitter.has_fixed_scale or np.isin(fitter.endog, fitter.bounds).all():
-        return ()  # a 0/1 outcome cannot be overdispersed
+    if not _can_be_overdispersed(fitter):
+        return ()
     # The heaviest model is fitted already, and the full one may be slow.
     if not (estimate := pearson(fitter, models[np.argmax(weights, keepdims=True)])).is_clear:
         return ()
@@ -71,7 +85,7 @@ def overdispersion_notes(fitter: Fitter, models: Models, weights: Array) -> tupl
     message = (
         f"{fitter.response!r} is overdispersed: in the {model} model, Pearson's statistic is "
         f"{estimate.dispersion:.3g} times its degrees of freedom. A criterion then favours terms "
-        "that do not matter, and the usual errors are too small. Use "
+        "that do not matter, and the usual errors are too small. Use fit() with no method, "
         "InformationCriterion('aicc', dispersion='auto')"
         + ", or family='negative-binomial'"
         * (fitter.bounds[1] > 1)

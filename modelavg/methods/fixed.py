@@ -61,6 +61,10 @@ class Fixed(Method):
             raise ValueError(f"weights must sum to 1, not {total:.8g}. Divide them by their sum.")
         self._set("weights", weights)
 
+    @property
+    def _uses_likelihood(self) -> bool:
+        return False
+
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         if self.weights is None:
             choose_search(fitter, space, settings, "equal weights")

@@ -11,7 +11,7 @@ from modelavg.engines.base import Fitter
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, warn
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, log_prior
-from modelavg.methods.criteria import CRITERIA, Criteria
+from modelavg.methods.criteria import CRITERIA, Criteria, check_nobs
 from modelavg.methods.dispersion import estimated_dispersion
 from modelavg.methods.wald import WaldCriterion
 from modelavg.search.by_score import weigh_by_score
@@ -38,7 +38,8 @@ class InformationCriterion(Method):
         \mathrm{AIC}_k = -2 \ell_k + 2 p_k, \qquad \mathrm{BIC}_k = -2 \ell_k + p_k \log n
 
     AICc adds :math:`2m(m + 1)/(n - m - 1)` to AIC, where :math:`m` also counts an error variance.
-    Under `IV`, which has no likelihood, AIC and BIC are those of `WaldCriterion`.
+    Where there is no true likelihood, the criteria are those of `WaldCriterion`: under `IV`, under
+    sampling weights, and for a Poisson or binomial response that is not counts.
 
     Parameters
     ----------
@@ -80,20 +81,16 @@ class InformationCriterion(Method):
             check_choice("dispersion", self.dispersion, ("auto",), also="a number")
         elif self.dispersion is not None:
             check_between("dispersion", self.dispersion)
-        if self.nobs is not None:
-            check_between("nobs", self.nobs, 1)
-            if self.name == "aic":
-                raise ValueError(
-                    "AIC does not depend on nobs. Leave it out, or use 'aicc' or 'bic'."
-                )
+        check_nobs(self.name, self.nobs)
 
     def _uses_covariance(self, fitter: Fitter) -> bool:
-        plain = self.name != "aicc" and self.dispersion is None and self.nobs is None
-        return plain and fitter.has_moment_conditions
+        plain = self.name != "aicc" and self.nobs is None
+        by_wald = bool(fitter.pseudo_likelihood) or (plain and fitter.has_moment_conditions)
+        return by_wald and self.dispersion is None
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        if self.name != "aicc" and self._uses_covariance(fitter):
-            wald = WaldCriterion(self.name, model_prior=self.model_prior)
+        if self._uses_covariance(fitter):
+            wald = WaldCriterion(self.name, model_prior=self.model_prior, nobs=self.nobs)
             return wald._weigh(fitter, space, settings)
         dispersion, notes = self._dispersion(fitter)
         criteria = Criteria(self.nobs, dispersion)

@@ -70,6 +70,10 @@ class Jackknife(Method):
     def __post_init__(self) -> None:
         check_count("h", self.h)
 
+    @property
+    def _uses_likelihood(self) -> bool:
+        return False
+
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = require_least_squares(fitter, "The jackknife")
         choose_search(fitter, space, settings, "jackknife weights", "local", fitter.nobs / 3)

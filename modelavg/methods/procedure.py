@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance
+from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting
-from modelavg.methods.checks import independence_notes, overfit_notes
 from modelavg.methods.dispersion import overdispersion_notes
 from modelavg.numerics.workers import Workers
 from modelavg.search.paths import ranker_of
@@ -25,24 +25,48 @@ class Procedure:
     candidates: Candidates
     method: Method
     settings: FitSettings
+    #: That of the first sample.
+    covariance: Covariance = field(default_factory=Covariance)
+    #: Why the method is not BIC, if it is the default.
+    reason: str = ""
 
     def weigh(self, fitter: Fitter, space: Space) -> Weighting:
-        weighting = self.method._weigh(fitter, space, self.settings)
-        notes = weighting.fitter.weight_notes(*weighting.weights.support)
+        method, by_covariance = self.method, self.method._uses_covariance(fitter)
+        by_likelihood = method._uses_likelihood and not by_covariance
+        if by_likelihood:
+            checks.refuse_pseudo_likelihood(fitter, method)
+        weighting = self._weigh(fitter, space)
+        notes = self._choice_notes(weighting)
+        notes += weighting.fitter.weight_notes(*weighting.weights.support)
         if weighting.data_driven and weighting.has_models:
-            notes += overfit_notes(weighting.fitter, space, weighting.weights.best)
-            if not (weighting.clustered_folds or self.method._uses_covariance(fitter)):
-                notes += independence_notes(fitter)
-        if self._assumes_variance(weighting):
+            notes += checks.overfit_notes(weighting.fitter, space, weighting.weights.best)
+            if not (weighting.clustered_folds or by_covariance):
+                notes += checks.independence_notes(fitter, by_likelihood)
+        notes += checks.quantile_notes(fitter, by_likelihood)
+        if weighting.criteria.dispersion is None and (
+            by_likelihood or not fitter.covariance.robust
+        ):
             notes += overdispersion_notes(weighting.fitter, *weighting.weights.support)
         return replace(weighting, notes=weighting.notes + notes)
 
-    def _assumes_variance(self, weighting: Weighting) -> bool:
-        """Whether the errors or the weights would be wrong if the family's variance were."""
-        if weighting.criteria.dispersion is not None:
-            return False
-        by_likelihood = weighting.data_driven and self.method._uses_likelihood
-        return by_likelihood or not weighting.fitter.covariance.robust
+    def _weigh(self, fitter: Fitter, space: Space) -> Weighting:
+        """A refusal explains the method too, if the user did not name it."""
+        try:
+            return self.method._weigh(fitter, space, self.settings)
+        except ValueError as error:
+            if not self.reason:
+                raise
+            raise ValueError(
+                f"{error} The default method here is {self.method!r}, since {self.reason}. "
+                "fit('bic') would ignore that."
+            ) from None
+
+    def _choice_notes(self, weighting: Weighting) -> tuple[str, ...]:
+        if reason := weighting.fitter.pseudo_likelihood:
+            return (f"{reason} So there is no true likelihood, and the errors are the sandwich.",)
+        if self.reason:
+            return (f"The default weights are {weighting.title}, since {self.reason}.",)
+        return ()
 
     def repeat(
         self,

@@ -26,6 +26,7 @@ from modelavg.methods.jackknife import JackknifeCriterion
 from modelavg.methods.leave_out import fold_criterion
 from modelavg.methods.mallows import error_variance
 from modelavg.methods.splits import make_splits, most_folds
+from modelavg.methods.wald import wald_score
 from modelavg.search.limits import choose_search, refuse_sampling
 from modelavg.search.scores import PenalizedRule, RssScore, Score
 from modelavg.search.selection import SELECTION, STEPWISE, select_best, select_stepwise
@@ -128,15 +129,19 @@ class Select(Method):
 
     @property
     def _uses_likelihood(self) -> bool:
-        return self.criterion in CRITERIA
+        return self.criterion in (*CRITERIA, "cp")
 
     def _uses_covariance(self, fitter: Fitter) -> bool:
-        return self.criterion == "fic"
+        return self.criterion == "fic" or self._is_wald(fitter)
+
+    def _is_wald(self, fitter: Fitter) -> bool:
+        return self.criterion in CRITERIA and bool(fitter.pseudo_likelihood)
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         name, criterion = _NAMES[self.criterion], self.criterion
         self._check_size(fitter, space, settings)
-        score, sigma2 = self._score(fitter, space, settings)
+        wald = wald_score(fitter, criterion) if self._is_wald(fitter) else None
+        score, sigma2 = (wald.score, None) if wald else self._score(fitter, space, settings)
         prior = log_prior(self.model_prior, fitter, space)
         if self.stepwise is None or (subsets := space.subsets) is None:
             weights = select_best(fitter, space, score, prior, settings, criterion)
@@ -146,11 +151,17 @@ class Select(Method):
             )
             if criterion in _OVERFITTING and weights.best.widths[0] > fitter.nobs / 2:
                 checks.check_bounded(fitter, space, name)
-        facts = [("Selected by", name + (f", {self.stepwise}" if self.stepwise else ""))]
+        facts = [
+            (
+                "Selected by",
+                "Wald " * bool(wald) + name + (f", {self.stepwise}" if self.stepwise else ""),
+            )
+        ]
         if isinstance(score, FocusedScore):
             facts.append(("Focus", score.focus.label))
         has_own_clusters = isinstance(fitter, DesignFitter) and fitter.clusters is not None
         has_prior = criterion in CRITERIA
+        notes = checks.path_notes(fitter, space, self.model_prior) if has_prior else ()
         return Weighting(
             "selection",
             self._explanation(weights.search in ("local", "guided")),
@@ -160,7 +171,7 @@ class Select(Method):
             clustered_folds=criterion == "cv" and has_own_clusters,
             sigma2=sigma2,
             facts=(*facts, *[("Model prior", describe(self.model_prior))] * has_prior),
-            notes=checks.path_notes(fitter, space, self.model_prior) if has_prior else (),
+            notes=notes + (wald.notes if wald else ()),
         )
 
     def _explanation(self, local: bool) -> str:

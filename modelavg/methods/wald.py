@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from modelavg.engines.full_fit import FullFit
 from modelavg.engines.normal_approximation import positive_definite
 from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
 from modelavg.methods.base import Method, Weighting, log_prior
+from modelavg.methods.criteria import CRITERIA, Criteria, check_nobs
 from modelavg.numerics.qr import square_factor
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.by_score import weigh_by_score
@@ -37,22 +38,27 @@ class WaldCriterion(Method):
         w_k \propto \mathrm{prior}_k \exp\Bigl(-\frac{b' V^{-1} b + c\, p_k}{2}\Bigr),
         \qquad c = \log n \text{ (BIC) or } 2 \text{ (AIC)}.
 
-    With G clusters, n is G and V is the leave-one-cluster-out covariance,
+    With G clusters, the n of BIC is G and V is the leave-one-cluster-out covariance,
     :math:`\frac{G - 1}{G} \sum_g (b_{(g)} - b)(b_{(g)} - b)'`. There must be more clusters than
     optional columns. Each model's estimates and errors are the usual ones.
 
     Parameters
     ----------
-    name : {"bic", "aic"}
+    name : {"bic", "aic", "aicc"}
         The penalty.
     model_prior : Uniform, Bernoulli, BetaBinomial, Dilution, or a probability a candidate
         The prior over the candidates.
+    nobs : float, optional
+        The n of the penalty, such as a survey's effective sample size.
 
     References
     ----------
     Andrews, D. W. K. and Lu, B. (2001). Consistent model and moment selection procedures for GMM
     estimation with application to dynamic panel data models. *Journal of Econometrics* 101,
     123-164.
+
+    Lumley, T. and Scott, A. (2015). AIC and BIC for modeling with complex survey data. *Journal of
+    Survey Statistics and Methodology* 3, 1-18.
 
     MacKinnon, J. G., Nielsen, M. Ø. and Webb, M. D. (2023). Fast and reliable jackknife and
     bootstrap methods for cluster-robust inference. *Journal of Applied Econometrics* 38, 671-694.
@@ -68,49 +74,69 @@ class WaldCriterion(Method):
     {'value': 1.0, 'capital': 0.68, 'year': 0.41}
     """
 
-    name: Literal["bic", "aic"] = "bic"
+    name: Literal["bic", "aic", "aicc"] = "bic"
     _: KW_ONLY
     model_prior: ModelPrior | ByModel = Uniform()
+    nobs: float | None = None
 
     def __post_init__(self) -> None:
-        check_choice("name", self.name, ("bic", "aic"))
+        check_choice("name", self.name, CRITERIA)
         self._set("model_prior", check_prior(self.model_prior))
+        check_nobs(self.name, self.nobs)
 
     def _uses_covariance(self, fitter: Fitter) -> bool:
         return True
 
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
-        fitter = require(fitter, DesignFitter, "WaldCriterion", "'bic'")
-        groups, name = fitter.covariance.groups, self.name.upper()
-        nobs = fitter.criterion_nobs if groups is None else int(groups.max(axis=1).min()) + 1
-        regression, notes = _wald_regression(fitter, nobs)
-        penalty = partial(np.multiply, 1.0 if self.name == "aic" else np.log(nobs) / 2)
-        rule = PenalizedRule.on(fitter, partial(np.subtract, 1.0), penalty, 2.0)
-        score: Score = RssScore(regression, rule, fitter.regression)
-        if not fitter.has_linear_estimates:
-            score = FittedWaldScore(RssScore(regression, rule))
+        wald = wald_score(fitter, self.name, self.nobs)
         prior = log_prior(self.model_prior, fitter, space)
         return Weighting(
-            f"Wald {name}",
-            self._explanation(fitter, nobs),
+            f"Wald {CRITERIA[self.name]}",
+            self._explanation(fitter, wald.nobs),
             fitter,
-            weigh_by_score(fitter, space, score, prior, settings),
+            weigh_by_score(fitter, space, wald.score, prior, settings),
             columns=("n_params", "wald", "delta"),
-            statistics={"wald": partial(wald_statistic, regression)},
+            statistics={"wald": partial(wald_statistic, wald.regression)},
             facts=(("Model prior", describe(self.model_prior)),),
-            notes=notes,
+            notes=wald.notes,
         )
 
-    def _explanation(self, fitter: Fitter, nobs: int) -> str:
+    def _explanation(self, fitter: Fitter, nobs: float) -> str:
         prior = "" if self.model_prior == Uniform() else "the prior times "
-        cost = "2" if self.name == "aic" else f"log({nobs})"
+        penalties = {"aic": "2 params", "aicc": "AICc's penalty", "bic": f"log({nobs:.10g}) params"}
         cov = f"the {fitter.covariance.kind} covariance"
-        if fitter.covariance.groups is not None:
-            cov = f"the leave-one-cluster-out covariance of {nobs:,} clusters"
+        if clusters := fitter.covariance.n_clusters:
+            cov = f"the leave-one-cluster-out covariance of {clusters:,} clusters"
         return (
-            f"Weights are in proportion to {prior}exp(-(Wald + {cost} params)/2), where the Wald "
-            f"statistic uses {cov}."
+            f"Weights are in proportion to {prior}exp(-(Wald + {penalties[self.name]})/2), where "
+            f"the Wald statistic uses {cov}."
         )
+
+
+class WaldScore(NamedTuple):
+    """Minus half a Wald criterion, the regression behind it, and the n of its penalty."""
+
+    score: Score
+    regression: SubsetRegression
+    nobs: float
+    notes: tuple[str, ...]
+
+
+def wald_score(fitter: Fitter, name: str, nobs: float | None = None) -> WaldScore:
+    fitter = require(fitter, DesignFitter, "WaldCriterion", "'bic'")
+    clusters = fitter.covariance.n_clusters if name == "bic" else None
+    nobs = nobs or clusters or fitter.criterion_nobs
+    regression, notes = _wald_regression(fitter)
+    rule = PenalizedRule.on(
+        fitter,
+        partial(np.subtract, 1.0),
+        lambda p: Criteria(nobs).penalty(name, fitter, p) / 2,
+        2.0,
+    )
+    score: Score = RssScore(regression, rule, fitter.regression)
+    if not fitter.has_linear_estimates:
+        score = FittedWaldScore(RssScore(regression, rule))
+    return WaldScore(score, regression, nobs, notes)
 
 
 @dataclass(frozen=True)
@@ -130,7 +156,7 @@ def wald_statistic(regression: SubsetRegression, models: Models) -> Array:
     return np.maximum(regression.rss(models.columns, models.nesting) - 1, 0.0)
 
 
-def _wald_regression(fitter: DesignFitter, nobs: int) -> tuple[SubsetRegression, tuple[str, ...]]:
+def _wald_regression(fitter: DesignFitter) -> tuple[SubsetRegression, tuple[str, ...]]:
     """A regression whose RSS is 1 plus the Wald statistic for the columns that are left out.
 
     That statistic is the least (b − Aβ)'V⁻¹(b − Aβ) over the candidate's own coefficients β,
@@ -143,7 +169,7 @@ def _wald_regression(fitter: DesignFitter, nobs: int) -> tuple[SubsetRegression,
         )
     full = fitter.full_fit()
     optional = slice(full.n_kept, None)
-    cov, notes = _optional_cov(fitter, full, nobs)
+    cov, notes = _optional_cov(fitter, full)
     data = np.column_stack([full.factor[optional, optional], full.params[optional]])
     whitened = np.linalg.solve(np.linalg.cholesky(cov), data)
     # The columns keep their lengths, on which the tolerance for rank is set.
@@ -154,17 +180,18 @@ def _wald_regression(fitter: DesignFitter, nobs: int) -> tuple[SubsetRegression,
     return SubsetRegression(matrix, tolerance, 0.0, max_width), notes
 
 
-def _optional_cov(fitter: DesignFitter, full: FullFit, nobs: int) -> tuple[Array, tuple[str, ...]]:
+def _optional_cov(fitter: DesignFitter, full: FullFit) -> tuple[Array, tuple[str, ...]]:
     groups, optional = fitter.covariance.groups, slice(full.n_kept, None)
     if not np.isfinite(full.params).all():
         raise ValueError(
             "Some coefficients of the model with every term diverge, as under separation, so they "
-            "have no Wald statistic. Use 'bic', or take out the terms that cause it."
+            "have no Wald statistic. Take out the terms that cause it, merge their levels, move "
+            "them to `keep`, or use 'cv'."
         )
     if groups is None:
         cov, notes = full.cov(), _exact_row_notes(fitter, full)
     else:
-        notes = _few_clusters_notes(nobs, len(full.params[optional]))
+        notes = _few_clusters_notes(fitter.covariance.n_clusters, len(full.params[optional]))
         cov, said = full.jackknife_cov(groups)
         notes += said
     cov = cov[optional, optional]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
+from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_choice, listing
 from modelavg.methods.base import Method
@@ -60,14 +61,15 @@ def evaluate(
     ----------
     model : ModelAverage
     methods : list or dict
-        What `ModelAverage.fit` takes as its method. A dict's keys name them.
+        What `ModelAverage.fit` takes as its method, or None for its default on the whole sample.
+        A dict's keys name them.
     cv : int or splitter
         A number of random folds, or an object with ``split()`` such as scikit-learn's
         ``TimeSeriesSplit``. Every method gets the same folds.
     clusters : str or array, optional
         A column's name, or a label for each row. A cluster stays in one fold, and the standard
-        errors are by cluster. `WaldCriterion`, `PlugIn` and the FIC then weigh with clustered
-        errors, and otherwise with the usual ones.
+        errors are by cluster. The default method, `WaldCriterion`, `PlugIn` and the FIC then
+        weigh with clustered errors.
     loss : {"deviance", "log-score"}
         ``"deviance"`` is the loss that `CrossValidation` minimises: the squared error, a GLM's
         deviance, or -2 times another family's log-likelihood. ``"log-score"`` is minus the log of
@@ -106,14 +108,17 @@ def evaluate(
     measure = loss_of(fitter, loss)
     seed, workers = read_rng(rng), read_workers(n_jobs, progress)
     methods = _named(methods)
-    procedures = {name: procedure_of(model, method, rng=seed) for name, method in methods.items()}
     named = None if clusters is None else cluster_codes_of(model, clusters, "clusters")
+    covariance = None if named is None else Covariance("cluster", {"groups": named[None]})
+    procedures = {
+        name: procedure_of(model, method, covariance, rng=seed) for name, method in methods.items()
+    }
     splits = make_splits(cv, fitter, named, None, seed)
     groups = fitter.clusters if named is None else named
     benchmark = _benchmark_name(benchmark, horizon, methods)
     if horizon > 1:
         _check_periods(fitter, groups, horizon)
-    job = FoldJob(fitter, procedures, measure, named)
+    job = FoldJob(fitter, procedures, measure)
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes = left_out_notes(folds, sum(len(test) for _, test in splits)) + warning_notes(
@@ -144,7 +149,7 @@ def _name(method: Any) -> str:
     """A repr leaves out defaults, and `Select()` would not say by what."""
     if isinstance(method, Select) and method == Select(method.criterion, stepwise=method.stepwise):
         return f"select {method.criterion}" + (f", {method.stepwise}" if method.stepwise else "")
-    return str(method)
+    return "default" if method is None else str(method)
 
 
 def _benchmark_name(benchmark: Any, horizon: int, methods: dict[str, Any]) -> str | None:

@@ -11,7 +11,6 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
-from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
 from modelavg.methods.fold_loss import trained_on
@@ -38,8 +37,6 @@ class FoldJob:
     fitter: DesignFitter
     procedures: dict[str, Procedure]
     loss: Loss
-    #: The user's clusters, which a rule that reads `cov_type` takes for its covariance.
-    clusters: Array | None = None
 
     def __call__(self, number: int, train: Array, test: Array) -> FoldScores:
         trained, design = trained_on(self.fitter, train, number), self.fitter.design
@@ -58,11 +55,6 @@ class FoldJob:
         by_method = np.stack(means, axis=1), np.column_stack(losses), np.array(sizes)
         return FoldScores(test, unseen, *by_method, list(warned))
 
-    def _covariance(self, train: Array) -> Covariance | None:
-        if self.clusters is None:
-            return None
-        return Covariance("cluster", {"groups": self.clusters[None]}).resampled(train)
-
     def _predict(
         self,
         procedure: Procedure,
@@ -76,7 +68,8 @@ class FoldJob:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             origin = None if procedure.settings.clusters is None else train
-            average = AveragedEstimates(procedure.repeat(trained, origin, self._covariance(train)))
+            covariance = procedure.covariance.resampled(train)
+            average = AveragedEstimates(procedure.repeat(trained, origin, covariance))
             means, losses = np.empty(endog.shape), np.empty(0)
             if len(test):
                 means = averaged(average, trained.rows_from(held_out.sample))

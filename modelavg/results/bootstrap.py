@@ -173,7 +173,7 @@ def cluster_codes(
             procedure.settings.clusters if fitted_clusters is None else fitted_clusters[0]
         )
         return _model_clusters(fitter) if fitted_clusters is None else fitted_clusters
-    groups = group_codes(clusters, "clusters", design.used, frame)
+    groups = group_codes(clusters, "clusters", design.used, frame, design.frequency)
     if not groups.any():
         raise ValueError("clusters has a single cluster, which leaves nothing to resample.")
     return groups
@@ -215,6 +215,11 @@ def run(
             raise ValueError(
                 f"kind={kind!r} draws from the full model's residuals, and it cannot be fitted. "
                 "Use kind='pairs'."
+            )
+        if kind == "residual" and fitter.pseudo_likelihood:
+            raise ValueError(
+                "kind='residual' takes the weights to be precisions. Under sampling weights, use "
+                "kind='wild' or 'pairs'."
             )
         if kind == "residual" and np.ptp(np.bincount(resampler.groups)):
             raise ValueError(

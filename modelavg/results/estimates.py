@@ -131,7 +131,9 @@ class AveragedEstimates:
 
     def components(self, loc: Array, var: Array, df: Array) -> StudentMixture:
         """The mixtures of the models' distributions, from arrays with the models first."""
-        weights = self.weights.support.weights
+        weights, covariance = self.weights.support.weights, self.fitter.covariance
+        if covariance.use_t and (self.terms_barred or not self.fitter.has_full):
+            df = covariance.df(df)  # the mixture is the default interval, so it counts clusters
         return StudentMixture(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
 
     def components_of(self, rows: Array) -> StudentMixture:

@@ -110,7 +110,7 @@ def test_clustered_errors_are_statsmodels(data):
 
 
 def test_a_weight_counts_its_row_that_many_times(data):
-    weighted = cox(data, sample_weight="tries").fit("aic")
+    weighted = cox(data, sample_weight="tries", weight_type="precision").fit("aic")
     copies = data.loc[data.index.repeat(data["tries"])]
     theirs = smf.phreg(FORMULA, copies, status="seen", ties="breslow").fit()
     for ours, expected in [

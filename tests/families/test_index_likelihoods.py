@@ -207,7 +207,7 @@ def test_cross_validated_likelihood(name):
 
 @every_family
 def test_whole_weights_repeat_rows(name):
-    weighted = build(name, sample_weight="copies").fit("aic")
+    weighted = build(name, sample_weight="copies", weight_type="precision").fit("aic")
     repeated = build(name, DATA.loc[DATA.index.repeat(DATA["copies"])]).fit("aic")
     for member in ("inclusion", "params", "bse", "family_params"):
         assert_allclose(getattr(weighted, member), getattr(repeated, member), rtol=1e-5)

@@ -130,6 +130,6 @@ def test_under_hac_errors_the_bootstrap_draws_blocks_of_time():
     shocks = np.random.default_rng(0).normal(size=(2, 2000))
     x, y = signal.lfilter([1], [1, -0.8], shocks)
     model = ma.ModelAverage.from_formula("y ~ x", {"x": x, "y": y}, keep="x")
-    res = model.fit("mallows", cov_type="HAC", cov_kwds={"maxlags": 19})
+    res = model.fit("equal", cov_type="HAC", cov_kwds={"maxlags": 19})
     assert res.bse["x"] > 1.7 * model.fit("mallows").bse["x"]
     assert res.bootstrap().bse["x"] == pytest.approx(res.bse["x"], rel=0.15)

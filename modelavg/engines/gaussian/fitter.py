@@ -23,6 +23,7 @@ class LinearMixedFitter(MixedFitter):
     """A sample weight divides its row's residual variance, as in WLS."""
 
     title, predictor_scale = "Linear mixed, crossed groups", PredictorScale.RESPONSE
+    has_free_scale = True
     failure = "a likelihood with no maximum, as when nothing is left to explain within groups"
 
     def __init__(

@@ -53,7 +53,7 @@ class LinearFitter(DesignFitter):
 
     description = "least squares on one design"
     is_linear, has_linear_estimates, n_scale_params = True, True, 1
-    predictor_scale = PredictorScale.RESPONSE
+    predictor_scale, has_free_scale = PredictorScale.RESPONSE, True
 
     def __init__(self, family: Binder, reduction: Reduction) -> None:
         super().__init__(family, reduction)

@@ -37,6 +37,7 @@ class QuantileFitter(LikelihoodFitter):
 
         super().__init__(family, design, kept)
         self.q, self.title, self.link = q, f"Quantile, q={q:g}", Identity()
+        self.quantile = q
         self._weight, response = precision(design.sample), self.endog - self.offset
         self._x, self._y = self.exog * self._weight[:, None], response * self._weight
         deviations = self._weight * (response - np.average(response, weights=self._weight))
@@ -114,7 +115,8 @@ class QuantileFitter(LikelihoodFitter):
         return np.log(q * (1 - q) / scale) - check_loss(resid, q) / scale
 
     def density_shares(self, held_out: Design) -> Array:
-        return 1 / precision(held_out.sample)  # the weight is in the density already
+        """A precision weight is in the density already."""
+        return 1 / precision(held_out.as_outcomes(held_out.sample))
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
         """The error of the estimate has a closed form here. Quadrature would trip on the kink."""

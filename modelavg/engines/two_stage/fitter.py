@@ -26,6 +26,7 @@ class TwoStageFitter(DesignFitter):
     """Each candidate has its own first stage, so no one regression gives them all."""
 
     title, is_linear, predictor_scale = "IV (2SLS)", True, PredictorScale.RESPONSE
+    has_free_scale = True
     has_moment_conditions = True
     no_likelihood = (
         "Two-stage least squares has none. Use fit('aic') or fit('bic'), which here average by "
