@@ -83,7 +83,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
         "Weights": weighting.title if chosen is None else f"best {chosen}",
         "Covariance": weighting.covariance_name,
         "No. Observations": results.nobs,
-        "R-squared": results.rsquared,
+        **results._rsquared_facts,
         **dict(fitter.covariance.facts + fitter.facts),
     }
     can_standardize = fitter.regressors is not None and fitter.regressors.known
@@ -133,7 +133,8 @@ def _pooled(results: PooledResults) -> ComparedFit:
         .mean()
     )
     rows = fit.rows.assign(coef=results.params, std_err=results.bse, **means.loc[names])
-    facts = fit.facts | {"Imputations": len(each), "R-squared": None, "Mean model size": None}
+    facts = fit.facts | dict.fromkeys([*results._each[0]._rsquared_facts, "Mean model size"])
+    facts |= {"Imputations": len(each)}
     # Each data set has standard deviations of its own.
     rows = rows.assign(present=rows["std_err"] != 0)
     fit = replace(fit, rows=rows, facts=facts, standardized=None, criteria=dict)

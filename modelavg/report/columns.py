@@ -42,6 +42,7 @@ COLUMNS = {
     "n_params": Column("params", meaning="counts the coefficients"),
     "llf": Column("log-lik"),
     "rsquared": Column("R-squared", "share"),
+    "rsquared_marginal": Column("marginal R-squared", "share"),
     "delta": Column("delta", "share", "is -2 log(weight / largest weight)"),
     "log_marginal": Column(
         "log BF",

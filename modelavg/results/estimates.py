@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.distributions.student_mixture import StudentMixture
+from modelavg.candidates.units import Models
+from modelavg.design import Design
+from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
 from modelavg.engines.covariance import not_negative
-from modelavg.engines.estimates import LinearEstimates
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.estimates import LinearEstimates, PredictionRows
 from modelavg.engines.separation_notes import divergent_functions
+from modelavg.exceptions import silenced
 from modelavg.methods.base import Weighting
 from modelavg.numerics.moments import Moments
 from modelavg.numerics.qr import chunks
@@ -38,6 +43,21 @@ def split(weights: Array, loc: Array, var: Array) -> VarianceSplit:
     """The law of total variance, over the models on the first axis."""
     mean = weights @ loc
     return VarianceSplit(mean, weights @ var, weights @ (loc - mean) ** 2)
+
+
+def _intercept_only(design: Design) -> Design:
+    """The same rows without any term, in the side formulas too."""
+    columns = [] if design.intercept is None else [design.intercept]
+    sides = {role: _intercept_only(side) for role, side in design.equations.items()}
+    exog = {role: side.sample.exog for role, side in sides.items()}
+    return replace(
+        design,
+        sample=replace(design.sample, exog=design.sample.exog[:, columns], equations=exog),
+        columns=tuple(design.columns[column] for column in columns),
+        terms=(),
+        intercept=0 if columns else None,
+        equations=sides,
+    )
 
 
 class AveragedEstimates:
@@ -135,6 +155,45 @@ class AveragedEstimates:
         if covariance.use_t and (self.terms_barred or not self.fitter.has_full):
             df = covariance.df(df)  # the mixture is the default interval, so it counts clusters
         return StudentMixture(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
+
+    def predictive(self, rows: PredictionRows) -> RowDistributions:
+        """The distribution of a new observation at each row."""
+        estimator, (models, weights) = self.estimator, self.weights.support
+        if (curves := self.fitter.survival_curves) is not None and curves.steps is not None:
+            return curves.steps(estimator, models, weights, rows)
+        return estimator.predictive(models, weights, rows, estimator.predict(models, rows))
+
+    @property
+    def has_distribution(self) -> bool:
+        """Whether the models give one to the response as it was observed."""
+        is_defined = self.estimator.has_predictive or self.fitter.survival_curves is not None
+        return is_defined and not self.fitter.quasi
+
+    @cached_property
+    def is_discrete(self) -> bool:
+        """Whether that distribution has masses, and not only at a limit of censoring."""
+        if self.fitter.is_linear or not self.has_distribution:
+            return False
+        distribution = self.predictive(self.fitter.prediction_rows()[:1])
+        return bool((distribution.mass(distribution.ppf(np.array([[0.001], [0.999]]))) > 0).all())
+
+    @cached_property
+    def null_llf(self) -> float:
+        """The log-likelihood without any term, kept or not; NaN unless it is a log probability.
+
+        A density's depends on the response's units, and so would any ratio to it.
+        """
+        fitter = self.fitter
+        if not isinstance(fitter, DesignFitter) or fitter.design.intercept is None:
+            return np.nan
+        if fitter.no_likelihood or fitter.random is not None or not self.is_discrete:
+            return np.nan
+        # Without an intercept of its own a family may need a term, which is then left optional.
+        design = _intercept_only(fitter.design) if fitter.has_intercept else fitter.design
+        with silenced():
+            null = fitter.family._bind(replace(design, listing=None), frozenset())
+        empty = np.zeros((1, null.layout.n_optional), dtype=bool)
+        return float(null.loglike(Models(empty[:, :0], empty))[0])
 
     def components_of(self, rows: Array) -> StudentMixture:
         estimates = self.by_model(rows)

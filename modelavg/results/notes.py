@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,21 @@ SPREAD = (
     "The spread is the root of the variance within models plus that between them. Under these "
     "weights it can be several times the estimate's sampling deviation, which bootstrap() gives."
 )
+_RSQUARED = {
+    "R-squared": "R-squared is 1 - SSR/TSS, on the scale of the response.",
+    "McFadden R-squared": "McFadden's is the models' mean of 1 - log-lik / that with no term.",
+    "Marginal R-squared": "The marginal R-squared is the share of the variance that the terms "
+    "explain, and the conditional one adds the random effects. Each is a mean over the models.",
+}
 _SEARCHES = {
     "branch-and-bound": "Branch and bound proved that no other candidate is better.",
     "local": "The weights come from a local search, and are not proven optimal.",
 }
 
 
-def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float) -> str:
+def on_estimates(
+    average: AveragedEstimates, conditional: bool, rsquared: Mapping[str, float]
+) -> str:
     """Which weights and errors the table of coefficients shows."""
     weighting, cov_type = average.weighting, average.fitter.covariance.kind
     variance = (
@@ -42,8 +50,8 @@ def on_estimates(average: AveragedEstimates, conditional: bool, rsquared: float)
     ]
     if not weighting.has_models:
         del sentences[1:]
-    if not (average.fitter.is_linear or pd.isna(rsquared)):
-        sentences.append("R-squared is 1 - SSR/TSS, on the scale of the response.")
+    if not average.fitter.is_linear:
+        sentences += [_RSQUARED[heading] for heading in rsquared if heading in _RSQUARED]
     if conditional and (average.inclusion == 0).any():
         sentences.append("Where those have no weight, the figures are nan.")
     return " ".join(sentences)

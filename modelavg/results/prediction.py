@@ -90,6 +90,15 @@ def predict_by_model(
     return pd.DataFrame(values.reshape(len(rows), len(labels)), rows.index, labels, copy=False)
 
 
+def by_row(average: AveragedEstimates, rows: PredictionRows, method: str, values: Array) -> Array:
+    """A method of the predictive distribution, such as "cdf", at one value for each row."""
+    parts = (
+        getattr(average.predictive(rows[piece]), method)(values[None, piece])[0]
+        for piece in average.pieces(len(rows))
+    )
+    return np.concatenate(list(parts))
+
+
 def by_level(index: pd.Index, levels: pd.Index | None) -> pd.Index:
     """Each label once for every level of a categorical response."""
     if levels is None:
@@ -195,11 +204,7 @@ class Prediction:
         return Mixture(self._average, self._predictive, self._rows.index)
 
     def _predictive(self, piece: slice) -> RowDistributions:
-        estimator, (models, weights) = self._average.estimator, self._average.weights.support
-        rows, curves = self._rows[piece], self._average.fitter.survival_curves
-        if curves is not None and curves.steps is not None:
-            return curves.steps(estimator, models, weights, rows)
-        return estimator.predictive(models, weights, rows, estimator.predict(models, rows))
+        return self._average.predictive(self._rows[piece])
 
     def variance_decomposition(self) -> pd.DataFrame:
         """The parts of a new observation's variance.

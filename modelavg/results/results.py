@@ -21,7 +21,16 @@ from modelavg.exceptions import big_number, check_choice, check_count, check_fla
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.report import Summary, plots
-from modelavg.results import bootstrap, figures, intervals, jointness, naming, robustness, tables
+from modelavg.results import (
+    bootstrap,
+    figures,
+    intervals,
+    jointness,
+    naming,
+    residuals,
+    robustness,
+    tables,
+)
 from modelavg.results.bootstrap import BootstrapResults, Kind
 from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.coverage import Coverage
@@ -29,8 +38,10 @@ from modelavg.results.effect_curve import EffectCurve
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.intervals import Interval
 from modelavg.results.jointness import Measure
+from modelavg.results.maketables import MakeTablesPlugin
 from modelavg.results.marginal_effects import MarginalEffects
 from modelavg.results.mixture import Mixture
+from modelavg.results.model_checks import ModelChecks
 from modelavg.results.naming import Labels
 from modelavg.results.prediction import (
     Prediction,
@@ -48,7 +59,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class ModelAverageResults:
+class ModelAverageResults(MakeTablesPlugin):
     """The weights, the averaged coefficients and all that follows, for any method.
 
     Made by `ModelAverage.fit` and `average`. Means, covariances, inclusion and sizes are over
@@ -628,6 +639,40 @@ class ModelAverageResults:
         """1 − `ssr`/TSS, about the mean if the columns span a constant; NaN if it means nothing."""
         return np.nan if self._fitter.no_residuals else 1 - self.ssr / self._fitter.tss
 
+    @cached_property
+    def _pseudo_rsquared(self) -> dict[str, float]:
+        return tables.pseudo_rsquared(self._average)
+
+    @property
+    def _rsquared_facts(self) -> dict[str, float]:
+        """By heading. A mixed model's `rsquared` leaves out the groups, so it is not shown."""
+        facts = {tables.PSEUDO_RSQUARED[name]: x for name, x in self._pseudo_rsquared.items()}
+        if self._fitter.random is None and not np.isnan(self.rsquared):
+            return {"R-squared": self.rsquared} | facts
+        return facts
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's 1 − llf/llnull, as a weighted mean over the models. `models` has each one's.
+
+        The null model has no term, not even a kept one. It is NaN for a continuous response, where
+        it would depend on the units, and for mixed models and those that were fitted elsewhere.
+        """
+        return self._pseudo_rsquared.get("prsquared", np.nan)
+
+    @property
+    def rsquared_marginal(self) -> float:
+        """For mixed models, the share of the variance that the terms explain; else NaN.
+
+        It is the weighted mean over the models of Nakagawa, Johnson and Schielzeth's (2017).
+        """
+        return self._pseudo_rsquared.get("rsquared_marginal", np.nan)
+
+    @property
+    def rsquared_conditional(self) -> float:
+        """`rsquared_marginal`, with the share of the random effects added."""
+        return self._pseudo_rsquared.get("rsquared_conditional", np.nan)
+
     def predict(
         self,
         exog: Any = None,
@@ -779,6 +824,67 @@ class ModelAverageResults:
         forecasts = require(self._fitter, Forecasts, "forecast()", "predict() for new rows")
         return Prediction(self._average, forecasts.rows(steps, exog))
 
+    # Checks
+
+    @property
+    def resid_pearson(self) -> pd.Series:
+        """`resid` over the root of the models' mean variance of an observation, scale included.
+
+        In a mixed model both are given the groups' effects. A categorical response has a column
+        for each level.
+        """
+        return residuals.pearson_residuals(self._average)
+
+    @property
+    def resid_quantile(self) -> pd.Series:
+        """Φ⁻¹(F(y)) for the averaged predictive distribution F: standard normal if F is right.
+
+        At a jump of F, and past a censored time, the value is drawn at random (Dunn and Smyth
+        1996), with the fit's `rng` for a seed. In a mixed model F includes the random effects'
+        variance, so the residuals of a group move together.
+        """
+        return residuals.quantile_residuals(self._average, self._procedure.settings.seed)
+
+    def check(
+        self, alpha: float = 0.05, *, digits: int = 4, labels: Labels | None = None
+    ) -> ModelChecks:
+        """Check the full model's assumptions, and say what to do about any that fail.
+
+        The checks are those that suit the family, of: variance inflation by term, dispersion,
+        observed against expected zeros, heteroskedasticity, serial correlation, and proportional
+        hazards by term.
+
+        Parameters
+        ----------
+        alpha : float
+            A test is flagged below this p-value.
+        digits, labels
+            As in `summary`.
+
+        Returns
+        -------
+        ModelChecks
+            Prints and exports like a summary. Its `table` has the figures.
+        """
+        return ModelChecks(self._average, alpha, digits, labels)
+
+    def plot_diagnostics(self, axes: Sequence[Axes] | None = None) -> Figure:
+        """A QQ plot of `resid_quantile`, those against the fitted values, and a third panel:
+        calibration for probabilities, or a hanging rootogram for counts.
+
+        Models that give the response no distribution have `resid` drawn, and no QQ plot.
+
+        Parameters
+        ----------
+        axes : list of Axes, optional
+            Where to draw, one for each panel. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
+        return residuals.plot_diagnostics(self._average, self._procedure.settings.seed, axes)
+
     # Effects
 
     def get_margeff(
@@ -919,7 +1025,7 @@ class ModelAverageResults:
         return summarise(
             self._average,
             self._space,
-            self.rsquared,
+            self._rsquared_facts,
             alpha=alpha,
             digits=digits,
             labels=labels,

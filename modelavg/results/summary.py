@@ -40,11 +40,12 @@ def _gap(gap: float, criterion: float) -> str | float:
 
 
 def _facts(
-    average: AveragedEstimates, space: Space, rsquared: float, response: str
+    average: AveragedEstimates, space: Space, rsquared: Mapping[str, float], response: str
 ) -> list[tuple[str, Any]]:
     fitter, weighting, weights = average.fitter, average.weighting, average.weights
     numbers = (
-        ("R-squared", round(rsquared, 12)),  # the intercept alone leaves 1e-16
+        # The intercept alone leaves 1e-16.
+        *((heading, round(value, 12)) for heading, value in rsquared.items()),
         ("Criterion", weights.criterion),
         ("Optimality gap", _gap(weights.gap, weights.criterion)),
         ("Error variance", np.nan if weighting.sigma2 is None else weighting.sigma2),
@@ -107,7 +108,10 @@ def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) 
                 f"{units[0]} + ... + {units[size - 1]}" if size > _SPELT_OUT else name
                 for name, size in zip(names, table["size"])
             ]
-    return table.filter([*weighting.columns, "weight"]).set_axis(names)
+    swap = {"rsquared": "rsquared_marginal"} if "rsquared_marginal" in table else {}
+    return table.filter([*(swap.get(name, name) for name in weighting.columns), "weight"]).set_axis(
+        names
+    )
 
 
 def _models(average: AveragedEstimates, heaviest: pd.DataFrame) -> Table:
@@ -129,7 +133,7 @@ def _kept(average: AveragedEstimates, space: Space) -> list[str]:
 def summarise(
     average: AveragedEstimates,
     space: Space,
-    rsquared: float,
+    rsquared: Mapping[str, float],
     *,
     alpha: float,
     digits: int,
@@ -175,7 +179,7 @@ def summarise(
         models = _heaviest(average, space, top, label)
         body.append(_models(average, models))
     under = [
-        notes.on_estimates(average, conditional, rsquared if "header" in blocks else np.nan),
+        notes.on_estimates(average, conditional, rsquared if "header" in blocks else {}),
         scale.note,
         notes.on_intervals(coefficients, printed),
         notes.on_models(average, models, list(map(label, _kept(average, space)))),

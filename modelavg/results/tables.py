@@ -18,6 +18,12 @@ from modelavg.search.weights import RankedModels
 
 #: A kept term with more columns than this is one line in a summary, and none in a plot.
 FOLDED = 20
+#: What stands in for R-squared outside least squares, as a report's header calls it.
+PSEUDO_RSQUARED = {
+    "prsquared": "McFadden R-squared",
+    "rsquared_marginal": "Marginal R-squared",
+    "rsquared_conditional": "Conditional R-squared",
+}
 
 
 def listed(average: AveragedEstimates) -> RankedModels:
@@ -54,7 +60,7 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
     fitter, models, criteria = average.fitter, ranked.models, average.weighting.criteria
     n_params, llf = fitter.n_params(models), fitter.loglike(models)
     columns = {"terms": units.term_names(models), "size": models.sizes, "n_params": n_params}
-    figures = {**fitter.statistics(models), "llf": llf}
+    figures = {**fitter.statistics(models), "prsquared": mcfadden(average, llf), "llf": llf}
     figures |= {name: criteria.value(name, fitter, n_params, llf) for name in CRITERIA}
     columns |= {name: values for name, values in figures.items() if not np.isnan(values).all()}
     columns |= {"weight": ranked.weights, "cum_weight": _cumulative(ranked.weights)}
@@ -70,6 +76,22 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
         }
     columns |= {name: compute(models) for name, compute in average.weighting.statistics.items()}
     return pd.DataFrame(columns, model_index(units, ranked))
+
+
+def mcfadden(average: AveragedEstimates, llf: Array) -> Array:
+    return 1 - llf / average.null_llf
+
+
+def pseudo_rsquared(average: AveragedEstimates) -> dict[str, float]:
+    """Those of `PSEUDO_RSQUARED` that the models have, each as its weighted mean over them."""
+    if not average.weighting.has_models:
+        return {}
+    fitter, (models, weights) = average.fitter, average.weights.support
+    models, weights = models[weights > 1e-14], weights[weights > 1e-14]
+    figures = {} if fitter.random is None else fitter.statistics(models)
+    if not np.isnan(average.null_llf):
+        figures = {"prsquared": mcfadden(average, fitter.loglike(models))}
+    return {name: float(weights @ figures[name]) for name in PSEUDO_RSQUARED if name in figures}
 
 
 def _cumulative(weights: Array) -> Array:

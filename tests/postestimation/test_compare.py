@@ -298,3 +298,16 @@ def test_the_criteria_are_those_of_statsmodels(fits):
     for heading, name in {"Log-Likelihood": "llf", "AIC": "aic", "BIC": "bic"}.items():
         shown = np.array(line(summary, heading)[1:], dtype=float)
         assert_allclose(shown, [getattr(fit, name) for fit in singles], atol=1e-4)
+
+
+def test_maketables_reads_an_average_and_shows_no_p_values(sample):
+    maketables = pytest.importorskip("maketables")
+    model = ma.ModelAverage.from_formula("y ~ a + b", sample, absorb="g")
+    bic, mallows = model.fit("bic"), model.fit("mallows")
+    table = maketables.ETable([bic, mallows], coef_fmt="b:.3f* (se:.3f) inclusion:.2f").df
+    cells = table.droplevel(0).set_axis(["bic", "mallows"], axis=1)
+    assert cells.bic["a"] == f"{bic.params['a']:.3f} ({bic.bse['a']:.3f}) {bic.inclusion['a']:.2f}"
+    assert cells.mallows["a"].startswith(f"{mallows.params['a']:.3f} (-)")
+    assert list(cells.loc["Weights"]) == ["smoothed BIC", "Mallows"]
+    assert list(cells.loc["g"]) == ["x", "x"] and cells.bic["Observations"] == str(bic.nobs)
+    assert_allclose(mallows.__maketables_coef_table__["spread"], mallows.bse)

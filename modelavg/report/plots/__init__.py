@@ -10,6 +10,7 @@ from modelavg.report.plots.coefficients import (
     plot_posterior,
     plot_variance,
 )
+from modelavg.report.plots.diagnostics import plot_calibration
 from modelavg.report.plots.effects import plot_effect
 from modelavg.report.plots.losses import plot_losses
 from modelavg.report.plots.robustness import plot_jointness, plot_specifications
@@ -23,6 +24,7 @@ from modelavg.report.plots.terms import (
 from modelavg.report.plots.weights import plot_size, plot_weight_paths, plot_weights
 
 __all__ = [
+    "plot_calibration",
     "plot_coefficients",
     "plot_comparison",
     "plot_convergence",

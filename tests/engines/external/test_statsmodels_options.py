@@ -43,7 +43,10 @@ def quietly(fit):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_an_option_is_refused_if_and_only_if_the_fit_ignored_it(sample, kind):
-    plain, values = quietly(lambda: MODELS[kind](sample).fit()), sample["tries"].to_numpy() % 2 + 1.0
+    plain, values = (
+        quietly(lambda: MODELS[kind](sample).fit()),
+        sample["tries"].to_numpy() % 2 + 1.0,
+    )
     for option in ("offset", "exposure", "weights", "freq_weights", "var_weights"):
         fit = quietly(lambda: MODELS[kind](sample, **{option: values}).fit())  # noqa: B023
         if np.allclose(fit.params, plain.params):
