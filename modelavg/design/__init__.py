@@ -8,11 +8,14 @@ from modelavg.design.design import Design, Listing, Rows, Term
 from modelavg.design.environment import capture
 from modelavg.design.extras import ExtraInputs, group_codes
 from modelavg.design.frames import as_frame
+from modelavg.design.precision import SINGLE, is_single
 from modelavg.design.row_dependence import reads_other_rows, warn_of_other_rows
 from modelavg.design.spelling import listed_lags, quote
+from modelavg.design.timeline import index_places
 from modelavg.design.variables import RawVariables
 
 __all__ = [
+    "SINGLE",
     "Design",
     "ExtraInputs",
     "Listing",
@@ -26,6 +29,8 @@ __all__ = [
     "from_formula",
     "from_formulas",
     "group_codes",
+    "index_places",
+    "is_single",
     "listed_lags",
     "label_columns",
     "label_name",

@@ -25,10 +25,11 @@ def assemble(
 ) -> Design:
     """Choose the sample and code it. With `names`, the design lists the formulas."""
     data, response = inputs.data, formulas[0].response
+    inputs.binder.check_order([f"{group.role}={group.name!r}" for group in inputs.labels])
     frequency, repeated = None, list[str]()
     if inputs.weight_type == "frequency":
         frequency, repeated = repeat_rows(inputs, missing)
-    used, evaluated, notes = choose_sample(inputs, missing)
+    used, evaluated, notes = choose_sample(inputs, response, missing)
     positions = np.flatnonzero(used)
     rows = slice(None) if used.all() else positions
 
@@ -81,6 +82,7 @@ def assemble(
             positions,
             tuple(coded.notes),
             None if names is None else Listing(names, coded.term_masks, coded.column_masks),
+            rounding=regressors.rounding(),
         )
         return design, regressors
 
@@ -107,6 +109,8 @@ def assemble(
         absorbed=inputs.extra.absorbed,
         equations=equations,
         places=inputs.binder.places(used),
+        ungrouped_lag=inputs.binder.ungrouped,
+        reads_in_order=any(expression.ordered for expression, _ in evaluated.values()),
         response_levels=outcome.levels,
         response_ordered=outcome.ordered,
     )

@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.timeline import Places
+from modelavg.design.lags import crosses_groups
+from modelavg.design.precision import Rounding
+from modelavg.design.timeline import Places, index_keys, index_places
 from modelavg.exceptions import DataWarning, warn
 
 if TYPE_CHECKING:
@@ -59,6 +61,10 @@ class Rows:
         """For callers that use the rows' weights, as the mean alone does not."""
         for message in self.assumptions:
             warn(message, DataWarning)
+
+    def norm(self, values: Array) -> float:
+        """The weighted length of a vector that has a value for each row."""
+        return float(np.sqrt(values @ values if self.weight is None else values**2 @ self.weight))
 
     def take(self, positions: Array | slice) -> Rows:
         """The rows at `positions`, which may repeat."""
@@ -146,25 +152,56 @@ class Design:
     #: order is the user's or that of numbers, and not merely alphabetical.
     response_levels: tuple[Any, ...] | None = None
     response_ordered: bool = False
-    #: The unit and period of each of the rows given, if a lag names either.
+    #: The unit and period of each of the rows given, if there are lags.
     places: Places | None = None
     #: What the sample weights are: "precision", "sampling" or "frequency"; None if not said.
     weight_type: str | None = None
     #: Under frequency weights, how often each of the user's rows was repeated. The copies then
     #: count as the rows given, and have no weights.
     frequency: Array | None = None
+    #: A lag that takes all the rows for one series, though nothing says that they are.
+    ungrouped_lag: str | None = None
+    #: Whether a term reads the rows in their order, as `x.shift(1)` does.
+    reads_in_order: bool = False
+    #: By column, the error that it has from data in single precision. Empty if none has any.
+    rounding: tuple[Rounding, ...] = ()
 
     @property
     def data(self) -> pd.DataFrame:
         """The raw columns in use, on the sample's rows."""
         return self.source.take(self.positions)
 
+    def rounding_errors(self) -> Array:
+        """For each column, the weighted norm of its error from data in single precision."""
+        errors = np.zeros(len(self.columns))
+        for j, rounding in enumerate(self.rounding):
+            errors[j] = rounding.error * self.sample.norm(self.sample.exog[:, j])
+        return errors
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether lags or a dated index show that the rows are observed over time."""
+        time = index_keys(self.source.index)[1]
+        return self.places is not None or self.reads_in_order or bool(time and time.is_dated)
+
+    def periods(self) -> Array:
+        """Each row's period: by the lags, or else by the index, or else by the rows' order."""
+        places = self.places or index_places(self.source.index)
+        return self.positions if places is None else places.periods[self.positions].astype(int)
+
+    def check_ungrouped(self, argument: str) -> None:
+        """Refuse clusters if a lag runs across them unasked."""
+        if self.ungrouped_lag is not None:
+            raise crosses_groups(self.ungrouped_lag, f"the argument {argument!r}")
+
     def neighbours(self, reach: int) -> Array:
         """For each row, its unit's others within `reach` periods, or −1 where there is none.
 
-        Without `places`, a period is a row of the first sample.
+        Without lags or an index of distinct times, a period is a row of the first sample.
         """
-        given = self.places or Places(np.zeros(len(self.used)), np.cumsum(self.used))
+        index = self.source.index
+        given = self.places or (index_places(index) if index.is_unique else None)
+        given = given or Places(np.zeros(len(self.used)), np.cumsum(self.used))
         places = Places(given.units[self.positions], given.periods[self.positions])
         steps = [step for step in range(-reach, reach + 1) if step]
         return np.column_stack([places.find(places, step) for step in steps])

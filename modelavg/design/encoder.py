@@ -18,7 +18,9 @@ from modelavg.design.extras import OFFSETS, WEIGHTS, ExtraLabels, ExtraNumbers, 
 from modelavg.design.factors import Factor
 from modelavg.design.formula import Factors
 from modelavg.design.frames import Variables, as_frame
+from modelavg.design.labels import check_label_types
 from modelavg.design.limits import check_size, empty_design
+from modelavg.design.precision import Rounding
 from modelavg.design.sample import check_finite
 from modelavg.design.spelling import find_term
 from modelavg.design.timeline import GivenRows
@@ -33,6 +35,13 @@ class Regressors:
     factors: dict[str, Factor]
     columns: list[DesignColumn]
     terms: list[Factors]
+
+    def rounding(self) -> tuple[Rounding, ...]:
+        """Each column's error from data in single precision; empty if none has any."""
+        if not any(factor.rounding.error for factor in self.factors.values()):
+            return ()
+        parts = ([self.factors[code].rounding for code, _ in c.parts] for c in self.columns)
+        return tuple(map(Rounding.of_product, parts))
 
     def matrix(self, values: Mapping[str, Values], rows: Array | slice, count: int) -> Array:
         """The design's columns in the `count` rows that `rows` selects."""
@@ -103,6 +112,8 @@ class FrameEncoder:
                 value = labels.read(new)
                 vectors[labels.role] = value.relabel(levels).data
                 unseen[labels.role] = value.outside(levels)
+                if unseen[labels.role]:
+                    check_label_types(labels.name, value.seen(), levels)
         exog, *others = matrices = [side.matrix(values, slice(None), len(new)) for side in sides]
         for matrix in matrices:
             matrix[missing] = np.nan

@@ -174,7 +174,7 @@ class _Binder(ast.NodeTransformer):
     def _variable(self, name: Hashable) -> ast.Name:
         if name not in self.data:  # Python rewrites some letters, such as µ
             normal = {unicodedata.normalize("NFKC", str(c)): c for c in self.data.names}
-            name = normal.get(str(name), name)
+            name = normal.get(unicodedata.normalize("NFKC", str(name)), name)
         if name in self.data:
             known = {column: key for key, column in self.columns.items()}
             key = known.get(name, f"_column{len(known)}_")

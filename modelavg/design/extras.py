@@ -16,7 +16,7 @@ from modelavg.design.hints import absent_column
 from modelavg.design.labels import warn_of_lookalikes
 from modelavg.design.lags import FactorBinder
 from modelavg.design.spelling import python_tree
-from modelavg.design.values import Values, as_numbers, read_labels
+from modelavg.design.values import Values, as_numbers, read_groups
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class ExtraInputs:
 WEIGHTS = ("sample_weight", "trials")
 #: The arguments that add to the linear predictor, so that prediction needs them.
 OFFSETS = ("offset", "exposure")
+#: The argument that is part of the outcome, with the response.
+EVENT = "event"
 
 
 @dataclass(frozen=True)
@@ -155,13 +157,18 @@ class ExtraLabels:
             return cls(role, tuple(_check_name(role, name, data) for name in names), False)
         return cls(role, (_add_array(role, given, data),), True)
 
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return self.role if self.is_array else ":".join(map(str, self.columns))
+
     def is_in(self, new: Variables) -> bool:
         """Whether new rows have it."""
         return not self.is_array and all(name in new for name in self.columns)
 
     def read(self, data: Variables) -> Values:
         """Its label in every row."""
-        parts = [read_labels(data[name], str(name)) for name in self.columns]
+        parts = [read_groups(data[name], str(name)) for name in self.columns]
         if len(parts) == 1:
             return parts[0]
         cells, codes = np.unique([part.data for part in parts], axis=1, return_inverse=True)
@@ -229,7 +236,7 @@ def group_codes(
     all_rows = len(labels) == len(used)
     if frame is not None and isinstance(value, pd.Series):
         check_aligned(value.index, frame.index if all_rows else frame.index[used], argument)
-    groups = read_labels(labels[used] if all_rows else labels, argument)
+    groups = read_groups(labels[used] if all_rows else labels, argument)
     if absent := groups.missing().sum():
         raise ValueError(
             f"{name} has missing labels (NaN) in {absent:,} of the sample's rows. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,14 @@ from patsy import ContrastMatrix
 from modelavg._typing import Array
 from modelavg.design.expression import Expression
 from modelavg.design.frames import Variables
-from modelavg.design.labels import check_labels, check_not_numbers
+from modelavg.design.labels import (
+    check_label_types,
+    check_labels,
+    check_no_markers,
+    check_not_numbers,
+)
 from modelavg.design.lags import evaluate_new_rows
+from modelavg.design.precision import Rounding
 from modelavg.design.row_dependence import find_row_dependence
 from modelavg.design.values import Values, as_numbers, read, read_labels
 from modelavg.exceptions import listing
@@ -29,6 +36,7 @@ class Factor:
     #: Its columns if it is numeric, else its levels.
     width: int
     contrast: Any = None
+    rounding: Rounding = Rounding()
 
     def code_rows(self, data: Variables, same: Array) -> Values:
         """Its values in new rows, coded as in the sample. `same` is from `GivenRows.find`."""
@@ -60,6 +68,7 @@ class Factor:
         if values.levels is None:
             values = read_labels(pd.Series(values.data[:, 0]), self.expression.code)
         if unseen := values.outside(levels):
+            check_label_types(self.expression.code, values.seen(), levels)
             raise ValueError(
                 f"{self.expression.code!r} has levels in the new rows that were not in the "
                 f"sample: {listing(unseen)}. The sample had {listing(levels)}. Recode or "
@@ -74,10 +83,13 @@ def fit_factor(
     """Settle a factor's levels on the sample. Also gives its values in them, and notes."""
     expression = find_row_dependence(expression, values, data, used)
     if values.levels is None:
-        return Factor(expression, None, values.data.shape[1]), values, []
+        rounding = Rounding.of(values.data, stored_columns(expression, data))
+        return Factor(expression, None, values.data.shape[1], None, rounding), values, []
     code, levels = expression.code, values.seen(used)
     if values.origin == "inferred":  # the cause may be in a row that was dropped
         check_not_numbers(code, values.levels)
+    elif values.origin == "category":
+        check_no_markers(code, levels, f"If it is a label, write C({code}).")
     notes = check_labels(code, levels, int(used.sum()), values.origin)
     if _has_fixed_size(values.contrast):
         levels = values.levels
@@ -86,6 +98,15 @@ def fit_factor(
         notes.append(f"{code!r} has no column for {listing(absent, 4)}: not in the sample.")
         values = values.relabel(levels)
     return Factor(expression, levels, len(levels), values.contrast), values, notes
+
+
+def stored_columns(expression: Expression, data: Variables) -> dict[Hashable, Any]:
+    """The columns that a factor's numbers come from, through any lags."""
+    lags = {lag.name: lag for lag in expression.lags}
+    columns = {name: data[name] for name in expression.columns.values() if name not in lags}
+    for lag in lags.values():
+        columns |= stored_columns(lag.argument, data)
+    return columns
 
 
 def _has_fixed_size(contrast: Any) -> bool:

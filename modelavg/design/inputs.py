@@ -32,8 +32,7 @@ class BoundInputs:
         if not len(data):
             raise ValueError("The data have no rows. Check the filter or the file they came from.")
         self.data, self.extra, self.weight_type = data, extra or ExtraInputs(), weight_type
-        may_be_panel = bool(self.extra.absorbed) or data.frame.index.nlevels > 1
-        self.binder = FactorBinder(data, environment, may_be_panel)
+        self.binder = FactorBinder(data, environment)
         given = {"sample_weight": sample_weight, "offset": offset, "exposure": exposure}
         given |= {"trials": trials, **self.extra.numbers}
         self.numbers = [

@@ -24,13 +24,13 @@ from modelavg.design.limits import check_terms
 from modelavg.design.missing import find_missing_policy
 from modelavg.design.row_dependence import find_row_dependence, warn_of_other_rows
 from modelavg.design.spelling import factor_key, python_tree, quoted_name
-from modelavg.design.timeline import GivenRows, Places, Timeline
+from modelavg.design.timeline import GivenRows, Key, Places, Timeline, index_keys
 from modelavg.design.values import Values, as_numbers, evaluate, learn
 from modelavg.exceptions import DataWarning, warn
 
-_ACROSS_UNITS = (
-    "A lag without unit= is taken from the rows above, whatever unit they belong to. For a panel, "
-    "write lag(x, unit=firm, time=year)."
+_NAME_THE_UNIT = (
+    "Write lag(x, unit=firm, time=year), or index the data by unit and time. If the rows are one "
+    "series, say so with unit=None."
 )
 
 
@@ -107,13 +107,17 @@ def _as_column(name: str, values: Values, is_difference: bool) -> pd.Series:
 class FactorBinder(ast.NodeTransformer):
     """Binds factors to one set of data, to which it adds the lags that they hold."""
 
-    def __init__(self, data: Variables, environment: Any, may_be_panel: bool) -> None:
-        self.data, self._environment, self._may_be_panel = data, environment, may_be_panel
+    def __init__(self, data: Variables, environment: Any) -> None:
+        self.data, self._environment = data, environment
         self.lags: dict[Hashable, Lag] = {}
         #: By lag: the rows for which the data hold no earlier row.
         self.unreached: dict[Hashable, Array] = {}
         self.notes: list[str] = []
-        self._timelines: dict[tuple[Any, Any], Timeline] = {}
+        #: A lag that takes all the rows for one series, though nothing says that they are.
+        self.ungrouped: str | None = None
+        #: A lag that goes by the order of the rows, though it was not told to.
+        self._untimed: Lag | None = None
+        self._timelines: dict[tuple[Key, Key], Timeline] = {}
 
     def bind(self, code: str) -> Expression:
         """The factor, ready to be evaluated."""
@@ -143,7 +147,8 @@ class FactorBinder(ast.NodeTransformer):
             return factor_key(code)
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and self._our_function(node) in ("lag", "diff"):
-                argument, *options = self._options(node)
+                argument, periods, given = self._options(node)
+                options = periods, *map(str, self._keys(given))
                 node.args, node.keywords = [argument, *map(ast.Constant, options)], []
         return factor_key(ast.unparse(tree))
 
@@ -154,9 +159,32 @@ class FactorBinder(ast.NodeTransformer):
 
     def places(self, used: Array) -> Places | None:
         """Each row's unit and period, by the lag that says the most of them."""
-        if not (timelines := [each for each in self._timelines.values() if each.variables]):
+        if not (timelines := list(self._timelines.values())):
             return None
-        return max(timelines, key=lambda each: len(each.variables)).of_sample(used)
+        fullest = max(timelines, key=lambda each: (each.time is not None, each.unit is not None))
+        return fullest.of_sample(used)
+
+    def check_order(self, groups: list[str]) -> None:
+        """Refuse a lag from the rows above, if those are of other units or not earlier.
+
+        `groups` names the arguments that put the rows in groups.
+        """
+        index, timelines = self.data.index, self._timelines.values()
+        if self.ungrouped is not None:
+            signs = [*groups, *(f"unit={t.unit}" for t in timelines if t.unit is not None)]
+            signs += ["the index"] * (index.nlevels > 1 or index.has_duplicates)
+            if signs:
+                raise crosses_groups(self.ungrouped, signs[0])
+        if (lag := self._untimed) is not None:
+            times = {str(t.time): t.places.periods for t in timelines if t.time is not None}
+            if index.name and index.dtype.kind in "iuf" and index.is_monotonic_decreasing:
+                times[index.name] = index.to_numpy()
+            for name, periods in times.items():
+                if not lag.timeline.follows(periods):
+                    raise ValueError(
+                        f"{lag.name!r} goes by the order of the rows, which is not that of "
+                        f"{name!r}. Give it time={name}, or time=None if the rows are in order."
+                    )
 
     def _tree_with_lags(self, code: str) -> ast.expr | None:
         tree = python_tree(code) if "lag" in code or "diff" in code else None
@@ -178,18 +206,38 @@ class FactorBinder(ast.NodeTransformer):
             self._define(name, node, function == "diff")
         return ast.Call(ast.Name("Q"), [ast.Constant(name)], [])
 
-    def _options(self, call: ast.Call) -> tuple[ast.expr, int, Any, Any]:
-        """The argument of `lag` or `diff`, the number of periods, the unit and the time."""
+    def _options(self, call: ast.Call) -> tuple[ast.expr, int, dict[str, Key]]:
+        """The argument of `lag` or `diff`, the number of periods, and any unit and time.
+
+        The calls within the argument get that unit and time, unless they have their own.
+        """
         given, name = _arguments(call), ast.unparse(call)
         periods = self._periods(call, given.get("k", ast.Constant(1)), "a whole number")
         if not isinstance(periods, int):
             raise ValueError(f"{name!r} takes one number of periods. For several, use lags().")
-        unit, time = (self._column(name, given.get(key)) for key in ("unit", "time"))
-        return given["x"], periods, unit, time
+        shared = {key: given[key] for key in ("unit", "time") if key in given}
+        for inner in ast.walk(given["x"]):
+            if isinstance(inner, ast.Call) and self._our_function(inner):
+                absent = [key for key in shared if key not in _arguments(inner)]
+                inner.keywords += [ast.keyword(key, shared[key]) for key in absent]
+        return given["x"], periods, {key: self._column(name, node) for key, node in shared.items()}
+
+    def _keys(self, given: dict[str, Key]) -> tuple[Key, Key]:
+        """The unit and the time. The index gives those that the call does not."""
+        unit, time = index_keys(self.data.index)
+        if unit is not None and (given.get("unit") == str(time) or given.get("time") == str(unit)):
+            unit, time = time, unit
+        elif unit is not None and "unit" in given and given["unit"] is None:
+            time = None  # one series, under an index such as (year, quarter)
+        elif given.get("time") is not None and self.data[given["time"]].is_unique:
+            unit = None
+        return given.get("unit", unit), given.get("time", time)
 
     def _define(self, name: str, call: ast.Call, is_difference: bool) -> None:
-        inside, periods, unit, time = self._options(call)
-        data, timeline = self.data, self._timeline(unit, time)
+        inside, periods, given = self._options(call)
+        data, timeline = self.data, self._timeline(*self._keys(given))
+        if "unit" not in given and timeline.unit is None and not timeline.is_one_series:
+            self.ungrouped = name
         argument = self.bind(ast.unparse(inside))
         complete = ~data.missing(argument.required)
         argument, values = learn(argument, data, complete)
@@ -207,6 +255,8 @@ class FactorBinder(ast.NodeTransformer):
         placed = ~np.isnan(timeline.places.periods)
         self.unreached[name] = placed & np.append(inner, True)[before] | inner & is_difference
         self.lags[name] = Lag(name, argument, periods, is_difference, timeline, history)
+        if "time" not in given and timeline.time is None:
+            self._untimed = self.lags[name]
 
     def _periods(self, call: ast.Call, node: ast.expr | None, wanted: str) -> int | list[int]:
         """The argument `k`, which may use the caller's variables."""
@@ -235,13 +285,20 @@ class FactorBinder(ast.NodeTransformer):
             raise ValueError(f"In {name!r}, unit= and time= each name one column of the data.")
         return quoted
 
-    def _timeline(self, unit: Any, time: Any) -> Timeline:
+    def _timeline(self, unit: Key, time: Key) -> Timeline:
         if (unit, time) not in self._timelines:
             self._timelines[unit, time] = timeline = Timeline.of(self.data, unit, time)
             self.notes += warn_of_lookalikes(str(unit), timeline.levels)
-            self.notes += timeline.calendar.notes if timeline.calendar else []
-            self.notes += [_ACROSS_UNITS] if self._may_be_panel and not timeline.variables else []
+            self.notes += [note for note in timeline.notes if note not in self.notes]
         return self._timelines[unit, time]
+
+
+def crosses_groups(lag: str, sign: str) -> ValueError:
+    """The error for a lag without a unit, where `sign` shows that the rows are in groups."""
+    return ValueError(
+        f"{lag!r} would be taken from the rows above, whatever group they are in, and {sign} "
+        f"shows that the rows are in groups. {_NAME_THE_UNIT}"
+    )
 
 
 def _arguments(call: ast.Call) -> dict[str, ast.expr]:

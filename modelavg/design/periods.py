@@ -65,7 +65,7 @@ class Calendar:
         if (between := ~(abs(exact - np.rint(exact)) <= _TOLERANCE)).any():
             raise ValueError(
                 f"time={self.name} is not evenly spaced: {column[known].iloc[between.argmax()]} "
-                "falls between two periods. Number the periods, or leave time= out to use the "
+                "falls between two periods. Number the periods, or write time=None to use the "
                 "order of the rows."
             )
         periods[known] = np.rint(exact)

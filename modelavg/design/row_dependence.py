@@ -8,7 +8,8 @@ the odd and the even ones apart, backwards.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -98,3 +99,37 @@ def _unusual_rows(column: pd.Series) -> Iterable[int]:
         codes = pd.factorize(column.astype(str) if column.dtype == object else column)[0]
         order = np.where(missing, np.nan, np.bincount(codes + 1)[codes + 1])
     return map(int, (missing.argmax(), np.nanargmin(order), np.nanargmax(order)))
+
+
+#: A column of the data, and how many periods back it is read.
+Reading = tuple[Hashable, int]
+
+
+def readings(expression: Expression, data: Variables, among: set[Hashable]) -> set[Reading]:
+    """Which of the columns `among` a factor reads in its own row, or through `lag` and `diff`."""
+    read: set[Reading] = set()
+    for name in among.intersection(expression.columns.values()):
+        if expression.elementwise or _reads_own_row(expression, name, data):
+            read.add((name, 0))
+    for lag in expression.lags:
+        steps = (lag.periods, 0) if lag.is_difference else (lag.periods,)
+        inner = readings(lag.argument, data, among)
+        read |= {(name, back + step) for name, back in inner for step in steps}
+    return read
+
+
+def _reads_own_row(expression: Expression, name: Hashable, data: Variables) -> bool:
+    """Whether a row's value changes with its own entry in a column, as `y.shift(1)` does not."""
+    names, everywhere = list(expression.columns.values()), np.arange(len(data))
+    before = evaluate(expression, data).decoded()
+    if data[name].ndim > 1:
+        return False
+    donors = [row for row in _unusual_rows(data[name]) if pd.notna(data[name].iloc[row])]
+    for row in dict.fromkeys([len(data) // 2, *_unusual_rows(plain(pd.Series(before[:, 0])))]):
+        for donor in donors:
+            changed = data.take(names, everywhere)
+            changed.add(name, data[name].array[np.where(everywhere == row, donor, everywhere)])
+            with suppress(ValueError):
+                if not agree(before, evaluate(expression, changed).decoded())[row]:
+                    return True
+    return False

@@ -8,9 +8,10 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design.expression import Expression
-from modelavg.design.extras import WEIGHTS, ExtraNumbers
+from modelavg.design.extras import EVENT, OFFSETS, WEIGHTS, ExtraNumbers
 from modelavg.design.frames import Variables
 from modelavg.design.inputs import BoundInputs
+from modelavg.design.row_dependence import readings
 from modelavg.design.values import Values, learn
 from modelavg.exceptions import DataWarning, check_choice, listing, warn
 
@@ -23,7 +24,9 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, list[str]]:
+def choose_sample(
+    inputs: BoundInputs, response: str, missing: str
+) -> tuple[Array, Evaluated, list[str]]:
     """The mask of the sample's rows, the factors on all the rows, and notes on what was dropped.
 
     Rows with a missing value or no weight are dropped. Transforms learn from those that remain.
@@ -45,12 +48,44 @@ def choose_sample(inputs: BoundInputs, missing: str) -> tuple[Array, Evaluated, 
     if later := _drop_undefined(used, evaluated, data, missing) + _drop_excluded(used, inputs):
         evaluated |= {key: learn(e, data, used) for key, (e, _) in evaluated.items() if e.memory}
         notes += later + _drop_undefined(used, evaluated, data, missing)
+    _check_outcome_is_not_read(evaluated, response, data)
     for expression, values in evaluated.values():
         code = expression.code
         check_finite(code, values.infinite() & used, data)
         if expression.filled and (count := int((data.missing(expression.filled) & used).sum())):
             notes.append(f"{code!r} gives a value to {_rows(count)} with missing values.")
     return used, evaluated, notes
+
+
+def _check_outcome_is_not_read(evaluated: Evaluated, response: str, data: Variables) -> None:
+    """Refuse a term or an offset that reads all that is new in its row's response, or event.
+
+    So the baseline may stand beside a change, in `I(after - before) ~ before`.
+    """
+    outcomes = [evaluated[key][0] for key in (response, f"{EVENT}=") if key in evaluated]
+    terms = [
+        expression
+        for key, (expression, _) in evaluated.items()
+        if key != response and (not key.endswith("=") or key[:-1] in OFFSETS)
+    ]
+    remedy = "Remove the term, or use an earlier value, as lag() gives."
+    if len(outcomes) > 1:
+        remedy = (
+            "For an effect that changes with time, split each row into spells, give their starts "
+            "as Cox(..., entry='start'), and use the start in the term."
+        )
+    for outcome in outcomes:
+        columns = outcome.variables
+        if not (suspects := [term for term in terms if not columns.isdisjoint(term.variables)]):
+            continue
+        read = readings(outcome, data, columns)
+        latest = {reading for reading in read if reading[1] == min(back for _, back in read)}
+        for term in suspects:
+            if latest and latest <= readings(term, data, columns):
+                raise ValueError(
+                    f"{term.code!r} reads its own row's outcome, {outcome.code!r}, so it would "
+                    f"explain the response by itself. {remedy}"
+                )
 
 
 def _drop_unreached(

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.frames import Variables
+from modelavg.design.frames import Variables, plain
+from modelavg.design.labels import check_label_types
 from modelavg.design.periods import Calendar
-from modelavg.design.values import agree, read, read_labels
+from modelavg.design.values import agree, read, read_groups
+
+_ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ].+)?)?")
 
 
 @dataclass(frozen=True)
@@ -38,37 +43,141 @@ class Places:
 
 
 @dataclass(frozen=True)
+class IndexLevel:
+    """A level of the data's index, which says what a lag was not told."""
+
+    position: int
+    #: The names of all the levels.
+    names: tuple[Hashable, ...]
+    is_dated: bool
+
+    def __str__(self) -> str:
+        unnamed = "index" + f" level {self.position}" * (len(self.names) > 1)
+        return unnamed if self.names[self.position] is None else str(self.names[self.position])
+
+    def find(self, data: Variables) -> pd.Series | None:
+        """Its values in some rows, which may have it as a column; None if they lack it."""
+        name, index = self.names[self.position], data.index
+        if name is not None and name in data and name not in index.names:
+            return data[name]
+        if name is not None and name in index.names:
+            return plain(index.get_level_values(name).to_series())
+        if index.nlevels != len(self.names):
+            return None
+        level = index.get_level_values(self.position)
+        return plain(level.to_series()) if index.nlevels > 1 or _is_dated(level) else None
+
+
+#: What gives each row's unit or time: a column's name, a level of the index, or None.
+Key = Hashable | IndexLevel | None
+
+
+def index_keys(index: pd.Index) -> tuple[IndexLevel | None, IndexLevel | None]:
+    """The unit and the time that an index gives. A panel's has the unit first, unless dates are."""
+    if index.nlevels > 2:
+        return None, None
+    values = index.levels if isinstance(index, pd.MultiIndex) else [index]
+    levels = [IndexLevel(k, tuple(index.names), _is_dated(v)) for k, v in enumerate(values)]
+    first, last = levels[0], levels[-1]
+    if len(levels) == 1:
+        return None, first if first.is_dated else None
+    if first.is_dated and not last.is_dated:
+        return last, first
+    return (first, last) if last.is_dated or values[1].dtype.kind in "iuf" else (None, None)
+
+
+def _is_dated(labels: pd.Index) -> bool:
+    if isinstance(labels, pd.DatetimeIndex | pd.PeriodIndex):
+        return True
+    if labels.dtype.kind != "O" or not len(labels):
+        return False
+    return all(
+        isinstance(label, date | pd.Period) or _ISO_DATE.fullmatch(str(label))
+        for label in labels[[0, -1]]
+    )
+
+
+def index_places(index: pd.Index) -> Places | None:
+    """The places that an index gives, with its distinct times numbered; None if it has none."""
+    unit, time = index_keys(index)
+    if time is None:
+        return None
+    periods = pd.factorize(index.get_level_values(time.position), sort=True)[0]
+    units = np.zeros(len(index)) if unit is None else index.codes[unit.position]
+    return Places(np.asarray(units), periods.astype(float))
+
+
+def _column(data: Variables, key: Key) -> pd.Series:
+    if not isinstance(key, IndexLevel):
+        return data[key]
+    if (column := key.find(data)) is None:
+        raise ValueError(
+            f"Lags follow the data's index, so the new rows need {str(key)!r}. Give them an "
+            "index like it, or a column of that name."
+        )
+    return column
+
+
+@dataclass(frozen=True)
 class Timeline:
     """The places of the rows that the model was given, whether or not they are in the sample."""
 
-    unit: Hashable | None
+    unit: Key
+    time: Key
     levels: tuple[Hashable, ...]
     #: None if the order of the rows stands for time.
     calendar: Calendar | None
     places: Places
+    #: The index's times, if they are too uneven for a calendar.
+    uneven: str | None = None
 
     @classmethod
-    def of(cls, data: Variables, unit: Hashable | None, time: str | None) -> Timeline:
-        """Place the rows by the columns `unit` and `time`, if they are given."""
+    def of(cls, data: Variables, unit: Key, time: Key) -> Timeline:
+        """Place the rows by their unit and time, where those are given."""
         units, levels = _units(data, unit, ())
-        calendar = None if time is None else Calendar.of(data[time], time)
-        periods = _count_within(units) if calendar is None else calendar.periods(data[time])
-        places = Places(units, np.where(units < 0, np.nan, periods))
-        twice = ~np.isnan(places.periods) & (places.find(places, 0) != np.arange(len(data)))
-        if twice.any():
-            whose, remedy = " for one unit", "Remove or combine such rows."
-            if unit is None:
-                whose, remedy = "", "For a panel, name its units: lag(x, unit=firm, time=year)."
-            raise ValueError(
-                f"time={time} has the value {str(data[time].iloc[twice.argmax()])} twice{whose}, "
-                f"the second time in {data.first_row(twice)}. {remedy}"
-            )
-        return cls(unit, levels, calendar, places)
+        if time is None:
+            return cls(unit, None, levels, None, _placed(units, _count_within(units)))
+        times = _column(data, time)
+        if isinstance(time, IndexLevel) and not _is_regular(times, units):
+            by_rows = cls.of(data, unit, None)
+            _check_distinct(_placed(units, _ranks(times)), times, str(time), data, unit)
+            if not by_rows.follows(_ranks(times)):
+                raise ValueError(
+                    f"The times in {str(time)!r} are uneven, so a lag is the row before, but the "
+                    "rows are not oldest first. Use data.sort_index()."
+                )
+            return replace(by_rows, uneven=str(time))
+        calendar = Calendar.of(times, str(time))
+        places = _placed(units, calendar.periods(times))
+        _check_distinct(places, times, str(time), data, unit)
+        return cls(unit, time, levels, calendar, places)
 
     @property
     def variables(self) -> set[Hashable]:
         """The columns that place a row."""
-        return {self.unit, self.calendar and self.calendar.name} - {None}
+        return {key for key in (self.unit, self.time) if not isinstance(key, IndexLevel | None)}
+
+    @property
+    def notes(self) -> list[str]:
+        """What was taken from the index, and what a period is."""
+        keys = {"unit": self.unit, "time": self.time}.items()
+        taken = [f"the {role} from {str(k)!r}" for role, k in keys if isinstance(k, IndexLevel)]
+        notes = [f"Lags take {' and '.join(taken)}."] if taken else []
+        if self.uneven:
+            notes.append(f"The times in {self.uneven!r} are uneven, so a lag counts rows.")
+        return notes + (self.calendar.notes if self.calendar else [])
+
+    @property
+    def is_one_series(self) -> bool:
+        """Whether the times show that the rows are one series: most have the period before."""
+        if self.calendar is None or self.unit is not None:
+            return False
+        return bool((self.places.find(self.places, 1) >= 0).mean() > 0.5)
+
+    def follows(self, periods: Array) -> bool:
+        """Whether each unit's rows come in the order of `periods`."""
+        before = self.places.find(self.places, 1)
+        return not (periods[before] > periods)[before >= 0].any()
 
     def of_sample(self, used: Array) -> Places:
         """The same places, but that without a calendar only the rows in `used` are counted."""
@@ -77,27 +186,64 @@ class Timeline:
         return Places(self.places.units, _count_within(np.where(used, self.places.units, -1)))
 
     def place(self, new: Variables, same: Array) -> Places:
-        """The places of new rows. `same` is from `GivenRows.find`; the others follow the last."""
+        """The places of new rows. `same` is from `GivenRows.find`.
+
+        Other rows that have no time follow their unit's last.
+        """
         units, levels = _units(new, self.unit, self.levels)
-        if self.calendar is not None:
-            periods = self.calendar.periods(new[self.calendar.name])
-        else:
-            if ((self.places.units[same] != units) & (same >= 0)).any():  # labels used again
-                same = np.full(len(new), -1)
-            counts = np.bincount(self.places.units + 1, minlength=len(levels) + 2)[units + 1]
-            later = counts + _count_within(np.where(same < 0, units, -1))
-            periods = np.where(same < 0, later, self.places.periods[same])
-        return Places(units, np.where(units < 0, np.nan, periods))
+        undated = isinstance(self.time, IndexLevel) and self.time.find(new) is None
+        if self.calendar is not None and not undated:
+            return _placed(units, self.calendar.periods(_column(new, self.time)))
+        if ((self.places.units[same] != units) & (same >= 0)).any():  # labels used again
+            same = np.full(len(new), -1)
+        last = pd.Series(self.places.periods).groupby(self.places.units).max()
+        start = last.reindex(units).fillna(-1).to_numpy() + 1
+        later = start + _count_within(np.where(same < 0, units, -1))
+        return _placed(units, np.where(same < 0, later, self.places.periods[same]))
+
+
+def _placed(units: Array, periods: Array) -> Places:
+    return Places(units, np.where(units < 0, np.nan, periods))
+
+
+def _ranks(times: pd.Series) -> Array:
+    codes = pd.factorize(times, sort=True)[0]
+    return np.where(codes < 0, np.nan, codes)
+
+
+def _is_regular(times: pd.Series, units: Array) -> bool:
+    """Whether a calendar holds the times, in which many rows have the period before."""
+    try:
+        places = _placed(units, Calendar.of(times, "").periods(times))
+    except ValueError:
+        return False
+    return 4 * (places.find(places, 1) >= 0).sum() > len(units) - len(np.unique(units))
+
+
+def _check_distinct(
+    places: Places, times: pd.Series, name: str, data: Variables, unit: Key
+) -> None:
+    twice = ~np.isnan(places.periods) & (places.find(places, 0) != np.arange(len(data)))
+    if twice.any():
+        whose, remedy = f" for one {str(unit)!r}", "Remove or combine such rows."
+        if unit is None:
+            whose, remedy = "", "For a panel, name its units: lag(x, unit=firm, time=year)."
+        raise ValueError(
+            f"The time {name!r} has the value {times.iloc[twice.argmax()]} twice{whose}, the "
+            f"second time in {data.first_row(twice)}. {remedy}"
+        )
 
 
 def _units(
-    data: Variables, unit: Hashable | None, known: tuple[Hashable, ...]
+    data: Variables, unit: Key, known: tuple[Hashable, ...]
 ) -> tuple[Array, tuple[Hashable, ...]]:
     """Codes for the units and their labels, which begin with those in `known`."""
     if unit is None:
         return np.zeros(len(data), dtype=np.intp), ()
-    values = read_labels(data[unit], str(unit))
-    levels = (*known, *values.outside(known))
+    values = read_groups(_column(data, unit), str(unit))
+    if unseen := values.outside(known):
+        check_label_types(str(unit), values.seen(), known)
+    levels = (*known, *unseen)
     return values.relabel(levels).data, levels
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.design.labels import composed
 from modelavg.design.limits import check_size
 from modelavg.design.patsy_internals import domain
 
@@ -40,7 +41,10 @@ class Operations:
         """One side of a comparison, whose missing values are noted."""
         if self._has_rows(value) and value.ndim == 1:
             self.compared_missing |= np.asarray(pd.isna(value))
-        return value
+        texts = value.unique() if isinstance(value, pd.Series) and value.dtype.kind == "O" else ()
+        if any(isinstance(text, str) and text != composed(text) for text in texts):
+            return value.map(composed, na_action="ignore")
+        return composed(value)
 
     @staticmethod
     def as_bits(value: Any) -> Any:

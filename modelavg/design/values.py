@@ -14,7 +14,7 @@ from patsy import PatsyError
 from modelavg._typing import Array
 from modelavg.design.expression import Expression
 from modelavg.design.frames import Variables, as_array, as_series, check_aligned, floats, plain
-from modelavg.design.labels import check_not_numbers
+from modelavg.design.labels import check_no_markers, check_not_numbers, composed
 from modelavg.design.patsy_internals import DeclaredFactor, SortAnythingKey
 from modelavg.design.transforms import Operations
 from modelavg.exceptions import listing
@@ -48,8 +48,10 @@ class Values:
 
     def relabel(self, levels: tuple[Any, ...]) -> Values:
         """The same values coded by `levels`. Those not among them become missing."""
-        position = {level: i for i, level in enumerate(levels)}
-        codes = np.array([position.get(level, -1) for level in self.levels or ()] + [-1])
+        if levels == self.levels:
+            return replace(self, levels=levels)
+        position = {composed(level): i for i, level in enumerate(levels)}
+        codes = np.array([position.get(composed(level), -1) for level in self.levels or ()] + [-1])
         return replace(self, data=codes[self.data], levels=levels)
 
     def seen(self, rows: Array | slice = slice(None)) -> tuple[Any, ...]:
@@ -65,8 +67,16 @@ class Values:
 
     def outside(self, levels: tuple[Any, ...]) -> list[Any]:
         """The values that occur but are not among `levels`."""
-        known = set(levels)
-        return [level for level in self.seen() if level not in known]
+        known = set(map(composed, levels))
+        return [level for level in self.seen() if composed(level) not in known]
+
+    def merged(self) -> Values:
+        """The same values, with one level for a text that occurs in several Unicode forms."""
+        levels = self.levels or ()
+        if all(label.isascii() for label in levels if isinstance(label, str)):
+            return self
+        distinct = tuple(dict.fromkeys(map(composed, levels)))
+        return self if len(distinct) == len(levels) else self.relabel(distinct)
 
 
 def agree(first: Any, second: Any) -> Array:
@@ -206,9 +216,8 @@ def read_labels(vector: pd.Series, code: str) -> Values:
     """A column as a factor, whose levels are its categories or else its sorted values."""
     if isinstance(vector.dtype, pd.CategoricalDtype):
         codes = vector.cat.codes.to_numpy(dtype=np.intp)
-        return Values(
-            codes, tuple(vector.cat.categories.tolist()), "category", None, vector.cat.ordered
-        )
+        levels = tuple(vector.cat.categories.tolist())
+        return Values(codes, levels, "category", None, vector.cat.ordered).merged()
     try:
         codes, uniques = pd.factorize(vector)
     except (TypeError, NotImplementedError):
@@ -216,11 +225,19 @@ def read_labels(vector: pd.Series, code: str) -> Values:
             f"{code!r} holds values such as {vector.dropna().iloc[0]!r:.60}, which are neither "
             "numbers nor labels. Give each row one number or one label."
         ) from None
-    values = Values(codes, levels := tuple(uniques.tolist()))
+    values = Values(codes, tuple(uniques.tolist())).merged()
+    levels = values.levels or ()
     try:
         return values.relabel(tuple(sorted(levels)))
     except TypeError:
         return values.relabel(tuple(sorted(levels, key=SortAnythingKey)))
+
+
+def read_groups(vector: pd.Series, code: str) -> Values:
+    """A column that says which group, stratum, cluster or unit each row is in."""
+    values = read_labels(vector, code)
+    check_no_markers(code, values.seen(), "If it is a group, rename it.")
+    return values
 
 
 def _declared(factor: Any, code: str) -> Values:

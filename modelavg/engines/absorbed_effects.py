@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.design import Design, Rows
+from modelavg.design import SINGLE, Design, Rows, is_single
 from modelavg.engines.absorption import Absorption
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.numerics.fixed_effects import MAX_CROSSED_LEVELS, FixedEffects
@@ -41,6 +41,9 @@ class AbsorbedEffects(Absorption):
             self._counted = FixedEffects(np.column_stack(copies), sample.weight)
         largest = codes[:, self._effects.needed[0]]
         self.df, self.clusters = self._counted.df, largest if largest.any() else None
+        of_endog = SINGLE * sample.norm(design.endog) if is_single(design.endog) else 0.0
+        #: What single precision may leave of each regressor that the effects explain, and of y.
+        self._errors = np.append(design.rounding_errors(), of_endog)
         self._within, self._sizes, self._explained = self._demean()
         counts = zip(design.absorbed.values(), self._effects.levels)
         self.facts = (("Absorbed", ", ".join(f"{name} ({count:,})" for name, count in counts)),)
@@ -53,13 +56,11 @@ class AbsorbedEffects(Absorption):
 
     def _demean(self) -> tuple[Design, Array, Array]:
         design, effects = self._design, self._effects
-        columns, weight = self._columns(design), design.sample.weight
+        columns, norm = self._columns(design), design.sample.norm
         within, sizes = effects.residuals(columns), np.empty(len(columns))
-        explained = np.empty(len(columns), dtype=bool)
         for j, column in enumerate(columns):
-            spread = _norm(column - column.mean(), weight)
-            sizes[j] = _norm(column, weight) + effects.precision / ROUNDING * spread
-            explained[j] = _norm(within[:, j], weight) <= 16 * ROUNDING * sizes[j]
+            sizes[j] = norm(column) + effects.precision / ROUNDING * norm(column - column.mean())
+        explained = np.array([*map(norm, within.T)]) <= 16 * ROUNDING * sizes + self._errors
         within[:, explained] = 0.0
         extra = {**design.sample.extra, _WITHIN: columns[-1] - within[:, -1]}
         sample = replace(design.sample, exog=within[:, :-1], offset=None, extra=extra)
@@ -216,7 +217,7 @@ class AbsorbedEffects(Absorption):
         """Zero for the rounding left in explained columns, and NaN where effects are unknown."""
         weight = self._design.sample.weight
         total = len(self._design.endog) if weight is None else weight.sum()
-        largest = 1e4 * ROUNDING * self._sizes[:-1] / np.sqrt(total)
+        largest = (1e4 * ROUNDING * self._sizes + 10 * self._errors)[:-1] / np.sqrt(total)
         exog[self._explained[:-1] & (abs(exog) <= largest)] = 0.0
         exog[~known] = np.nan
         return exog
@@ -241,7 +242,3 @@ class AbsorbedEffects(Absorption):
                     "as singletons. They have no effects, so their rows get NaN."
                 )
                 warn(message, DataWarning)
-
-
-def _norm(values: Array, weight: Array | None) -> float:
-    return float(np.sqrt(values @ values if weight is None else values**2 @ weight))

@@ -126,6 +126,11 @@ class Reduction:
             None if self.listed is None else self.listed[:, optional],
         )
 
+    @property
+    def _row_tolerance(self) -> float:
+        """By what share of its size a row may miss a relation among the columns."""
+        return max(1e-6, 10 * self.tolerance)
+
     def identified(self, rows: Array) -> Array:
         """Mask of the rows over the scaled columns whose value the full design determines."""
         basis = self.regression.basis
@@ -133,7 +138,7 @@ class Reduction:
             return np.ones(len(rows), dtype=bool)
         rest = self.partial(rows)[1]
         misses = rest[:, ~basis] - rest[:, basis] @ self.regression.aliases
-        return abs(misses).max(axis=1) <= 1e-6 * abs(rows).sum(axis=1)
+        return abs(misses).max(axis=1) <= self._row_tolerance * abs(rows).sum(axis=1)
 
     def unsupported(self, rows: Array) -> Array:
         """By row and design column: whether it breaks the relation that got the column dropped."""
@@ -142,7 +147,9 @@ class Reduction:
             dropped, known = np.array(list(self.aliases)), self.scaled(rows)
             values = self.scaling.columns(self.design, rows, dropped)
             misses = abs(values - known @ np.array(list(self.aliases.values())).T)
-            broken[:, dropped] = misses > 1e-6 * abs(known).sum(axis=1, keepdims=True)
+            broken[:, dropped] = misses > self._row_tolerance * abs(known).sum(
+                axis=1, keepdims=True
+            )
         return broken
 
     @cached_property
@@ -187,7 +194,7 @@ class Reduction:
 def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     """Factor the design, and drop the columns that no candidate could estimate."""
     absorption, intercept = absorb(design), design.intercept
-    design = absorption.within(design)
+    design, errors = absorption.within(design), design.rounding_errors()
     if design.listing is not None:
         always = np.asarray(design.listing.columns.all(axis=0))
     else:
@@ -207,12 +214,15 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     # Rounding in the data is relative to the values, not to their spread.
     sizes = np.hypot(lengths[:-1], np.append(center[order], mean) * lengths[-1])
     sizes = np.maximum(sizes, absorption.sizes(design)[np.append(order, -1)])
-    constant = lengths[:-2] <= 16 * ROUNDING * sizes[:-1]
+    constant = lengths[:-2] <= 16 * ROUNDING * sizes[:-1] + errors[order]
     scale = np.ones(len(order))
     scale[order] = np.where(constant, 1.0, lengths[:-2])
     factor[:, :-2] *= ~constant / scale[order]
     noise = min(ROUNDING * (sizes[:-1] / scale[order])[~constant].max(initial=1), 1e-7)
     tolerance = max(RANK_TOLERANCE, noise)
+    if design.rounding:
+        errors = (errors / scale)[order]
+        tolerance = _single_tolerance(design, factor[:, :-2], order, errors, tolerance)
     floor = rss_floor(lengths[-2], sizes[-1], noise)
     usable, listed = _usable(design, factor[:, np.argsort(order)], order, always, tolerance)
     columns, dropped = order[usable[order]], factor[:, :-2][:, ~usable[order]]
@@ -236,6 +246,29 @@ def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
     notes = (*absorption.notes, *_report(design, flat, order[~usable[order] & ~constant]))
     parts = Scaling(center, scale), factor, tolerance, floor, listed, aliases, notes, absorption
     return Reduction(design, kept, columns, n_kept, *parts)
+
+
+def _single_tolerance(
+    design: Design, factor: Array, order: Array, errors: Array, tolerance: float
+) -> float:
+    """The tolerance under which relations that hold but for single precision count as exact.
+
+    A relation v among the scaled columns is one if ‖Xv‖ is no more than the columns' `errors`
+    would leave. Powers of one variable share its error, so they are not held against each other.
+    """
+    by_column = dict(enumerate(rounding.variables for rounding in design.rounding))
+    variables = [by_column.get(column, frozenset()) for column in order]
+    free = independent(factor, tolerance)
+    pivots = abs(r_factor(factor[:, free]).diagonal())
+    for column in np.flatnonzero(free)[pivots < 0.01]:
+        others = [j for j in range(column) if free[j] and not variables[j] & variables[column]]
+        relation = np.append(np.linalg.lstsq(factor[:, others], factor[:, column], None)[0], -1)
+        residual = np.linalg.norm(factor[:, [*others, column]] @ relation)
+        if residual <= np.linalg.norm(relation * errors[[*others, column]]):
+            free[column] = False
+            # Whichever of its columns comes last must be seen to be dependent.
+            tolerance = max(tolerance, 4 * residual / abs(relation[abs(relation) > 1e-3]).min())
+    return tolerance
 
 
 def rss_floor(centred_norm: float, norm: float, noise: float = 0.0) -> float:

@@ -177,6 +177,9 @@ def test_infinity_names_the_term(data, term):
         (["1", "-", "2"], "na_values"),
         (["1", "n/a", "2"], "n/a"),
         (["1.5", "refused", "2.5"], "refused"),
+        (["−0.07", "0.5", "(0.07)"], "plain number, such as -1234.5"),
+        (["1,234", "5,678", "9"], "decimal=',', or with thousands=','"),
+        (["1,5", "2.5", "3"], "plain number"),
         (["1.5", "2.5", "3.5"], "to_numeric"),
     ],
 )

@@ -5,7 +5,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
+from statsmodels.datasets import grunfeld
 from statsmodels.tsa.ar_model import AutoReg
 
 import modelavg as ma
@@ -154,7 +156,7 @@ def test_every_spelling_is_one_term(data):
     model = ma.ModelAverage.from_formulas(["y ~ lag(y)", "y ~ lags(y, 2) + lag(y, k=1)"], data)
     assert model.exog_names == ["Intercept", "lag(y)", "lag(y, 2)"]
     assert from_("y ~ lags(x, [1, 2, 12]) - lag(x)", data).term_names == ["lag(x, 2)", "lag(x, 12)"]
-    model = from_("y ~ lags(x, 3, unit=a) + lag(z, 1)", data, keep=["lags(x, 2)", "lag(z)"])
+    model = from_("y ~ lags(x, 3, unit=a) + lag(z, 1, unit=a)", data, keep=["lags(x, 2)", "lag(z)"])
     assert set(model.fit().weights.index) == {"1", "lag(x, 3, unit=a)"}
     assert from_("y ~ lags(x, 2):b", data).term_names == ["lag(x, 1):b", "lag(x, 2):b"]
 
@@ -196,11 +198,89 @@ def test_faults(panel, term, message):
         from_formula(f"y ~ {term}", panel)
 
 
-def test_a_note_says_that_a_lag_without_a_unit_crosses_the_units_of_a_panel(panel):
-    def is_noted(formula, data, **options):
-        return "A lag without unit=" in str(from_(formula, data, **options).fit().summary())
+@pytest.mark.parametrize("names", [["firm", "year"], [None, None]])
+@pytest.mark.parametrize("layout", ["years", "dates", "dates first"])
+def test_a_panels_index_gives_the_unit_and_the_time(panel, names, layout):
+    years = panel.year if layout == "years" else pd.to_datetime(panel.year, format="%Y")
+    index = pd.MultiIndex.from_arrays([panel.firm, years], names=names)
+    given = panel[["y", "x"]].set_axis(index.swaplevel() if layout == "dates first" else index)
+    design, expected = from_formula("y ~ lag(x)", given), merged(panel, 1).set_axis(given.index)
+    assert_column(design, expected)
+    assert "Lags take the unit from" in design.notes[0]
+    assert_allclose(design.encode(given[::-3]).exog[:, 1], expected[::-3])
 
-    assert is_noted("y ~ lag(x)", panel, absorb="firm")
-    assert is_noted("y ~ diff(x)", panel.set_index(["firm", "year"]))
-    assert not is_noted("y ~ lag(x, unit=firm)", panel, absorb="firm")
-    assert not is_noted("y ~ lag(x)", panel)
+
+def test_grunfelds_lags_stay_within_firms():
+    firms = grunfeld.load_pandas().data
+    model = from_("invest ~ lag(value)", firms.set_index(["firm", "year"]), absorb="firm")
+    firms["before"] = firms.groupby("firm")["value"].shift()
+    expected = smf.ols("invest ~ before + firm", firms).fit()
+    res = pickle.loads(pickle.dumps(model.fit("equal")))
+    assert model.nobs == 209
+    assert_allclose(res.full_model.params.iloc[-1], expected.params["before"])
+    assert_allclose(res.predict({"firm": "IBM"}), res.predict({"firm": "IBM", "year": 1955}))
+    with pytest.raises(ValueError, match="the new rows need 'firm'"):
+        res.predict({"year": 1955})
+
+
+@pytest.mark.parametrize("kind", list(TIMES)[2:])
+def test_a_dated_index_gives_the_time(data, kind):
+    dated = data.set_axis(pd.Index(TIMES[kind]))
+    newest_first = dated.drop(dated.index[10])[::-1]
+    expected = dated.x.mask(dated.index == dated.index[10]).shift(1)[newest_first.index]
+    design = from_formula("y ~ lag(x)", newest_first)
+    assert_column(design, expected)
+    assert design.encode({"x": None}).exog[0, 1] == dated.x.iloc[-1]
+    assert from_formula("y ~ lag(x)", dated[:-1]).encode(dated[-1:]).exog[0, 1] == dated.x.iloc[-2]
+    assert_column(from_formula("y ~ lag(x, time=None)", newest_first), newest_first.x.shift(1))
+
+
+def test_uneven_dates_count_rows_if_they_are_in_order(data):
+    dated = data.set_axis(pd.to_datetime((data.z.cumsum() * 1e5).round(), unit="s"))
+    design = from_formula("y ~ lag(x)", dated)
+    assert_column(design, dated.x.shift(1))
+    assert "uneven" in design.notes[0]
+    with pytest.raises(ValueError, match="sort_index"):
+        from_formula("y ~ lag(x)", dated[::-1])
+
+
+@pytest.mark.parametrize("term", ["lag(diff(x), {})", "lags(I(1 * diff(x)), 1, {})"])
+def test_nested_calls_share_the_outer_ones_unit_and_time(panel, term):
+    design = from_formula(f"y ~ {term.format('unit=firm, time=year')}", panel)
+    assert_column(design, merged(panel, 1) - merged(panel, 2))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda f, d: from_(f, d, absorb="firm"),
+        lambda f, d: from_(f, d, family=ma.Mixed("firm")),
+        lambda f, d: from_(f, d.set_index("firm")),
+        lambda f, d: from_(f, d.set_index(["year", "firm"])),
+        lambda f, d: from_(f + " + lag(y, unit=firm)", d),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
+def test_where_rows_are_grouped_a_lag_needs_its_unit(panel, fit):
+    with pytest.raises(ValueError, match="rows are in groups.*unit=firm"):
+        fit("y ~ lag(x)", panel)
+    fit("y ~ lag(x, unit=None)", panel)
+
+
+def test_seasons_do_not_make_a_dated_series_a_panel(data):
+    dated = data.set_axis(TIMES["quarters"]).assign(season=TIMES["quarters"].quarter)
+    assert from_("y ~ lag(y)", dated, absorb="season").nobs == 59
+
+
+def test_rows_that_are_seen_to_be_out_of_order_are_refused(data):
+    newest_first = data.assign(t=np.arange(60))[::-1]
+    for term, frame in [("lag(z, time=t)", newest_first), ("z", newest_first.set_index("t"))]:
+        with pytest.raises(ValueError, match="Give it time=t"):
+            from_formula(f"y ~ lag(x) + {term}", frame)
+
+
+def test_a_unit_keeps_its_type(panel):
+    numbered = panel.assign(firm=panel.firm.map(ord))
+    design = from_formula("y ~ lag(x, unit=firm, time=year)", numbered)
+    with pytest.raises(ValueError, match="held numbers.*holds text"):
+        design.encode(numbered.astype({"firm": str}))

@@ -1,0 +1,60 @@
+"""How finely numbers were stored. `read_stata` and many other readers give single precision."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+
+#: The error that a few operations in single precision leave in a number, as a share of it.
+SINGLE = 2 * float(np.finfo(np.float32).eps)
+
+
+def is_single(values: Array) -> bool:
+    """Whether the numbers were rounded to single precision, whatever their type is now.
+
+    They all fit in it, and some need its last bits. Years and halves do not, and are exact.
+    """
+    if values.dtype.kind != "f":
+        return False
+    with np.errstate(over="ignore", under="ignore"):
+        for some in (values[:16], values):
+            single = some.astype(np.float32)
+            if not np.array_equal(single, some, equal_nan=True):
+                return False
+    return bool((single.view(np.uint32)[~np.isnan(single)] & 0b1111).any())
+
+
+class Rounding(NamedTuple):
+    """The error that a column has from variables in single precision."""
+
+    #: As a share of its size.
+    error: float = 0.0
+    variables: frozenset[Hashable] = frozenset()
+
+    @classmethod
+    def of(cls, values: Array, inputs: Mapping[Hashable, Any]) -> Rounding:
+        """That of the `values` which were computed from `inputs`.
+
+        A transform such as `center` keeps the error relative to the spread, not to the size.
+        """
+        arrays = {name: np.asarray(column) for name, column in inputs.items()}
+        if not (single := {name: array for name, array in arrays.items() if is_single(array)}):
+            return cls()
+        spreads = [spread for array in single.values() if (spread := _relative_spread(array))]
+        growth = _relative_spread(values) / min(spreads, default=1.0)
+        return cls(SINGLE * max(growth, 1.0), frozenset(single))
+
+    @classmethod
+    def of_product(cls, parts: Iterable[Rounding]) -> Rounding:
+        """That of an interaction."""
+        errors, variables = zip(cls(), *parts)
+        return cls(sum(errors), frozenset().union(*variables))
+
+
+def _relative_spread(values: Array) -> float:
+    finite = values[np.isfinite(values)].astype(float)
+    return float(finite.std() / np.sqrt(np.mean(finite**2))) if finite.any() else 0.0
