@@ -16,7 +16,7 @@ from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.methods.base import Method, Weighting
 from modelavg.methods.fold_loss import MAX_PREDICTIONS, fold_loss
 from modelavg.methods.leave_out import fold_criterion
-from modelavg.methods.splits import Split, check_folds, make_splits
+from modelavg.methods.splits import Split, check_folds, in_blocks_of_time, make_splits
 from modelavg.search.column_generation import minimize_on_simplex
 from modelavg.search.limits import choose_search
 from modelavg.search.screening import require_some, screen
@@ -43,8 +43,9 @@ class CrossValidation(Method):
     Parameters
     ----------
     folds : int or splitter
-        A number of folds, drawn with the fit's `rng`, or an object with scikit-learn's
-        ``split(X, y, groups)``, such as ``TimeSeriesSplit``. It splits the rows of the sample.
+        A number of folds, or an object with scikit-learn's ``split(X, y, groups)``, such as
+        ``TimeSeriesSplit``, which splits the rows of the sample. With lags or a dated index the
+        folds are blocks of time, and otherwise they are drawn with the fit's `rng`.
     clusters : str or array, optional
         A column's name, or a label for each row. A cluster's rows stay in one fold.
 
@@ -93,9 +94,12 @@ class CrossValidation(Method):
             weights = minimize_on_simplex(criterion, space, settings, _WHAT, "cv")
         else:
             weights = _minimize_loss(fitter, space, splits, settings)
-        drawn = not hasattr(self.folds, "split")
-        clustered = clusters is not None or (drawn and fitter.clusters is not None)
-        folds = f"{len(splits)} folds" + " of whole clusters" * clustered
+        counted = not hasattr(self.folds, "split")
+        in_time = counted and in_blocks_of_time(fitter.design, clusters, settings.origin)
+        by_groups = counted and not in_time and fitter.clusters is not None
+        clustered = clusters is not None or by_groups
+        folds = f"{len(splits)} {'blocks of time' if in_time else 'folds'}"
+        folds += " of whole clusters" * clustered
         explanation = f"Weights minimise the out-of-fold {loss.name}, over {folds}."
         columns = ("size", "rsquared", "cv")
         return Weighting(

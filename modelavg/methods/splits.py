@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.design import Design
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_count
 
@@ -29,7 +30,7 @@ def check_folds(argument: str, folds: Any) -> None:
 def make_splits(
     folds: Any, fitter: DesignFitter, clusters: Array | None, origin: Array | None, seed: int
 ) -> list[Split]:
-    """Positions of the training and test rows of each fold.
+    """Positions of the training and test rows of each fold: blocks of time, or else random.
 
     In a resample, `origin` says which row of the first sample each row copies. `clusters` is by
     row of the first sample; random folds take the family's own groups by default. Copies of a row,
@@ -37,23 +38,61 @@ def make_splits(
     """
     design = fitter.design
     rows = np.arange(len(design.endog)) if origin is None else origin
-    remedy = "Use fewer folds."
-    if clusters is None and fitter.clusters is not None and not hasattr(folds, "split"):
-        remedy = "By default they are the model's groups. Use fewer folds, or pass clusters=."
-        clusters = np.zeros(rows.max() + 1, dtype=int)
-        clusters[rows] = fitter.clusters
     distinct, first, copy_of = np.unique(rows, return_index=True, return_inverse=True)
-    groups = None if clusters is None else clusters[distinct]
     if hasattr(folds, "split"):
+        groups = None if clusters is None else clusters[distinct]
         masks = _from_splitter(folds, design.sample.exog[first], design.endog[first], groups)
         return [(np.flatnonzero(a[copy_of]), np.flatnonzero(b[copy_of])) for a, b in masks]
-    codes = copy_of if clusters is None else np.unique(clusters[rows], return_inverse=True)[1]
+    groups = None if clusters is None else clusters[rows]
+    if design.is_timed and (steps := time_steps(design, groups)) is not None:
+        return _holding_out(steps * folds // (steps.max() + 1))
+    remedy = "Use fewer folds."
+    if groups is None and (groups := fitter.clusters) is not None:
+        remedy = "By default they are the model's groups. Use fewer folds, or pass clusters=."
+    codes = copy_of if groups is None else np.unique(groups, return_inverse=True)[1]
     count = int(codes.max()) + 1
     if count < (folds if origin is None else 2):
-        what = "rows" if clusters is None else "clusters"
+        what = "rows" if groups is None else "clusters"
         raise ValueError(f"There are {folds} folds but only {count} {what}. {remedy}")
-    fold = np.random.default_rng(seed).permutation(count)[codes] % folds
+    return _holding_out(np.random.default_rng(seed).permutation(count)[codes] % folds)
+
+
+def in_blocks_of_time(design: Design, clusters: Array | None, origin: Array | None) -> bool:
+    """Whether `make_splits` cuts a number of folds by time."""
+    groups = clusters if clusters is None or origin is None else clusters[origin]
+    return design.is_timed and time_steps(design, groups) is not None
+
+
+def _holding_out(fold: Array) -> list[Split]:
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in np.unique(fold)]
+
+
+def time_steps(design: Design, clusters: Array | None) -> Array | None:
+    """Each row's stretch of time, from 0: its period, or its run of periods in one cluster.
+
+    None if time cannot make the folds: with under three stretches, or if the clusters cut across
+    the periods, as a panel's units do. A cluster is then held out with all its past.
+    """
+    _, first, steps = np.unique(design.periods(), return_index=True, return_inverse=True)
+    if clusters is not None:
+        if (clusters[first][steps] != clusters).any():
+            return None
+        steps = np.cumsum(np.diff(clusters[first], prepend=clusters[first[0]]) != 0)[steps]
+    return steps if steps.max() >= 2 else None
+
+
+def rolling_origin(folds: int, steps: Array, periods: Array, horizon: int) -> list[Split]:
+    """The later half of the time in blocks, each with the rows known `horizon` periods before."""
+    start = (steps.max() + 2) // 2
+    block = (steps - start) * folds // (steps.max() + 1 - start)
+    tests = [np.flatnonzero(block == k) for k in np.unique(block[steps >= start])]
+    splits = [(np.flatnonzero(periods <= periods[test].min() - horizon), test) for test in tests]
+    if not len(splits[0][0]):
+        raise ValueError(
+            f"horizon={horizon} leaves no rows to train on: only {start} periods come before the "
+            "first that is tested. Lower it."
+        )
+    return splits
 
 
 def most_folds(fitter: DesignFitter) -> int:

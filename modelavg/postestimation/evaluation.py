@@ -10,12 +10,13 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
+from modelavg.design import Design, index_places
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.exceptions import check_choice, listing
+from modelavg.exceptions import InferenceWarning, check_choice, check_count, listing, warn
 from modelavg.methods.base import Method
 from modelavg.methods.select import Select
-from modelavg.methods.splits import check_folds, make_splits
+from modelavg.methods.splits import Split, check_folds, make_splits, rolling_origin, time_steps
 from modelavg.model import ModelAverage, cluster_codes_of, fitter_of, procedure_of
 from modelavg.postestimation.diebold_mariano import check_benchmark
 from modelavg.postestimation.evaluation_folds import (
@@ -37,6 +38,11 @@ _WITHIN = (
     "An absorbed factor whose levels are all new to a fold takes its effects from the test rows, "
     "so the loss is that of the variation within those levels."
 )
+_ROLLING = "Each fold is a block of the later half of the periods, predicted from its past alone."
+_FROM_THE_FUTURE = (
+    "The splitter trains on rows that are later than some it tests, so the losses are lower than "
+    "a forecast's. Give cv a number, to train on the past only."
+)
 
 
 def evaluate(
@@ -47,7 +53,7 @@ def evaluate(
     *,
     loss: Literal["deviance", "log-score"] = "deviance",
     benchmark: Any = None,
-    horizon: int = 1,
+    horizon: int | None = None,
     rng: Any = 0,
     n_jobs: int = 1,
     progress: bool | Literal["auto"] = "auto",
@@ -57,6 +63,9 @@ def evaluate(
     All that depends on the response is fitted again in each fold: the coefficients, the weights,
     and an order or a path of candidates.
 
+    With lags, a dated index or a `horizon`, it trains on the past only. The later half of the
+    periods is cut into `cv` blocks, and each is predicted from the rows before it.
+
     Parameters
     ----------
     model : ModelAverage
@@ -64,7 +73,7 @@ def evaluate(
         What `ModelAverage.fit` takes as its method, or None for its default on the whole sample.
         A dict's keys name them.
     cv : int or splitter
-        A number of random folds, or an object with ``split()`` such as scikit-learn's
+        A number of folds, or an object with ``split()`` such as scikit-learn's
         ``TimeSeriesSplit``. Every method gets the same folds.
     clusters : str or array, optional
         A column's name, or a label for each row. A cluster stays in one fold, and the standard
@@ -78,9 +87,10 @@ def evaluate(
         One of `methods`, or its name. Every other is tested against it by the Diebold-Mariano
         test on `loss`, as in a forecast combination's ``accuracy``. With `clusters`, each cluster
         is one observation of the test.
-    horizon : int
-        How many rows ahead the predictions are. The test allows for losses that are correlated up
-        to ``horizon - 1`` rows apart, so the rows must be in order of time.
+    horizon : int, optional
+        How many periods ahead the predictions are. Training stops that long before each block, and
+        the test allows for losses that are correlated up to ``horizon - 1`` periods apart. Without
+        lags or a dated index, a period is a row, and the rows must be in order of time.
     rng, n_jobs, progress
         As in `ModelAverage.fit`. The results are the same for any `n_jobs`.
 
@@ -113,20 +123,36 @@ def evaluate(
     procedures = {
         name: procedure_of(model, method, covariance, rng=seed) for name, method in methods.items()
     }
-    splits = make_splits(cv, fitter, named, None, seed)
-    groups = fitter.clusters if named is None else named
-    benchmark = _benchmark_name(benchmark, horizon, methods)
-    if horizon > 1:
-        _check_periods(fitter, groups, horizon)
+    benchmark = _benchmark_name(benchmark, methods)
+    if horizon is not None:
+        _check_horizon(fitter.design, named, horizon)
+    splits, periods, notes = _splits(cv, fitter, named, horizon, seed)
+    # Losses over several periods overlap in time, so the test goes by period and not by group.
+    groups = fitter.clusters if named is None and horizon in (None, 1) else named
     job = FoldJob(fitter, procedures, measure)
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
-    notes = left_out_notes(folds, sum(len(test) for _, test in splits)) + warning_notes(
-        folds, procedures
-    )
-    notes += [_WITHIN] * bool(fitter.design.absorbed)
-    held_out = joined_scores(folds, fitter, list(procedures), groups)
-    return Evaluation(held_out, measure, len(splits), benchmark, horizon, notes)
+    notes += left_out_notes(folds, sum(len(test) for _, test in splits))
+    notes += warning_notes(folds, procedures) + [_WITHIN] * bool(fitter.design.absorbed)
+    held_out = joined_scores(folds, fitter, list(procedures), groups, periods)
+    return Evaluation(held_out, measure, len(splits), benchmark, horizon or 1, notes)
+
+
+def _splits(
+    cv: Any, fitter: DesignFitter, clusters: Array | None, horizon: int | None, seed: int
+) -> tuple[list[Split], Array | None, list[str]]:
+    """The folds, each row's period if the rows are a series in time, and notes."""
+    design = fitter.design
+    is_timed = design.is_timed or horizon is not None
+    if not is_timed or (steps := time_steps(design, clusters)) is None:
+        return make_splits(cv, fitter, clusters, None, seed), None, []
+    periods = design.periods()
+    if not hasattr(cv, "split"):
+        return rolling_origin(cv, steps, periods, horizon or 1), periods, [_ROLLING]
+    splits = make_splits(cv, fitter, clusters, None, seed)
+    if any(periods[train].max() > periods[test].min() for train, test in splits):
+        return splits, periods, [warn(_FROM_THE_FUTURE, InferenceWarning)]
+    return splits, periods, []
 
 
 def _named(methods: Any) -> dict[str, Any]:
@@ -152,23 +178,25 @@ def _name(method: Any) -> str:
     return "default" if method is None else str(method)
 
 
-def _benchmark_name(benchmark: Any, horizon: int, methods: dict[str, Any]) -> str | None:
+def _benchmark_name(benchmark: Any, methods: dict[str, Any]) -> str | None:
     """A benchmark may be given as its name, or as the method that has that name."""
     if isinstance(benchmark, str | Method) and str(benchmark) not in methods:
         benchmark = next((name for name, own in methods.items() if own == benchmark), benchmark)
     elif isinstance(benchmark, Method | int):
         benchmark = str(benchmark)
-    check_benchmark(benchmark, pd.Index(methods), horizon)
+    check_benchmark(benchmark, pd.Index(methods), 1)
     return benchmark
 
 
-def _check_periods(fitter: DesignFitter, groups: Array | None, horizon: int) -> None:
-    if groups is not None:
+def _check_horizon(design: Design, clusters: Array | None, horizon: int) -> None:
+    check_count("horizon", horizon)
+    if clusters is not None and horizon > 1:
         raise ValueError(
             f"horizon={horizon} is for one series. With clusters the test allows for any "
             "correlation within a cluster, so leave horizon out."
         )
-    check_time_order(fitter.design.sample.index, f"horizon={horizon}")
+    if not design.is_timed and index_places(design.source.index) is None:
+        check_time_order(design.sample.index, f"horizon={horizon}")
 
 
 class Evaluation(Summary):
@@ -193,7 +221,8 @@ class Evaluation(Summary):
         ]
         if scores.clusters is not None:
             self._facts.append(("No. Clusters", len(np.unique(scores.clusters))))
-        by = "rows" if scores.clusters is None else "clusters"
+        by = "rows" if scores.periods is None else "periods"
+        by = by if scores.clusters is None else "clusters"
         self._notes = [
             "Weights and coefficients were fitted again in each fold. The difference is from the "
             f"lowest loss. Its standard error treats {by} as independent and ignores how the fits "

@@ -78,14 +78,18 @@ class FoldJob:
 
 
 def joined_scores(
-    folds: list[FoldScores], fitter: DesignFitter, names: list[str], groups: Array | None
+    folds: list[FoldScores],
+    fitter: DesignFitter,
+    names: list[str],
+    groups: Array | None,
+    periods: Array | None,
 ) -> HeldOutScores:
     rows = np.concatenate([fold.rows for fold in folds])
     order = np.argsort(rows, kind="stable")
     means = np.vstack([fold.means for fold in folds])[order]
     losses = np.vstack([fold.losses for fold in folds])[order]
     sizes = np.mean([fold.sizes for fold in folds], axis=0)
-    return HeldOutScores(fitter, names, rows[order], means, losses, sizes, groups)
+    return HeldOutScores(fitter, names, rows[order], means, losses, sizes, groups, periods)
 
 
 def left_out_notes(folds: list[FoldScores], tested: int) -> list[str]:

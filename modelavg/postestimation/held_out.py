@@ -26,6 +26,8 @@ class HeldOutScores:
     sizes: Array
     #: Codes by row of the sample.
     clusters: Array | None
+    #: By row of the sample, if the rows are a series in time.
+    periods: Array | None
 
     @property
     def shares(self) -> Array:
@@ -43,12 +45,13 @@ class HeldOutScores:
         return pd.DataFrame(values.reshape(len(index), -1), index, columns)
 
     def _sums(self, values: Array) -> pd.DataFrame:
-        """Each cluster's part of the columns' means, or else each row's, by its place in the data.
+        """Each cluster's part of the columns' means, or else each period's, or each row's.
 
         A row that is tested several times is still one piece of evidence.
         """
-        units = self.fitter.design.positions if self.clusters is None else self.clusters
-        labels, codes = np.unique(units[self.rows], return_inverse=True)
+        choices = self.clusters, self.periods, self.fitter.design.positions
+        groups = next(codes for codes in choices if codes is not None)
+        labels, codes = np.unique(groups[self.rows], return_inverse=True)
         sums = [np.bincount(codes, self.shares * column) for column in values.T]
         return pd.DataFrame(np.column_stack(sums), labels, self.names)
 

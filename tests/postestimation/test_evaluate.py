@@ -253,7 +253,7 @@ def test_with_clusters_the_test_is_a_t_test_of_their_weighted_losses(sample):
     ("options", "message"),
     [
         ({"benchmark": "bma"}, "'bma' is not one of the names 'aic', 'bic'"),
-        ({"horizon": 2}, "Give benchmark"),
+        ({"horizon": 0}, "at least 1"),
         ({"benchmark": "aic", "horizon": 2}, "oldest first"),
         ({"benchmark": "aic", "horizon": 2, "clusters": "id"}, "is for one series"),
     ],
@@ -261,3 +261,50 @@ def test_with_clusters_the_test_is_a_t_test_of_their_weighted_losses(sample):
 def test_a_test_that_is_not_defined_is_refused(sample, options, message):
     with pytest.raises(ValueError, match=message):
         ma.evaluate(ma.ModelAverage.from_formula("y ~ a", sample), ["aic", "bic"], **options)
+
+
+def dated(sample):
+    return sample.set_axis(pd.period_range("2000-01", periods=len(sample), freq="M"))
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_a_dated_series_is_predicted_from_its_past(sample, horizon):
+    data, methods, gap = dated(sample), {"aic": "aic", "cv": "cv"}, (horizon or 1) - 1
+    splits = [(np.arange(start - gap), np.arange(start, start + 20)) for start in (60, 80, 100)]
+    expected = loop(data, methods, splits)
+    found = ma.evaluate(build(data.sample(frac=1, random_state=0)), methods, 3, horizon=horizon)
+    assert_allclose(found.predictions.sort_index(), expected, atol=1e-7)
+    check_table(found, squares(data, expected))
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "arguments"),
+    [
+        ("y ~ lag(y) + a", {}, {}),
+        ("y ~ b.shift(1).fillna(0) + a", {}, {}),
+        ("y ~ a + b", {}, {"horizon": 1}),
+        ("y ~ lag(y, unit=None) + a", {}, {"clusters": "season"}),
+        ("y ~ lag(y, unit=season) + a", {"absorb": "season"}, {"horizon": 2}),
+        ("y ~ lag(y, unit=season) + a", {"family": ma.Mixed("season")}, {}),
+    ],
+)
+def test_the_future_never_reaches_a_prediction(sample, formula, options, arguments):
+    data = sample.reset_index(drop=True).assign(season=np.arange(120) % 6)
+    before, after = (
+        ma.evaluate(ma.ModelAverage.from_formula(formula, d, **options), ["aic"], 3, **arguments)
+        for d in (data, data.assign(y=data["y"] + 5 * data["a"] * (data.index >= 90)))
+    )
+    assert_allclose(after.predictions.loc[:89], before.predictions.loc[:89])
+    assert (after.predictions != before.predictions).iloc[-1].all() and "later half" in str(after)
+
+
+def test_a_splitter_that_trains_on_the_future_warns(sample):
+    ma.evaluate(build(dated(sample)), ["aic"], TimeSeriesSplit(3))
+    with pytest.warns(ma.InferenceWarning, match="later than some it tests"):
+        ma.evaluate(build(dated(sample)[::-1]), ["aic"], TimeSeriesSplit(3))
+
+
+def test_cross_validated_weights_use_blocks_of_time(sample):
+    expected = build(sample).fit(ma.CrossValidation(KFold(4)))
+    found = build(dated(sample).sample(frac=1, random_state=0)).fit(ma.CrossValidation(4))
+    assert_allclose(found.params, expected.params, atol=1e-8)
