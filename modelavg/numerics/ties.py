@@ -34,7 +34,9 @@ class TimeGrid(NamedTuple):
         most = spread * (_SINGLE if any(map(_is_single_precision, columns)) else _DOUBLE)
         sizes = np.sort(gaps)
         is_round_off = (sizes <= most) & (np.cumsum(sizes) <= spread / 10)
-        round_off = sizes[:-1][is_round_off[:-1] & (_CONTRAST * sizes[:-1] <= sizes[1:])]
+        # Among random gaps, the k least are each below 1/c of the next with a chance of c^-k.
+        contrast = np.where(np.arange(len(sizes[1:])) == 0, _CONTRAST**2, _CONTRAST)
+        round_off = sizes[:-1][is_round_off[:-1] & (contrast * sizes[:-1] <= sizes[1:])]
         times = distinct[np.append(True, gaps > round_off.max(initial=0))]
         tolerance = np.diff(times).min(initial=np.inf) / _CONTRAST
         return cls(times, float(min(most, tolerance)))
@@ -46,9 +48,14 @@ class TimeGrid(NamedTuple):
     def snapped(self, times: Array) -> Array:
         """Other times, with those that are within round-off of the grid moved onto it."""
         nearest = self.times[np.searchsorted((self.times[1:] + self.times[:-1]) / 2, times)]
-        epsilon = np.finfo(np.float32 if _is_single_precision(times) else float).eps
+        epsilon = relative_precision(times)
         is_close = abs(times - nearest) <= np.maximum(self.tolerance, epsilon * abs(nearest))
         return np.where(is_close, nearest, times)
+
+
+def relative_precision(values: Array) -> float:
+    """The machine epsilon of the type that the values came from."""
+    return float(np.finfo(np.float32 if _is_single_precision(values) else float).eps)
 
 
 def _is_single_precision(values: Array) -> bool:

@@ -117,3 +117,12 @@ def test_the_smallest_exact_fit_wins_with_a_warning(sample):
 def test_q_must_be_a_probability(q):
     with pytest.raises((TypeError, ValueError), match="q must be"):
         ma.Quantile(q)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_responses_that_differ_by_round_off_do_not_shrink_the_errors(dtype):
+    rng, n = np.random.default_rng(0), 300
+    before, change = rng.integers(10, 60, n), rng.choice([2, 3, 4], n, p=[0.1, 0.8, 0.1])
+    rounded = ((before + change) / 10).astype(dtype) - (before / 10).astype(dtype)
+    ours, exact = (quantile({"y": y}, 0.5, "y ~ 1").fit("aic").bse for y in (rounded, change / 10))
+    assert_allclose(ours, exact, rtol=1e-4)

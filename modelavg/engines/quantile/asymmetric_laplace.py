@@ -10,6 +10,10 @@ import numpy as np
 from modelavg._typing import Array
 
 
+def check_loss(resid: Array, q: float) -> Array:
+    return resid * (q - (resid < 0))
+
+
 def unit_variance(q: float) -> float:
     """The variance of the density q(1 - q) exp(-check loss)."""
     return 1 / q**2 + 1 / (1 - q) ** 2

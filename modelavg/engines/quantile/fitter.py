@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
-from modelavg.engines.quantile.asymmetric_laplace import NormalLaplaceDistribution, unit_variance
-from modelavg.engines.quantile.simplex import (
-    QuantileFits,
+from modelavg.engines.quantile.asymmetric_laplace import (
+    NormalLaplaceDistribution,
     check_loss,
-    fit_quantiles,
-    kernel_weights,
+    unit_variance,
 )
+from modelavg.engines.quantile.pooling import QuantileFits, QuantileRegression
+from modelavg.engines.quantile.sparsity import kernel_weights
+from modelavg.numerics.ties import relative_precision
 
 
 class QuantileFitter(LikelihoodFitter):
@@ -39,10 +41,11 @@ class QuantileFitter(LikelihoodFitter):
         self.q, self.title, self.link = q, f"Quantile, q={q:g}", Identity()
         self.quantile = q
         self._weight, response = precision(design.sample), self.endog - self.offset
-        self._x, self._y = self.exog * self._weight[:, None], response * self._weight
+        self._response = response * self._weight
         deviations = self._weight * (response - np.average(response, weights=self._weight))
         #: A mean loss below this is rounding error.
-        self._floor = 1e-13 * abs(self._y).mean() + 1e-300
+        self._floor = 1e-13 * abs(self._response).mean() + 1e-300
+        self._round_off = 100 * relative_precision(self.endog) * np.median(abs(self._response))
         self._spread = max(float(np.sqrt(np.mean(deviations**2))), self._floor)
 
     @property
@@ -57,12 +60,18 @@ class QuantileFitter(LikelihoodFitter):
     def row_scores(self) -> RowScores:
         return RowScores(self.sandwich_parts)
 
-    def _solve(self, index: Array, start: Array | None) -> QuantileFits:
-        return fit_quantiles(self._x, self._y, self.q, index, start)
+    @cached_property
+    def _programme(self) -> QuantileRegression:
+        return QuantileRegression(self.exog * self._weight[:, None], self._response, self.q)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The programme's tables are large, and quick to make again."""
+        return {name: value for name, value in vars(self).items() if name != "_programme"}
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
-        solution, q = self._solve(index, start), self.q
-        loss = np.maximum(check_loss(solution.resid, q).mean(axis=1), self._floor)
+        solution, q = self._programme.fit(index, start), self.q
+        resid = solution.resid
+        loss = np.maximum(abs(resid).mean(axis=1) / 2 + (q - 0.5) * resid.mean(axis=1), self._floor)
         return CandidateFits(
             index,
             solution.params,
@@ -71,30 +80,29 @@ class QuantileFitter(LikelihoodFitter):
             np.where(solution.converged, Status.CONVERGED, Status.NOT_CONVERGED),
             scale=loss**2 * unit_variance(q),
             df=self.nobs - index.shape[1],
-            statistics={"ssr": solution.resid**2 @ (1 / self._weight), "check_loss": loss},
+            statistics={"ssr": resid**2 @ (1 / self._weight), "check_loss": loss},
         )
 
     def fit_cost(self, n_params: float) -> float:
         return 6 * super().fit_cost(n_params)
 
-    @cached_property
-    def _gram(self) -> Array:
-        return self._x.T @ self._x
+    def _kernel_weights(self, solution: QuantileFits) -> Array:
+        return kernel_weights(solution.resid, self.q, self._spread, self._round_off)
 
     def _covariance(self, index: Array, solution: QuantileFits) -> Array:
         """QuantReg's (X'X)⁻¹ X'DX (X'X)⁻¹ / f(0)². D is q² above the fit, and (1 − q)² below."""
-        x, q = self._x.T[index], self.q
-        density = kernel_weights(solution.resid, q, self._spread).mean(axis=1)
-        meat = x * np.where(solution.slopes > 0, q**2, (1 - q) ** 2)[:, None] @ x.swapaxes(1, 2)
-        bread = np.linalg.inv(self._gram[index[:, :, None], index[:, None]])
-        return bread @ meat @ bread / density[:, None, None] ** 2
+        bread, q = self._programme.inverse_gram(index), self.q
+        cov = (1 - q) ** 2 * bread
+        if q != 0.5:
+            above = self._programme.x.gram(index, (solution.slopes > 0).astype(float))
+            cov += (2 * q - 1) * bread @ above @ bread
+        return cov / self._kernel_weights(solution).mean(axis=1)[:, None, None] ** 2
 
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         """Powell's kernel estimate of the curvature, which lets the density vary with x."""
-        solution, x = self._solve(fits.index, fits.params), self._x.T[fits.index]
-        density = kernel_weights(solution.resid, self.q, self._spread)
-        bread = np.linalg.inv(x * density[:, None] @ x.swapaxes(1, 2))
-        return bread, (x * solution.slopes[:, None]).swapaxes(1, 2)
+        solution, x = self._programme.fit(fits.index, fits.params), self._programme.x
+        bread = np.linalg.inv(x.gram(fits.index, self._kernel_weights(solution)))
+        return bread, (x.columns[fits.index] * solution.slopes[:, None]).swapaxes(1, 2)
 
     def exact_fits(self, models: Models) -> Array:
         return self._by_model(models, lambda fits: fits.statistics["check_loss"]) <= self._floor

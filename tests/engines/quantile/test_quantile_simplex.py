@@ -8,9 +8,15 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from statsmodels.regression import quantile_regression
 
-from modelavg.engines.quantile.simplex import check_loss, fit_quantiles, hall_sheather
+from modelavg.engines.quantile.asymmetric_laplace import check_loss
+from modelavg.engines.quantile.pooling import QuantileRegression
+from modelavg.engines.quantile.sparsity import hall_sheather
 
 INDEX = np.array([(0, *others) for others in itertools.combinations(range(1, 5), 2)])
+
+
+def fit_quantiles(x, y, q, index, start=None):
+    return QuantileRegression(x, y, q).fit(index, start)
 
 
 def least_loss(x, y, q):
@@ -64,3 +70,34 @@ def test_the_model_with_no_columns_leaves_the_response():
 def test_the_bandwidth_is_statsmodels_where_that_is_valid():
     assert_allclose(hall_sheather(200, 0.3), quantile_regression.hall_sheather(200, 0.3))
     assert quantile_regression.hall_sheather(30, 0.02) > 0.02 > hall_sheather(30, 0.02) > 0.01
+
+
+def hard_sample(kind, n=1500):
+    rng = np.random.default_rng(0)
+    x, noise = np.column_stack([np.ones(n), rng.normal(size=(n, 4))]), rng.normal(size=n)
+    if kind == "rare levels":
+        x[:, 3:] = np.arange(n)[:, None] // 3 == [5, 9]
+    if kind in ("leverage", "discrete"):
+        x[:, 1:] = rng.standard_cauchy((n, 4)) if kind == "leverage" else x[:, 1:] > 0
+    noise = {
+        "fanned": noise * np.exp(2 * x[:, 1]),
+        "outliers": noise + 1e6 * (np.arange(n) % 50 == 0),
+        "discrete": noise.round(),
+        "exact": 0 * noise,
+    }.get(kind, noise)
+    return x, x[:, 1] + noise
+
+
+@pytest.mark.parametrize("q", [0.01, 0.5, 0.8])
+@pytest.mark.parametrize(
+    "kind", ["normal", "rare levels", "leverage", "fanned", "outliers", "discrete", "exact"]
+)
+def test_pooling_rows_changes_no_fit(kind, q, monkeypatch):
+    x, y = hard_sample(kind)
+    pooled = [fit_quantiles(x, y, q, INDEX, start) for start in (None, np.full(INDEX.shape, 1e3))]
+    monkeypatch.setattr(QuantileRegression, "_rows_needed", lambda self, p: len(y))
+    whole = fit_quantiles(x, y, q, INDEX)
+    for fits in pooled:
+        assert fits.converged.all()
+        assert_allclose(fits.params, whole.params, rtol=1e-8, atol=1e-9)
+        assert_allclose(fits.slopes, whole.slopes, atol=1e-7)
