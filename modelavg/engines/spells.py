@@ -36,6 +36,10 @@ class Spells(NamedTuple):
         entry[given] = grid.merged(entry[given])
         return cls(grid.merged(time), joined("event", 1) == 1, joined("strata", 0), entry, grid)
 
+    def take(self, positions: Array) -> Spells:
+        time, event, strata, entry = (values[positions] for values in self[:4])
+        return Spells(time, event, strata, entry, self.grid)
+
     @property
     def event_times(self) -> Array:
         return np.unique(self.time[self.event])

@@ -15,7 +15,7 @@ from modelavg.design import Design, Rows
 from modelavg.engines.cox.curves import Baseline, EventTimes
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.cox.proportionality import score_tests
-from modelavg.engines.cox.risk_sets import RiskSets
+from modelavg.engines.cox.risk_sets import RiskSets, latest_first
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import (
     BatchEstimator,
@@ -53,7 +53,10 @@ class CoxFitter(LikelihoodFitter):
     ) -> None:
         from statsmodels.genmod.families.links import Log
 
-        self._spells, self._risk_sets, self._strata_argument = spells, RiskSets(*spells[:4]), strata
+        #: The spells, the risk sets and the likelihood hold the sample's rows in this order.
+        self._order = latest_first(spells.time, spells.event, spells.strata)
+        self._spells, self._strata_argument = spells.take(self._order), strata
+        self._risk_sets = RiskSets(*self._spells[:4])
         super().__init__(family, design, kept)
         self.link, self._weight = Log(), precision(design.sample)
         if not self.names:
@@ -96,7 +99,7 @@ class CoxFitter(LikelihoodFitter):
 
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
         """Only what varies within risk sets can be estimated, so the rank is judged on that."""
-        exog = self._risk_sets.within(design.sample.exog)
+        exog = self._in_sample_order(self._risk_sets.within(design.sample.exog[self._order]))
         exog[:, design.intercept] = design.sample.exog[:, design.intercept]
         with silenced():
             within = reduce_design(replace(design, sample=replace(design.sample, exog=exog)), kept)
@@ -114,6 +117,11 @@ class CoxFitter(LikelihoodFitter):
             notes=(warn(message, DataWarning),) if len(dropped) else (),
         )
 
+    def _in_sample_order(self, values: Array, axis: int = 0) -> Array:
+        places = np.empty_like(self._order)
+        places[self._order] = np.arange(len(places))
+        return values.take(places, axis)
+
     def unsupported(self, rows: Rows) -> Array:
         """A column that the baseline hazards take up is no loss to any row."""
         return super().unsupported(rows) & ~super().unsupported(self.design.sample).any(axis=0)
@@ -124,9 +132,9 @@ class CoxFitter(LikelihoodFitter):
 
     @cached_property
     def _likelihood(self) -> PartialLikelihood:
-        exog = self._risk_sets.within(self.exog) * self._column_scale
-        weight = self._weight / self._mean_weight
-        return PartialLikelihood(exog, self._risk_sets, weight, self.offset)
+        exog = self._risk_sets.within(self.exog[self._order]) * self._column_scale
+        weight = self._weight[self._order] / self._mean_weight
+        return PartialLikelihood(exog, self._risk_sets, weight, self.offset[self._order])
 
     @cached_property
     def _baseline(self) -> Baseline:
@@ -143,7 +151,7 @@ class CoxFitter(LikelihoodFitter):
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         found = self._likelihood.fit(index, None if start is None else start / self._column_scale)
         # The events' weights, and the totals of the risk sets, were in units of the mean weight.
-        mean, events = self._mean_weight, self._weight[self._risk_sets.rows].sum()
+        mean, events = self._mean_weight, self._mean_weight * self._likelihood.event_weight.sum()
         found = found._replace(
             value=mean * found.value - np.log(mean) * events, cov=found.cov / mean
         )
@@ -156,6 +164,7 @@ class CoxFitter(LikelihoodFitter):
 
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         scores = self._likelihood.score_residuals(fits.index, fits.params / self._column_scale)
+        scores = self._in_sample_order(scores, axis=2)
         return fits.cov, scores.swapaxes(1, 2) * (self._mean_weight / self._column_scale)
 
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
@@ -179,7 +188,7 @@ class CoxFitter(LikelihoodFitter):
 
     @cached_property
     def _mean_event(self) -> Array:
-        return _mean_row(self.exog[self._risk_sets.rows])
+        return _mean_row(self.exog[self._order[self._risk_sets.rows]])
 
     def _mean_rows(self, fits: CandidateFits) -> Array:
         """Each model's mean row. Rows whose hazard tends to 0 are left out, or it would follow."""
@@ -213,14 +222,26 @@ class CoxFitter(LikelihoodFitter):
         terms = {t.name: term_of == t.name for t in self.design.terms if t.name in term_of}
         terms["GLOBAL"] = np.ones(len(term_of), dtype=bool)
         params = fit.params / self._column_scale
+
+        def meat(scores: Array) -> Array:
+            return self.covariance.meat(self._in_sample_order(scores, axis=2).swapaxes(1, 2), None)
+
         return score_tests(
-            self._likelihood, self._spells, fit.index, params, terms, self.covariance
+            self._likelihood,
+            self._spells,
+            fit.index,
+            params,
+            terms,
+            meat if self.covariance.robust else None,
         )
 
     # Survival curves
 
+    def _sample_linear(self, fits: CandidateFits) -> Array:
+        return self._linear(fits, self.exog, self.offset).take(self._order, axis=1)
+
     def _log_table(self, fits: CandidateFits) -> Array:
-        return self._baseline.log_table(self._linear(fits, self.exog, self.offset))
+        return self._baseline.log_table(self._sample_linear(fits))
 
     def _log_cumulative_hazard(
         self, fits: CandidateFits, rows: PredictionRows, times: Array
@@ -233,9 +254,11 @@ class CoxFitter(LikelihoodFitter):
         self, fits: CandidateFits, rows: PredictionRows, times: Array
     ) -> Array:
         positions = self._baseline.positions(self._strata(rows)[:, None], times)
-        linear = self._linear(fits, self.exog, self.offset)
+        columns = self.exog.T[fits.index].take(self._order, axis=2)
         counts = self._likelihood.event_weight * self._mean_weight
-        variance, slopes = self._baseline.error_tables(linear, self.exog.T[fits.index], counts)
+        if self.design.weight_type == "sampling":  # an event is one, whatever it weighs
+            counts = np.ones_like(counts)
+        variance, slopes = self._baseline.error_tables(self._sample_linear(fits), columns, counts)
         gradient = rows.exog.T[fits.index][..., None] - slopes[..., positions]
         variance = variance[:, positions] + np.einsum(
             "bimt,bij,bjmt->bmt", gradient, fits.cov, gradient, optimize=True

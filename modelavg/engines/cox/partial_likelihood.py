@@ -29,7 +29,7 @@ class PartialLikelihood:
 
     def __init__(self, exog: Array, risk_sets: RiskSets, weight: Array, offset: Array) -> None:
         self.risk_sets, self.weight = risk_sets, weight
-        self._x = ColumnProducts(exog, np.ones(len(weight)), offset)
+        self.x = ColumnProducts(exog, np.ones(len(weight)), offset)
         self.event_weight = risk_sets.tie_means(weight[risk_sets.rows])
         self._observed = np.bincount(risk_sets.rows, weight[risk_sets.rows], len(weight))
 
@@ -51,13 +51,13 @@ class PartialLikelihood:
     @cached_property
     def _full(self) -> tuple[Array, Array] | None:
         """The estimates and information with every column, if those are cheap and well defined."""
-        width = len(self._x.columns)
+        width = len(self.x.columns)
         if width > min(len(self.risk_sets.rows) / 3, _MOST_COLUMNS):
             return None
-        found = self.fit(np.arange(width)[None])
-        if found.outcome[0] != Outcome.CONVERGED or np.linalg.cond(found.cov[0]) > 1e8:
+        maximum = self.fit(np.arange(width)[None])
+        if maximum.outcome[0] != Outcome.CONVERGED or np.linalg.cond(maximum.cov[0]) > 1e8:
             return None
-        return found.params[0], np.linalg.inv(found.cov[0])
+        return maximum.params[0], np.linalg.inv(maximum.cov[0])
 
     def _approach(
         self, index: Array, start: Array | None, full: Array, information: Array
@@ -80,44 +80,43 @@ class PartialLikelihood:
 
     def _expected(self, at: Hazards) -> Array:
         """Each row's expected number of events."""
-        return at.risk * at.sums.over_events(self.event_weight / at.total)
+        hazards = at.sums.over_events(self.event_weight / at.total)
+        return np.multiply(hazards, at.risk, out=hazards)
 
     def _gradient(self, index: Array, params: Array) -> Array:
-        eta = self._x.predictor(index, params)
+        eta = self.x.predictor(index, params)
         (expected,) = self.risk_sets.evaluate(eta, self.weight, lambda at, _: [self._expected(at)])
-        return self._x.cross(index, self._observed - expected)
+        return self.x.cross(index, self._observed - expected)
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
         parts = chunks(len(index), len(self.weight), _BLOCK // 2)
-        found = [self._derivatives(index[part], params[part]) for part in parts]
-        return Derivatives(*map(np.concatenate, zip(*found)))
+        pieces = [self._derivatives(index[part], params[part]) for part in parts]
+        return Derivatives(*map(np.concatenate, zip(*pieces)))
 
     def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:
         rows, weight = self.risk_sets.rows, self.event_weight
 
         def compute(at: Hazards, models: slice) -> Derivatives:
-            own = index[models]
+            columns = index[models]
             value = (at.eta[:, rows] - at.log_unit) @ self._observed[rows] - np.log(
                 at.total
             ) @ weight
             expected = self._expected(at)
             # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
-            second = self._x.gram(own, expected) * (1 + 1e-14 * np.eye(own.shape[1]))
-            hessian = self._squared_means(own, at) - second
-            return Derivatives(value, self._x.cross(own, self._observed - expected), hessian)
+            second = self.x.gram(columns, expected) * (1 + 1e-14 * np.eye(columns.shape[1]))
+            hessian = self._squared_means(columns, at) - second
+            return Derivatives(value, self.x.cross(columns, self._observed - expected), hessian)
 
-        return self.risk_sets.evaluate(self._x.predictor(index, params), self.weight, compute)
+        return self.risk_sets.evaluate(self.x.predictor(index, params), self.weight, compute)
 
     def _squared_means(self, index: Array, at: Hazards) -> Array:
         """The sum over the events of m m', where m is the mean of x in the risk set."""
         squares = np.empty((*index.shape, index.shape[1]))
-        scale = np.sqrt(self.event_weight) / at.total
+        weights = self.event_weight / at.total**2
         for part in chunks(len(index), index.shape[1] * len(self.weight), _BLOCK):
-            weighted = self._x.columns[index[part]]
+            weighted = self.x.columns[index[part]]
             weighted *= at.risk[part, None]
-            means = at.sums.over_rows(weighted)
-            means *= scale[part, None]
-            squares[part] = means @ means.swapaxes(1, 2)
+            squares[part] = at.sums.squares(weighted, weights[part])
         return squares
 
     def score_residuals(self, index: Array, params: Array) -> Array:
@@ -125,11 +124,11 @@ class PartialLikelihood:
         sets = self.risk_sets
 
         def compute(at: Hazards, models: slice) -> list[Array]:
-            x, risk, total = self._x.columns[index[models]], at.risk[:, None], at.total[:, None]
+            x, risk, total = self.x.columns[index[models]], at.risk[:, None], at.total[:, None]
             hazard, means = self.event_weight / total, at.sums.over_rows(x * risk) / total
             scores = risk * (at.sums.over_events(hazard * means) - x * at.sums.over_events(hazard))
             at_event = x[..., sets.rows] - sets.tie_means(means)
             scores[..., sets.rows] += self._observed[sets.rows] * at_event
             return [scores]
 
-        return sets.evaluate(self._x.predictor(index, params), self.weight, compute)[0]
+        return sets.evaluate(self.x.predictor(index, params), self.weight, compute)[0]

@@ -5,13 +5,12 @@ It is the score test of adding x g(t) to the model, where g is one less the Kapl
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.engines.covariance import Covariance
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.spells import Spells
 
@@ -30,9 +29,12 @@ def score_tests(
     index: Array,
     params: Array,
     terms: Mapping[str, Array],
-    covariance: Covariance,
+    meat: Callable[[Array], Array] | None,
 ) -> pd.DataFrame:
-    """The test for each of `terms`, which are masks of the columns of one model, (1, p)."""
+    """The test for each of `terms`, which are masks of the columns of one model, (1, p).
+
+    A robust test takes the variance of the score from the `meat` of the rows' scores, (1, p, n).
+    """
     from scipy.special import chdtrc
 
     g = 1 - kaplan_meier_before(spells, spells.time[likelihood.risk_sets.rows])
@@ -42,9 +44,9 @@ def score_tests(
     projection = cross.hessian[0] @ np.linalg.pinv(plain.hessian[0], 1e-10, hermitian=True)
     score = cross.gradient[0] - projection @ plain.gradient[0]
     variance = projection @ cross.hessian[0] - added.hessian[0]
-    if covariance.robust:
+    if meat is not None:
         by_row = [each.score_residuals(index, params) for each in powers[:2]]
-        variance = covariance.meat((by_row[1] - projection @ by_row[0]).swapaxes(1, 2), None)[0]
+        variance = meat(by_row[1] - projection @ by_row[0])[0]
     table = pd.DataFrame(np.nan, pd.Index(list(terms)), ["chi2", "df", "pvalue"])
     for name, mask in terms.items():
         values, vectors = np.linalg.eigh(variance[np.ix_(mask, mask)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from modelavg._typing import Array
 from modelavg.engines.cox.risk_sums import BlockSums, RiskSums, RunningSums, ones
 
 #: Log hazards further apart than this cannot share one unit.
-_WIDEST = 500.0
+_WIDEST = 250.0
 
 
 class Hazards(NamedTuple):
@@ -26,10 +27,19 @@ class Hazards(NamedTuple):
     log_unit: Array
 
 
+def latest_first(time: Array, event: Array, strata: Array) -> Array:
+    """The order in which each risk set without late entry is a run of rows."""
+    order = np.argsort(-time)
+    ranks = np.cumsum(np.diff(time[order], prepend=np.inf) != 0)
+    keys = 2 * (ranks - strata[order] * (len(time) + 1)) + event[order]
+    return order[np.argsort(keys, kind="stable")]
+
+
 class RiskSets:
     """A row is at risk in its stratum over (entry, time]. ``strata`` holds integers from 0.
 
     Of d tied events, the one in place l counts each of the d rows by 1 - l/d (Efron 1977).
+    The sums are quickest if the rows are in the order of `latest_first`.
     """
 
     def __init__(self, time: Array, event: Array, strata: Array, entry: Array) -> None:
@@ -44,15 +54,29 @@ class RiskSets:
         )
         #: The run of events over which each row is at risk.
         self._start, self._stop = np.searchsorted(self._places, [enters, leaves], side="right")
-        wholly = self._stop.copy()
-        wholly[rows] = self._first[self._tie]
-        share = 1 - (np.arange(len(rows)) - wholly[rows]) / self._ties[self._tie]
-        self._blocks = BlockSums.of(self._start, wholly, rows, self._tie, share)
-        self._sums: RiskSums = self._blocks
-        if not self._start.any():
-            self._sums = RunningSums(self._blocks, self._stop, rows, self._tie, share)
+        self._share = 1 - (np.arange(len(rows)) - self._first[self._tie]) / self._ties[self._tie]
+        keys = 2 * self._stop - (event == 1)
+        #: Whether running totals serve. They take a call for each stratum.
+        self._is_nested = bool(
+            (self._start == np.searchsorted(self._places, self._place(strata, -np.inf))).all()
+            and (np.diff(keys) <= 0).all()
+            and (np.diff(self._start) <= 0).all()
+            and np.count_nonzero(np.diff(self._start)) <= 4 + len(time) / 200
+        )
 
-    def _place(self, strata: Array | int, time: Array) -> Array:
+    @cached_property
+    def _blocks(self) -> BlockSums:
+        wholly = self._stop.copy()
+        wholly[self.rows] = self._first[self._tie]
+        return BlockSums.of(self._start, wholly, self.rows, self._tie, self._share)
+
+    @cached_property
+    def _sums(self) -> RiskSums:
+        if not self._is_nested:
+            return self._blocks
+        return RunningSums(self._start, self._stop, self.rows, self._tie, self._share)
+
+    def _place(self, strata: Array, time: Array | float) -> Array:
         """An integer that sorts by stratum, and then by the number of event times so far."""
         passed = np.searchsorted(self._times, time, side="right")
         return np.asarray(strata, np.int64) * (len(self._times) + 1) + passed
@@ -76,11 +100,37 @@ class RiskSets:
         # How many rows are at risk both at an event and at the one before it.
         links = np.cumsum(np.bincount(start + 1, None, size) - np.bincount(stop, None, size))
         _, first, chain = np.unique(np.cumsum(links == 0)[start], True, True)
-        shifted = exog[at_risk] - exog[at_risk[first]][chain]
+        centred = exog.take(at_risk, axis=0)
+        centred -= centred[first].take(chain, axis=0)
         members = ones(chain, np.arange(len(chain)), (len(first), len(chain)))
-        centred = np.zeros(exog.shape)
-        centred[at_risk] = shifted - (members @ shifted / np.bincount(chain)[:, None])[chain]
-        return centred
+        centred -= (members @ centred / np.bincount(chain)[:, None]).take(chain, axis=0)
+        return ones(at_risk, np.arange(len(chain)), (len(exog), len(chain))) @ centred
+
+    def links(self) -> tuple[Array, Array]:
+        """Pairs of an event's row and a row in its risk set, which join all who meet in risk sets.
+
+        There are a few for each row. In nested risk sets, if each of these events has the higher
+        hazard, then every event has the highest in its risk set.
+        """
+        rows, start, stop, events = self.rows, self._start, self._stop, np.arange(len(self.rows))
+        by_start = np.lexsort((stop, start))
+        by_start = by_start[stop[by_start] == np.maximum.accumulate(stop[by_start])]
+        longest = by_start[np.searchsorted(start[by_start], events, side="right") - 1]
+        pairs = [
+            (stop - 1, np.arange(len(stop))),  # each row, and the last event that it sees
+            (events, rows[stop[rows] - 1]),  # tied events, the other way round
+            (self._first[self._tie] - 1, rows),  # each event, and the one before
+        ]
+        if not self._is_nested:  # neighbouring events, through the row that stays longest
+            pairs += [(events, longest), (events + 1, longest)]
+        event, row = np.concatenate(pairs, axis=1)
+        at_risk = (start[row] <= event) & (event < stop[row])
+        return rows[event[at_risk]], row[at_risk]
+
+    def riskiest(self, eta: Array) -> Array:
+        """For each event, the row in its risk set with the highest `eta`."""
+        order = np.argsort(eta)
+        return order[self._blocks.largest(np.argsort(order))]
 
     def evaluate(
         self, eta: Array, weight: Array, compute: Callable[[Hazards, slice], Sequence[Array]]
@@ -93,7 +143,8 @@ class RiskSets:
         largest = eta.max(axis=1, keepdims=True)
         is_wide = largest[:, 0] - eta.min(axis=1) > _WIDEST
         if not is_wide.any():
-            risk = np.exp(eta - largest)
+            risk = eta - largest
+            np.exp(risk, out=risk)
             risk *= weight
             total = self._sums.over_rows(risk)
             return compute(Hazards(eta, risk, self._sums, total, largest), slice(None))

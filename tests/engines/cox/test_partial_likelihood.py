@@ -8,7 +8,8 @@ from scipy.special import logsumexp
 
 from modelavg.engines.cox.curves import Baseline
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
-from modelavg.engines.cox.risk_sets import RiskSets
+from modelavg.engines.cox.risk_sets import RiskSets, latest_first
+from modelavg.engines.cox.risk_sums import RunningSums
 from modelavg.engines.spells import Spells
 from modelavg.numerics.newton import Outcome
 from modelavg.numerics.ties import TimeGrid
@@ -58,13 +59,19 @@ def slope(function, at, step=1e-5):
     )
 
 
-@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("nested", [False, "one stratum", "strata", "few ties", "heavy ties"])
 @pytest.mark.parametrize("seed", range(4))
 def test_value_and_derivatives_agree_with_a_loop_over_events(seed, nested):
     data = sample(seed)
     if nested:  # in half of these, all the rows of the last risk set are events
-        data |= {"strata": np.zeros(60, int), "entry": np.full(60, -np.inf)}
+        data["entry"][:] = -np.inf
         data["event"] |= (data["time"] == 11) & bool(seed % 2)
+        data["strata"] //= {"one stratum": 4, "heavy ties": 2}.get(nested, 1)
+        data["time"] //= 6 if nested == "heavy ties" else 1
+        data["time"] += (nested == "few ties") * np.arange(60) % 7 / 10
+        order = latest_first(data["time"], data["event"], data["strata"])
+        data = {name: values[order] for name, values in data.items()}
+        assert isinstance(likelihood(**data).risk_sets._sums, RunningSums)
     ours = likelihood(**data)
     at = ours.derivatives(INDEX, PARAMS)
     assert_allclose(at.value, [efron(*model, data) for model in zip(INDEX, PARAMS)])
@@ -168,3 +175,15 @@ def test_a_large_batch_gives_what_each_model_does_alone(strength):
     for name in ("params", "value", "cov"):
         expected = np.concatenate([getattr(fit, name) for fit in alone])
         assert_allclose(getattr(together, name), expected, rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize("levels", [20, 700, 10**6])
+def test_running_totals_agree_with_the_blocks_on_many_rows(levels):
+    data = sample(7, 6001) | {"entry": np.full(6001, -np.inf)}
+    data["time"] = np.random.default_rng(0).integers(levels, size=6001).astype(float)
+    order = latest_first(data["time"], data["event"], data["strata"])
+    running = likelihood(**{name: values[order] for name, values in data.items()})
+    for pair in zip(
+        running.derivatives(INDEX, PARAMS), likelihood(**data).derivatives(INDEX, PARAMS)
+    ):
+        assert_allclose(*pair, rtol=1e-9)
