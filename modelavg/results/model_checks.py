@@ -154,7 +154,8 @@ def dispersion(model: FullModel) -> Iterator[Finding]:
         return
     statistic = float(model.counts @ np.asarray(model.resid) ** 2)
     row = model.chi2_test("dispersion", statistic / df, statistic, df)
-    pvalue = 2 * min(row.pvalue, 1 - row.pvalue)
+    # The groups' effects are fitted too, which makes true counts look underdispersed.
+    pvalue = 2 * min(row.pvalue, 1 - row.pvalue) if fitter.random is None else row.pvalue
     remedy = "The counts vary less than the family allows, so the usual errors are too large."
     if row.figure > 1:
         remedy = (
@@ -169,7 +170,8 @@ def dispersion(model: FullModel) -> Iterator[Finding]:
         )
     yield Finding(
         [_ratio_flagged(row._replace(pvalue=pvalue), model.alpha)],
-        "Pearson's chi-squared over its degrees of freedom, which should be near 1",
+        "Pearson's chi-squared over its degrees of freedom, which should be near 1"
+        + ", or below it, since the groups' effects are fitted too" * (fitter.random is not None),
         remedy,
     )
 

@@ -189,6 +189,7 @@ def test_a_true_model_has_normal_quantile_residuals(response, options, panels):
     resid = res.resid_quantile
     assert stats.kstest(resid, "norm").pvalue > 0.01 and abs(resid.corr(data.x)) < 0.06
     assert resid.equals(pickle.loads(pickle.dumps(res)).resid_quantile)
+    assert not res.check(alpha=0.001).table["flagged"].any()
     drawn = [ax for ax in res.plot_diagnostics().axes if ax.get_ylabel()]
     assert len(drawn) == panels
     assert_allclose(drawn[0].lines[-1].get_ydata(), np.sort(resid))
