@@ -37,6 +37,9 @@ class ArrayEncoder:
         """A term's name is its column's."""
         return str(typed) if typed in self.keys and self.named else typed
 
+    def sources(self) -> dict[str, str]:
+        return self.inner.sources()
+
     def factors(self, terms: Collection[str]) -> set[str]:
         return self.inner.factors(terms)
 

@@ -112,6 +112,9 @@ class Encoder(Protocol):
     def factors(self, terms: Collection[str]) -> set[str]:
         """The code of each factor in the terms with these names."""
 
+    def sources(self) -> dict[str, str]:
+        """By role: the columns or expression behind each extra input that was not an array."""
+
     def term_name(self, typed: str) -> str:
         """The design's name for a term as a user typed it; the text itself if there is none."""
 

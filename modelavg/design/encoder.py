@@ -80,6 +80,15 @@ class FrameEncoder:
         # The factors may hold local functions and patsy's objects, which plain pickle refuses.
         return _restore, (dumps(vars(self)),)
 
+    def sources(self) -> dict[str, str]:
+        """By role: the columns or expression behind each extra input that was not an array."""
+        numbers = {n.role: n.expression.code for n, _ in self.numbers if not n.is_array}
+        return numbers | {
+            labels.role: " by ".join(map(str, labels.columns))
+            for labels, _ in self.labels
+            if not labels.is_array
+        }
+
     def term_name(self, typed: str) -> str:
         """The design's name for a term as a user typed it; the text itself if there is none."""
         return find_term(typed, self.regressors.terms)
