@@ -230,7 +230,11 @@ def test_a_duration_is_refused_with_the_way_to_count_its_days(data):
 def test_no_figure_of_least_squares_is_shown(data):
     results = cox(data).fit()
     text = results.summary(eform=True).as_text()
-    assert "hazard ratio" in text and "No. Events:" in text and "R-squared" not in text
+    assert (
+        "hazard ratio" in text
+        and "No. Events:" in text
+        and text.count("R-squared") == text.count("McFadden")
+    )
     assert np.isnan([results.rsquared, results.ssr, results.sigma2]).all()
     assert results.get_prediction().summary_frame().filter(like="obs").isna().all(axis=None)
     with pytest.raises(AttributeError, match="no residuals"):

@@ -43,6 +43,7 @@ class RiskSets:
     """
 
     def __init__(self, time: Array, event: Array, strata: Array, entry: Array) -> None:
+        self._spells = time, event, strata, entry
         self._times = np.unique(time[event])
         enters, leaves = self._place(strata, entry), self._place(strata, time)
         rows = np.flatnonzero(event)
@@ -105,6 +106,11 @@ class RiskSets:
         members = ones(chain, np.arange(len(chain)), (len(first), len(chain)))
         centred -= (members @ centred / np.bincount(chain)[:, None]).take(chain, axis=0)
         return ones(at_risk, np.arange(len(chain)), (len(exog), len(chain))) @ centred
+
+    def split(self, groups: Array) -> RiskSets:
+        """The risk sets with each stratum split by `groups`, which are integers from 0."""
+        time, event, strata, entry = self._spells
+        return RiskSets(time, event, strata * (groups.max() + 1) + groups, entry)
 
     def links(self) -> tuple[Array, Array]:
         """Pairs of an event's row and a row in its risk set, which join all who meet in risk sets.
