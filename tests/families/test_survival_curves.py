@@ -187,3 +187,13 @@ def test_the_plot_draws_the_table(veteran):
     assert ax.get_legend().get_texts()[0].get_text() == "karno = 40, celltype = adeno"
     with pytest.raises(ValueError, match="137 curves"):
         res.plot_survival(veteran)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_an_age_that_the_strata_and_the_year_explain_is_dropped(ages, dtype):
+    rng, cohort = np.random.default_rng(0), np.arange(len(ages)) % 40
+    year = rng.uniform(1990, 2010, len(ages))
+    age = year - rng.uniform(1930, 1960, 40)[cohort]
+    data = ages.assign(cohort=cohort, year=year.astype(dtype), age=age.astype(dtype))
+    with pytest.warns(ma.DataWarning, match="Dropped 'age'"):
+        cox(data, "time ~ year + age + x", keep=["year"], strata="cohort")

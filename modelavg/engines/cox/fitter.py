@@ -100,7 +100,8 @@ class CoxFitter(LikelihoodFitter):
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
         """Only what varies within risk sets can be estimated, so the rank is judged on that."""
         exog = self._in_sample_order(self._risk_sets.within(design.sample.exog[self._order]))
-        exog[:, design.intercept] = design.sample.exog[:, design.intercept]
+        # Rounding in the data is relative to the values, so they get their size back.
+        exog += design.sample.exog[0]
         with silenced():
             within = reduce_design(replace(design, sample=replace(design.sample, exog=exog)), kept)
         dropped = np.setdiff1d(np.arange(len(design.columns)), within.estimable_columns)
