@@ -233,7 +233,7 @@ def test_no_figure_of_least_squares_is_shown(data):
     assert (
         "hazard ratio" in text
         and "No. Events:" in text
-        and text.count("R-squared") == text.count("McFadden")
+        and "R-squared" not in text.replace("McFadden R-squared", "")
     )
     assert np.isnan([results.rsquared, results.ssr, results.sigma2]).all()
     assert results.get_prediction().summary_frame().filter(like="obs").isna().all(axis=None)

@@ -24,7 +24,7 @@ def loss(resid, q):
     return np.mean(resid * (q - (resid < 0)))
 
 
-@pytest.mark.parametrize("q", [0.21, 0.77])
+@pytest.mark.parametrize("q", [0.27, 0.73])
 def test_agrees_with_a_loop(sample, q):
     results, n = quantile(sample, q).fit("aicc"), len(sample)
     fits = [smf.quantreg(f"y ~ {side}", sample).fit(q, **TIGHT) for side in SIDES]
@@ -109,7 +109,7 @@ def test_the_cross_validated_likelihood_by_hand(sample):
 
 def test_the_smallest_exact_fit_wins_with_a_warning(sample):
     with pytest.warns(ma.InferenceWarning, match="'a' is an exact fit"):
-        results = quantile(sample.assign(y=1 + 2 * sample["a"]), 0.5).fit()
+        results = quantile(sample.assign(y=1 + 2 * sample["a"]), 0.5).fit("bic")
     assert_allclose(results.params, [1, 2, 0, 0], atol=1e-10)
 
 
