@@ -18,6 +18,7 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
+from modelavg.families.correlation import AR1, MetaRegression, Pagel, Spatial
 from modelavg.families.cox import Cox
 from modelavg.families.custom import Custom
 from modelavg.families.instrumental import IV
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 __all__ = [
+    "AR1",
     "BMA",
     "IV",
     "MCMC",
@@ -81,6 +83,7 @@ __all__ = [
     "InformationCriterion",
     "Jackknife",
     "Mallows",
+    "MetaRegression",
     "Mixed",
     "ModelAverage",
     "ModelAverageResults",
@@ -89,10 +92,12 @@ __all__ = [
     "NegativeBinomial",
     "Nested",
     "Ordinal",
+    "Pagel",
     "PenalizedPath",
     "PlugIn",
     "Quantile",
     "Select",
+    "Spatial",
     "Uniform",
     "WaldCriterion",
     "ZeroInflated",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -16,11 +16,12 @@ from modelavg.candidates import as_candidates
 from modelavg.candidates.base import Candidates
 from modelavg.candidates.listed import ListedFormulas
 from modelavg.candidates.terms import names_of
+from modelavg.design.mixed_terms import random_terms
 from modelavg.engines.covariance import Covariance, read_covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import big_number, check_choice, check_count, silenced
-from modelavg.families import as_family
 from modelavg.families.base import Family
+from modelavg.families.mixed import composed_family
 from modelavg.methods import as_method, defaults
 from modelavg.methods.procedure import Procedure, space_of
 from modelavg.results.results import ModelAverageResults
@@ -50,7 +51,9 @@ class ModelAverage:
     ----------
     endog : array or Series
     exog : array or DataFrame
-    candidates, keep, family, absorb, sample_weight, weight_type, offset, exposure, trials, missing
+    candidates, keep, family, correlation, absorb, missing
+        As in `from_formula`.
+    sample_weight, weight_type, offset, exposure, trials
         As in `from_formula`.
     """
 
@@ -62,6 +65,7 @@ class ModelAverage:
         candidates: Any = "all",
         keep: Sequence[str] = (),
         family: Any = None,
+        correlation: Any = None,
         absorb: Any = None,
         sample_weight: Any = None,
         weight_type: WeightType | None = None,
@@ -74,7 +78,8 @@ class ModelAverage:
         environment = designs.capture(reference=1)
         read = partial(designs.from_arrays, endog, exog, missing=missing, environment=environment)
         numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
-        self._build(read, frame, as_candidates(candidates), keep, family, absorb, numbers)
+        kind = composed_family(family, correlation, absorb, random_terms([]))
+        self._build(read, frame, as_candidates(candidates), keep, family, kind, absorb, numbers)
 
     @classmethod
     def from_formula(
@@ -85,6 +90,7 @@ class ModelAverage:
         candidates: Any = "all",
         keep: Sequence[str] = (),
         family: Any = None,
+        correlation: Any = None,
         absorb: Any = None,
         sample_weight: Any = None,
         weight_type: WeightType | None = None,
@@ -99,7 +105,9 @@ class ModelAverage:
         Parameters
         ----------
         formula : str
-            A patsy formula, such as ``"y ~ x + C(g) + a*b"`` or ``"y ~ . - id"``.
+            A patsy formula, such as ``"y ~ x + C(g) + a*b"`` or ``"y ~ . - id"``. It may have
+            lme4's random terms: ``(1 | g)``, ``(x | g)``, ``(0 + x | g)``, ``(x || g)``,
+            ``(1 | a/b)`` and ``(1 | a:b)``. All candidates have them, and keep their slopes' terms.
         data : DataFrame or dict
         candidates : "all", "nested", AllSubsets, Nested, PenalizedPath or list of lists of terms
             Which models there are. A dict of lists names them too.
@@ -109,7 +117,9 @@ class ModelAverage:
             By default least squares. ``"logit"``, ``"probit"``, ``"poisson"``, ``"gamma"``,
             ``"negative-binomial"``, ``"ordinal"`` or ``"multinomial"``; one of statsmodels' GLM
             families; or a `NegativeBinomial`, `ZeroInflated`, `Ordinal`, `Multinomial`, `Cox`,
-            `Mixed`, `Quantile`, `IV` or `Custom`.
+            `Mixed`, `Quantile`, `IV`, `MetaRegression` or `Custom`.
+        correlation : AR1, Spatial or Pagel, optional
+            For a normal response, how the errors are correlated.
         absorb : str, array or list, optional
             Factors whose fixed effects every candidate has, such as ``["firm", "year"]``: columns,
             index levels, or a label for each row. An inner list crosses its columns. The effects
@@ -153,7 +163,8 @@ class ModelAverage:
         read = partial(designs.from_formula, formula, frame, missing=missing, environment=env)
         numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         chosen = as_candidates(candidates)
-        return cls.__new__(cls)._build(read, frame, chosen, keep, family, absorb, numbers)
+        kind = composed_family(family, correlation, absorb, random_terms([formula]))
+        return cls.__new__(cls)._build(read, frame, chosen, keep, family, kind, absorb, numbers)
 
     @classmethod
     def from_formulas(
@@ -163,6 +174,7 @@ class ModelAverage:
         *,
         keep: Sequence[str] = (),
         family: Any = None,
+        correlation: Any = None,
         absorb: Any = None,
         sample_weight: Any = None,
         weight_type: WeightType | None = None,
@@ -180,7 +192,7 @@ class ModelAverage:
         Parameters
         ----------
         formulas : list of str, or dict from name to formula
-        data, keep, family, absorb, missing, eval_env
+        data, keep, family, correlation, absorb, missing, eval_env
             As in `from_formula`.
         sample_weight, weight_type, offset, exposure, trials
             As in `from_formula`.
@@ -190,9 +202,13 @@ class ModelAverage:
         ModelAverage
         """
         frame, env = designs.as_frame(data), designs.capture(eval_env, reference=1)
+        formulas = list(formulas) if isinstance(formulas, Iterator) else formulas
+        kind = composed_family(family, correlation, absorb, random_terms(formulas))
         read = partial(designs.from_formulas, formulas, frame, missing=missing, environment=env)
         numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
-        return cls.__new__(cls)._build(read, frame, ListedFormulas(), keep, family, absorb, numbers)
+        return cls.__new__(cls)._build(
+            read, frame, ListedFormulas(), keep, family, kind, absorb, numbers
+        )
 
     def _build(
         self,
@@ -201,11 +217,12 @@ class ModelAverage:
         candidates: Candidates,
         keep: Sequence[str],
         family: Any,
+        kind: Family,
         absorb: Any,
         numbers: _RowNumbers,
     ) -> ModelAverage:
-        """`read` makes the design, given the further columns that the model needs."""
-        kind = as_family(family)
+        """`read` makes the design, given the further columns that the model needs. `family` is
+        as the user gave it, and `kind` has the random effects and the correlation too."""
         defaults.check_weight_type(numbers.weight_type, numbers.sample_weight)
         if numbers.trials is not None and not kind._takes_trials:
             raise ValueError("trials goes only with family=sm.families.Binomial().")
@@ -377,6 +394,7 @@ def fitter_of(model: ModelAverage) -> DesignFitter:
 def cluster_codes_of(model: ModelAverage, labels: Any, argument: str) -> Array:
     """Codes for the sample's rows, from a column's name or a label for each row."""
     design = model._fitter.design
+    design.check_ungrouped(argument)
     return designs.group_codes(labels, argument, design.used, model._frame, design.frequency)
 
 

@@ -17,6 +17,7 @@ PUBLIC = """
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
     WaldCriterion IV
     NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
+    MetaRegression AR1 Spatial Pagel
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     Estimates pool Cox Quantile Custom
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier

@@ -11,6 +11,7 @@ from modelavg.design.design import Design
 from modelavg.design.formula import Formula
 from modelavg.design.frames import Variables, as_frame
 from modelavg.design.inputs import BoundInputs
+from modelavg.design.mixed_terms import fixed_part
 
 
 def from_formula(formula: str, data: Any, **options: Any) -> Design:
@@ -38,6 +39,7 @@ def from_formulas(formulas: Iterable[str] | Mapping[Any, str], data: Any, **opti
 def _from_texts(
     texts: list[str], labels: tuple[str, ...] | None, data: Any, missing: str = "drop", **given: Any
 ) -> Design:
+    texts = [fixed_part(text) for text in texts]
     inputs = BoundInputs(Variables(as_frame(data)), **given)
     if inputs.extra.formulas:
         inputs.read_equations(inputs.response_of(texts[0]))

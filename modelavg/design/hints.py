@@ -18,8 +18,8 @@ _INSTRUMENTS = (
     "family=IV(endogenous=['educ'], instruments='z1 + z2')."
 )
 _RANDOM = (
-    "Random effects such as (1|g) go beside the formula: family=Mixed('g'), with slopes=['x'] "
-    "for (x|g). For fixed effects, use absorb='g'. For a logical or, write I(a | b)."
+    "A random effect is a term of the main formula's sum, in its own brackets: y ~ x + (1 | g). "
+    "For fixed effects, use absorb='g'. For a logical or, write I(a | b)."
 )
 _R_FUNCTIONS = {
     "factor": "Write C(x) for a factor.",

@@ -14,7 +14,14 @@ from modelavg._typing import Array
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Models
 from modelavg.engines.covariance import Covariance
-from modelavg.engines.estimates import Estimator, LinearEstimates, PredictionRows, Predictions
+from modelavg.engines.estimates import (
+    CandidateFits,
+    Estimator,
+    LinearEstimates,
+    PredictionRows,
+    Predictions,
+    RandomEffectsChoice,
+)
 from modelavg.engines.information import Information
 from modelavg.engines.mean_sum import MeanSum
 from modelavg.engines.parts import (
@@ -28,7 +35,7 @@ from modelavg.engines.parts import (
 )
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.random_part import RandomPart
-from modelavg.exceptions import check_flag
+from modelavg.exceptions import check_choice, check_flag
 from modelavg.numerics.qr import chunks
 
 AnyFitter = TypeVar("AnyFitter", bound="Fitter")
@@ -83,6 +90,8 @@ class Fitter(ABC):
     negligible_weight = 1e-6
     #: Whether the mean is linear in the parameters, so that averaged ones predict the average.
     is_linear = False
+    #: Whether effects are, although a prediction needs each model, for its noise or its groups.
+    has_linear_effects = False
     #: Whether the error of the mean is that of a new observation, as for a forecast.
     mean_is_outcome = False
     #: Why the response less the prediction means nothing, if it does not.
@@ -136,6 +145,10 @@ class Fitter(ABC):
         return None
 
     random: RandomPart | None = None
+
+    def group_effects(self, fits: CandidateFits) -> list[Array]:
+        """For each factor of `random`, the modes of its effects given the data, (B, groups, q)."""
+        raise NotImplementedError
 
     def with_covariance(self: AnyFitter, covariance: Covariance) -> AnyFitter:
         """A new fitter whose estimates have this kind of covariance."""
@@ -309,10 +322,15 @@ def require(fitter: Fitter, kind: type[Needed], what: str, instead: str) -> Need
     )
 
 
-def with_random_effects(fitter: Fitter, rows: PredictionRows, wanted: bool) -> PredictionRows:
-    """The rows, marked if the user's `random_effects` asks for those of their groups."""
-    check_flag("random_effects", wanted)
+def with_random_effects(
+    fitter: Fitter, rows: PredictionRows, wanted: RandomEffectsChoice
+) -> PredictionRows:
+    """The rows, marked with what the user's `random_effects` asks for."""
+    if isinstance(wanted, str):
+        check_choice("random_effects", wanted, ("average",), also="True or False")
+    else:
+        check_flag("random_effects", wanted)
     if not wanted:
         return rows
-    require(fitter, RandomPart, "random_effects=True", "family=Mixed(...), or leave it out")
-    return replace(rows, random_effects=True)
+    require(fitter, RandomPart, f"random_effects={wanted!r}", "a term such as (1 | g)")
+    return replace(rows, random_effects=wanted if isinstance(wanted, str) else True)

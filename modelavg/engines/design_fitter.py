@@ -147,7 +147,8 @@ class DesignFitter(Fitter):
 
     def _rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
         rows = self.design.sample.take(positions)
-        return self._new_rows(rows if frame is None else self.design.encoder.recode(frame, rows))
+        new = self._new_rows(rows if frame is None else self.design.encoder.recode(frame, rows))
+        return new if self.random is None else replace(new, random_effects="average")
 
     def _new_rows(self, rows: Rows, unused: Collection[str] = ()) -> PredictionRows:
         rows = self.absorption.within_rows(rows)

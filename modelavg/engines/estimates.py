@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ from modelavg.numerics.separation import diverges
 
 #: The most elements of covariance matrices that are kept for later.
 MAX_STORED = 2**24
+
+RandomEffectsChoice = Literal[False, True, "average"]
 
 
 class Status(IntEnum):
@@ -135,7 +137,8 @@ class LinearEstimates(NamedTuple):
 
     loc: Array
     var: Array
-    #: By model: the error variance or a GLM's scale, and the degrees of freedom.
+    #: By model: the error variance or a GLM's scale, and the degrees of freedom. The full model's
+    #: degrees of freedom may be by function too.
     scale: Array
     df: Array
 
@@ -169,8 +172,8 @@ class PredictionRows:
     coded: Rows | None = None
     #: The variance of the absorbed effects that are in `offset`, over the error variance.
     effect_variance: Array | None = None
-    #: Whether to add the random effects of the rows' groups.
-    random_effects: bool = False
+    #: Whether to add the random effects of the rows' groups, or to average the mean over them.
+    random_effects: RandomEffectsChoice = False
 
     def __len__(self) -> int:
         return len(self.index)

@@ -13,14 +13,13 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.engines.covariance import Covariance
-from modelavg.engines.design_fitter import Binder, precision
+from modelavg.engines.design_fitter import Binder
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.random_part import RandomPart
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
-from modelavg.numerics.groups import is_nested, renumbered
 
 
 class MixedFitter(LikelihoodFitter):
@@ -43,12 +42,8 @@ class MixedFitter(LikelihoodFitter):
     ) -> None:
         super().__init__(family, design, kept, [*before, *random.names, *after])
         self.random, self._variances = random, slice(len(before), len(before) + len(random))
-        self.clusters = renumbered(design.sample.extra[random.outermost])
-        self.facts += (("Groups", random.counts),)
-        self.notes += (
-            "Each candidate is fitted by maximum likelihood, not REML. Predictions, residuals and "
-            "R-squared set the random effects to 0; predict(random_effects=True) adds them.",
-        )
+        self.clusters, self.facts = random.clusters.codes, self.facts + random.facts
+        self.notes += random.notes
 
     @property
     def information(self) -> Information:
@@ -73,18 +68,15 @@ class MixedFitter(LikelihoodFitter):
         Effects that are added to the predictions are taken as known.
         """
         assert rows.coded is not None
-        if rows.random_effects:
+        if rows.random_effects is True:
             return np.zeros((len(fits), len(rows)))
         return self.random.variance_at(fits.params[:, self._variances], rows.coded)
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
-        if rows.random_effects:
+        if rows.random_effects is True:
             assert rows.coded is not None
-            offset, z = rows.offset, self.random.slopes_at(rows.coded)
-            for effects, codes in zip(self.group_effects(fits), self.random.codes_at(rows.coded)):
-                own = np.einsum("bmq,mq->bm", effects[:, codes], z[:, : effects.shape[2]])
-                offset = offset + own * (codes >= 0)
-            rows = replace(rows, offset=offset)
+            effects = self.random.effects_at(self.group_effects(fits), rows.coded)
+            rows = replace(rows, offset=rows.offset + effects)
         return super().predict(fits, rows)
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
@@ -96,13 +88,7 @@ class MixedFitter(LikelihoodFitter):
             singular := (self._by_model(models, at_boundary) == 1) & (weights > NEGLIGIBLE)
         ).any():
             return notes
-        what = "A variance of the random effects is 0"
-        what += ", or they are perfectly correlated," * bool(self.random.slope_names)
-        return (
-            f"{what} in {share_of_candidates(weights[singular])}. Those are valid fits, but the "
-            "errors of their variances mean little.",
-            *notes,
-        )
+        return self.random.boundary_note(share_of_candidates(weights[singular])), *notes
 
 
 class ClusteredFitter(MixedFitter):
@@ -118,33 +104,20 @@ class ClusteredFitter(MixedFitter):
 
     @property
     def row_loss(self) -> LogLoss:
-        return LogLoss(LOG_LOSS, self.log_density, self.nobs, self.density_shares)
+        return LogLoss(LOG_LOSS, self.log_density, self.nobs, self.random.clusters.density_shares)
 
     @property
     def row_scores(self) -> RowScores:
         return RowScores(self.sandwich_parts)
 
     def with_covariance(self, covariance: Covariance) -> Any:
-        ways, own = covariance.groups, self.random.clusters_in(self.design)
-        if covariance.robust and (ways is None or not all(is_nested(own, way) for way in ways)):
-            name = self.random.factors[self.random.outermost]
-            raise ValueError(
-                f"In a mixed model the rows of a group depend on each other, so robust errors need "
-                f"clusters that hold each group of {name!r} whole. Use cov_type='cluster' with "
-                f"cov_kwds={{'groups': {name!r}}}, or a coarser column."
-            )
+        if covariance.robust:
+            self.random.clusters.check_robust(covariance.groups)
         return super().with_covariance(covariance)
 
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         """A group's score is shared evenly among its rows. Clusters sum it again."""
-        own = self.random.clusters_in(self.design)
-        return fits.cov, (self.cluster_scores(fits) / np.bincount(own)[:, None])[:, own]
+        return fits.cov, self.random.clusters.row_scores(self.cluster_scores(fits))
 
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
-        clusters = self.random.clusters_in(held_out)
-        return self.cluster_loglike(fits, held_out)[:, clusters]
-
-    def density_shares(self, held_out: Design) -> Array:
-        """The weights are inside a group's density, so each group must count once after them."""
-        clusters = self.random.clusters_in(held_out)
-        return 1 / np.bincount(clusters, precision(held_out.sample))[clusters]
+        return self.cluster_loglike(fits, held_out)[:, self.random.clusters.codes_in(held_out)]

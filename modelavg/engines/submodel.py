@@ -49,7 +49,7 @@ class Submodel:
         self._df = float(fitter.covariance.df(estimates.df)[0])
 
     def predict(
-        self, exog: Any = None, which: str = "mean", *, random_effects: bool = False
+        self, exog: Any = None, which: str = "mean", *, random_effects: Any = False
     ) -> pd.Series:
         """The mean, or the linear predictor, at rows of raw data or in the sample."""
         check_choice("which", which, ("mean", "linear"))

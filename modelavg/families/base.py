@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from modelavg.candidates.terms import FormulaTerms
 from modelavg.design import Design, ExtraInputs
-from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.design_fitter import Binder, DesignFitter
+from modelavg.engines.random_part import RandomPart
 
 
 class Family(ABC):
@@ -40,3 +41,12 @@ class Family(ABC):
     @abstractmethod
     def _bind(self, design: Design, kept: frozenset[int]) -> DesignFitter:
         """Check that the sample suits the family, and prepare to fit candidates to it."""
+
+    def _bind_random(
+        self, binder: Binder, design: Design, kept: frozenset[int], random: RandomPart
+    ) -> DesignFitter:
+        """The same with random effects. `binder` makes the whole model again on other rows."""
+        raise ValueError(
+            f"family={self!r:.80} takes no random effects. Leave them out, and cluster the errors: "
+            f"fit(cov_type='cluster', cov_kwds={{'groups': {random.outermost.name!r}}})."
+        )

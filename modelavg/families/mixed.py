@@ -1,4 +1,4 @@
-"""The family of mixed models, as users pass it."""
+"""Mixed models: a family with random effects, from arguments or from the formula."""
 
 from __future__ import annotations
 
@@ -9,25 +9,70 @@ from functools import cached_property
 from typing import Any
 
 from modelavg._options import Option
-from modelavg.candidates.terms import names_of
+from modelavg.candidates.terms import FormulaTerms, names_of
 from modelavg.design import Design, ExtraInputs, label_columns, label_name
-from modelavg.engines.gaussian.fitter import LinearMixedFitter, NestedLinearFitter
+from modelavg.design.mixed_terms import RandomTerm, RandomTerms
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.likelihood.binomial import BINOMIAL_LINKS
 from modelavg.engines.likelihood.generalized import BinomialMixedFitter, CountMixedFitter
-from modelavg.engines.mixed_fitter import MixedFitter
 from modelavg.engines.random_part import RandomPart
+from modelavg.exceptions import check_flag
 from modelavg.families import as_family
 from modelavg.families.base import Family
+from modelavg.families.correlation import CorrelatedErrors, Correlation, GaussianFamily
 from modelavg.families.glm import GeneralizedLinear
 from modelavg.families.least_squares import LeastSquares
 from modelavg.families.negative_binomial import NegativeBinomial, check_counts
 
-_SUPPORTED = {("Gaussian", "identity"), ("Poisson", "log")}
-_SUPPORTED |= {("Binomial", link) for link in BINOMIAL_LINKS}
+_SUPPORTED = {("Poisson", "log"), *(("Binomial", link) for link in BINOMIAL_LINKS)}
+
+
+@dataclass(frozen=True)
+class RandomEffects(Family):
+    """The response's family given the effects, their terms, and each factor's labels by role."""
+
+    conditional: Family
+    terms: tuple[RandomTerm, ...]
+    labels: Mapping[str, Any] = field(hash=False)
+
+    @property
+    def _takes_trials(self) -> bool:  # type: ignore[override]
+        return self.conditional._takes_trials
+
+    @property
+    def _takes_exposure(self) -> bool:
+        return self.conditional._takes_exposure
+
+    @property
+    def _inputs(self) -> ExtraInputs:
+        return self.conditional._inputs | ExtraInputs(labels=self.labels)
+
+    @property
+    def _kept_terms(self) -> Mapping[str, Sequence[str]]:
+        slopes = [slope for term in self.terms for slope in term.slopes]
+        return {**self.conditional._kept_terms, "The list of random slopes": slopes}
+
+    def _terms(self, design: Design) -> FormulaTerms:
+        return self.conditional._terms(design)
+
+    def _bind(self, design: Design, kept: frozenset[int]) -> DesignFitter:
+        random, given = RandomPart(design, self.terms), self.conditional
+        if _is_normal(given):
+            return GaussianFamily()._bind_random(self, design, kept, random)
+        kind = _glm_kind(given)
+        if kind not in _SUPPORTED and not isinstance(given, NegativeBinomial):
+            return given._bind_random(self, design, kept, random)
+        if len(random) > 1 or random.factors[0].is_slope[0]:
+            raise ValueError("This mixed model takes one random intercept, and no slopes.")
+        if isinstance(given, GeneralizedLinear) and given.name == "Binomial":
+            given._check_response(design)
+            return BinomialMixedFitter(self, design, kept, random, given.distribution)
+        check_counts(design, "a mixed model of counts")
+        return CountMixedFitter(self, design, kept, random, overdispersed=kind is None)
 
 
 @dataclass(frozen=True, repr=False)
-class Mixed(Option, Family):
+class Mixed(Option):
     r"""Normal random effects for groups of rows, by maximum likelihood.
 
     .. math:: g\big(\operatorname{E}[y_i \mid u]\big) = x_i'\beta + z_i'u_{g(i)} + \text{offset},
@@ -41,6 +86,9 @@ class Mixed(Option, Family):
     Predictions set the random effects to 0, and ``predict(random_effects=True)`` adds those of
     known groups. Folds and the bootstrap keep groups whole.
 
+    The formula can say the same, and more, in lme4's spellings: ``y ~ x + (x | g)`` with `family`
+    the distribution is ``y ~ x`` with ``Mixed("g", ["x"], family)``.
+
     Parameters
     ----------
     groups : str, array or list
@@ -53,6 +101,8 @@ class Mixed(Option, Family):
     family : optional
         Gaussian by default. Otherwise a binomial with a logit, probit or cloglog link, a Poisson,
         or `NegativeBinomial`, as an object or by its shorthand.
+    correlated : bool
+        False makes the intercept and the slopes independent, as ``(x || g)`` does.
 
     References
     ----------
@@ -74,75 +124,64 @@ class Mixed(Option, Family):
     groups: Any = field(hash=False)
     slopes: Sequence[str] = ()
     family: Any = None
+    correlated: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         self._set("groups", copy.deepcopy(self.groups))
         self._set("slopes", names_of(self.slopes, "slopes"))
-        if not self._labels:
+        check_flag("correlated", self.correlated)
+        if not label_columns(self.groups, "groups"):
             raise ValueError("groups is empty. Name the column that says which rows go together.")
-        name = self._kind[0]
-        if name != "Gaussian" and (self.slopes or len(self._labels) > 1):
+        if isinstance(self.family, Mixed):
+            raise TypeError("Mixed's family cannot be a Mixed. List all the factors in groups.")
+        as_family(self.family)
+
+    @cached_property
+    def _random_terms(self) -> RandomTerms:
+        labels, terms = label_columns(self.groups, "groups"), list[RandomTerm]()
+        for number, (role, given) in enumerate(labels.items(), 1):
+            name = label_name(given, f"Group {number}" if len(labels) > 1 else "Group")
+            slopes = () if terms else tuple(self.slopes)
+            terms.append(RandomTerm(role, name, slopes, correlated=self.correlated))
+        return tuple(terms), labels
+
+
+def composed_family(family: Any, correlation: Any, absorb: Any, random: RandomTerms) -> Family:
+    """What `family`, `correlation` and the formula's random terms stand for together."""
+    if isinstance(family, Mixed):
+        if random[0]:
             raise ValueError(
-                f"A {name} mixed model takes one random intercept: one column as groups, and no "
-                "slopes. Random slopes and several factors need a Gaussian response."
+                "The random effects are given twice, in the formula and by Mixed. Write them all "
+                "in the formula, and pass the distribution alone as family."
             )
-
-    @cached_property
-    def _labels(self) -> dict[str, Any]:
-        return label_columns(self.groups, "groups")
-
-    @cached_property
-    def _conditional(self) -> Family:
-        """The response's family, given the random effects."""
-        return as_family(self.family)
-
-    @cached_property
-    def _kind(self) -> tuple[str, str]:
-        """The names of the distribution and of the link."""
-        given = self._conditional
-        if isinstance(given, LeastSquares):
-            return "Gaussian", "identity"
-        if isinstance(given, NegativeBinomial):
-            return "negative binomial", "log"
-        seen = repr(given)
-        if isinstance(given, GeneralizedLinear):
-            kind = given.name, type(given.distribution.link).__name__.lower()
-            if kind in _SUPPORTED:
-                return kind
-            seen = "statsmodels' {} with a {} link".format(*kind)
+        family, random = family.family, family._random_terms
+    if absorb is not None and (random[0] or correlation is not None):
         raise ValueError(
-            f"Mixed does not take {seen} as its family. Use None for a Gaussian response; 'logit', "
-            "'probit' or a binomial with a cloglog link; 'poisson'; or ma.NegativeBinomial()."
+            "absorb does not go with random effects or a correlation. Add the factor to the "
+            "formula and to `keep`, or give it random effects too."
         )
+    conditional = as_family(family)
+    if correlation is not None:
+        if not isinstance(correlation, Correlation):
+            raise TypeError(
+                "correlation must be AR1(time, groups), Spatial(coordinates) or Pagel(matrix, "
+                f"labels), not {correlation!r:.60}."
+            )
+        if not _is_normal(conditional):
+            raise ValueError(
+                f"correlation needs a normal response, not family={family!r:.60}. Use random "
+                "effects, or cov_type='cluster' or 'HAC' in fit()."
+            )
+        conditional = CorrelatedErrors(correlation)
+    return RandomEffects(conditional, *random) if random[0] else conditional
 
-    @property
-    def _takes_trials(self) -> bool:  # type: ignore[override]
-        return self._conditional._takes_trials
 
-    @property
-    def _takes_exposure(self) -> bool:
-        return self._conditional._takes_exposure
+def _glm_kind(family: Family) -> tuple[str, str] | None:
+    """The names of the distribution and of the link."""
+    if not isinstance(family, GeneralizedLinear):
+        return None
+    return family.name, type(family.distribution.link).__name__.lower()
 
-    @property
-    def _inputs(self) -> ExtraInputs:
-        return ExtraInputs(labels=self._labels)
 
-    @property
-    def _kept_terms(self) -> Mapping[str, Sequence[str]]:
-        return {"slopes": self.slopes}
-
-    def _bind(self, design: Design, kept: frozenset[int]) -> MixedFitter:
-        many = len(self._labels) > 1
-        names = {
-            role: label_name(given, f"Group {number}" if many else "Group")
-            for number, (role, given) in enumerate(self._labels.items(), 1)
-        }
-        random, name = RandomPart(design, names, self.slopes), self._kind[0]
-        if name == "Gaussian":
-            kind = NestedLinearFitter if random.is_nested else LinearMixedFitter
-            return kind(self, design, kept, random)
-        if isinstance(self._conditional, GeneralizedLinear) and name == "Binomial":
-            self._conditional._check_response(design)
-            return BinomialMixedFitter(self, design, kept, random, self._conditional.distribution)
-        check_counts(design, f"a {name} mixed model")
-        return CountMixedFitter(self, design, kept, random, overdispersed=name != "Poisson")
+def _is_normal(family: Family) -> bool:
+    return isinstance(family, LeastSquares) or _glm_kind(family) == ("Gaussian", "identity")

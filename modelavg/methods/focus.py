@@ -67,7 +67,9 @@ def read_focus(focus: Any, fitter: Fitter, what: str) -> Focus:
             "model. Use fewer terms, or 'aic'."
         )
     row = fitter.coordinates(matrix)
-    estimate = float(fitter.full_estimates(row).loc[0, 0])
+    # The likelihood's own estimate: a mixed model's `full_estimates` are by REML.
+    full = fitter.estimator().project(fitter.full_candidate, row)
+    estimate = float((full.loc + fitter.unidentified(row))[0, 0])
     if not np.isfinite(estimate):
         raise ValueError(
             f"{what} measures bias from the model with every term, which has no finite estimate "

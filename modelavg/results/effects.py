@@ -79,7 +79,8 @@ def average_effects(
     average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], are_means: bool = False
 ) -> Effects:
     """Each effect is the sum of its contrasts, which are visited once, in order."""
-    compute = _linear if average.fitter.is_linear else _nonlinear
+    is_linear = average.fitter.is_linear or average.fitter.has_linear_effects
+    compute = _linear if is_linear else _nonlinear
     estimate, by_model, full = compute(average, effects, intervals.default(average) == "full-model")
     if are_means and (absorbed := average.fitter.absorbed_variance):
         estimate = estimate._replace(within=estimate.within + absorbed * average.moments.noise)

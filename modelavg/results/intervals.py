@@ -85,12 +85,12 @@ def warn_if_outside(names: Sequence[str], estimates: Array, ends: Array) -> None
         )
 
 
-def symmetric(centre: Array, se: Array, df: float, alpha: float) -> Array:
+def symmetric(centre: Array, se: Array, df: Array | float, alpha: float) -> Array:
     from scipy.special import ndtri, stdtrit
 
-    critical = ndtri(alpha / 2) if np.isinf(df) else stdtrit(df, alpha / 2)
+    critical = np.where(np.isinf(df), ndtri(alpha / 2), stdtrit(df, alpha / 2))
     centre = np.where(np.isinf(centre), 0.0, centre)  # a limit, whose error is infinite too
-    return centre[:, None] + np.outer(se, [critical, -critical])
+    return centre[:, None] + np.outer(se * critical, [1, -1])
 
 
 def wald(estimate: VarianceSplit, alpha: float) -> Array:

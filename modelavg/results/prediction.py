@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,14 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.distributions.student_mixture import RowDistributions
-from modelavg.engines.estimates import PredictionRows, Predictions, weighted_in_pieces
+from modelavg.engines.base import with_random_effects
+from modelavg.engines.estimates import (
+    BatchEstimator,
+    PredictionRows,
+    Predictions,
+    RandomEffectsChoice,
+    weighted_in_pieces,
+)
 from modelavg.exceptions import InferenceWarning, silenced, warn
 from modelavg.numerics.qr import chunks
 from modelavg.results import intervals, tables
@@ -35,17 +42,20 @@ def predicting_models(average: AveragedEstimates, listed: bool = False) -> Model
     return average.weights.support.models if average.weights.complete else None
 
 
-def prediction_at(average: AveragedEstimates, data: Any) -> Prediction:
+def prediction_at(
+    average: AveragedEstimates, data: Any, random_effects: RandomEffectsChoice = False
+) -> Prediction:
     """At the user's rows. They may lack a column that only the full model reads."""
     fitter, models = average.fitter, predicting_models(average)
-    rows = fitter.prediction_rows(data, models)
+    rows = with_random_effects(fitter, fitter.prediction_rows(data, models), random_effects)
     if rows.coded is not None and average.estimator.has_predictive:
         rows.coded.warn_of_assumptions()
     if data is None or models is None:
         return Prediction(average, rows)
     try:
         with silenced():
-            return Prediction(average, rows, fitter.prediction_rows(data))
+            full_rows = with_random_effects(fitter, fitter.prediction_rows(data), random_effects)
+            return Prediction(average, rows, full_rows)
     except ValueError as error:
         return Prediction(average, rows, str(error))
 
@@ -97,6 +107,18 @@ def by_row(average: AveragedEstimates, rows: PredictionRows, method: str, values
         for piece in average.pieces(len(rows))
     )
     return np.concatenate(list(parts))
+
+
+def averaged_modes(average: AveragedEstimates) -> pd.DataFrame:
+    """The table of the random effects: each model's modes, averaged."""
+    fitter, (models, weights) = average.fitter, average.weights.support
+    if fitter.random is None:
+        raise AttributeError("Only a mixed model has random_effects. Add a term such as (1 | g).")
+    sums = [
+        [np.tensordot(weights[positions], modes, 1) for modes in fitter.group_effects(fits)]
+        for positions, fits in cast(BatchEstimator, average.estimator).batches(models)
+    ]
+    return fitter.random.table([np.sum(parts, axis=0) for parts in zip(*sums)])
 
 
 def by_level(index: pd.Index, levels: pd.Index | None) -> pd.Index:

@@ -29,7 +29,11 @@ GENERALIZED = {
     "logit": ("wins", "logit", {"trials": "tries"}),
     "cloglog": ("z", sm.families.Binomial(sm.families.links.CLogLog()), {"offset": "o"}),
     "poisson": ("k", sm.families.Poisson(), {"exposure": "w"}),
-    "negative binomial": ("k", ma.NegativeBinomial(), {"sample_weight": "w"}),
+    "negative binomial": (
+        "k",
+        ma.NegativeBinomial(),
+        {"sample_weight": "w", "weight_type": "precision"},
+    ),
 }
 
 
@@ -373,7 +377,7 @@ def test_the_smallest_exact_fit_wins(data):
 
 def test_overdispersion_is_judged_given_the_random_effects(data):
     with pytest.warns(ma.InferenceWarning, match="'k' is overdispersed"):
-        res = model_of(data, ma.Mixed("room", family="poisson"), "k ~ a").fit()
+        res = model_of(data, ma.Mixed("room", family="poisson"), "k ~ a").fit("bic")
     mean = res.full_model.predict(random_effects=True)
     quasi = res.model.fit(ma.InformationCriterion("aic", dispersion="auto"))
     dispersion = np.sum((data["k"] - mean) ** 2 / mean) / (len(data) - 3)
@@ -410,13 +414,10 @@ def test_data_that_do_not_suit_are_refused(data, family, formula, message):
 
 
 def test_what_is_not_defined_is_refused(data):
-    for options, message in [
-        ({"groups": []}, "groups is empty"),
-        ({"groups": "g", "family": "gamma"}, "does not take statsmodels' Gamma"),
-        ({"groups": "g", "slopes": "a", "family": "poisson"}, "takes one random intercept"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            ma.Mixed(**options)
+    with pytest.raises(ValueError, match="groups is empty"):
+        ma.Mixed([])
+    with pytest.raises(ValueError, match="takes no random effects"):
+        model_of(data, ma.Mixed("room", family=ma.Quantile(0.5)))
     nested, crossed = (model_of(data, GAUSSIAN[kind], "y ~ a") for kind in ("nested", "crossed"))
     for options in [{"cov_type": "HC0"}, {"cov_type": "cluster", "cov_kwds": {"groups": "room"}}]:
         with pytest.raises(ValueError, match="hold each group of 'school' whole"):

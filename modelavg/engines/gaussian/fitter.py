@@ -1,8 +1,10 @@
-"""Linear mixed models."""
+"""A normal response with a covariance: random effects, correlated errors or known variances."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,91 +12,308 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
 from modelavg.distributions.observation import NormalDistribution, ResponseDistribution
-from modelavg.engines.design_fitter import Binder, precision
-from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
-from modelavg.engines.gaussian.linear_mixed import LinearMixed
-from modelavg.engines.gaussian.nested_groups import NestedGroups
-from modelavg.engines.mixed_fitter import ClusteredFitter, MixedFitter
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.design_fitter import Binder, DesignFitter, precision
+from modelavg.engines.estimates import (
+    MAX_STORED,
+    CandidateFits,
+    LinearEstimates,
+    PredictionRows,
+    Predictions,
+    Status,
+)
+from modelavg.engines.gaussian.errors import Errors
+from modelavg.engines.gaussian.marginal import MarginalCovariance
+from modelavg.engines.gaussian.profile import ProfileLikelihood, SmallSampleFit
+from modelavg.engines.information import Information
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
-from modelavg.engines.random_part import RandomPart
+from modelavg.engines.random_part import Clusters, RandomPart
+from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
+from modelavg.exceptions import InferenceWarning, warn
+from modelavg.numerics.groups import indicators, is_nested
 
 
-class LinearMixedFitter(MixedFitter):
-    """A sample weight divides its row's residual variance, as in WLS."""
+class GaussianFitter(LikelihoodFitter):
+    """The family's parameters are those of `random`, those of `errors`, and σ² unless it is known.
 
-    title, predictor_scale = "Linear mixed, crossed groups", PredictorScale.RESPONSE
-    has_free_scale = True
+    A sample weight divides its row's error variance, as in WLS. A new observation is taken to be
+    from a new group, and independent of the sample's.
+    """
+
+    predictor_scale, has_linear_effects = PredictorScale.RESPONSE, True
     failure = "a likelihood with no maximum, as when nothing is left to explain within groups"
 
     def __init__(
-        self, family: Binder, design: Design, kept: frozenset[int], random: RandomPart
+        self,
+        family: Binder,
+        design: Design,
+        kept: frozenset[int],
+        errors: Errors,
+        random: RandomPart | None,
     ) -> None:
         from statsmodels.genmod.families.links import Identity
 
-        random.check_replicated("the variance between groups cannot be told from that within them")
-        super().__init__(family, design, kept, random, after=["Residual Var"])
-        self.link, self._k = Identity(), len(self.family_names)
-        if not random.is_nested:
-            self.bootstrap_caveat = (
-                f"The draws resample the groups of {random.factors[random.outermost]!r} and hold "
-                "the factors that cross it fixed, so they understate the error of a term that "
-                "varies between the levels of those."
-            )
+        variances = [] if random is None else random.names
+        names = [*variances, *errors.names, *["Residual Var"] * errors.has_scale]
+        super().__init__(family, design, kept, names)
+        self.errors, self.random, self.link = errors, random, Identity()
+        self._k, self._n_variances = len(names), len(variances)
+        self.title, self._clusters = errors.title, errors.clusters
+        self.has_free_scale = errors.has_scale
+        if random is not None:
+            random.check_replicated("the variance between groups cannot be told from that within")
+            kind = "mixed" if random.is_nested else "mixed, crossed groups"
+            self.title = f"{errors.title}, {kind}" if errors.title else f"Linear {kind}"
+            self.facts, self.notes = self.facts + random.facts, self.notes + random.notes
+            self._clusters, self.bootstrap_caveat = _clusters(errors, random)
+        self.clusters = None if self._clusters is None else self._clusters.codes
+        self._modes: dict[bytes, list[Array]] = {}
+        self._likelihood  # noqa: B018  # a size past its limit is refused now
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The likelihood's tables are large, and quick to make again."""
+        state = {name: value for name, value in vars(self).items() if name != "_likelihood"}
+        return {**state, "_modes": {}}
 
     @cached_property
-    def _kernel(self) -> LinearMixed:
+    def _likelihood(self) -> ProfileLikelihood:
         data = self.exog[:, self._k :], self.endog - self.offset
-        weight, floor = precision(self.design.sample), self.regression.floor
-        return LinearMixed(*data, self.random.codes, self.random.z, weight, floor)
+        floor = self.regression.floor * np.mean(self.errors.weight / precision(self.design.sample))
+        return ProfileLikelihood(*data, self.errors, self.random, self.design, floor)
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
-        params, cov, llf = self._kernel.fit(index[:, self._k :] - self._k)
+        params, cov, llf = self._likelihood.fit(index[:, self._k :] - self._k)
         status = np.where(np.isnan(llf), Status.NOT_CONVERGED, Status.CONVERGED)
-        return CandidateFits(index, params, cov, llf, status, params[:, self._k - 1])
+        fits = CandidateFits(index, params, cov, llf, status, self._scale(params)[:, 0])
+        return replace(fits, statistics=self._shares_of_variance(fits))
 
     def fit_cost(self, n_params: float) -> float:
-        return self._kernel.cost
+        return self._likelihood.cost
 
     def exact_fits(self, models: Models) -> Array:
-        return self.regression.rss(models.columns, models.nesting) <= self.regression.floor
+        exact = self.regression.rss(models.columns, models.nesting) <= self.regression.floor
+        return exact & self.errors.has_scale
+
+    def on_rows(self, positions: Array) -> DesignFitter:
+        if self.errors.are_correlated and self._clusters is None:
+            raise ValueError(
+                f"These models ({self.title}) have no independent groups of rows to resample or "
+                "leave out. Use conf_int(), and an information criterion for the weights."
+            )
+        return super().on_rows(positions)
+
+    # The variance parameters
+
+    @property
+    def information(self) -> Information:
+        return Information(self.n_kept, tuple(range(self._k)))
+
+    def family_coordinates(self) -> Array:
+        coordinates = super().family_coordinates()
+        if self.random is not None:
+            coordinates[: self._n_variances, : self._n_variances] = self.random.coordinates()
+        return coordinates
+
+    def _scale(self, params: Array) -> Array:
+        """σ², (B, 1)."""
+        return params[:, self._k - 1, None] if self.errors.has_scale else np.ones((len(params), 1))
+
+    def _relative(self, params: Array) -> Array:
+        """The entries of each D over σ², and the errors' parameters."""
+        relative = params[:, : self._k - self.errors.has_scale].copy()
+        relative[:, : self._n_variances] /= np.maximum(self._scale(params), 1e-300)
+        return relative
+
+    def _shares_of_variance(self, fits: CandidateFits) -> dict[str, Array]:
+        """A meta-regression's τ² and I² over all its levels, or else a mixed model's two R²."""
+        variances, own = np.hsplit(fits.params[:, : self._k], [self._n_variances])
+        if not self.errors.has_scale:
+            tau2 = own[:, 0]
+            if self.random is not None:
+                tau2 = tau2 + variances @ self.random.mean_variance_columns
+            typical = self._likelihood.typical_variance(fits.index[:, self._k :] - self._k)
+            return {"tau2": tau2, "i2": tau2 / (tau2 + typical)}
+        if self.random is None:
+            return {}
+        coefs = fits.padded(self.exog.shape[1])
+        fixed = np.sum(coefs @ self._exog_cov * coefs, axis=1)
+        return self.random.rsquared(fixed, variances, fits.scale * np.mean(1 / self.errors.weight))
+
+    @cached_property
+    def _exog_cov(self) -> Array:
+        total = self.exog.sum(axis=0)
+        return (self.exog.T @ self.exog - np.outer(total, total) / self.nobs) / (self.nobs - 1)
+
+    def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
+        notes = super().weight_notes(models, weights)
+        if (random := self.random) is None:
+            return notes
+        singular = self._by_model(models, lambda fits: random.at_boundary(fits.params)) == 1
+        if not (singular := singular & (weights > NEGLIGIBLE)).any():
+            return notes
+        return random.boundary_note(share_of_candidates(weights[singular])), *notes
+
+    # Predictions
 
     def group_effects(self, fits: CandidateFits) -> list[Array]:
+        """They are kept, since rows are predicted a piece at a time."""
         params = fits.padded(self.exog.shape[1])
-        return self._kernel.random_effects(params[:, : self._k], params[:, self._k :])
+        if (key := params.tobytes()) not in self._modes:
+            if sum(part.size for modes in self._modes.values() for part in modes) > MAX_STORED:
+                self._modes.clear()
+            self._modes[key] = self._likelihood.modes(self._relative(params), params[:, self._k :])
+        return self._modes[key]
+
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        means = fits.padded(rows.exog.shape[1]) @ rows.exog.T + rows.offset
+        if rows.random_effects is True and self.random is not None and rows.coded is not None:
+            means += self.random.effects_at(self.group_effects(fits), rows.coded)
+        return means
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        """With the groups' effects, the variance is that of Henderson's prediction error."""
+        predicted, k = super().predict(fits, rows), self._k
+        if rows.random_effects is not True or rows.coded is None:
+            return predicted
+        var, slopes = self._likelihood.prediction_errors(self._relative(fits.params), rows.coded)
+        exog = np.take_along_axis(rows.exog[:, k:] - slopes, fits.index[:, None, k:] - k, axis=2)
+        var = fits.scale[:, None] * var + np.sum(exog @ fits.cov[:, k:, k:] * exog, axis=2)
+        mean = self.means(fits, rows)
+        return predicted._replace(linear=mean, linear_var=var, mean=mean, var=var)
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
-        return super().noise(fits, rows, mean) + self.random_variance(fits, rows)
+        assert rows.coded is not None
+        own = self._relative(fits.params)[:, self._n_variances :]
+        noise = fits.scale[:, None] * self.errors.variance_at(own, rows.coded)
+        if self.random is None or rows.random_effects is True:
+            return noise
+        return noise + self.random.variance_at(fits.params[:, : self._n_variances], rows.coded)
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        found = self.predict(fits, rows)  # a sum of normals needs no quadrature
-        return found.mean, np.zeros(1), found.var + found.noise
+        predicted = self.predict(fits, rows)  # a sum of normals needs no quadrature
+        return predicted.mean, np.zeros(1), predicted.var + predicted.noise
 
     def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
         return NormalDistribution(linear, *parameters)
 
+    # The full model's intervals
 
-class NestedLinearFitter(LinearMixedFitter, ClusteredFitter):
-    """One factor, or several of which each lies within the next."""
+    @cached_property
+    def _full_small_sample(self) -> SmallSampleFit | None:
+        columns = np.flatnonzero(self.parameter_mask(self.full_candidate)[0, self._k :])
+        restricted = self.errors.has_scale or self.random is not None
+        if (fit := self._likelihood.small_sample_fit(columns, restricted)) is None:
+            message = (
+                "The full model's restricted likelihood has no maximum, so its intervals are those "
+                "of maximum likelihood, and may be too short."
+            )
+            warn(message, InferenceWarning)
+        return fit
 
-    title = "Linear mixed"
-
-    def _nested(self, fits: CandidateFits, design: Design) -> tuple[NestedGroups, Array]:
-        """The likelihood of some rows, and each model's residuals there."""
-        sample, rows = design.sample, self.rows_from(design.sample)
-        resid = design.endog - rows.offset - fits.padded(rows.exog.shape[1]) @ rows.exog.T
-        groups, z = self.random.groups_in(design), self.random.slopes_at(sample)
-        return NestedGroups(groups, z, precision(sample)), resid
-
-    def cluster_loglike(self, fits: CandidateFits, design: Design) -> Array:
-        nested, resid = self._nested(fits, design)
-        return nested.loglike(fits.params[:, : self._k], resid)
-
-    def cluster_scores(self, fits: CandidateFits) -> Array:
-        (nested, resid), k = self._nested(fits, self.design), self._k
-        variances, exog = fits.params[:, :k], self.exog.T[fits.index[:, k:]].swapaxes(1, 2)
-        errors = np.sqrt(fits.cov.diagonal(axis1=1, axis2=2)[:, :k])
-        parts = (
-            nested.variance_scores(variances, resid, errors),
-            nested.coefficient_scores(variances, resid, exog),
+    def full_estimates(self, rows: Array) -> LinearEstimates:
+        """By REML with Satterthwaite's degrees of freedom, or else as Knapp and Hartung."""
+        full = super().full_estimates(rows)
+        if self.covariance.robust or (fit := self._full_small_sample) is None:
+            return full
+        own = rows[:, self._k :][:, self.parameter_mask(self.full_candidate)[0, self._k :]]
+        (var, df), of_family = fit.variances(own), rows[:, : self._k].any(axis=1)
+        return full._replace(
+            loc=np.where(of_family, full.loc, own @ fit.params + self.unidentified(rows)),
+            var=np.where(of_family, full.var, var),
+            df=np.where(of_family, np.inf, df)[None],
         )
-        return np.concatenate(parts, axis=2)
+
+    def full_predictions(self, rows: PredictionRows) -> Predictions:
+        full = super().full_predictions(rows)
+        loc, var, _, df = self.full_estimates(rows.exog)
+        if rows.random_effects is True:
+            return full._replace(df=df)
+        return Predictions(loc + rows.offset, var, loc + rows.offset, var, full.noise, df)
+
+    # Independent clusters, or rows, open folds and robust errors.
+
+    @property
+    def _is_product(self) -> bool:
+        """Whether the likelihood is a product over clusters, each of which can be whitened."""
+        if self.random is None:
+            return self._clusters is not None or not self.errors.are_correlated
+        return self.random.is_nested and self.errors.stay_within(self.random.factors[0].codes)
+
+    @property
+    def row_loss(self) -> LogLoss | None:
+        if not self._is_product:
+            return None
+        loss = LogLoss(LOG_LOSS, self._log_density, self.nobs)
+        return replace(loss, shares=self._clusters.density_shares) if self._clusters else loss
+
+    @property
+    def row_scores(self) -> RowScores | None:
+        return RowScores(self._sandwich_parts) if self._is_product else None
+
+    def with_covariance(self, covariance: Covariance) -> Any:
+        if covariance.robust and self._is_product and self._clusters is not None:
+            self._clusters.check_robust(covariance.groups)
+        return super().with_covariance(covariance)
+
+    def _whitened(self, params: Array, design: Design, columns: Array) -> tuple[Array, Array]:
+        """Columns, (B, c, n), whitened of σ²H; and each row's part in log det 2πσ²H."""
+        errors = self.errors if design is self.design else self.errors.on(design)
+        marginal, scale = MarginalCovariance(errors, self.random, design), self._scale(params)
+        columns, log_det = marginal.whiten(self._relative(params), errors.prepare(columns))
+        log_det += np.log(2 * np.pi * scale / errors.weight)
+        return columns / np.sqrt(scale[..., None]), log_det
+
+    def _by_cluster(self, values: Array, design: Design) -> Array:
+        """Give each row the sum over its cluster, along the last axis."""
+        if self._clusters is None:
+            return values
+        codes = self._clusters.codes_in(design)
+        sums = values.reshape(-1, len(codes)) @ indicators(
+            codes, np.ones((len(codes), 1)), codes.max() + 1
+        )
+        return sums[:, codes].reshape(values.shape)
+
+    def _resid(self, fits: CandidateFits, design: Design) -> Array:
+        rows = self.rows_from(design.sample)
+        return (design.endog - rows.offset - fits.padded(rows.exog.shape[1]) @ rows.exog.T)[:, None]
+
+    def _log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+        resid, log_det = self._whitened(fits.params, held_out, self._resid(fits, held_out))
+        return self._by_cluster(-(log_det + resid[:, 0] ** 2) / 2, held_out)
+
+    def _sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
+        """A row's score means something only in the sum over its cluster.
+
+        Those of the variance parameters are central differences along the axes of their covariance,
+        which do not lead across a boundary.
+        """
+        k, resid = self._k, self._resid(fits, self.design)
+        columns = np.concatenate([self.exog.T[fits.index[:, k:]], resid], axis=1)
+        whitened = self._whitened(fits.params, self.design, columns)[0]
+        scores = np.zeros((len(fits), self.nobs, fits.index.shape[1]))
+        scores[..., k:] = (whitened[:, :-1] * whitened[:, -1:]).swapaxes(1, 2)
+        deviations = np.sqrt(fits.cov.diagonal(axis1=1, axis2=2)[:, :k])
+        deviations = np.where(deviations > 0, deviations, 1.0)
+        correlation = fits.cov[:, :k, :k] / deviations[:, None] / deviations[..., None]
+        values, vectors = np.linalg.eigh(correlation)
+        for value, vector in zip(values.T, vectors.transpose(2, 0, 1)):
+            length = 1e-4 * np.sqrt(np.where(value > 1e-8, value, 0.0))[:, None]
+            change = np.zeros((len(fits), self.nobs))
+            for sign in (1, -1):
+                moved = fits.params[:, :k] + sign * length * vector * deviations
+                white, log_det = self._whitened(moved, self.design, resid)
+                change -= sign * (log_det + white[:, 0] ** 2) / 2
+            slope = np.nan_to_num(change) / np.where(length > 0, 2 * length, np.inf)
+            scores[..., :k] += slope[..., None] * (vector / deviations)[:, None]
+        return fits.cov, scores
+
+
+def _clusters(errors: Errors, random: RandomPart) -> tuple[Clusters | None, str | None]:
+    """The groups that folds and draws keep whole, and why they are not quite independent."""
+    if errors.stay_within(random.outermost.codes):
+        return random.clusters, random.bootstrap_caveat
+    if errors.clusters is not None and is_nested(random.outermost.codes, errors.clusters.codes):
+        return errors.clusters, random.bootstrap_caveat
+    return None, None

@@ -1,68 +1,81 @@
-"""Cross-products W'H⁻¹W under the covariance H = I + ZDZ' of one grouping factor.
+"""Cross-products W'H⁻¹W under independent errors and nested factors, without the rows.
 
-In group g let Z_g = Q_g R_g and C_g = Q_g'W_g. Then
+In group g of the finest factor let Z_g = Q_g R_g and C_g = Q_g'W_g. Then
 
     W'H⁻¹W = (what the Q_g leave of W)² + Σ C_g'(I + R_g D R_g')⁻¹C_g,
 
 so the rows are read once, and nothing is subtracted however large D is. Groups with the same R_g,
 as those of one size are under a random intercept, share their term of the sum.
+
+With a = 1'H⁻¹1 and b = 1'H⁻¹W in a group of a coarser factor, its intercept of variance τ takes
+τ/(1 + τa)·b'b from the products, and divides a and b by 1 + τa (Sherman and Morrison).
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.numerics.groups import indicators
+from modelavg.numerics.groups import by_level, indicators
 
 _MAX_TABLE = 2**22  # numbers in the table of products by group: 32 MB
 
 
 class GroupProducts:
-    """The columns W = [`sparse`, `dense`], reduced by the `groups` with random effects on `z`."""
+    """The columns W = [`sparse`, `dense`], reduced by the first of `groups`.
 
-    def __init__(self, groups: Array, z: Array, sparse: Any, dense: Array) -> None:
-        levels, q = int(groups.max()) + 1, z.shape[1]
-        orthonormal, self.factors = _qr_by_group(groups, z, levels)
-        basis = indicators(groups, orthonormal, levels)
+    That factor has effects on `z`. Any others have an intercept, and then `z` begins with ones.
+    All columns are already multiplied by the roots of the rows' weights.
+    """
+
+    def __init__(self, groups: Sequence[Array], z: Array, sparse: Any, dense: Array) -> None:
+        levels, q = int(groups[0].max()) + 1, z.shape[1]
+        orthonormal, factors = _qr_by_group(groups[0], z, levels)
+        basis = indicators(groups[0], orthonormal, levels)
         of_sparse, of_dense = basis.T @ sparse, basis.T @ dense
         left = dense - basis @ of_dense
         corner, edge = (sparse.T @ sparse - of_sparse.T @ of_sparse).toarray(), sparse.T @ left
         self.within = np.block([[corner, edge], [edge.T, left.T @ left]])
         self.between = np.hstack([of_sparse.toarray(), of_dense]).reshape(levels, q, -1)
 
-        _, first, kinds, self._counts = np.unique(self.factors.round(12), True, True, True, axis=0)
-        self._kind, distinct = kinds.ravel(), self.factors[first]
+        rounded = (factors / abs(factors).max()).round(13)
+        _, first, kinds, self._counts = np.unique(rounded, True, True, True, axis=0)
+        self._kind, distinct = kinds.ravel(), factors[first]
         self._kronecker = np.einsum("kac,kbd->abkcd", distinct, distinct).reshape(-1, q * q)
-        self._table = self._products_by_kind()
+        self._table, self._ones = self._products_by_kind(), factors[:, :, 0]
+        self._sums = [
+            indicators(by_level(fine, coarse), np.ones((fine.max() + 1, 1)), coarse.max() + 1).T
+            for fine, coarse in pairwise(groups)
+        ]
+        #: About how many numbers a call works with for each D.
+        self.size = self.within.size + self.between.size * (bool(self._sums) or self._table is None)
+        self.size += 0 if self._table is None else len(self._table)
 
-    @property
-    def size(self) -> int:
-        """About how many numbers `products` works with for each D."""
-        return self.within.size + (self.between.size if self._table is None else len(self._table))
-
-    def products(self, covariance: Array) -> tuple[Array, Array]:
-        """W'H⁻¹W and log det H for each D in `covariance`, (B, q, q)."""
+    def __call__(self, covariance: Array, *coarser: Array) -> tuple[Array, Array]:
+        """W'H⁻¹W and log det H, from each factor's D, (B, q, q)."""
         count, m = len(covariance), len(self.within)
         inner, log_det = self._inverses(covariance)
         if self._table is None:
             weighted = inner.transpose(3, 2, 0, 1)[:, self._kind] @ self.between
-            between = self.between.reshape(-1, m).T @ weighted.reshape(count, -1, m)
+            products = self.between.reshape(-1, m).T @ weighted.reshape(count, -1, m)
         else:
-            between = (inner.reshape(-1, count).T @ self._table).reshape(count, m, m)
-        return np.add(between, self.within, out=between), log_det
-
-    def solve(self, covariance: Array, reduced: Array) -> Array:
-        """(I + R_g D R_g')⁻¹v_g, (G, B, q), for the vectors v_g in `reduced`, (G, q)."""
-        return np.einsum("ijgb,gj->gbi", self._inverses(covariance)[0][:, :, self._kind], reduced)
-
-    def effects(self, covariance: Array, reduced: Array) -> Array:
-        """DZ'H⁻¹r, (B, G, q), for residuals r whose Q_g'r_g are `reduced`, (B, G, q)."""
-        scaled = self.factors @ covariance[:, None]
-        inner = np.eye(scaled.shape[-1]) + scaled @ self.factors.swapaxes(1, 2)
-        return (scaled.swapaxes(2, 3) @ np.linalg.solve(inner, reduced[..., None]))[..., 0]
+            products = (inner.reshape(-1, count).T @ self._table).reshape(count, m, m)
+        products += self.within
+        if coarser:
+            solved = np.einsum("ijgb,gj->gbi", inner[:, :, self._kind], self._ones)
+            a, b = (solved @ self._ones[..., None])[..., 0], solved @ self.between
+        for tau, sums in zip(map(np.ravel, coarser), self._sums):
+            a, b = sums @ a, (sums @ b.reshape(len(b), -1)).reshape(-1, count, m)
+            growth = 1 + tau * a
+            scaled = (b * np.sqrt(tau / growth)[..., None]).swapaxes(0, 1)
+            products -= scaled.swapaxes(1, 2) @ scaled
+            log_det += np.log(growth).sum(axis=0)
+            a, b = a / growth, b / growth[..., None]
+        return products, log_det
 
     def _inverses(self, covariance: Array) -> tuple[Array, Array]:
         """(I + RDR')⁻¹, (q, q, kinds of R, B), and log det H."""

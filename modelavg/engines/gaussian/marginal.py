@@ -1,0 +1,270 @@
+"""The covariance σ²H of a normal response, with H = (the errors' part) + Σ ZDZ', and W'H⁻¹W.
+
+The errors are whitened first. Then come the *blocked* factors, from the finest, each of which lies
+within the next and so is whitened group by group. The effects of any *dense* factors are columns
+under a ridge penalty. A point, `relative`, holds the entries of each D and the errors' parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.design import Design, Rows
+from modelavg.engines.gaussian.errors import Errors
+from modelavg.engines.gaussian.group_products import GroupProducts
+from modelavg.engines.random_part import MAX_CROSSED_EFFECTS, RandomPart
+from modelavg.numerics.groups import indicators
+from modelavg.numerics.qr import chunks
+
+#: With no more effects than this beside the first factor's, a ridge is quicker than the rows.
+_FEW_EFFECTS = 100
+#: The most numbers in the dense factors' columns, where they have to be whitened: 160 MB.
+_MAX_WHITENED = 20_000_000
+
+
+class EffectsPosterior(NamedTuple):
+    """A factor's effects given the data, the coarser effects and the coefficients."""
+
+    #: (B, groups, q, c): their mean, were each of the later columns the residual.
+    modes: Array
+    #: (B, groups, q, q): R, where their covariance is σ²R'R.
+    root: Array
+
+
+class MarginalCovariance:
+    """H in the rows of `design`. Columns are shaped (points or 1, columns, rows)."""
+
+    def __init__(
+        self, errors: Errors, random: RandomPart | None, design: Design, blocked: int | None = None
+    ) -> None:
+        """The first `blocked` factors are blocked; by default all that can be."""
+        self.errors, self.random, factors = errors, random, [] if random is None else random.factors
+        self.codes = [factor.groups_in(design) for factor in factors]
+        self.z = [errors.prepare(factor.columns_at(design.sample).T) for factor in factors]
+        self.n_variances, most = 0, 0
+        if random is not None:
+            self.n_variances = len(random)
+            most = errors.stay_within(self.codes[0]) * (len(factors) if random.is_nested else 1)
+        self.n_blocked = most if blocked is None else blocked
+
+    def covariances(self, relative: Array) -> list[Array]:
+        return [] if self.random is None else self.random.covariances(relative)
+
+    def whiten(self, relative: Array, columns: Array) -> tuple[Array, Array]:
+        """Prepared columns, whitened of the errors and the blocked factors; and log det by row."""
+        columns, log_det = self._whiten_errors(relative, columns)
+        for factor, covariance in enumerate(self.covariances(relative)[: self.n_blocked]):
+            columns, by_group, _ = self._whiten_groups(factor, covariance, columns)
+            codes = self.codes[factor]
+            log_det += (by_group / np.bincount(codes))[:, codes]
+        return columns, log_det
+
+    def posteriors(self, relative: Array, columns: Array) -> list[EffectsPosterior]:
+        """Each blocked factor's. Its later columns are the coarser factors', and then `columns`."""
+        columns, posteriors = self._whiten_errors(relative, columns)[0], []
+        for factor, covariance in enumerate(self.covariances(relative)[: self.n_blocked]):
+            columns, _, posterior = self._whiten_groups(factor, covariance, columns)
+            posteriors.append(posterior)
+        return posteriors
+
+    def blocked_modes(self, relative: Array, resid: Array) -> list[Array]:
+        """DZ'H⁻¹r, (B, groups, q), for each blocked factor, from prepared residuals, (B, n).
+
+        A factor's modes are found from what those of the coarser ones leave.
+        """
+        modes: list[Array] = []
+        for last in reversed(range(self.n_blocked)):
+            modes.insert(0, self.posteriors(relative, resid[:, None])[last].modes[..., -1])
+            resid = resid - np.einsum("bnq,qn->bn", modes[0][:, self.codes[last]], self.z[last])
+        return modes
+
+    @cached_property
+    def _sums(self) -> list[Any]:
+        return [
+            indicators(codes, np.ones((len(codes), 1)), codes.max() + 1) for codes in self.codes
+        ]
+
+    def _whiten_errors(self, relative: Array, columns: Array) -> tuple[Array, Array]:
+        """The blocked factors' columns are put in front, to be whitened along with the others."""
+        own = [np.broadcast_to(z, (len(columns), *z.shape)) for z in self.z[: self.n_blocked]]
+        columns = np.concatenate([*own, columns], axis=1) if own else columns
+        return self.errors.whiten(relative[:, self.n_variances :], columns)
+
+    def _whiten_groups(
+        self, factor: int, covariance: Array, columns: Array
+    ) -> tuple[Array, Array, EffectsPosterior]:
+        """With U = ZΛ and LL' = I + U'U in a group, I − U(L + I)⁻ᵀL⁻¹U' whitens I + UU'.
+
+        Returns the columns after Z so whitened, each group's log det, and the posterior.
+        """
+        root, q = _root(covariance), covariance.shape[-1]
+        z, rest = columns[:, :q], columns[:, q:]
+        pairs = z[:, :, None] * columns[:, None]
+        sums = pairs.reshape(-1, pairs.shape[-1]) @ self._sums[factor]
+        root_t = root.swapaxes(1, 2)[:, None]
+        products = root_t @ np.moveaxis(sums.reshape(*pairs.shape[:3], -1), 3, 1)
+        lower = np.linalg.cholesky(np.eye(q) + products[..., :q] @ root[:, None])
+        inverse = np.linalg.inv(lower)
+        solved = inverse @ products[..., q:]
+        shrunk = np.linalg.inv(lower + np.eye(q)) @ root_t
+        slopes = np.moveaxis(shrunk.swapaxes(2, 3) @ solved, 1, 3)[..., self.codes[factor]]
+        log_det = 2 * np.log(lower.diagonal(axis1=2, axis2=3)).sum(axis=2)
+        spread = inverse @ root_t
+        posterior = EffectsPosterior(spread.swapaxes(2, 3) @ solved, spread)
+        return rest - (z[:, :, None] * slopes).sum(axis=1), log_det, posterior
+
+
+class WhitenedProducts:
+    """W'H⁻¹W and log det H in the sample, for the prepared columns W, (m, n)."""
+
+    def __init__(
+        self, errors: Errors, random: RandomPart | None, design: Design, columns: Array
+    ) -> None:
+        from scipy.sparse import csr_array, hstack
+
+        factors = [] if random is None else random.factors
+        outer_effects = sum(factor.n_groups * factor.n_effects for factor in factors[1:])
+        tabulated, blocked = random is not None and not errors.names, None
+        # The table takes coarser factors only if they have an intercept alone, as the finest has.
+        outer_slopes = any(f.is_slope.any() or factors[0].is_slope[0] for f in factors[1:])
+        if random is not None and tabulated and random.is_nested and outer_slopes:
+            tabulated = outer_effects <= _FEW_EFFECTS
+            blocked = 1 if tabulated else None
+        self._marginal = marginal = MarginalCovariance(errors, random, design, blocked)
+        self._dense, self._columns = factors[marginal.n_blocked :], columns
+        self._n_dense = sum(factor.n_groups * factor.n_effects for factor in self._dense)
+        dummies = [indicators(f.codes, z[:, None], f.n_groups) for f in self._dense for z in f.z.T]
+        self._dummies = hstack([csr_array((columns.shape[1], 0)), *dummies], format="csr")
+        self.n_columns, self._table = self._n_dense + len(columns), None
+        if tabulated:
+            groups = marginal.codes[: marginal.n_blocked]
+            sparse = csr_array(self._dummies.multiply(np.sqrt(errors.weight)[:, None]))
+            self._table = GroupProducts(groups, marginal.z[0].T, sparse, columns.T)
+        else:
+            self._rows = self._with_dummies()
+        #: About how many numbers are held for each point at once, and its multiplications.
+        self.held = self.n_columns**2 if self._table is None else self._table.size
+        self.cost = 4.0 * (4 * self._rows.size if self._table is None else self.held)
+        self.cost += self._n_dense**3 / 200 + errors.cost
+
+    def __call__(self, relative: Array) -> tuple[Array, Array]:
+        gram, log_det = self._penalized(relative)
+        if not (dense := self._n_dense):
+            return gram, log_det
+        factors = np.linalg.cholesky(gram)
+        log_det += 2 * np.log(factors.diagonal(axis1=1, axis2=2)[:, :dense]).sum(axis=1)
+        rest = factors[:, dense:, dense:]
+        return rest @ rest.swapaxes(1, 2), log_det
+
+    def modes(self, relative: Array, residual: Array) -> list[Array]:
+        """Each factor's DZ'H⁻¹r, (B, groups, q), for the residuals r = `residual`·W."""
+        marginal, dense, modes = self._marginal, self._n_dense, []
+        resid = residual @ self._columns
+        if dense:
+            gram = self._penalized(relative)[0]
+            target = gram[:, :dense, dense:] @ residual[..., None]
+            effects = self._scale(relative, np.linalg.solve(gram[:, :dense, :dense], target), False)
+            resid -= marginal.errors.prepare(effects[..., 0] @ self._dummies.T)
+            for factor, at in zip(self._dense, self._dense_slices):
+                modes.append(
+                    effects[:, at].reshape(len(resid), factor.n_effects, -1).swapaxes(1, 2)
+                )
+        return [*marginal.blocked_modes(relative, resid), *modes]
+
+    def prediction_errors(self, relative: Array, rows: Rows) -> tuple[Array, Array]:
+        """For Σ z'u in some rows: its variance over σ² given the data and the coefficients, (B, r),
+        and its mean were each column of W the residual, (B, r, m). A new group's u has its prior.
+
+        Each factor's effects are their mean given the coarser ones, plus an independent error.
+        """
+        marginal, dense, random = self._marginal, self._n_dense, self._marginal.random
+        assert random is not None
+        z, codes = [f.columns_at(rows) for f in random.factors], list(random.codes_at(rows))
+        variance = np.zeros((len(relative), len(rows.index)))
+        for own, groups, covariance in zip(z, codes, marginal.covariances(relative)):
+            variance += np.sum(own @ covariance * own, axis=2) * (groups < 0)
+            own *= (groups >= 0)[:, None]
+        dummies = [
+            indicators(np.maximum(codes[j], 0), column[:, None], factor.n_groups).toarray()
+            for j, factor in enumerate(self._dense, marginal.n_blocked)
+            for column in z[j].T
+        ]
+        columns = self._with_dummies()
+        blank = np.zeros((len(rows.index), len(columns) - dense))
+        # What the row's error is of the effects that are still to come, and of the residual.
+        loading = np.hstack([*z[: marginal.n_blocked], *dummies, blank])[None]
+        for groups, posterior in zip(codes, marginal.posteriors(relative, columns[None])):
+            q, known = posterior.root.shape[-1], (groups >= 0)[:, None]
+            own = (loading[..., :q] * known)[..., None]
+            variance += np.sum((posterior.root[:, groups] @ own) ** 2, axis=(2, 3))
+            loading = loading[..., q:] - np.sum(own * posterior.modes[:, groups], axis=2)
+        if dense:
+            gram, loading = self._penalized(relative)[0], loading * np.ones((len(relative), 1, 1))
+            own = self._scale(relative, loading[..., :dense].swapaxes(1, 2), True)
+            solved = np.linalg.solve(gram[:, :dense, :dense], own)
+            variance += np.sum(own * solved, axis=1)
+            loading = loading[..., dense:] - solved.swapaxes(1, 2) @ gram[:, :dense, dense:]
+        return variance, -loading
+
+    def _penalized(self, relative: Array) -> tuple[Array, Array]:
+        """The products of the dense factors' spherical effects and W, given all else in H."""
+        marginal = self._marginal
+        if self._table is None:
+            pieces = chunks(len(relative), self._rows.size)
+            gram, log_det = map(
+                np.concatenate, zip(*(self._of_rows(relative[at]) for at in pieces))
+            )
+        else:
+            gram, log_det = self._table(*marginal.covariances(relative)[: marginal.n_blocked])
+        if dense := self._n_dense:
+            gram = self._scale(relative, self._scale(relative, gram, True).swapaxes(1, 2), True)
+            gram[:, range(dense), range(dense)] += 1
+        return gram, log_det
+
+    def _of_rows(self, relative: Array) -> tuple[Array, Array]:
+        whitened, log_det = self._marginal.whiten(relative, self._rows[None])
+        return whitened @ whitened.swapaxes(1, 2), log_det.sum(axis=1)
+
+    @cached_property
+    def _dense_slices(self) -> Sequence[slice]:
+        ends = np.cumsum([0, *(factor.n_groups * factor.n_effects for factor in self._dense)])
+        return [slice(*pair) for pair in zip(ends, ends[1:])]
+
+    def _scale(self, relative: Array, matrix: Array, transpose: bool) -> Array:
+        """Multiply the dense effects' rows in place by Λ, or by Λ', where ΛΛ' = D."""
+        covariances = self._marginal.covariances(relative)[self._marginal.n_blocked :]
+        for covariance, at in zip(covariances, self._dense_slices):
+            root, rows = _root(covariance), matrix[:, at]
+            if root.shape[1] == 1:
+                rows *= root
+            else:
+                root = root.swapaxes(1, 2) if transpose else root
+                rows[:] = (root @ rows.reshape(*root.shape[:2], -1)).reshape(rows.shape)
+        return matrix
+
+    def _with_dummies(self) -> Array:
+        """The dense factors' columns, and W."""
+        if not self._dense:
+            return self._columns
+        most = min(MAX_CROSSED_EFFECTS, _MAX_WHITENED // self._columns.shape[1])
+        if self._n_dense > most:
+            raise ValueError(
+                f"Beside correlated errors or known variances, or for the errors of predicted "
+                f"effects, each random effect of {self._dense[0].name!r} and of any further factor "
+                f"takes a column. There are {self._n_dense:,}, and the limit on these rows is "
+                f"{most:,}. Use nested factors, whose finest groups hold correlated rows whole."
+            )
+        return np.vstack([self._marginal.errors.prepare(self._dummies.T.toarray()), self._columns])
+
+
+def _root(covariance: Array) -> Array:
+    """A Λ with ΛΛ' = D, which may be singular."""
+    if covariance.shape[-1] == 1:
+        return np.sqrt(np.maximum(covariance, 0.0))
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(np.maximum(values, 0.0))[:, None]
