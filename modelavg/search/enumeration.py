@@ -47,16 +47,23 @@ def count_is_known(space: SubsetSpace, regression: SubsetRegression) -> bool:
     return bool(space.size_counts.exact and roomy and regression.basis.all())
 
 
+def _top_bonus(space: SubsetSpace, prior: LogPrior) -> float:
+    """About the highest bonus of any subset. Terms that are certain may have hundreds each."""
+    if prior.by_unit is None:
+        return 0.0
+    return float(np.sort(np.maximum(prior.by_unit, 0.0))[::-1][: space.constraints.max_size].sum())
+
+
 def _tally(
     units: int,
     retain: int,
     seed: int | None,
     members: Callable[[Array], Array] | None,
-    prior_by_size: bool,
+    top_bonus: float | None,
     job: int,
 ) -> Tally:
     rest = None if seed is None else WeightedSample(np.random.default_rng([seed, job]))
-    return Tally(units, Shortlist(retain, rest=rest), members, prior_by_size)
+    return Tally(units, Shortlist(retain, rest=rest), members, top_bonus)
 
 
 @dataclass(frozen=True)
@@ -85,7 +92,7 @@ class Enumeration:
 
     def totals(self, members: Callable[[Array], Array] | None = None) -> Tally:
         """A pass for the totals and the best model alone."""
-        return self._run(partial(_tally, len(self.space.units), 1, None, members, False), False)[0]
+        return self._run(partial(_tally, len(self.space.units), 1, None, members, None), False)[0]
 
     def best(self) -> Models:
         keys = self.totals().best.drain()[0]
@@ -100,7 +107,8 @@ class Enumeration:
     def moments(self, retain: int, seed: int) -> tuple[Tally, Moments | None]:
         """A pass for the totals, the moments, the best models and a sample of the rest."""
         by_size = self.prior.has_bonus or not count_is_known(self.space, self.regression)
-        return self._run(partial(_tally, len(self.space.units), retain, seed, None, by_size), True)
+        top = _top_bonus(self.space, self.prior) if by_size else None
+        return self._run(partial(_tally, len(self.space.units), retain, seed, None, top), True)
 
     def _run(self, tallies: Callable[[int], Tally], moments: bool) -> tuple[Tally, Moments | None]:
         plan, regression = self._plan, self.regression
@@ -176,7 +184,7 @@ def enumerate_subsets(passes: Enumeration, retain: int, seed: int) -> ModelWeigh
 
     counts = tally.prior_by_size if len(tally.prior_by_size) else space.size_counts.counts
     with np.errstate(divide="ignore"):
-        log_counts = np.log(np.array(counts, dtype=float))
+        log_counts = np.log(np.array(counts, dtype=float)) + (tally.top_bonus or 0.0)
     log_prior_sizes = np.asarray(prior.total(np.arange(len(counts)), log_counts))
     models, normaliser = passes.models(keys), log_sum(log_prior_sizes)
     log_prior, total = log_prior_of(prior, models), log_sum(scores) if complete else tally.log_total

@@ -69,7 +69,7 @@ def _typical_width(space: SubsetSpace) -> float:
 def affordable(fitter: Fitter, space: SubsetSpace, budget: float) -> int:
     """The most candidates that a pass can score within `budget`."""
     assert isinstance(fitter, DesignFitter)
-    if fitter.has_linear_estimates:
+    if isinstance(fitter, LinearFitter):
         return int(budget / rss_cost(space))
     return min(int(budget / fitter.fit_cost(fitter.n_kept + _typical_width(space))), MAX_FITS)
 

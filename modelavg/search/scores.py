@@ -149,6 +149,6 @@ def penalized_loglike(fitter: Fitter, penalty: Penalty, dispersion: float = 1.0)
 
 def equal_score(fitter: Fitter) -> Score:
     """The same score for every model that can be fitted."""
-    if not (isinstance(fitter, DesignFitter) and fitter.has_linear_estimates):
+    if not isinstance(fitter, LinearFitter):
         return EqualScore()
     return RssScore(fitter.regression, PenalizedRule.on(fitter, np.zeros_like, np.zeros_like))

@@ -19,6 +19,10 @@ from agreement import (
 )
 
 import modelavg as ma
+from modelavg.candidates.priors import LogPrior
+from modelavg.search.by_score import weigh_by_score
+from modelavg.search.scores import penalized_loglike
+from modelavg.search.settings import FitSettings
 
 
 def numbers(count):
@@ -169,3 +173,14 @@ def test_a_sparse_space_is_the_same_in_parts(monkeypatch, method):
     close(parts.cov_params(), whole.cov_params(), 1e-9)
     close(parts.weights, whole.weights, 1e-9)
     assert parts.params.equals(parallel.params)
+
+
+def test_terms_that_are_certain_do_not_overflow_the_prior():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 7)), columns=list("yabcdef"))
+    model = ma.ModelAverage.from_formula("y ~ .", data)
+    fitter, prior = model._fitter, LogPrior(by_unit=np.array([400.0, 400, 400, 0, 0, 0]))
+    score = penalized_loglike(fitter, np.positive)
+    weights = weigh_by_score(fitter, model._space, score, prior, FitSettings())
+    kept = ma.ModelAverage.from_formula("y ~ .", data, keep=["a", "b", "c"]).fit("aic")
+    np.testing.assert_allclose(weights.inclusion, kept.inclusion)
+    np.testing.assert_allclose(weights.prior_sizes, np.array([0, 0, 0, 1, 3, 3, 1]) / 8, atol=1e-12)

@@ -123,8 +123,9 @@ class Shortlist:
         keys, scores = self._pile.drain()
         if len(scores) <= self.capacity:
             return keys, scores
-        order = np.argpartition(-scores, self.capacity - 1)
-        best, others = np.sort(order[: self.capacity]), np.sort(order[self.capacity :])
+        chosen = np.zeros(len(scores), dtype=bool)
+        chosen[np.argpartition(-scores, self.capacity - 1)[: self.capacity]] = True
+        best, others = np.flatnonzero(chosen), np.flatnonzero(~chosen)
         self.threshold = scores[best].min()
         if self.rest is not None:
             self.rest.offer_logs(keys[others], scores[others])
@@ -152,13 +153,13 @@ class Tally:
         units: int,
         best: Shortlist,
         members: Callable[[Array], Array] | None = None,
-        prior_by_size: bool = True,
+        top_bonus: float | None = None,
     ) -> None:
-        self.best, self.members = best, members
+        self.best, self.members, self.top_bonus = best, members, top_bonus
         self.shift = LOG_ZERO
         self.count = 0
-        #: By size, if wanted: the sum of exp(bonus), from which the prior's normaliser follows.
-        self.prior_by_size = np.zeros((units + 1) * prior_by_size)
+        #: By size, if `top_bonus` is given: the sum of exp(bonus − that), for the prior's total.
+        self.prior_by_size = np.zeros((units + 1) * (top_bonus is not None))
         self.sizes = np.zeros(units + 1)
         #: By unit: the weight of the models with it, and of those without.
         self.sides = np.zeros((2, units))
@@ -182,8 +183,8 @@ class Tally:
         np.exp(weights, out=weights)
         self.count += len(scores)
         # Not np.add.at, which is forty times slower on an array that a worker has unpickled.
-        if len(self.prior_by_size):
-            each = None if bonus is None else np.exp(bonus)
+        if self.top_bonus is not None:
+            each = None if bonus is None else np.exp(bonus - self.top_bonus)
             self.prior_by_size += np.bincount(sizes, each, len(self.prior_by_size))
         self.sizes += np.bincount(sizes, weights, len(self.sizes))
         taken = self.best.offer(keys, scores)
