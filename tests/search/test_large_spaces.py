@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from agreement import (
     Problem,
