@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.counting import WHOLE, Constraints, SizeCounts, count_by_size
 from modelavg.candidates.terms import FormulaTerms, TermLayout, closure
 from modelavg.candidates.units import Models, Units
+from modelavg.exceptions import listing
+from modelavg.numerics.qr import CHUNK, chunks
 
-if TYPE_CHECKING:
-    from modelavg.candidates.subsets import SubsetSpace
+#: The fewest subsets in a job, and the most jobs.
+_JOB_MODELS, _MOST_JOBS = 2**18, 256
 
 #: A number for each candidate, in their order or by label.
 ByModel = Sequence[float] | Mapping[str, float]
@@ -53,6 +60,164 @@ class Space(ABC):
     @abstractmethod
     def assign(self, values: ByModel, argument: str) -> tuple[Models, Array]:
         """The candidates that the user's numbers are for, and the number for each."""
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Which one-unit changes stay within the candidates."""
+
+    widths: Array
+    min_size: int
+    max_size: int
+    max_width: int
+    #: The units under some constraint, and among them, who needs and who excludes whom.
+    bound: Array
+    needs: Array
+    clashes: Array
+
+    def allowed(self, members: Array, sizes: Array) -> tuple[Array, Array]:
+        """Masks of the units that may be added, and dropped if the least size is ignored."""
+        add, drop = ~members, members
+        if self.max_size < len(self.widths):
+            add &= (sizes < self.max_size)[:, None]
+        if self.max_width < self.widths.sum():
+            add &= self.widths <= (self.max_width - members @ self.widths)[:, None]
+        if len(self.bound):
+            inside, drop = members[:, self.bound].astype(np.float32), members.copy()
+            add[:, self.bound] &= (1 - inside) @ self.needs.T + inside @ self.clashes == 0
+            drop[:, self.bound] &= inside @ self.needs == 0
+        return add, drop
+
+    def flips(self, add: Array, drop: Array, sizes: Array) -> Array:
+        """Of the `allowed` changes, the mask of those that lead to a candidate."""
+        return add | (drop & (sizes > self.min_size)[:, None] if self.min_size else drop)
+
+    def admits(self, members: Array) -> Array:
+        """Mask of the models that are candidates."""
+        sizes, inside = members.sum(axis=1), members[:, self.bound].astype(np.float32)
+        broken = inside * ((1 - inside) @ self.needs.T + inside @ self.clashes)
+        sized = (self.min_size <= sizes) & (sizes <= self.max_size)
+        return sized & (members @ self.widths <= self.max_width) & ~broken.any(axis=1)
+
+
+class SubsetSpace(Space):
+    """The subsets of the units that meet `constraints`. A unit comes after all that it needs."""
+
+    title, ordered = "all subsets", False
+
+    def __init__(
+        self, units: Units, constraints: Constraints, bounded: bool, notes: tuple[str, ...]
+    ) -> None:
+        self.units, self.constraints, self.bounded, self.notes = units, constraints, bounded, notes
+
+    @property
+    def subsets(self) -> SubsetSpace:
+        return self
+
+    @cached_property
+    def size_counts(self) -> SizeCounts:
+        return count_by_size(self.constraints)
+
+    @property
+    def count(self) -> int:
+        return sum(self.size_counts.counts)
+
+    @cached_property
+    def moves(self) -> Moves:
+        rules = self.constraints
+        pairs = np.ix_(rules.bound, rules.bound)
+        return Moves(
+            self.units.widths,
+            rules.min_size,
+            rules.max_size,
+            self.units.layout.max_width,
+            rules.bound,
+            rules.needs[pairs].astype(np.float32),
+            rules.clashes[pairs].astype(np.float32),
+        )
+
+    def members(self, keys: Array) -> Array:
+        """Masks from rows of units, padded with the number of units."""
+        masks = np.zeros((len(keys), len(self.units) + 1), dtype=bool)
+        if len(keys):
+            np.put_along_axis(masks, keys, True, axis=1)
+        return masks[:, :-1]
+
+    def parts(self) -> list[slice]:
+        """Ranges of the first unit, which cut the subsets into jobs of about one size."""
+        units, size = len(self.units), max(self.constraints.max_size, 1)
+        jobs = min(self.count // _JOB_MODELS, _MOST_JOBS) or 1
+        # About (1 − u/units)^size of the subsets have no unit before u.
+        starts = np.unique((units * (1 - (1 - np.arange(jobs) / jobs) ** (1 / size))).astype(int))
+        return list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
+
+    def indexed(self, part: slice = WHOLE) -> Iterator[tuple[Array, Array]]:
+        """Every subset with residual degrees of freedom, in batches of one size and one width.
+
+        Yields the units, a row a model, and the columns, rising down a column for each model.
+        """
+        widths, order = self.units.widths, self.units.order(range(len(self.units)))
+        starts, rising = np.cumsum(widths) - widths, bool((np.diff(order) > 0).all())
+        for batch in self.constraints.batches(part):
+            totals = widths[batch].sum(axis=1) if len(order) > len(widths) else None
+            for width in [batch.shape[1]] if totals is None else np.unique(totals):
+                if width > self.units.layout.max_width:
+                    continue
+                same = batch if totals is None else batch[totals == width]
+                for some in chunks(len(same), (width + 1) ** 2, 4 * CHUNK, least=64):
+                    index = same[some]
+                    if totals is not None:
+                        counts = widths[index].ravel()
+                        first = starts[index].ravel() - (np.cumsum(counts) - counts)
+                        index = np.repeat(first, counts) + np.arange(counts.sum())
+                    index = order[index].reshape(len(same[some]), width)
+                    yield same[some], np.ascontiguousarray((index if rising else np.sort(index)).T)
+
+    def all_models(self) -> Models:
+        masks = [self.members(batch) for batch in self.constraints.batches()]
+        return self.units.models(np.vstack([np.zeros((0, len(self.units)), dtype=bool), *masks]))
+
+    def batches(self, part: slice = WHOLE) -> Iterator[Models]:
+        """Every subset, some at a time."""
+        for batch in self.constraints.batches(part):
+            for some in chunks(len(batch), self.units.layout.n_optional + 64, 2**21):
+                yield self.units.models(self.members(batch[some]))
+
+    def find(self, label: str, argument: str) -> Models:
+        members = self.units.parse(label)
+        if members is None or not self.constraints.admits(members[None])[0]:
+            raise ValueError(
+                f"{argument} names {label!r}, which is not a candidate. A label is '1', or a "
+                f"model's optional terms joined by ' + ', from {listing(self.units.names, 20)}."
+            )
+        return self.units.models(members[None])
+
+    def assign(self, values: ByModel, argument: str) -> tuple[Models, Array]:
+        if not isinstance(values, Mapping):
+            raise ValueError(
+                f"All subsets have no order, so give the {argument} by label, such as "
+                "{'1': 0.5, 'x1 + x2': 0.5}, or use nested or listed candidates."
+            )
+        members = np.vstack([self.find(label, argument).members for label in values])
+        if len(np.unique(members, axis=0)) < len(members):
+            raise ValueError(f"{argument} names one model twice: {listing(values)}.")
+        return self.units.models(members), np.array(list(values.values()))
+
+    def neighbours(self, members: Array, adding: bool = True, dropping: bool = True) -> Array:
+        """The candidates that differ from one of `members` by one unit."""
+        return self.steps(members, adding, dropping)[1]
+
+    def steps(
+        self, members: Array, adding: bool = True, dropping: bool = True
+    ) -> tuple[Array, Array]:
+        """For each of `neighbours`, the position of the model that it comes from; and itself."""
+        sizes = members.sum(axis=1)
+        add, drop = self.moves.allowed(members, sizes)
+        drop = drop & (sizes > self.constraints.min_size)[:, None]
+        rows, units = np.nonzero((add & adding) | (drop & dropping))
+        changed = members[rows]
+        changed[np.arange(len(rows)), units] ^= True
+        return rows, changed
 
 
 class TermRanker(Protocol):

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.design import parse_combinations
 from modelavg.engines.base import Fitter

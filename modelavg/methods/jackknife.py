@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.base import Space
-from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.base import Space, SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter

@@ -9,8 +9,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.base import Space
-from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.base import Space, SubsetSpace
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.leave_out import RowBlocks

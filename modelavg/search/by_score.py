@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from modelavg.candidates.base import Space
+from modelavg.candidates.base import Space, SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.search import limits

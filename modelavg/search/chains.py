@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.subsets import Moves
+from modelavg.candidates.base import Moves
 from modelavg.engines.least_squares.tally import WeightedSample
 from modelavg.numerics.workers import Workers, one_blas_thread
 from modelavg.search.modes import Modes, find_modes, valley_depths

@@ -14,8 +14,7 @@ from functools import partial
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.base import Space
-from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.base import Space, SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.least_squares.tally import Shortlist
 from modelavg.numerics.qr import stacked_factor

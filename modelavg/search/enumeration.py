@@ -9,8 +9,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.least_squares.tally import Shortlist, Tally, WeightedSample
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, plan_tree, suits_tree

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from modelavg.candidates.base import Space
-from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.base import Space, SubsetSpace
 from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.subsets import Moves, SubsetSpace
+from modelavg.candidates.base import Moves, SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.least_squares.tree import plan_tree, suits_tree
 from modelavg.engines.least_squares.tree_prices import InnerProducts

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.subsets import Moves
+from modelavg.candidates.base import Moves
 from modelavg.numerics.workers import one_blas_thread
 from modelavg.search.sampler import Chains, walk
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, distinct, distinct_masks

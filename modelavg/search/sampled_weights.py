@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.enumeration import is_exchangeable
 from modelavg.search.monte_carlo import rake

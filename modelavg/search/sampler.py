@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.subsets import Moves
+from modelavg.candidates.base import Moves
 from modelavg.search.monte_carlo import ChainSums
 from modelavg.search.sweep import Neighbourhood, SweepScorer
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.search.scores import RssScore
 from modelavg.search.sweep import SweepScorer
 

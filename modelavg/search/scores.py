@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter

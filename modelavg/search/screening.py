@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.counting import log_sums, whole_number
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.subsets import SubsetSpace
 from modelavg.candidates.terms import TermLayout
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter

@@ -167,7 +167,7 @@ def test_a_sparse_space_is_the_same_in_parts(monkeypatch, method):
     candidates = ma.AllSubsets(max_size=3, requires={"x2": ["x9"]}, exclusive=[["x0", "g"]])
     model = ma.ModelAverage.from_formula("y ~ .", data, candidates=candidates)
     whole = model.fit(method)
-    monkeypatch.setattr("modelavg.candidates.subsets._JOB_MODELS", 300)
+    monkeypatch.setattr("modelavg.candidates.base._JOB_MODELS", 300)
     parts, parallel = model.fit(method), model.fit(method, n_jobs=2)
     assert len(model._space.parts()) > 4
     assert parts.n_models == whole.n_models

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.subsets import SubsetSpace
+from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.units import Units
 from modelavg.numerics.qr import forward_order, square_factor
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -25,7 +25,7 @@ from modelavg.numerics.workers import Workers, one_blas_thread
 MAX_UNITS = 62
 _MAX_SPLIT = 12
 #: Below this many models, the order of the tree's levels makes no difference.
-_SMALL = 2**12
+_SMALL = 2**15
 
 #: Each node's bits, size and width as a (3, N) array, then whatever the subclass carries.
 Nodes = tuple[Array, ...]
