@@ -1,6 +1,6 @@
 """How often each kind of 95% interval covers the true coefficient.
 
-    python benchmarks/coverage.py [--samples 700] [--default-samples 20000]
+    python benchmarks/coverage.py [--samples 700] [--default-samples 20000] [--only-clusters]
 
 The design is set out in docs/intervals.md. Exits with an error if the default interval covers less
 than 93% in any cell.
@@ -15,6 +15,7 @@ import time
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from scipy.special import softmax
 
 import modelavg as ma
@@ -129,11 +130,50 @@ def study(variances: str, samples: int, default_samples: int) -> list[tuple]:
     return rows
 
 
+def clustered_sample(seed: int, sites: int) -> pd.DataFrame:
+    """Sites of 20 rows, half of them treated to no effect, with a response for each family."""
+    rng, site = np.random.default_rng([seed, sites]), np.repeat(np.arange(sites), 20)
+    effect, (x, noise) = rng.normal(size=sites)[site], rng.normal(size=(2, len(site)))
+    columns = {"site": site, "treated": site % 2, "x": x, "gaussian": effect + noise}
+    columns["logit"] = 1 * (effect / 2 + rng.logistic(size=len(site)) > 0)
+    return pd.DataFrame({**columns, "poisson": rng.poisson(np.exp(1 + effect / 2))})
+
+
+def clustered_coverage(family: str, sites: int, samples: int) -> dict[str, float]:
+    """Of the default interval for the treatment, and of the normal one with the same error."""
+    covered = np.zeros(2)
+    for seed in range(samples):
+        model = ma.ModelAverage.from_formula(
+            f"{family} ~ treated + x",
+            clustered_sample(seed, sites),
+            keep=["treated", "x"],
+            family=None if family == "gaussian" else family,
+        )
+        results = model.fit("equal", cov_type="cluster", cov_kwds={"groups": "site"})
+        lower, upper = results.conf_int().loc["treated"]
+        estimate, error = results.params["treated"], results.bse["treated"]
+        covered += lower <= 0 <= upper, abs(estimate) <= stats.norm.ppf(0.975) * error
+    return dict(zip(("default", "normal"), 100 * covered / samples))
+
+
+def report_clusters(samples: int) -> None:
+    cells = [(family, sites) for family in ("gaussian", "logit", "poisson") for sites in (6, 12)]
+    table = pd.DataFrame({cell: clustered_coverage(*cell, samples) for cell in cells}).T
+    print("Coverage with few clusters, %", table.round(1).to_string(), sep="\n")
+    if table.loc["gaussian", "default"].min() < 100 * LEAST:
+        sys.exit(f"With few clusters, the default interval covers less than {LEAST:.0%}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--samples", type=int, default=700)
     parser.add_argument("--default-samples", type=int, default=20000, help="at least --samples")
+    parser.add_argument("--cluster-samples", type=int, default=2000)
+    parser.add_argument("--only-clusters", action="store_true")
     options = parser.parse_args()
+    report_clusters(options.cluster_samples)
+    if options.only_clusters:
+        return
     counts = options.samples, max(options.samples, options.default_samples)
     rows = [row for variances in COV_TYPES for row in study(variances, *counts)]
     keys = ["target", "variances", "interval", "method", "signal"]

@@ -35,7 +35,7 @@ class Covariance:
     #: The degrees of freedom that absorbed effects add to the columns in a small-sample factor.
     absorbed: int = 0
     #: The degrees of freedom of the clusters, once a fitter has counted its cluster-level columns.
-    cluster_df: int | None = None
+    cluster_df: float | None = None
 
     @property
     def robust(self) -> bool:
@@ -68,7 +68,7 @@ class Covariance:
     def df(self, residual: Array) -> Array:
         """Degrees of freedom of one model's interval.
 
-        With clusters they count those, by default less the cluster-level columns. Other robust
+        With clusters they count those, by default as in `between_df`. Other robust
         intervals are normal. `use_t` and `df_correction`, if given, are as in statsmodels.
         """
         if not self.robust:
@@ -124,20 +124,26 @@ def cluster_facts(groups: Any) -> tuple[tuple[str, str], ...]:
     return (("No. Clusters", " and ".join(str(len(set(way))) for way in _ways(groups))),)
 
 
-def between_df(groups: Array, exog: Array) -> int:
-    """The clusters less the rank of the columns that are constant within them, with an intercept.
+def between_df(groups: Array, exog: Array) -> float:
+    """The degrees of freedom of G clusters, when q columns, with the intercept, vary only between.
 
-    A treatment by site is estimated from the sites, as if each were one row. Columns that tell all
-    the clusters apart are their fixed effects, and leave G − 1.
+    A treatment by site is estimated as if each site were one row, and needs t(G − q) with the
+    variance times G/(G − q). The usual errors have G/(G − 1), so the rest goes into the degrees
+    of freedom: they are those that give the same 95% interval. With q = 1 that is G − 1.
     """
+    from scipy.special import stdtridf, stdtrit
+
     dfs = []
     for way in groups:
         first = np.unique(way, return_index=True)[1]
         between = exog[first][:, (exog == exog[first[way]]).all(axis=0)]
         between = between[:, np.ptp(between, axis=0) > 0]
         between = (between - between.mean(axis=0)) / np.ptp(between, axis=0)
-        rank = np.linalg.matrix_rank(between, tol=1e-8) if between.size else 0
-        dfs.append(int(len(first) - 1 - rank) or len(first) - 1)
+        df = len(first) - 1.0
+        # Columns that tell all the clusters apart are their fixed effects, and cost nothing.
+        if between.size and (spare := df - np.linalg.matrix_rank(between, tol=1e-8)):
+            df = float(stdtridf(0.975, stdtrit(spare, 0.975) * np.sqrt(df / spare)))
+        dfs.append(df)
     return min(dfs)
 
 

@@ -67,7 +67,9 @@ def test_the_default_is_bic_where_the_likelihood_can_be_trusted(data, response, 
         ("y", {"family": ma.Quantile(0.9)}, {}, {}, "overstates the evidence"),
     ],
 )
-def test_otherwise_it_is_wald_bic_and_named_bic_warns(data, response, options, given, used, warning):
+def test_otherwise_it_is_wald_bic_and_named_bic_warns(
+    data, response, options, given, used, warning
+):
     model = build(f"{response} ~ a + b + c", data, **options)
     res, wald = model.fit(**given), model.fit(ma.WaldCriterion(), **used)
     assert "Wald BIC" in weights_of(res)
@@ -157,7 +159,7 @@ def test_a_fractional_logit_finds_its_terms():
     ("response", "family"),
     [
         ("y", None),
-        ("y", ma.IV("a", "I(a + b)")),
+        ("y", ma.IV("a", "k")),
         ("y", ma.Quantile()),
         ("binary", "logit"),
         ("wide", "negative-binomial"),
@@ -169,9 +171,17 @@ def test_a_fractional_logit_finds_its_terms():
 @pytest.mark.parametrize(("terms", "df"), [("a + c", 11), ("a + treated", 10)])
 def test_clustered_intervals_count_the_clusters(data, response, family, terms, df):
     res = build(f"{response} ~ {terms}", data, family=family).fit("equal", **CLUSTERED)
+    critical = stats.t.ppf(0.975, df) * np.sqrt(11 / df)
     ends, full = res.conf_int().loc["a"], res.full_model
-    assert_allclose((ends[1] - ends[0]) / 2, stats.t.ppf(0.975, df) * full.bse["a"], rtol=1e-6)
+    assert_allclose((ends[1] - ends[0]) / 2, critical * full.bse["a"], rtol=1e-6)
     assert_allclose(full.conf_int().loc["a"], ends, rtol=1e-6)
+
+
+def test_a_treatment_by_site_gets_the_interval_of_the_sites_means(data):
+    six = data[data["site"] < 6]
+    ours = build("y ~ treated", six).fit(**CLUSTERED).conf_int().loc["treated"]
+    means = sm.OLS.from_formula("y ~ treated", six.groupby("site").mean()).fit().conf_int()
+    assert_allclose(np.ptp(ours), np.ptp(means.loc["treated"]) * np.sqrt(119 / 118))
 
 
 @pytest.mark.parametrize("use_t", [True, False])
