@@ -199,8 +199,12 @@ class CandidateResults(Submodel):
         return summary
 
 
+def _has_likelihood(fitter: DesignFitter) -> bool:
+    return not (fitter.no_likelihood or fitter.pseudo_likelihood)
+
+
 def _loglike(fitter: DesignFitter, model: Models) -> float:
-    return np.nan if fitter.no_likelihood else float(fitter.loglike(model)[0])
+    return float(fitter.loglike(model)[0]) if _has_likelihood(fitter) else np.nan
 
 
 class _StatsmodelsResults(Submodel):
@@ -254,7 +258,7 @@ class _RegressionResults(_StatsmodelsResults, RegressionResultsWrapper):
         kind = OLSResults if sample.weight is None else RegressionResults
         params, options = np.linalg.solve(r, q.T @ model.wendog), fitter.covariance.arguments()
         self._hold(kind(model, params, model.normalized_cov_params, **options))
-        if fitter.no_likelihood:
+        if not _has_likelihood(fitter):
             self._results._cache["llf"] = np.nan
 
     @property
@@ -279,7 +283,7 @@ class _GLMResults(_StatsmodelsResults, GLMResultsWrapper):
             options["scale"] = self._scale
         self._hold(model.fit(start, tol=1e-11, wls_method=solver, **options)._results)
         self._results.scale = float(self._results.scale)  # get_prediction fails on a fixed one
-        if fitter.no_likelihood:
+        if not _has_likelihood(fitter):
             self._results._cache["llf"] = self._results._cache["llnull"] = np.nan
 
     def get_prediction(self, exog: Any = None) -> Any:

@@ -64,11 +64,11 @@ def _can_be_overdispersed(fitter: Fitter) -> bool:
     return fitter.has_fixed_scale and not (is_binary or fitter.pseudo_likelihood)
 
 
-def clear_overdispersion(fitter: Fitter) -> float | None:
-    """The full model's dispersion, if counts clearly vary more than their family allows."""
-    if not (_can_be_overdispersed(fitter) and fitter.has_full):
+def clear_overdispersion(fitter: Fitter, model: Models | None = None) -> float | None:
+    """The dispersion of `model`, by default the full one, if it is clearly above 1."""
+    if not (_can_be_overdispersed(fitter) and (model is not None or fitter.has_full)):
         return None
-    estimate = pearson(fitter, fitter.full_candidate)
+    estimate = pearson(fitter, fitter.full_candidate if model is None else model)
     return estimate.dispersion if estimate.is_clear else None
 
 

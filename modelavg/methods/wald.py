@@ -14,6 +14,7 @@ from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describ
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.external.base import PrefittedModels
 from modelavg.engines.full_fit import FullFit
 from modelavg.engines.normal_approximation import positive_definite
 from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
@@ -24,6 +25,9 @@ from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.by_score import weigh_by_score
 from modelavg.search.scores import PenalizedRule, RssScore, Score
 from modelavg.search.settings import FitSettings
+
+#: The fitters that have a `full_fit`.
+Testable = DesignFitter | PrefittedModels
 
 
 @dataclass(frozen=True, repr=False)
@@ -123,7 +127,13 @@ class WaldScore(NamedTuple):
 
 
 def wald_score(fitter: Fitter, name: str, nobs: float | None = None) -> WaldScore:
-    fitter = require(fitter, DesignFitter, "WaldCriterion", "'bic'")
+    if not isinstance(fitter, PrefittedModels):
+        fitter = require(fitter, DesignFitter, "WaldCriterion", "'bic'")
+    elif not fitter.is_nested:
+        raise ValueError(
+            "Wald statistics test within one model that contains all the others, with the same "
+            "family and offset. Add that fit to the list, or use ModelAverage.from_formulas."
+        )
     clusters = fitter.covariance.n_clusters if name == "bic" else None
     nobs = nobs or clusters or fitter.criterion_nobs
     regression, notes = _wald_regression(fitter)
@@ -156,7 +166,7 @@ def wald_statistic(regression: SubsetRegression, models: Models) -> Array:
     return np.maximum(regression.rss(models.columns, models.nesting) - 1, 0.0)
 
 
-def _wald_regression(fitter: DesignFitter) -> tuple[SubsetRegression, tuple[str, ...]]:
+def _wald_regression(fitter: Testable) -> tuple[SubsetRegression, tuple[str, ...]]:
     """A regression whose RSS is 1 plus the Wald statistic for the columns that are left out.
 
     That statistic is the least (b − Aβ)'V⁻¹(b − Aβ) over the candidate's own coefficients β,
@@ -180,7 +190,7 @@ def _wald_regression(fitter: DesignFitter) -> tuple[SubsetRegression, tuple[str,
     return SubsetRegression(matrix, tolerance, 0.0, max_width), notes
 
 
-def _optional_cov(fitter: DesignFitter, full: FullFit) -> tuple[Array, tuple[str, ...]]:
+def _optional_cov(fitter: Testable, full: FullFit) -> tuple[Array, tuple[str, ...]]:
     groups, optional = fitter.covariance.groups, slice(full.n_kept, None)
     if not np.isfinite(full.params).all():
         raise ValueError(
@@ -205,11 +215,11 @@ def _optional_cov(fitter: DesignFitter, full: FullFit) -> tuple[Array, tuple[str
     return cov, notes
 
 
-def _exact_row_notes(fitter: DesignFitter, full: FullFit) -> tuple[str, ...]:
+def _exact_row_notes(fitter: Testable, full: FullFit) -> tuple[str, ...]:
     if not (fitter.covariance.robust and len(rows := full.exact_rows())):
         return ()
     message = (
-        f"Optional terms fit the rows {listing(fitter.design.sample.index[rows].tolist())} "
+        f"Optional terms fit the rows {listing(fitter.prediction_rows().index[rows].tolist())} "
         f"exactly, as for a level seen once. {fitter.covariance.kind} finds no error there, so "
         "those terms get far too much weight. Merge such levels, or move the terms to `keep`."
     )

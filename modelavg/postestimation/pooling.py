@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from itertools import compress
+from operator import mul
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.distributions.student_mixture import StudentMixture
+from modelavg.engines.base import Fitter
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.external.base import PrefittedModels
 from modelavg.exceptions import check_choice, listing
+from modelavg.postestimation.pooling_predictions import (
+    PooledEstimates,
+    PooledPrediction,
+    PooledSurvival,
+    interval_method,
+    joined,
+    pooled_full_model,
+    rubins_rules,
+)
 from modelavg.report import Summary, build_table
 from modelavg.report.columns import estimate_headings
 from modelavg.results import intervals, naming
@@ -18,6 +32,10 @@ from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.intervals import Interval
 from modelavg.results.notes import SPREAD
 from modelavg.results.results import ModelAverageResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _PARTS = ("within", "between", "imputation")
 
@@ -86,20 +104,80 @@ def _description(fit: ModelAverageResults) -> dict[str, Any]:
     }
 
 
+def _sources(design: Any) -> dict[str, str]:
+    return getattr(design.encoder, "inner", design.encoder).sources()
+
+
+def _specification(fit: ModelAverageResults) -> dict[str, Any]:
+    """All that must be the same in every imputation."""
+    fitter, space = fit._fitter, fit._space
+    specification = _description(fit) | {
+        "method": repr(fit._procedure.method),
+        "kept coefficients": sorted(
+            compress(fitter.names, fitter.kept_mask & (not space.adaptive))
+        ),
+        "number of candidates": None if space.adaptive else space.count,
+        "levels of the response": None if fitter.levels is None else fitter.levels.tolist(),
+    }
+    if isinstance(fitter, DesignFitter):
+        design, options = fitter.design, vars(fitter.family).items()
+        specification |= _sources(design) | {"weight_type": design.weight_type}
+        specification |= {role: sorted(side.columns) for role, side in design.equations.items()}
+        specification |= {name: value for name, value in options if isinstance(value, str | float)}
+    return specification
+
+
+def _unnamed_inputs(fitter: Fitter) -> dict[str, Array]:
+    """The weights, offsets, groups and the like that are known only by their values."""
+    inputs: dict[str, Any] = {"clusters": fitter.covariance.groups}
+    if isinstance(fitter, PrefittedModels):
+        for fit in fitter.fits.values():
+            inputs |= fit.row_inputs()
+    if isinstance(fitter, DesignFitter):
+        rows, named = fitter.design.sample, set(_sources(fitter.design))
+        inputs |= {"sample_weight": rows.weight, "offset": rows.offset, "trials": rows.trials}
+        named |= {"offset"} if "exposure" in named else set()
+        inputs = {role: v for role, v in {**inputs, **rows.extra}.items() if role not in named}
+    return {role: values for role, values in inputs.items() if values is not None}
+
+
+def _are_completions(first: Array, second: Array) -> bool:
+    """Whether two columns can be one, completed twice. They then agree wherever it was observed,
+    and so far more often than by chance: Cohen's kappa is well above 0."""
+    if first.shape != second.shape:
+        return False
+    shares = (pd.Series(column.ravel()).value_counts(normalize=True) for column in (first, second))
+    by_chance = mul(*shares).sum()
+    return bool(np.mean(first == second) - by_chance >= 0.2 * (1 - by_chance))
+
+
 def _check_alike(each: Sequence[ModelAverageResults]) -> None:
-    first = _description(each[0])
-    for position, fit in enumerate(each):
-        for what, value in _description(fit).items():
-            if value != first[what]:
-                raise ValueError(
-                    f"results[0] and results[{position}] differ in {what!r}: {first[what]} and "
-                    f"{value}. Fit the same model, by the same method, to each completed data set."
-                )
-        if odd := set(fit._fitter.names) ^ set(each[0]._fitter.names):
+    first, inputs = _specification(each[0]), _unnamed_inputs(each[0]._fitter)
+    names = {*each[0]._fitter.names, *each[0]._fitter.family_names}
+    for position, fit in enumerate(each[1:], 1):
+        pair, specification = f"results[0] and results[{position}]", _specification(fit)
+        odd = names ^ {*fit._fitter.names, *fit._fitter.family_names}
+        if odd and _description(fit) == _description(each[0]):
             raise ValueError(
-                f"Only one of results[0] and results[{position}] has {listing(sorted(odd))}. Use "
-                "one formula, and let every level of a factor occur in every data set."
+                f"Only one of {pair} has {listing(sorted(odd))}. Use one formula and family, and "
+                "let every level of a factor, and of the response, occur in every data set."
             )
+        for what in first | specification:
+            if first.get(what) != specification.get(what):
+                raise ValueError(
+                    f"{pair} differ in {what!r}: {first.get(what)} and {specification.get(what)}. "
+                    "Fit the same model to each completed data set, and name the same method."
+                )
+        others = _unnamed_inputs(fit._fitter)
+        for role in inputs | others:
+            if not (
+                role in inputs and role in others and _are_completions(inputs[role], others[role])
+            ):
+                raise ValueError(
+                    f"{pair} differ in their {role}, by more than imputing could explain. Give "
+                    "each the same, with the rows in one order. If they are made anew for each "
+                    "data set, name their column in ModelAverage."
+                )
 
 
 def imputation_covariance(estimates: Array) -> Array:
@@ -108,39 +186,12 @@ def imputation_covariance(estimates: Array) -> Array:
     return (1 + 1 / count) * deviations.T @ deviations / (count - 1)
 
 
-def barnard_rubin_df(missing_share: Array, count: int, complete_df: float) -> Array:
-    """The degrees of freedom, given the share of the variance that is due to imputation."""
-    observed = complete_df * (1 - 2 / (complete_df + 3)) * (1 - missing_share)
-    with np.errstate(divide="ignore"):
-        return 1 / (missing_share**2 / (count - 1) + 1 / observed)
-
-
-class PooledEstimates(NamedTuple):
-    coef: Array
-    se: Array
-    df: Array
-
-    def interval(self, alpha: float) -> Array:
-        return np.vstack(
-            [intervals.symmetric(b[None], se[None], df, alpha) for b, se, df in zip(*self)]
-        )
-
-
-def rubins_rules(
-    estimates: Array, variances: Array, complete_df: float = np.inf
-) -> PooledEstimates:
-    imputation = imputation_covariance(estimates).diagonal()
-    total = variances.mean(axis=0) + imputation
-    share = imputation / np.where(total > 0, total, np.inf)
-    df = barnard_rubin_df(share, len(estimates), complete_df)
-    return PooledEstimates(estimates.mean(axis=0), np.sqrt(total), df)
-
-
 class PooledResults:
     """Averages over the models and over the imputations, from `pool`."""
 
     def __init__(self, each: Sequence[ModelAverageResults]) -> None:
         self._each, self._names = tuple(each), each[0].params.index
+        self._averages = [fit._average for fit in each]
 
     def __repr__(self) -> str:
         return f"<PooledResults of {len(self._each)} imputations; see summary()>"
@@ -163,7 +214,7 @@ class PooledResults:
             rows = fit._average.rows[fit.params.index.get_indexer(self._names)]
             every.append(fit._fitter.full_estimates(rows))
         loc, var, _, df = map(np.concatenate, zip(*every))
-        return rubins_rules(np.where(np.isinf(loc), np.nan, loc), var, df.min())
+        return pooled_full_model(loc, var, df)
 
     @property
     def nobs(self) -> int:
@@ -194,8 +245,9 @@ class PooledResults:
     @property
     def family_params(self) -> pd.DataFrame:
         """The pooled alpha, cut points or variance components, as `coef` and `std_err`."""
-        coef, errors = np.array([fit.family_params for fit in self._each]).transpose(2, 0, 1)
-        pooled, names = rubins_rules(coef, errors**2), self._each[0].family_params.index
+        names = self._each[0].family_params.index
+        tables = np.array([fit.family_params.loc[names, ["coef", "std_err"]] for fit in self._each])
+        pooled = rubins_rules(tables[..., 0], tables[..., 1] ** 2)
         return pd.DataFrame({"coef": pooled.coef, "std_err": pooled.se}, names)
 
     def cov_params(
@@ -232,10 +284,6 @@ class PooledResults:
         total = table.sum(axis=1, skipna=False)
         return table.assign(total=total, between_share=table["between"] / total.where(total > 0))
 
-    def _method(self, alpha: float, method: Interval | None) -> Interval:
-        weakest = min(self._each, key=lambda fit: fit._fitter.has_full)
-        return intervals.choose(weakest._average, alpha, method)
-
     def conf_int(self, alpha: float = 0.05, method: Interval | None = None) -> pd.DataFrame:
         """Intervals for the coefficients.
 
@@ -254,7 +302,7 @@ class PooledResults:
         DataFrame
             In columns 0 and 1, as in statsmodels.
         """
-        if (method := self._method(alpha, method)) != "mixture":
+        if (method := interval_method(self._averages, alpha, method)) != "mixture":
             pooled = self._averaged if method == "wald" else self._full
             return pd.DataFrame(pooled.interval(alpha), self._names)
         ends = [intervals.equal_tailed(self._mixture(name), 1, alpha)[0] for name in self._names]
@@ -265,8 +313,7 @@ class PooledResults:
             fit._average.coefficient_components(fit.params.index.get_indexer([name]), False)
             for fit in self._each
         ]
-        weights, loc, scale, df = map(np.hstack, zip(*parts))
-        return StudentMixture(weights / len(parts), loc, scale, df)
+        return joined(parts)
 
     def predict(self, exog: Any = None, which: Literal["mean", "linear"] = "mean") -> Any:
         """The mean of the averaged predictions.
@@ -283,6 +330,67 @@ class PooledResults:
         Series or DataFrame
         """
         return self._mean(lambda fit: fit.predict(exog, which))
+
+    def get_prediction(self, exog: Any = None) -> PooledPrediction:
+        """Predictions with their errors and intervals, by Rubin's rules.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array, optional
+            Raw rows. By default, each data set's own.
+
+        Returns
+        -------
+        PooledPrediction
+        """
+        return PooledPrediction([fit.get_prediction(exog) for fit in self._each])
+
+    def predict_survival(self, exog: Any = None, times: Any = None) -> pd.DataFrame:
+        """The mean of the imputations' averaged survival curves.
+
+        Parameters
+        ----------
+        exog, times
+            As in `ModelAverageResults.predict_survival`.
+
+        Returns
+        -------
+        DataFrame
+        """
+        return PooledSurvival(self._averages, "predict_survival", exog).wide(times)
+
+    def survival_curves(
+        self, exog: Any = None, times: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Those curves as a long table, with pointwise bands from Rubin's rules for log(−log S).
+
+        Parameters
+        ----------
+        exog, times, alpha
+            As in `ModelAverageResults.survival_curves`.
+
+        Returns
+        -------
+        DataFrame
+            The columns `survival`, `lower` and `upper`, indexed by row and time.
+        """
+        return PooledSurvival(self._averages, "survival_curves", exog).long(times, alpha)
+
+    def plot_survival(
+        self, exog: Any, times: Any = None, alpha: float = 0.05, *, ax: Axes | None = None
+    ) -> Figure:
+        """The curves and bands of `survival_curves`.
+
+        Parameters
+        ----------
+        exog, times, alpha, ax
+            As in `ModelAverageResults.plot_survival`.
+
+        Returns
+        -------
+        Figure
+        """
+        return PooledSurvival(self._averages, "plot_survival", exog).plot(times, alpha, ax)
 
     def summary(
         self,
@@ -303,7 +411,7 @@ class PooledResults:
         -------
         Summary
         """
-        first, method = self._each[0], self._method(alpha, None)
+        first, method = self._each[0], interval_method(self._averages, alpha, None)
         scale, every = coefficient_scale(first._fitter, eform, False), np.arange(len(self._names))
         known = naming.checked_labels(labels, first._average)
         rows = [naming.coefficient_label(first._average, j, known) for j in every.tolist()]

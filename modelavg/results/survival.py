@@ -36,6 +36,7 @@ class AveragedSurvival:
         self._average, self._caller, self._exog = average, caller, exog
         instead = "ModelAverage with family=Cox(...) or AFT(...)"
         self._curves = require(average.fitter, SurvivalCurves, f"{caller}()", instead)
+        self._band_name = mixture_name(average)
         self.rows = average.fitter.prediction_rows(exog, average.weights.support.models)
 
     def _labels(self, times: Any, limit: int) -> pd.Index:
@@ -89,6 +90,11 @@ class AveragedSurvival:
         df = average.fitter.covariance.df(df)
         return StudentMixture(weights / weights.sum(), loc, scale, df)
 
+    def _interval(self, part: slice, times: Array, alpha: float) -> Array:
+        """For log(−log S), at some of the rows."""
+        mixtures = self.mixtures(self.rows[part], times)
+        return equal_tailed(mixtures, len(mixtures.loc), alpha)
+
     def long(self, times: Any, alpha: float) -> pd.DataFrame:
         """A row for each row and time."""
         check_between("alpha", alpha, 0, 1)
@@ -98,9 +104,8 @@ class AveragedSurvival:
         for period in chunks(len(labels), n_models, 2**22):
             some_times = labels[period].to_numpy(float)
             for part in chunks(len(curves), n_models * len(some_times), 2**22):
-                mixtures = self.mixtures(self.rows[part], some_times)
-                quantiles = equal_tailed(mixtures, len(mixtures.loc), alpha)
-                ends[part, period] = survival_of(quantiles).reshape(-1, len(some_times), 2)
+                interval = self._interval(part, some_times, alpha)
+                ends[part, period] = survival_of(interval).reshape(-1, len(some_times), 2)
         ends[np.isnan(curves)] = np.nan
         columns = {"survival": curves, "lower": ends[..., 1], "upper": ends[..., 0]}
         index = by_level(self.rows.index, labels)
@@ -120,7 +125,7 @@ class AveragedSurvival:
             table.iloc[start : start + len(times)].set_axis(times)
             for start in range(0, len(table), len(times))
         ]
-        note = f"Bands: pointwise {100 * (1 - alpha):g}% {mixture_name(self._average)} intervals."
+        note = f"Bands: pointwise {100 * (1 - alpha):g}% {self._band_name} intervals."
         names, response = _curve_names(self._exog, self.rows.index), self._average.fitter.response
         return plots.plot_survival(curves, names, response, as_steps, note, ax)
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from modelavg.engines.base import Fitter
+from modelavg.engines.external.base import PrefittedModels
 from modelavg.engines.external.matching import check_comparable, matched
 from modelavg.engines.external.reading import read_candidate
 from modelavg.engines.external.record import FittedModel
@@ -19,7 +19,7 @@ from modelavg.engines.external.time_series import PrefittedTimeSeries
 from modelavg.exceptions import listing
 
 
-def prefitted(fitted: Any, nobs: int | None) -> Fitter:
+def prefitted(fitted: Any, nobs: int | None) -> PrefittedModels:
     """The fitter for a list or dict of results, once they are seen to be comparable."""
     models = _labelled(fitted)
     check_comparable(models)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from modelavg.candidates.terms import FormulaTerms, TermLayout
 from modelavg.candidates.units import Models
 from modelavg.design import Listing, Term
 from modelavg.engines.base import Fitter
-from modelavg.engines.covariance import Covariance
+from modelavg.engines.covariance import Covariance, between_df
 from modelavg.engines.estimates import (
     BatchEstimator,
     CandidateFits,
@@ -22,12 +23,17 @@ from modelavg.engines.estimates import (
     Predictions,
 )
 from modelavg.engines.external.matching import criterion_nobs, likelihood_objection
-from modelavg.engines.external.record import FittedModel
+from modelavg.engines.external.record import FittedModel, same
+from modelavg.engines.external.sandwich import PrefittedFullFit, with_sandwich
+from modelavg.engines.full_fit import FullFit
 from modelavg.exceptions import ConvergenceWarning, listing, warn
+from modelavg.numerics.subset_regression import SubsetRegression
 
 
 class PrefittedModels(Fitter):
     """The parameters are the coefficients themselves. A model is known by its place in the list."""
+
+    has_linear_estimates = False
 
     def __init__(self, fits: Mapping[str, FittedModel], nobs: int | None) -> None:
         self.fits, every = fits, list(fits.values())
@@ -48,16 +54,23 @@ class PrefittedModels(Fitter):
         order, common = np.argsort(~columns.all(axis=0), kind="stable"), columns.all(axis=0).sum()
         self.n_kept = len(self.family_names) + int(common)
         self.positions = len(self.family_names) + np.argsort(order)
+        self._optional_columns = columns[:, order[common:]]
         self.layout = self._layout(columns, order[common:])
+        #: As for a design whose columns are all independent.
+        self.regression = SubsetRegression(np.eye(self.layout.n_optional + 1), 1e-11)
         self.title = " / ".join(dict.fromkeys(fit.kind for fit in every))
-        self.covariance = Covariance(" / ".join(dict.fromkeys(fit.cov_type for fit in every)))
+        self.covariance = _common_covariance(every)
+        self.quasi = max(fit.pseudo_likelihood for fit in every)
+        if len({fit.quantile for fit in every}) == 1:
+            self.quantile = every[0].quantile
         # statsmodels counts the error variance for some kinds only. All must count alike.
         self.n_scale_params = min(
             (f.uncounted for f in every if f.uncounted is not None), default=0
         )
         if len({fit.predictor_scale for fit in every}) == 1:
             self.predictor_scale = every[0].predictor_scale
-        self.facts = tuple(fact for fact in every[0].facts if all(fact in f.facts for f in every))
+        shared = (fact for fact in every[0].facts if all(fact in fit.facts for fit in every))
+        self.facts = tuple(fact for fact in shared if fact not in self.covariance.facts)
         self.no_likelihood = likelihood_objection(fits)
         self._full = self._encompassing()
         self.notes = tuple(self._notes(nobs))
@@ -102,14 +115,10 @@ class PrefittedModels(Fitter):
         """The model with every coefficient, unless one of another form fits better than it does."""
         fits = list(self.fits.values())
         whole = [position for position, fit in enumerate(fits) if len(fit.names) == len(self.names)]
-        if self.no_likelihood or not whole:
+        if self.no_likelihood or self.quasi or not whole:
             return whole[0] if len(whole) == 1 else None
         best = max(whole, key=lambda position: fits[position].llf)
-
-        def form(fit: FittedModel) -> tuple[Any, ...]:
-            return type(fit.family), fit.n_params - len(fit.names), tuple(fit.offsets)
-
-        rivals = (fit.llf for fit in fits if form(fit) != form(fits[best]))
+        rivals = (fit.llf for fit in fits if not _differ_only_in_terms(fit, fits[best]))
         return best if max(rivals, default=-np.inf) <= fits[best].llf else None
 
     def of(self, models: Models) -> list[FittedModel]:
@@ -152,12 +161,48 @@ class PrefittedModels(Fitter):
 
     @property
     def full_candidate(self) -> Models:
-        columns = np.ones((1, self.layout.n_optional), dtype=bool)
-        return Models(columns[:, :0], columns, np.array([self._full]))
+        return self.listed(np.array([self._full]))
+
+    @property
+    def largest(self) -> Models:
+        """The best of the models with the most parameters."""
+        sizes = [(fit.n_params, fit.llf) for fit in self.fits.values()]
+        return self.listed(np.array([sizes.index(max(sizes))]))
+
+    def listed(self, positions: Array) -> Models:
+        """The models at these places in the list."""
+        columns = self._optional_columns[positions]
+        return Models(columns[:, :0], columns, positions)
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether each model is the full one with some coefficients held at 0."""
+        if not self.has_full:
+            return False
+        (full,) = self.of(self.full_candidate)
+        return all(_differ_only_in_terms(fit, full) for fit in self.fits.values())
+
+    def full_fit(self) -> FullFit:
+        """The full model's estimates, for Wald statistics."""
+        (full,) = self.of(self.full_candidate)
+        order = np.argsort(np.append(self.positions_of(full), np.arange(len(self.family_names))))
+        return PrefittedFullFit(full, order, self.n_kept)
+
+    def with_sandwiches(self) -> PrefittedModels:
+        """The same fitter, with HC0 errors for the fits that have no robust ones."""
+        other = copy.copy(self)
+        other.fits = {label: with_sandwich(fit) for label, fit in self.fits.items()}
+        other.covariance = _common_covariance(list(other.fits.values()))
+        return other
 
     def _with_full_df(self, parts: Any) -> Any:
-        """The degrees of freedom of the full model's own intervals."""
-        return parts._replace(df=np.array([self.of(self.full_candidate)[0].interval_df]))
+        """Those of the full model's own intervals. If they are normal and it has groups of rows,
+        they count the groups."""
+        (full,) = self.of(self.full_candidate)
+        df, columns = full.interval_df, [regressor.values for regressor in full.regressors.values()]
+        if df == np.inf and full.groups is not None and columns:
+            df = between_df(full.groups, np.column_stack(columns))
+        return parts._replace(df=np.array([df], dtype=float))
 
     def full_estimates(self, rows: Array) -> LinearEstimates:
         return self._with_full_df(self.estimator().project(self.full_candidate, rows))
@@ -171,6 +216,24 @@ class PrefittedModels(Fitter):
         samples = [fit.sample for fit in self.fits.values() if fit.sample is not None]
         labelled = (sample.index for sample in samples if sample.index is not None)
         return next(labelled, pd.RangeIndex(len(samples[0].endog)))
+
+
+def _common_covariance(fits: list[FittedModel]) -> Covariance:
+    kind, groups = " / ".join(dict.fromkeys(fit.cov_type for fit in fits)), fits[0].groups
+    is_shared = groups is not None and all(
+        fit.groups is not None and np.array_equal(fit.groups, groups) for fit in fits
+    )
+    return Covariance(kind, {"groups": groups} if kind == "cluster" and is_shared else {})
+
+
+def _differ_only_in_terms(first: FittedModel, second: FittedModel) -> bool:
+    def form(fit: FittedModel) -> tuple[Any, ...]:
+        others = fit.n_params - len(fit.names)
+        return type(fit.family), others, fit.quantile, fit.no_likelihood, tuple(fit.offsets)
+
+    return form(first) == form(second) and all(
+        same(values, second.offsets[role]) for role, values in first.offsets.items()
+    )
 
 
 class PrefittedEstimator(BatchEstimator):

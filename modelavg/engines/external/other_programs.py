@@ -11,14 +11,12 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.engines.covariance import cluster_facts
 from modelavg.engines.external.record import FittedModel, FittedSample, Regressor
 from modelavg.engines.external.regression_readers import families
-from modelavg.engines.external.statsmodels_parts import INTERCEPTS
+from modelavg.engines.external.statsmodels_parts import INTERCEPTS, covariance_kind, group_codes
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_between, check_count, listing
-
-#: statsmodels' names for those of linearmodels.
-_COV_TYPES = {"unadjusted": "nonrobust", "clustered": "cluster"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -163,6 +161,13 @@ def _absorbed(results: Any, index: pd.Index) -> str:
     return ", ".join(levels + ["other effects"] * model.other_effects)
 
 
+def _clusters(results: Any) -> Array:
+    """A panel fit keeps its covariance estimator only as the owner of a bound method."""
+    if hasattr(results, "cov_config"):
+        return group_codes(results.cov_config["clusters"])
+    return group_codes(results._deferred_cov.__self__._clusters)
+
+
 def linearmodels(results: Any) -> FittedModel:
     model, names = results.model, list(map(str, results.params.index))
     kind, is_panel = type(model).__name__, hasattr(model.dependent, "dataframe")
@@ -171,7 +176,8 @@ def linearmodels(results: Any) -> FittedModel:
     columns = {str(name): own.to_numpy(float) for block in blocks for name, own in block.items()}
     ones = np.ones(len(y))
     has_effects = kind == "AbsorbingLS" or is_panel and kind != "PooledOLS"
-    cov_type, absorbed = str(results._cov_type).lower(), _absorbed(results, y.index)
+    cov_type, absorbed = covariance_kind(results._cov_type.lower()), _absorbed(results, y.index)
+    groups = _clusters(results) if cov_type == "cluster" else None
     return FittedModel(
         results,
         kind,
@@ -187,10 +193,12 @@ def linearmodels(results: Any) -> FittedModel:
             weights.to_numpy()[:, 0],
             ones,
             ones,
+            groups=groups,
         ),
         int(results.nobs),
-        cov_type=_COV_TYPES.get(cov_type, cov_type),
-        facts=(("Absorbed", absorbed),) if absorbed else (),
+        cov_type=cov_type,
+        facts=(() if groups is None else cluster_facts(groups.T))
+        + ((("Absorbed", absorbed),) if absorbed else ()),
         interval_df=float(results.df_resid) if results._debiased else np.inf,
         no_likelihood="is a linearmodels fit, whose parameters and likelihood are not counted.",
         n_params=len(names),
@@ -220,7 +228,7 @@ def candidate(results: Any) -> FittedModel:
         facts=fitter.covariance.facts + fitter.absorption.facts,
         interval_df=results._df,
         llf=results.llf,
-        no_likelihood=fitter.no_likelihood and "has no likelihood.",
+        no_likelihood=(fitter.no_likelihood or fitter.pseudo_likelihood) and "has no likelihood.",
         n_params=int(fitter.n_params(results._model)[0]) + fitter.n_scale_params,
         uncounted=fitter.n_scale_params,
         criterion_nobs=fitter.criterion_nobs,

@@ -15,6 +15,7 @@ from modelavg.engines.external import (
     series_readers,
 )
 from modelavg.engines.external.record import FittedModel
+from modelavg.engines.external.sandwich import judged
 from modelavg.engines.external.statsmodels_parts import ignored_options
 from modelavg.exceptions import listing
 
@@ -77,9 +78,8 @@ def read_candidate(results: Any) -> FittedModel:
             "candidates=PenalizedPath()."
         )
     fit = read(results)
-    if type(results).__module__.startswith("statsmodels.") and (
-        ignored := ignored_options(fit.model)
-    ):
+    is_statsmodels = any(c.__module__.startswith("statsmodels.") for c in type(results).__mro__)
+    if is_statsmodels and (ignored := ignored_options(fit.model)):
         raise ValueError(
             f"was given {listing(ignored)}, which statsmodels' {type(fit.model).__name__} stores "
             "but does not use. Use a class that does, such as GLM or WLS, or leave it out."
@@ -91,6 +91,7 @@ def read_candidate(results: Any) -> FittedModel:
             "has columns that are linearly dependent, or on scales too far apart for statsmodels, "
             "so its coefficients are arbitrary. Drop or rescale a column."
         )
+    fit = judged(fit) if is_statsmodels else fit
     if not (np.isfinite(fit.cov).all() and (fit.cov.diagonal() >= 0).all()):
         # A smoothing weight often ends on a boundary, and forecasts need no standard errors.
         fit = replace(fit, cov=np.full(fit.cov.shape, np.nan))

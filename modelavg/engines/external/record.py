@@ -32,6 +32,15 @@ class FittedSample:
     offsets: Mapping[str, Array] = field(default_factory=dict)
     #: The raw data, if a formula read them.
     frame: pd.DataFrame | None = None
+    #: Codes of the groups whose rows the model, or its covariance, ties together: (ways, rows).
+    groups: Array | None = None
+    #: Whether `frequency` holds sampling weights, and so counts no rows.
+    is_weighted_sample: bool = False
+
+    @property
+    def weight(self) -> Array:
+        """All that multiplies a row's squared error."""
+        return self.precision * self.trials * self.frequency
 
 
 class Regressor(NamedTuple):
@@ -66,6 +75,9 @@ class FittedModel:
     llf: float = np.nan
     #: Why criteria cannot use `llf`, as a sentence that goes on from the model's name.
     no_likelihood: str = ""
+    #: Why `llf` gives estimates but no evidence, as `Fitter.pseudo_likelihood`.
+    pseudo_likelihood: str = ""
+    quantile: float | None = None
     #: Every estimated parameter, and how many of them statsmodels' AIC leaves out: the scale of
     #: OLS, but not that of a mixed model. None where the user did the counting.
     n_params: int = 0
@@ -89,6 +101,8 @@ class FittedModel:
     link: Any = None
     family: Any = None
     scale: float = np.nan
+    #: Whether the link, the family's variance and the rows' weights give its estimating equations.
+    is_glm: bool = False
     #: False if `family` gives only the variance of the response.
     has_distribution: bool = True
     #: For a model that those do not describe: its "mean", "linear" or "var", from that word, the
@@ -112,6 +126,14 @@ class FittedModel:
 
         return _unpickled, (dumps(vars(self), whole=(ModelData,)),)
 
+    def row_inputs(self) -> dict[str, Array]:
+        """What it was given for each row beside the response and the regressors, by role."""
+        inputs = {**self.form, **self.conditions, **self.offsets}
+        if (sample := self.sample) is not None:
+            inputs |= {"weights": sample.precision * sample.frequency, "trials": sample.trials}
+            inputs |= {"groups": sample.groups}
+        return {role: values for role, values in inputs.items() if isinstance(values, np.ndarray)}
+
     @property
     def model(self) -> Any:
         return self.results.model
@@ -119,6 +141,10 @@ class FittedModel:
     @property
     def offsets(self) -> Mapping[str, Array]:
         return {} if self.sample is None else self.sample.offsets
+
+    @property
+    def groups(self) -> Array | None:
+        return None if self.sample is None else self.sample.groups
 
     @property
     def frame(self) -> pd.DataFrame | None:

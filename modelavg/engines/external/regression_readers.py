@@ -49,6 +49,7 @@ def _in_family(results: Any, family: Any, weights: str = "var_weights") -> Fitte
         uncounted=int(scaled),
         conditions=DENSITY if scaled else PROBABILITY,
         family=family,
+        is_glm=not fit.family_names,
         predictor_scale=glm_scale(str(name), family.link),
         scale=float(results.scale),
     )
@@ -78,7 +79,8 @@ def _least_squares(results: Any) -> FittedModel:
     model, fit = results.model, _in_family(results, families().Gaussian(), "weights")
     fit, sigma = replace(fit, df=float(results.df_resid)), getattr(model, "sigma", None)
     lost = len(model.endog) - int(results.nobs)  # to GLSAR's differences
-    fit = replace(fit, conditions={**DENSITY, "first periods": (lost, 0)})
+    is_glm = not lost and (sigma is None or sigma.ndim < 2)
+    fit = replace(fit, conditions={**DENSITY, "first periods": (lost, 0)}, is_glm=is_glm)
     if lost:
         return replace(fit, n_params=fit.n_params + lost, criterion_nobs=int(results.nobs))
     if sigma is not None and sigma.ndim == 2:
@@ -122,6 +124,7 @@ def quantile(results: Any) -> FittedModel:
     return replace(
         regression(results, families().links.Identity()),
         kind=f"QuantReg, q={results.q:g}",
+        quantile=float(results.q),
         no_likelihood=reason,
         converged=_has_settled(results, results.history["params"]),
     )
@@ -150,7 +153,10 @@ def gee(results: Any) -> FittedModel:
     fit = _in_family(results, results.model.family, "weights")
     if fit.kind in ("OrdinalGEE", "NominalGEE"):  # these have a row for each level of each row
         fit = replace(fit, link=None, form={"kinds": fit.kind})
-    return replace(fit, no_likelihood="is a GEE, which has no likelihood.", has_distribution=False)
+    if fit.cov_type != "naive":
+        fit = replace(fit, cov_type="cluster", facts=cluster_facts(results.model.groups))
+    reason = "is a GEE, which has no likelihood."
+    return replace(fit, no_likelihood=reason, has_distribution=False, is_glm=False)
 
 
 def binary(results: Any) -> FittedModel:
@@ -221,6 +227,7 @@ def mixed(results: Any) -> FittedModel:
         family_names=(),
         no_likelihood=reason if results.method == "REML" else "",
         uncounted=0,
+        is_glm=False,
         scale=float(fit.scale + random / len(model.endog)),
         notes=(note,),
     )

@@ -62,7 +62,7 @@ class PrefittedRegressions(PrefittedModels):
         if unable:
             self.endog = np.full(1, np.nan)
             return
-        self.endog, self.weight = self.sample.endog, self._precision * self.sample.frequency
+        self.endog, self.weight = self.sample.endog, self.sample.weight
         if self.levels is not None:
             self.endog = np.eye(len(self.levels))[self.endog.astype(int)]
         lows, highs = zip(*map(_bounds, every))
@@ -74,10 +74,6 @@ class PrefittedRegressions(PrefittedModels):
         """One of the models' samples; if it can be, one with the raw data."""
         samples = [fit.sample for fit in self.fits.values() if fit.sample is not None]
         return max(samples, key=lambda sample: sample.frame is not None)
-
-    @property
-    def _precision(self) -> Array:
-        return self.sample.precision * self.sample.trials
 
     @property
     def tss(self) -> float:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.frames import as_frame
@@ -85,6 +87,21 @@ def is_at_maximum(results: Any) -> bool:
     return not score @ np.asarray(results.cov_params()) @ score / 2 > _NEGLIGIBLE_GAIN
 
 
+def covariance_kind(cov_type: str) -> str:
+    """Our name for what statsmodels or linearmodels calls a covariance."""
+    name = cov_type.lower()
+    if name.startswith(("hac", "nw-", "kernel", "driscoll", "autocorr")):
+        return "HAC"
+    if name in ("unadjusted", "homoskedastic", "conventional"):
+        return "nonrobust"
+    return "cluster" if name.startswith("cluster") else cov_type
+
+
+def group_codes(labels: Any) -> Array:
+    """Codes shaped (ways, rows), from one or two columns of labels."""
+    return np.array([pd.factorize(way)[0] for _, way in pd.DataFrame(labels).items()])
+
+
 def sample_of(model: Any, weights: str = "var_weights") -> FittedSample:
     """`weights` names the attribute that holds the precision weights."""
     count, response = len(model.endog), model.endog_names
@@ -127,7 +144,12 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
     columns = dict(zip(column_names(model), () if model.exog is None else model.exog.T))
     reported = getattr(results, "mle_retvals", None) or {}
     t_df = getattr(results, "df_resid_inference", None) or getattr(results, "df_resid", np.inf)
-    cov_type = getattr(results, "cov_type", "nonrobust")
+    cov_type = covariance_kind(getattr(results, "cov_type", "nonrobust"))
+    groups = results.cov_kwds["groups"] if cov_type == "cluster" else None
+    if type(model).__name__ in ("MixedLM", "PHReg") or hasattr(model, "cov_struct"):
+        groups = model.groups
+    if groups is not None:
+        sample = replace(sample, groups=group_codes(groups))
     return FittedModel(
         results,
         type(model).__name__,

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import softmax
 from statsmodels.base._penalties import L2
 from statsmodels.discrete.conditional_models import ConditionalLogit
@@ -191,7 +192,9 @@ def test_a_model_that_cannot_predict_is_still_weighed(data):
 def test_a_likelihood_of_the_users_own(data):
     exog = sm.add_constant(data[["a", "b"]])
     own, known = (
-        ma.average([kind(data["k"], exog.iloc[:, :k]).fit(method="newton", disp=0) for k in (2, 3)])
+        ma.average(
+            [kind(data["k"], exog.iloc[:, :k]).fit(method="newton", disp=0) for k in (2, 3)], "bic"
+        )
         for kind in (PoissonGMLE, sm.Poisson)
     )
     assert_allclose(own.variance_decomposition(), known.variance_decomposition(), rtol=1e-4)
@@ -233,7 +236,10 @@ def test_equal_and_given_weights_need_no_likelihood(data, kind):
     mean = results.weights @ coefs
     assert_allclose(results.params["a"], mean)
     assert_allclose(results.bse["a"] ** 2, results.weights @ (errors**2 + (coefs - mean) ** 2))
-    assert_allclose(results.conf_int(), fits[1].conf_int().loc[results.params.index])
+    ends = fits[1].conf_int()
+    if kind in ("GEE", "REML"):  # statsmodels' are normal, and ours count the 20 groups
+        ends[0], ends[1] = stats.t.interval(0.95, 19, fits[1].params, fits[1].bse)
+    assert_allclose(results.conf_int(), ends.loc[results.params.index])
     new = (panel(data) if "panel" in kind else data).iloc[:5]
     means = [np.ravel(fit.predict(data=new) if theirs else fit.predict(new)) for fit in fits]
     assert_allclose(results.predict(new), results.weights @ means)

@@ -13,6 +13,7 @@ import statsmodels.formula
 import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.special import softmax
 
 import modelavg as ma
@@ -78,7 +79,10 @@ def test_agrees_with_sums_by_hand(fitted, sample, kind, method):
     assert_allclose(results.params, weights @ coefs)
     assert_allclose(results.cov_params(), np.tensordot(weights, covs, 1) + between, atol=1e-14)
     assert_allclose(results.inclusion[["b", "g"]], [weights[[1, 3]].sum(), weights[2:].sum()])
-    assert_allclose(results.conf_int(0.1), fits[-1].conf_int(0.1).loc[names])
+    ends = fits[-1].conf_int(0.1)
+    if kind == "MixedLM":  # statsmodels' are normal, and ours count the 20 groups
+        ends[0], ends[1] = stats.t.interval(0.9, 19, fits[-1].params, fits[-1].bse)
+    assert_allclose(results.conf_int(0.1), ends.loc[names])
 
     extra = {"exposure": new["w"].to_numpy()} if kind == "Poisson" else {}
     means = np.array([f.predict(new, **extra) for f in fits])

@@ -1,0 +1,101 @@
+"""Errors and Wald statistics for fits made elsewhere, where the likelihood would mislead."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.engines.external.record import FittedModel
+from modelavg.engines.full_fit import FullFit
+from modelavg.engines.likelihood.glm_response import is_whole
+
+#: Among more clusters than this, each moves the fit so little that one step finds where to.
+_MANY_CLUSTERS, _FURTHER_STEPS = 200, 10
+
+
+def with_sandwich(fit: FittedModel) -> FittedModel:
+    """The statsmodels fit with HC0 errors, unless it has robust ones already."""
+    if fit.cov_type != "nonrobust":
+        return fit
+    assert fit.sample is not None
+    params, copies = np.asarray(fit.results.params), fit.sample.frequency
+    influence = np.linalg.solve(fit.model.hessian(params), fit.model.score_obs(params).T)
+    # A row's score is the sum over its copies. A sampling weight stands for no copies.
+    cov = influence / (1.0 if fit.sample.is_weighted_sample else copies) @ influence.T
+    return replace(fit, cov=cov, cov_type="HC0")
+
+
+def judged(fit: FittedModel) -> FittedModel:
+    """The statsmodels fit, marked and given the sandwich if it has only a pseudo-likelihood.
+
+    Weights are sampling weights if they are frequencies that are not whole, or precisions where
+    there is no scale to divide and no proportion or rate that they turn into counts.
+    """
+    sample, reason = fit.sample, ""
+    if sample is None or fit.levels is not None:
+        return fit
+    is_discrete = fit.conditions.get("likelihoods") == "a probability"
+    counts, weight = sample.endog * sample.trials, sample.precision
+    is_rate = not is_whole(counts) and is_whole(counts * weight)
+    is_precision = not is_discrete or is_rate or (weight == 1).all()
+    if is_discrete and not (is_whole(counts) or is_rate):
+        reason = f"{sample.response!r} is not whole counts."
+    if not (is_precision and is_whole(sample.frequency)):
+        reason = "The weights are sampling weights, since they count neither rows nor trials."
+        moved = np.ones(len(weight)) if is_precision else weight
+        sample = replace(
+            sample,
+            precision=weight / moved,
+            frequency=sample.frequency * moved,
+            is_weighted_sample=True,
+        )
+        fit = replace(fit, sample=sample, nobs=len(weight))
+    return replace(with_sandwich(fit), pseudo_likelihood=reason) if reason else fit
+
+
+class PrefittedFullFit(FullFit):
+    """`order` puts the fit's parameters in the order of the parameter vector."""
+
+    def __init__(self, fit: FittedModel, order: Array, n_kept: int) -> None:
+        self._fit, self._order, self.n_kept = fit, order, n_kept
+        self.params, self.factor = fit.params[order], np.eye(len(order))
+
+    def cov(self) -> Array:
+        return self._fit.cov[np.ix_(self._order, self._order)]
+
+    def jackknife_cov(self, ways: Array) -> tuple[Array, tuple[str, ...]]:
+        if self._fit.is_glm:
+            return super().jackknife_cov(ways)
+        note = (
+            "These fits cannot be made again without a cluster, so the full model's own covariance "
+            "stands in for the leave-one-cluster-out one. With few clusters it keeps too much."
+        )
+        return self.cov(), (note,)
+
+    def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
+        """Fisher scoring without each cluster, with the information held at the full fit's."""
+        fit, sample = self._fit, self._fit.sample
+        assert sample is not None
+        exog = np.column_stack([fit.regressors[name].values for name in fit.names])
+        linear = exog @ fit.params + sum(fit.offsets.values())
+
+        def scores(linear: Array) -> Array:
+            mean, slope = fit.link.inverse(linear), fit.link.inverse_deriv(linear)
+            return sample.weight * (sample.endog - mean) * slope / fit.family.variance(mean)
+
+        variance = fit.family.variance(fit.link.inverse(linear))
+        root_weights = np.sqrt(sample.weight / variance) * fit.link.inverse_deriv(linear)
+        basis, factor = np.linalg.qr(exog * root_weights[:, None])
+        whitened, fitted_scores = np.linalg.solve(factor.T, exog.T), scores(linear)
+        clusters = np.split(np.argsort(groups), np.cumsum(np.bincount(groups))[:-1])
+        changes = np.empty((len(clusters), len(factor)))
+        for change, rows in zip(changes, clusters):
+            inverse = np.linalg.pinv(np.eye(len(factor)) - basis[rows].T @ basis[rows], 1e-10)
+            change[:] = -inverse @ whitened[:, rows] @ fitted_scores[rows]
+            for _ in range(_FURTHER_STEPS * (len(clusters) <= _MANY_CLUSTERS)):
+                remaining = scores(linear + change @ whitened)
+                remaining[rows] = 0.0
+                change += inverse @ whitened @ remaining
+        return np.linalg.solve(factor, changes.T).T[:, self._order], ()
