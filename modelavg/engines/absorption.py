@@ -70,17 +70,22 @@ class Absorption:
         return None
 
 
-def dummy_notes(design: Design, kept_columns: Array) -> tuple[str, ...]:
-    """Warn where kept dummies are over a tenth of the rows, and too many for a small factor."""
+def many_dummies(design: Design, kept_columns: Array) -> int:
+    """The kept dummies, if over a tenth of the rows and too many for a small factor; else 0."""
     least = max(len(design.endog) // 10 + 1, _FEW_DUMMIES)
     if len(kept_columns) < least:
-        return ()
+        return 0
     columns = (design.sample.exog[:, j] for j in kept_columns if j != design.intercept)
-    if (count := sum(np.isin(column, (-1, 0, 1)).all() for column in columns)) < least:
+    count = sum(bool(np.isin(column, (-1, 0, 1)).all()) for column in columns)
+    return count if count >= least else 0
+
+
+def dummy_notes(design: Design, kept_columns: Array) -> tuple[str, ...]:
+    if not (count := many_dummies(design, kept_columns)):
         return ()
     message = (
-        f"The kept terms have {count:,} dummies for {len(design.endog):,} rows. The criteria count "
-        "all the rows as evidence, and so keep too many terms, and clustered errors count the "
-        "dummies as parameters. If they are fixed effects, name them in absorb=[...] instead."
+        f"The kept terms have {count:,} dummies for {len(design.endog):,} rows. A named criterion "
+        "counts all the rows as evidence, and so keeps too many terms, and clustered errors count "
+        "the dummies as parameters. If they are fixed effects, name them in absorb=[...] instead."
     )
     return (warn(message, InferenceWarning),)

@@ -28,10 +28,6 @@ class FullFit(ABC):
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
         """How `params` change when each cluster is left out, a row a cluster; and any notes."""
 
-    def exact_rows(self) -> Array:
-        """The rows that optional columns fit exactly, so that a sandwich sees no error in them."""
-        return np.empty(0, dtype=int)
-
     def jackknife_cov(self, ways: Array) -> tuple[Array, tuple[str, ...]]:
         """(G − 1)/G · Σ (b_(g) − b)(b_(g) − b)'. Two ways of clustering add, less their cells'."""
         if len(ways) == 1:
@@ -40,9 +36,3 @@ class FullFit(ABC):
         cells = np.unique(ways[0] * (ways[1].max() + 1) + ways[1], return_inverse=True)[1]
         (first, second, both), said = zip(*(self.jackknife_cov(g[None]) for g in (*ways, cells)))
         return first + second - both, tuple(dict.fromkeys(sum(said, ())))
-
-
-def rows_fitted_by(basis: Array, resid: Array) -> Array:
-    """The rows with no residual, in which these orthonormal columns have much leverage."""
-    leverage = np.einsum("ij,ij->i", basis, basis)
-    return np.flatnonzero((leverage > 0.25) & (abs(resid) < 1e-9 * abs(resid).max()))

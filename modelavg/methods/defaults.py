@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modelavg.engines.absorption import many_dummies
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_choice, silenced
@@ -80,6 +81,9 @@ def choose_inference(
         return Inference(WaldCriterion(), stated, "the rows depend on each other")
     if fitter.quantile is not None:
         return Inference(WaldCriterion(), stated, "a quantile's likelihood is only a working one")
+    kept = fitter.reduction.estimable_columns[: fitter.reduction.n_kept]
+    if fitter.has_linear_estimates and many_dummies(fitter.design, kept) and fitter.has_full:
+        return Inference(WaldCriterion(), stated, "the kept dummies use up many of the rows")
     if fitter.has_fixed_scale and (covariance is None or covariance.robust):
         # On a copy, so that the candidates' fits do not depend on this one.
         with silenced():

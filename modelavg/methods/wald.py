@@ -13,6 +13,7 @@ from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
+from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.base import PrefittedModels
 from modelavg.engines.full_fit import FullFit
@@ -28,6 +29,8 @@ from modelavg.search.settings import FitSettings
 
 #: The fitters that have a `full_fit`.
 Testable = DesignFitter | PrefittedModels
+#: A variance so many times the others leaves its direction out of a Wald statistic.
+_UNKNOWN = 1e7
 
 
 @dataclass(frozen=True, repr=False)
@@ -199,7 +202,7 @@ def _optional_cov(fitter: Testable, full: FullFit) -> tuple[Array, tuple[str, ..
             "them to `keep`, or use 'cv'."
         )
     if groups is None:
-        cov, notes = full.cov(), _exact_row_notes(fitter, full)
+        cov, notes = _without_exact_rows(fitter, full)
     else:
         notes = _few_clusters_notes(fitter.covariance.n_clusters, len(full.params[optional]))
         cov, said = full.jackknife_cov(groups)
@@ -215,15 +218,34 @@ def _optional_cov(fitter: Testable, full: FullFit) -> tuple[Array, tuple[str, ..
     return cov, notes
 
 
-def _exact_row_notes(fitter: Testable, full: FullFit) -> tuple[str, ...]:
-    if not (fitter.covariance.robust and len(rows := full.exact_rows())):
-        return ()
-    message = (
-        f"Optional terms fit the rows {listing(fitter.prediction_rows().index[rows].tolist())} "
-        f"exactly, as for a level seen once. {fitter.covariance.kind} finds no error there, so "
-        "those terms get far too much weight. Merge such levels, or move the terms to `keep`."
+def _without_exact_rows(fitter: Testable, full: FullFit) -> tuple[Array, tuple[str, ...]]:
+    """The covariance, with no evidence in what one row alone estimates.
+
+    Such a row has no residual, so a sandwich would take its coefficient to be known exactly.
+    """
+    cov, optional = full.cov().copy(), slice(full.n_kept, None)
+    has_mean = fitter.levels is None and fitter.quantile is None and not fitter.no_residuals
+    if not (isinstance(fitter, DesignFitter) and fitter.covariance.robust and has_mean):
+        return cov, ()
+    plain = fitter.with_covariance(Covariance()).estimator()
+    resid = abs(fitter.endog - plain.means(fitter.full_candidate, fitter.prediction_rows())[0])
+    if not len(rows := np.flatnonzero(resid < 1e-8 * resid.max())):
+        return cov, ()
+    basis, reduction = fitter.regression.basis, fitter.reduction
+    q, r = np.linalg.qr(reduction.partial(reduction.data())[1][:, :-1][:, basis])
+    if not len(rows := rows[np.sum(q[rows] ** 2, axis=1) > 0.25]):
+        return cov, ()
+    directions = full.factor[optional, optional][:, basis] @ np.linalg.solve(r, q[rows].T)
+    directions /= np.linalg.norm(directions, axis=0)
+    cov[optional, optional] += (
+        _UNKNOWN * cov[optional, optional].trace() * directions @ directions.T
     )
-    return (warn(message, InferenceWarning),)
+    message = (
+        f"Optional terms fit the rows {listing(fitter.design.sample.index[rows].tolist())} "
+        "exactly, as for a level seen once. One row cannot show its own error, so it is no "
+        "evidence for them, and their errors are too small. Merge such levels."
+    )
+    return cov, (warn(message, InferenceWarning),)
 
 
 def _few_clusters_notes(clusters: int, columns: int) -> tuple[str, ...]:

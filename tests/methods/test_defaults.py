@@ -112,6 +112,26 @@ def test_overdispersion_in_a_mixed_model_clusters_by_its_groups(data):
     assert_allclose(model.fit().inclusion, model.fit(ma.WaldCriterion(), **CLUSTERED).inclusion)
 
 
+@pytest.mark.parametrize("response", ["wide", "flow"])
+def test_levels_seen_once_are_no_evidence_under_the_sandwich(data, response):
+    rows = data[response].nlargest(2).index
+    rare = data.assign(first=data.index == rows[0], second=data.index == rows[1])
+    with pytest.warns(ma.InferenceWarning, match="One row cannot show its own error"):
+        res = build(f"{response} ~ b + first + second", rare, family="poisson").fit()
+    assert_allclose(res.inclusion[["first", "second"]], 1 / (1 + np.sqrt(240)), atol=1e-3)
+    rest = build(f"{response} ~ b", rare.drop(rows), family="poisson").fit()
+    assert_allclose(res.models.loc["1", "wald"], rest.models.loc["1", "wald"], atol=1e-2)
+
+
+def test_kept_dummies_weigh_about_as_absorbed_effects_do(data):
+    pairs = data.assign(unit=data.index // 2)
+    absorbed = build("y ~ b + c", pairs, absorb="unit").fit()
+    with pytest.warns(ma.InferenceWarning, match="119 dummies"):
+        dummies = build("y ~ b + c + C(unit)", pairs, keep="C(unit)")
+    wald, ratio = dummies.fit().models["wald"], -2 * absorbed.models["llf"]
+    assert_allclose(wald, ratio[wald.index] - ratio.min(), rtol=0.05, atol=1e-9)
+
+
 def test_a_default_that_cannot_be_had_says_why(data):
     with pytest.raises(ValueError, match="more clusters than columns.*default.*fit\\('bic'\\)"):
         build("y ~ a + b + c", data).fit(cov_type="cluster", cov_kwds={"groups": "treated"})

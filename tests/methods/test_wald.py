@@ -153,7 +153,7 @@ def test_too_few_clusters(sample):
 def test_a_term_that_rests_on_one_row_warns(sample):
     model = averaged(sample.assign(c=1.0 * (np.arange(120) == 3)))
     with pytest.warns(ma.InferenceWarning, match=f"fit the rows {sample.index[3]} exactly"):
-        model.fit(ma.WaldCriterion(), cov_type="HC1")
+        assert model.fit(ma.WaldCriterion(), cov_type="HC1").inclusion["c"] < 0.1
     assert model.fit(ma.WaldCriterion(), **CLUSTERED).inclusion["c"] < 0.3
 
 

@@ -14,7 +14,7 @@ from modelavg.candidates.units import Models
 from modelavg.engines.covariance import Covariance, sandwich
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import BatchEstimator, CandidateFits, Estimator, LinearEstimates
-from modelavg.engines.full_fit import FullFit, rows_fitted_by
+from modelavg.engines.full_fit import FullFit
 from modelavg.engines.least_squares.cluster_jackknife import leave_cluster_out
 from modelavg.engines.reduction import Reduction
 from modelavg.numerics.moments import Moments, ShrinkageMoments
@@ -213,10 +213,6 @@ class OrthonormalFit(FullFit):
         leverage = np.einsum("ij,ij->i", basis, basis)
         leverage += self._fitter.reduction.absorbed_leverage(covariance)
         return covariance.meat((basis * resid[:, None])[None], leverage[None])[0]
-
-    def exact_rows(self) -> Array:
-        basis, resid = self._rows
-        return rows_fitted_by(basis[:, self.n_kept :], resid)
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
         (basis, resid), (effects, notes) = self._rows, self._fitter.absorption.crossing(groups)

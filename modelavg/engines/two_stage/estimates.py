@@ -10,7 +10,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.covariance import Covariance, sandwich
 from modelavg.engines.estimates import BatchEstimator, CandidateFits
-from modelavg.engines.full_fit import FullFit, rows_fitted_by
+from modelavg.engines.full_fit import FullFit
 from modelavg.engines.least_squares.cluster_jackknife import leave_cluster_out_iv
 from modelavg.engines.two_stage.stages import TwoStages
 from modelavg.numerics.qr import r_factor
@@ -88,9 +88,6 @@ class TwoStageFit(FullFit):
         if not self.covariance.robust:
             return self.scale * np.eye(len(self.params))
         return robust_meat(self._stages, self.covariance, self.basis[None], self.resid[None])[0]
-
-    def exact_rows(self) -> Array:
-        return rows_fitted_by(self.basis[:, self.n_kept :], self.resid)
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
         effects, notes = self._stages.structural.absorption.crossing(groups)
