@@ -18,16 +18,17 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
+from modelavg.families.beta import Beta
+from modelavg.families.categorical import Multinomial, Ordinal
 from modelavg.families.correlation import AR1, MetaRegression, Pagel, Spatial
 from modelavg.families.cox import Cox
 from modelavg.families.custom import Custom
 from modelavg.families.instrumental import IV
 from modelavg.families.mixed import Mixed
-from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
-from modelavg.families.ordinal import Ordinal
 from modelavg.families.quantile import Quantile
-from modelavg.families.zero_inflated import ZeroInflated
+from modelavg.families.tobit import Tobit
+from modelavg.families.zero_inflated import Hurdle, ZeroInflated
 from modelavg.forecasts.combination import ForecastCombination
 from modelavg.methods.bayes import BMA
 from modelavg.methods.cross_validation import CrossValidation
@@ -101,6 +102,9 @@ __all__ = [
     "Uniform",
     "WaldCriterion",
     "ZeroInflated",
+    "Hurdle",
+    "Beta",
+    "Tobit",
     "average",
     "compare",
     "evaluate",

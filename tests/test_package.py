@@ -16,7 +16,7 @@ PUBLIC = """
     ModelAverage ModelAverageResults AllSubsets Nested PenalizedPath MCMC Guided
     InformationCriterion BMA Mallows Jackknife CrossValidation Fixed Select PlugIn WALS
     WaldCriterion IV
-    NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
+    Beta Tobit Hurdle NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
     MetaRegression AR1 Spatial Pagel
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
     Estimates pool Cox Quantile Custom

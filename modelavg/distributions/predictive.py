@@ -19,14 +19,14 @@ from functools import cache
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.observation import LARGEST_COUNT, ResponseDistribution
+from modelavg.distributions.base import LARGEST_COUNT, Frozen
 
 _TOLERANCE = 1e-8
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096, 16384)
 _BLOCK = 2**15  # models times rows worked at once
 
 #: From linear predictors and the other parameters, all of one shape, to their distributions.
-Conditional = Callable[..., ResponseDistribution]
+Conditional = Callable[..., Frozen]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class PredictiveMixture:
     linear, linear_var : (K, m)
         The linear predictor and its variance. An infinite predictor is taken as certain.
     conditional : callable
-        ``conditional(linear, *parameters)`` gives a `ResponseDistribution`.
+        ``conditional(linear, *parameters)`` gives a `Frozen`.
     parameters : tuple of arrays
         Each broadcasts to (K, m). They are taken as known.
     divisor : float or (m,)
@@ -170,12 +170,21 @@ class _Quadrature:
         self.conditional, self.count, self.weight = conditional, count, weight
         self.arguments, self.divisor, self.first = arguments, divisor, count.cumsum() - count
         self.nodes = conditional(*arguments)
-        self.low = self.nodes.support[0]
-        self.high = np.broadcast_to(self.nodes.support[1], weight.shape)[self.first]
+        self.support, self.low = self.nodes.support, self.nodes.support.low
+        self.high = np.broadcast_to(self.nodes.high, weight.shape)[self.first]
+
+    @property
+    def _inner(self) -> float:
+        """A value in the support, to stand in for those that are not."""
+        return float(
+            np.clip(
+                0.0, self.low + 1 - self.support.discrete, max(self.low, self.support.high - 0.5)
+            )
+        )
 
     def _to_count(self, x: Array) -> Array:
         """For a discrete family, the count that `x` stands for, if need be up to rounding."""
-        if not self.nodes.discrete:
+        if not self.support.discrete:
             return x
         y = x * self.divisor
         return np.where(np.abs(y - np.round(y)) <= 1e-13 * np.abs(y), np.round(y), y)
@@ -183,9 +192,9 @@ class _Quadrature:
     def logpdf(self, x: Array) -> Array:
         y = self._to_count(x)
         possible = np.isfinite(y) & (y >= self.low) & (y <= self.high)
-        if self.nodes.discrete:
+        if self.support.discrete:
             possible &= y == np.floor(y)
-        terms = self.nodes.logpdf(np.where(possible, y, 1.0).repeat(self.count))
+        terms = self.nodes.logpdf(np.where(possible, y, self._inner).repeat(self.count))
         terms += np.log(self.weight)
         peak = np.maximum.reduceat(terms, self.first)
         peak[np.isinf(peak)] = 0
@@ -193,10 +202,12 @@ class _Quadrature:
         return np.where(possible, peak + np.log(total), -np.inf)
 
     def mass(self, x: Array) -> Array:
-        return np.exp(self.logpdf(x)) if self.nodes.discrete else np.zeros(len(x))
+        _, _, discrete, at_low, at_high = self.support
+        has_mass = discrete | (x == self.low) & at_low | (x == self.high) & at_high
+        return np.where(has_mass, np.exp(self.logpdf(x)), 0.0) if has_mass.any() else 0.0 * has_mass
 
     def cdf(self, x: Array) -> Array:
-        y = np.floor(self._to_count(x)) if self.nodes.discrete else x
+        y = np.floor(self._to_count(x)) if self.support.discrete else x
         result = (y >= self.high).astype(float)
         inside = np.flatnonzero(np.isfinite(y) & (y >= self.low) & (y < self.high))
         result[inside] = self._cdf_at(y[inside], inside)
@@ -211,13 +222,20 @@ class _Quadrature:
         return np.minimum(np.add.reduceat(self.weight[at] * nodes.cdf(y.repeat(count)), first), 1)
 
     def ppf(self, q: Array) -> Array:
-        result, rows = np.where(q < 1, self.low, self.high), np.flatnonzero((q > 0) & (q < 1))
+        below, above = (self.mass(np.full(len(q), end)) if has else 0.0 for end, has in self._ends)
+        result = np.where(q < 1 - above, self.low, self.high)
+        rows = np.flatnonzero((q > below) & (q < 1 - above))
         guess, sd = self._guess(q[rows], rows)
-        if self.nodes.discrete:
+        if self.support.discrete:
             result[rows] = self._discrete_quantile(q[rows], rows, guess)
         else:
             result[rows] = self._continuous_quantile(q[rows], rows, guess, sd)
         return result / self.divisor
+
+    @property
+    def _ends(self) -> list[tuple[float, bool]]:
+        low, high, _, at_low, at_high = self.support
+        return [(low, at_low), (high, at_high)]
 
     def _guess(self, q: Array, rows: Array) -> tuple[Array, Array]:
         """A gamma's or a normal's quantile, and its standard deviation.
@@ -229,15 +247,15 @@ class _Quadrature:
         most = np.maximum.reduceat(self.weight, self.first).repeat(self.count)
         node = np.maximum.reduceat(np.arange(len(most)) * (self.weight == most), self.first)[rows]
         mean, variance = self.nodes.mean[node], self.nodes.variance[node]
-        if self.low < 0:
+        if self.low != 0:
             return mean + np.sqrt(variance) * ndtri(q), np.sqrt(variance)
         shape = np.fmin(np.fmax(mean**2 / variance, 0.1), 1e30)
         return mean * gammaincinv(shape, q) / shape, mean / np.sqrt(shape)
 
     def _discrete_quantile(self, q: Array, rows: Array, guess: Array) -> Array:
         """Steps that double until they pass the quantile, and then bisection."""
-        below, above = np.full(len(q), -1.0), np.minimum(self.high[rows], LARGEST_COUNT)
-        trial, step = np.minimum(np.round(guess), above - 1), 1.0
+        below, above = np.full(len(q), self.low - 1), np.minimum(self.high[rows], LARGEST_COUNT)
+        trial, step = np.clip(np.round(np.nan_to_num(guess)), self.low, above - 1), 1.0
         while len(left := np.flatnonzero(above - below > 1)):
             y = trial[left]
             reached = self._cdf_at(y, rows[left]) >= q[left] * (1 - 1e-14)
@@ -252,11 +270,10 @@ class _Quadrature:
         from scipy.special import ndtri
 
         def value(t: Array, i: Array) -> Array:
-            if self.low < 0:
-                return guess[i] + sd[i] * t
-            return np.exp(
-                np.clip(np.log(guess[i]) + np.minimum(sd[i] / guess[i], 3) * t, -700, 700)
-            )
+            if self.low != 0:
+                return np.clip(guess[i] + sd[i] * t, self.low, self.support.high)
+            log_y = np.log(guess[i]) + np.minimum(sd[i] / guess[i], 3) * t
+            return np.minimum(np.exp(np.clip(log_y, -700, 700)), self.support.high)
 
         def excess(t: Array, i: Array) -> Array:
             return np.clip(ndtri(self._cdf_at(value(t, i), rows[i])), -40, 40) - ndtri(q[i])

@@ -13,7 +13,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.distributions.observation import CategoricalDistributions
+from modelavg.distributions.categorical import CategoricalDistributions
+from modelavg.distributions.links import as_link
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.engines.base import require
@@ -33,9 +34,8 @@ from modelavg.engines.estimates import (
 )
 from modelavg.engines.fit_cache import FitCache
 from modelavg.engines.full_fit import FullFit
-from modelavg.engines.likelihood.likelihoods import inverse_link, inverse_link_slope
 from modelavg.engines.mean_sum import IndexMeanSum, MeanSum
-from modelavg.engines.parts import RowScores
+from modelavg.engines.parts import Expansion, RowScores
 from modelavg.engines.quadratic import quadratic_approximation
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.engines.refitted_full_fit import RefittedFullFit
@@ -47,7 +47,7 @@ class LikelihoodFitter(DesignFitter):
     """A subclass gives `title` and `fit`. To predict, it gives `link` and `variance`, or else
     its own `predict`."""
 
-    #: A statsmodels link.
+    #: One of our links, or of statsmodels'.
     link: Any
     #: Why a fit fails, to end "Left out 3 candidates for".
     failure = "failure to converge"
@@ -89,8 +89,8 @@ class LikelihoodFitter(DesignFitter):
 
     def mean_function(self, indices: Array) -> tuple[Array, Array]:
         """From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index."""
-        mean = inverse_link(self.link, indices[0])
-        return mean, inverse_link_slope(self.link, indices[0], mean)[None]
+        mean, slope = as_link(self.link).inverse_and_deriv(indices[0])
+        return mean, slope[None]
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """Each model's mean at `rows`, with its variance by the delta method."""
@@ -116,7 +116,11 @@ class LikelihoodFitter(DesignFitter):
         return 1.0
 
     def inverse_link(self, linear: Array) -> Array:
-        return bounded_mean(self.link, linear, self.bounds)
+        return as_link(self.link).bounded_inverse(linear, self.bounds)
+
+    @property
+    def expansion(self) -> Expansion | None:
+        return None
 
     # All else follows from the methods above.
 
@@ -190,6 +194,10 @@ class LikelihoodFitter(DesignFitter):
     def n_fitted(self) -> int:
         return len(self._cache)
 
+    def restarted(self, models: Models) -> Array:
+        """Mask of the models that reached a higher maximum from a submodel's estimates."""
+        return self._cache.restarted(models.columns)
+
     def keep_fits(self) -> None:
         self._cache.keep_all()
 
@@ -234,11 +242,6 @@ class LikelihoodEstimator(BatchEstimator):
         if self.fitter.levels is not None:
             chances = np.tensordot(weights, found.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
-        if (survival := self.fitter.survival_curves) is not None:
-            times = survival.event_times
-            curves = survival.averaged(self, models, weights, rows, times)
-            steps = -np.diff(curves, axis=1, prepend=1.0, append=0.0)
-            return CategoricalDistributions(np.maximum(steps, 0.0), np.append(times, np.inf))
         if (fitter := self.fitter).response_distribution is None:
             raise ValueError(
                 "dist needs a distribution for the response, so it does not go with these models "
@@ -258,9 +261,4 @@ class LikelihoodEstimator(BatchEstimator):
 
 
 def bounded_mean(link: Any, linear: Array, bounds: tuple[float, float]) -> Array:
-    """The inverse link, kept within the range of the mean."""
-    # A power link reaches an end of the range at 0, and beyond it turns back or changes sign.
-    if bounds[0] == 0 and hasattr(link, "power"):
-        linear = np.maximum(linear, 0.0)
-    with np.errstate(all="ignore"):
-        return np.clip(link.inverse(linear), *bounds)
+    return as_link(link).bounded_inverse(linear, bounds)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
@@ -20,6 +21,7 @@ from modelavg.engines.estimates import (
     PredictionRows,
     Status,
 )
+from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.qr import chunks
 
 
@@ -106,6 +108,20 @@ class RowScores(Part):
 
     #: The inverse observed information, (B, p, p), and each row's score, (B, n, p).
     sandwich_parts: Callable[[CandidateFits], tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A log-likelihood at any parameters, so that models can be approximated without a fit.
+
+    Its parameters are on the scale on which they are fitted. The coefficients are the same there.
+    """
+
+    #: At whole parameter vectors, (B, P).
+    derivatives: Callable[[Array], Derivatives]
+    #: From reported parameters, (B, p), to that scale; and from fits on it to reported ones.
+    fitted: Callable[[Array], Array] = np.copy
+    reported: Callable[[CandidateFits], CandidateFits] = copy
 
 
 #: Of some fits, rows and times: a value by model, row and time.

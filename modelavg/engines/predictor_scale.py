@@ -6,6 +6,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import Any
 
+from modelavg.distributions.from_statsmodels import GLM_DISTRIBUTIONS
+
 
 class PredictorScale(Enum):
     """The logarithmic scales have the name of their ratio as their value."""
@@ -27,19 +29,16 @@ class PredictorScale(Enum):
         return self not in (PredictorScale.RESPONSE, PredictorScale.OTHER)
 
 
-_LOG_OF_MEAN = {
-    "Binomial": PredictorScale.LOG_RISK,
-    "Poisson": PredictorScale.LOG_RATE,
-    "NegativeBinomial": PredictorScale.LOG_RATE,
-}
-
-
-def glm_scale(distribution: str, link: Any) -> PredictorScale:
-    """For the name of one of statsmodels' families, and a link of theirs."""
-    # By exact name, since statsmodels derives its probit and other links from the logit.
+def scale_of(link: str, ratio: str) -> PredictorScale:
+    """For a link's name, and what a coefficient is the log of under a log link."""
     return {
         "logit": PredictorScale.LOG_ODDS,
         "cloglog": PredictorScale.LOG_HAZARD,
-        "log": _LOG_OF_MEAN.get(distribution, PredictorScale.LOG_MEAN),
+        "log": PredictorScale(ratio),
         "identity": PredictorScale.RESPONSE,
-    }.get(type(link).__name__.lower(), PredictorScale.OTHER)
+    }.get(link, PredictorScale.OTHER)
+
+
+def glm_scale(distribution: str, link: Any) -> PredictorScale:
+    ratio = getattr(GLM_DISTRIBUTIONS.get(distribution), "ratio", "mean ratio")
+    return scale_of(type(link).__name__.lower(), ratio)

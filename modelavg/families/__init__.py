@@ -2,31 +2,42 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from modelavg.distributions.base import Distribution
+from modelavg.distributions.binomial import BinomialDistribution
+from modelavg.distributions.from_statsmodels import GLM_DISTRIBUTIONS, from_statsmodels
+from modelavg.distributions.links import Probit
+from modelavg.distributions.poisson import PoissonDistribution
 from modelavg.exceptions import check_choice, listing
 from modelavg.families.base import Family
-from modelavg.families.glm import GLM_FAMILIES, GeneralizedLinear, glm_name
+from modelavg.families.beta import Beta
+from modelavg.families.categorical import Multinomial, Ordinal
+from modelavg.families.distribution import Regression
 from modelavg.families.least_squares import LeastSquares
-from modelavg.families.multinomial import Multinomial
 from modelavg.families.negative_binomial import NegativeBinomial
-from modelavg.families.ordinal import Ordinal
+from modelavg.families.tobit import Tobit
 
 
-def _glm(family: str, link: str) -> Family:
-    from statsmodels.genmod import families  # takes a second
+def _gamma() -> Family:
+    from statsmodels.genmod.families import Gamma  # takes a second
 
-    return GeneralizedLinear.of(vars(families)[family](vars(families.links)[link]()))
+    return as_family(Gamma())
 
 
 SHORTHANDS: dict[str, Callable[[], Family]] = {
-    "logit": partial(_glm, "Binomial", "Logit"),
-    "probit": partial(_glm, "Binomial", "Probit"),
-    "poisson": partial(_glm, "Poisson", "Log"),
+    "gaussian": LeastSquares,
+    "logit": partial(Regression, BinomialDistribution()),
+    "binomial": partial(Regression, BinomialDistribution()),
+    "probit": partial(Regression, BinomialDistribution(Probit())),
+    "poisson": partial(Regression, PoissonDistribution()),
     "negative-binomial": NegativeBinomial,
-    "gamma": partial(_glm, "Gamma", "InversePower"),
+    "gamma": _gamma,
+    "beta": Beta,
+    "tobit": Tobit,
     "ordinal": Ordinal,
     "multinomial": Multinomial,
 }
@@ -41,12 +52,14 @@ def as_family(value: Any) -> Family:
     if isinstance(value, str):
         check_choice("family", value, SHORTHANDS, also="an object such as sm.families.Binomial()")
         return SHORTHANDS[value]()
-    if glm_name(value) is not None:
-        return GeneralizedLinear.of(value)
+    if isinstance(value, Distribution):
+        return Regression(value)
+    if (distribution := from_statsmodels(value)) is not None:
+        return Regression(copy.deepcopy(distribution))
     if isinstance(value, type) and issubclass(value, Family):
         raise TypeError(f"family needs an instance: {value.__name__}(...), with the brackets.")
     raise TypeError(
         f"family={value!r} is not supported. Give one of {listing(SHORTHANDS)}, a family of "
-        f"modelavg, an instance of one of statsmodels' {listing(GLM_FAMILIES)}, such as "
+        f"modelavg, an instance of one of statsmodels' {listing(GLM_DISTRIBUTIONS)}, such as "
         "sm.families.Binomial(), or None for least squares."
     )

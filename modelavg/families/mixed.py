@@ -12,19 +12,15 @@ from modelavg._options import Option
 from modelavg.candidates.terms import FormulaTerms, names_of
 from modelavg.design import Design, ExtraInputs, label_columns, label_name
 from modelavg.design.mixed_terms import RandomTerm, RandomTerms
+from modelavg.distributions.normal import NormalDistribution
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.engines.likelihood.binomial import BINOMIAL_LINKS
-from modelavg.engines.likelihood.generalized import BinomialMixedFitter, CountMixedFitter
 from modelavg.engines.random_part import RandomPart
 from modelavg.exceptions import check_flag
 from modelavg.families import as_family
 from modelavg.families.base import Family
 from modelavg.families.correlation import CorrelatedErrors, Correlation, GaussianFamily
-from modelavg.families.glm import GeneralizedLinear
+from modelavg.families.distribution import Regression
 from modelavg.families.least_squares import LeastSquares
-from modelavg.families.negative_binomial import NegativeBinomial, check_counts
-
-_SUPPORTED = {("Poisson", "log"), *(("Binomial", link) for link in BINOMIAL_LINKS)}
 
 
 @dataclass(frozen=True)
@@ -59,16 +55,7 @@ class RandomEffects(Family):
         random, given = RandomPart(design, self.terms), self.conditional
         if _is_normal(given):
             return GaussianFamily()._bind_random(self, design, kept, random)
-        kind = _glm_kind(given)
-        if kind not in _SUPPORTED and not isinstance(given, NegativeBinomial):
-            return given._bind_random(self, design, kept, random)
-        if len(random) > 1 or random.factors[0].is_slope[0]:
-            raise ValueError("This mixed model takes one random intercept, and no slopes.")
-        if isinstance(given, GeneralizedLinear) and given.name == "Binomial":
-            given._check_response(design)
-            return BinomialMixedFitter(self, design, kept, random, given.distribution)
-        check_counts(design, "a mixed model of counts")
-        return CountMixedFitter(self, design, kept, random, overdispersed=kind is None)
+        return given._bind_random(self, design, kept, random)
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,8 +67,9 @@ class Mixed(Option):
 
     All candidates have the same random effects, and each estimates their variances, which the
     criteria count and ``family_params`` averages. A variance of 0 is a valid fit. A Gaussian
-    model's coefficients have covariance :math:`(X'V^{-1}X)^{-1}`. The other families' likelihood
-    is integrated by adaptive Gauss-Hermite quadrature, with nodes added until it settles.
+    model's coefficients have covariance :math:`(X'V^{-1}X)^{-1}`. In the other families one effect a
+    group is integrated by adaptive Gauss-Hermite quadrature, with nodes added until it settles, and
+    more by Laplace's approximation.
 
     Predictions set the random effects to 0, and ``predict(random_effects=True)`` adds those of
     known groups. Folds and the bootstrap keep groups whole.
@@ -92,15 +80,15 @@ class Mixed(Option):
     Parameters
     ----------
     groups : str, array or list
-        A column's name, or a label for each row. For a Gaussian response, a list gives each of
+        A column's name, or a label for each row. A list gives each of
         several factors a random intercept. They may be nested or crossed: the labels decide. Where
         labels repeat within another factor, name both, as in ``["school", ["school", "class"]]``.
     slopes : list of terms
         Terms of the formula whose coefficients vary over the first of `groups`, correlated with
-        each other and with its intercept. They are kept in every candidate. Gaussian only.
+        each other and with its intercept. They are kept in every candidate.
     family : optional
-        Gaussian by default. Otherwise a binomial with a logit, probit or cloglog link, a Poisson,
-        or `NegativeBinomial`, as an object or by its shorthand.
+        Gaussian by default. Otherwise a GLM's family, `NegativeBinomial`, `Beta`, `Tobit`,
+        `Ordinal`, `ZeroInflated` or `Hurdle`. In the last two the effects enter the count's part.
     correlated : bool
         False makes the intercept and the slopes independent, as ``(x || g)`` does.
 
@@ -176,12 +164,5 @@ def composed_family(family: Any, correlation: Any, absorb: Any, random: RandomTe
     return RandomEffects(conditional, *random) if random[0] else conditional
 
 
-def _glm_kind(family: Family) -> tuple[str, str] | None:
-    """The names of the distribution and of the link."""
-    if not isinstance(family, GeneralizedLinear):
-        return None
-    return family.name, type(family.distribution.link).__name__.lower()
-
-
 def _is_normal(family: Family) -> bool:
-    return isinstance(family, LeastSquares) or _glm_kind(family) == ("Gaussian", "identity")
+    return isinstance(family, LeastSquares) or family == Regression(NormalDistribution())

@@ -5,10 +5,9 @@ fall. Where the Hessian is not negative definite its eigenvalues are replaced by
 that every step climbs. A parameter that reaches its lower bound stays while the gradient holds it
 there.
 
-A likelihood may have no maximum, only a limit that it nears as parameters grow without end. The
-steps then go on until the value has reached that limit. By then the information has vanished in
-some directions, and a linear combination of the parameters is estimable only if it is orthogonal
-to them (Geyer 2009, Electronic Journal of Statistics 3, 259-289).
+A likelihood may have no maximum, only a limit that it nears as parameters grow without end. A model
+that does not settle, or ends with a large variance, is shown to a `Judge`. If that finds a limit,
+the parameters are moved far along the way, and the climb goes on in the other directions.
 
 Parameters should be on a scale where 1 is a large change, as the coefficients of standardised
 columns are.
@@ -23,13 +22,15 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.numerics.separation import Limit
 
-_WARM_EVALUATIONS, _COLD_EVALUATIONS = 25, 300
+_FIRST_EVALUATIONS, _LAST_EVALUATIONS = 25, 300
 _FIRST_RADIUS = 2.0  # the most that the first step changes a parameter
 _FLAT = 1e-10  # a Newton decrement below which nothing is left to gain
 _NEARLY_FLAT = 1e-6  # one that will do, if rounding stops it from falling further
 _LARGE_VARIANCE = 100.0  # below this a parameter is surely finite
-_VANISHED = 1e-7  # information, as a share of that at the default start
+#: A predictor at which the usual links have reached their limit to the last bit.
+FAR = 1000.0
 
 
 class Derivatives(NamedTuple):
@@ -43,6 +44,8 @@ class Derivatives(NamedTuple):
 #: Takes the positions in the batch of the models still running, (b,), and their parameters, (b, p).
 #: Parameters outside the likelihood's domain should get a value of NaN or minus infinity.
 Objective = Callable[[Array, Array], Derivatives]
+#: Takes one model's position and parameters, and gives the limit of its likelihood if it has one.
+Judge = Callable[[int, Array], Limit | None]
 
 
 class Outcome(IntEnum):
@@ -81,11 +84,12 @@ class Maximum(NamedTuple):
 
 def maximize(
     objective: Objective,
-    start: Array,
+    start: Array | Callable[[Array], Array],
     *,
     warm_start: Array | None = None,
     lower: Array | float = -np.inf,
     tolerance: float = 1e-5,
+    judge: Judge | None = None,
 ) -> Maximum:
     """Maximise a batch of log-likelihoods.
 
@@ -93,65 +97,101 @@ def maximize(
     ----------
     objective : callable
         See `Objective`.
-    start : (B, p)
-        The default start: moderate values, at which every parameter has information.
+    start : (B, p), or a function of the positions of the models that need it
+        The default start: moderate values, at which every parameter has information. It may be a
+        function only beside a `warm_start`.
     warm_start : (B, p), optional
         Tried first. A model that it does not bring to a plainly finite maximum begins again from
-        `start`, so it may come from a fit that diverged or failed. If that ends lower, at another
-        maximum, the first climb goes on instead.
+        `start`, so it may come from a fit that diverged or failed. The higher climb goes on.
     lower : float, (p,) or (B, p)
         Lower bounds, at which the objective must be defined.
     tolerance : float
         The length of the last step, in standard errors. That step is taken, so the parameters and
         the value are far closer than this. The covariance is the one from before the step.
+    judge : callable, optional
+        See `Judge`. Without one, no model is found to diverge.
     """
-    start = np.asarray(start, dtype=float)
-    (count, width), lower = start.shape, np.broadcast_to(lower, start.shape)
-    params, value = start.copy(), np.full(count, np.nan)
-    cov, divergent = np.zeros((2, count, width, width))
-    cold = np.arange(count)
+    first = np.asarray(start if warm_start is None else warm_start, dtype=float)
+    (count, width), lower = first.shape, np.broadcast_to(lower, first.shape)
+    held, every = np.zeros((count, width, width)), np.arange(count)
+
+    def climb(models: Array, params: Array, evaluations: int = _FIRST_EVALUATIONS) -> _Climb:
+        function = _holding(objective, held) if held[models].any() else objective
+        end = _climb(function, models, params, lower[models], tolerance, evaluations)
+        return end._replace(cov=_without(end.cov, held[models]))
+
     # A trial step may overflow or leave the domain; its value then rejects it.
     with np.errstate(all="ignore"):
-        if warm_start is not None:
-            params, value, information = _climb(
-                objective, cold, warm_start, lower, tolerance, _WARM_EVALUATIONS
-            )
-            cov = _covariance(information, params > lower)
-            cold = np.flatnonzero(np.isnan(value) | _has_large_variance(cov))
-        if len(cold):
-            reached = None if warm_start is None else params[cold]
-            params[cold], value[cold], information = _climb_again(
-                objective, cold, start[cold], reached, lower[cold]
-            )
-            free = params[cold] > lower[cold]
-            cov[cold] = _covariance(information, free)
-            doubtful = np.isfinite(value[cold]) & _has_large_variance(cov[cold])
-            if doubtful.any():
-                models, free = cold[doubtful], free[doubtful]
-                reference = -objective(models, start[models]).hessian
-                cov[models], divergent[models] = _split_off_divergent(
-                    information[doubtful], _hold_fixed(reference, free), free
-                )
+        best = climb(every, first)
+        doubtful = every[best.is_doubtful]
+        if len(doubtful) and warm_start is not None:
+            again = climb(doubtful, start(doubtful) if callable(start) else start[doubtful])
+            best.put(doubtful, again, ~is_higher(best.value[doubtful], again.value))
+            doubtful = doubtful[best.is_doubtful[doubtful]]
+        # One limit can hide another, and some show only when the climb has come near them.
+        for attempt in range(width + 1):
+            moved = [k for k in doubtful if judge and _to_limit(objective, judge, k, best, held)]
+            doubtful = np.array(moved, dtype=int) if attempt else doubtful
+            if not len(doubtful):
+                break
+            best.put(doubtful, climb(doubtful, best.params[doubtful], _LAST_EVALUATIONS))
+            doubtful = doubtful[best.is_doubtful[doubtful]]
     outcome = np.select(
-        [np.isnan(value), divergent.any(axis=(1, 2)), (params <= lower).any(axis=1)],
+        [~best.converged, held.any(axis=(1, 2)), (best.params <= lower).any(axis=1)],
         [Outcome.FAILED, Outcome.DIVERGED, Outcome.ON_BOUND],
         Outcome.CONVERGED,
     )
-    return Maximum(params, value, cov, outcome, divergent)
+    value = np.where(best.converged, best.value, np.nan)
+    return Maximum(best.params, value, best.cov, outcome, held)
 
 
-def _climb_again(
-    objective: Objective, models: Array, start: Array, reached: Array | None, lower: Array
-) -> tuple[Array, Array, Array]:
-    """`_climb` to the end from `start`, or from the point already `reached` if that is higher."""
-    found = _climb(objective, models, start, lower, 0.0, _COLD_EVALUATIONS)
-    if reached is not None:
-        some = np.flatnonzero(is_higher(objective(models, reached).value, found[1]))
-        other = _climb(objective, models[some], reached[some], lower[some], 0.0, _COLD_EVALUATIONS)
-        higher = is_higher(other[1], found[1][some])
-        for whole, part in zip(found, other):
-            whole[some[higher]] = part[higher]
-    return found
+class _Climb(NamedTuple):
+    """Where some models stopped. `value` is the highest that each reached."""
+
+    params: Array
+    value: Array
+    cov: Array
+    converged: Array
+
+    @property
+    def is_doubtful(self) -> Array:
+        return ~(self.converged & (np.einsum("bii->bi", self.cov) < _LARGE_VARIANCE).all(axis=1))
+
+    def put(self, models: Array, other: _Climb, which: Array | slice = slice(None)) -> None:
+        for whole, part in zip(self, other):
+            whole[models[which]] = part[which]
+
+
+def _to_limit(objective: Objective, judge: Judge, model: int, best: _Climb, held: Array) -> bool:
+    """Move a model far out, if it has divergent directions that are not yet `held`."""
+    params = best.params[model]
+    limit = judge(model, params) if np.isfinite(best.value[model]) else None
+    if limit is None or limit.divergent.shape[1] <= held[model].any(axis=0).sum():
+        return False
+    far = params - limit.divergent @ (params @ limit.divergent) + FAR * limit.direction
+    if is_higher(best.value[model], objective(np.array([model]), far[None]).value[0]):
+        return False
+    best.params[model], held[model, :, : limit.divergent.shape[1]] = far, limit.divergent
+    return True
+
+
+def _holding(objective: Objective, held: Array) -> Objective:
+    """The objective with no slope along the directions `held`, and a curvature of 1."""
+
+    def holding(models: Array, params: Array) -> Derivatives:
+        (value, gradient, hessian), along = objective(models, params), held[models]
+        gradient = gradient - (along @ (along.swapaxes(1, 2) @ gradient[..., None]))[..., 0]
+        return Derivatives(value, gradient, _without(hessian, along) - along @ along.swapaxes(1, 2))
+
+    return holding
+
+
+def _without(matrices: Array, directions: Array) -> Array:
+    """Symmetric matrices less their parts along some orthonormal directions."""
+    if not directions.any():
+        return matrices
+    across = np.eye(matrices.shape[1]) - directions @ directions.swapaxes(1, 2)
+    return across @ matrices @ across
 
 
 def is_higher(value: Array, other: Array) -> Array:
@@ -166,8 +206,7 @@ def _climb(
     lower: Array,
     tolerance: float,
     evaluations: int,
-) -> tuple[Array, Array, Array]:
-    """The last parameters, the maxima (NaN where none was reached) and the information there."""
+) -> _Climb:
     count, width = start.shape
     params, (step, last_newton) = np.maximum(start, lower), np.zeros((2, count, width))
     value, decrement = np.full(count, -np.inf), np.full(count, np.inf)
@@ -201,7 +240,9 @@ def _climb(
         newton, at_saddle = _newton_step(information[on], gradient)
         decrement[on] = now = np.sum(newton * gradient, axis=1)
         # Towards a limit the decrement falls by a steady factor, and far faster near a maximum.
-        close = (now < _FLAT) | (now < tolerance**2) & (now < 1e-3 * previous) & (previous < np.inf)
+        close = (now < tolerance**2) & (
+            (now < _FLAT) | (now < 1e-3 * previous) & (previous < np.inf)
+        )
         done = ~at_saddle & (close | (now < 100 * _FLAT) & (now >= previous))
         stride = _stride(newton, last_newton[on], now)
         last_newton[on] = newton * (stride == 1)
@@ -212,7 +253,8 @@ def _climb(
     # The last step is not checked, so it is taken only where it is too short to do harm.
     last = converged & (np.abs(step).max(axis=1, initial=0) < 1e-2)
     params[last] = np.maximum(params[last] + step[last], lower[last])
-    return params, np.where(converged, value + decrement / 2, np.nan), information
+    value[converged] += decrement[converged] / 2
+    return _Climb(params, value, _covariance(information, params > lower), converged)
 
 
 def _newton_step(information: Array, gradient: Array) -> tuple[Array, Array]:
@@ -282,23 +324,3 @@ def _inverse_root(information: Array) -> Array:
 def _covariance(information: Array, free: Array) -> Array:
     root = _inverse_root(_hold_fixed(information, free)) * free[:, :, None]
     return root @ root.transpose(0, 2, 1)
-
-
-def _has_large_variance(cov: Array) -> Array:
-    return ~(np.einsum("bii->bi", cov) < _LARGE_VARIANCE).all(axis=1)
-
-
-def _split_off_divergent(information: Array, reference: Array, free: Array) -> tuple[Array, Array]:
-    """The covariance of what is estimable, and the directions in which the information vanished.
-
-    Collinear columns give large variances too, but they do so at the `reference` as well.
-    """
-    whiten = _inverse_root(reference)
-    shares, vectors = np.linalg.eigh(
-        whiten.transpose(0, 2, 1) @ _hold_fixed(information, free) @ whiten
-    )
-    directions = whiten @ vectors * free[:, :, None]
-    vanished = (shares < _VANISHED)[:, None, :]
-    root = np.where(vanished, 0.0, directions / np.sqrt(np.abs(shares))[:, None, :])
-    unit = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    return root @ root.transpose(0, 2, 1), np.where(vanished, unit, 0.0)

@@ -50,7 +50,9 @@ class ColumnProducts:
         (width, n), (models, p), q = self.columns.shape, index.shape, other_index.shape[1]
         pairs = width * (width + 1) // 2 if other is self else width * len(other.columns)
         # All pairs cost less than gathering a model's own columns, unless it has few of them.
-        if pairs * n <= _MAX_PRODUCTS and pairs <= 2 * p * q + 20 * (p + q) + 60:
+        is_cheaper = pairs <= 2 * p * q + 20 * (p + q) + 60
+        is_ready = models > 3 or (None if other is self else other) in self._tables
+        if pairs * n <= _MAX_PRODUCTS and is_cheaper and is_ready:
             products, position = self._products(other)
             where = position[index[:, :, None], other_index[:, None, :]]
             return (values @ products.T).take(where + pairs * np.arange(models)[:, None, None])
@@ -61,6 +63,10 @@ class ColumnProducts:
             z = x if other is self and other_index is index else other.columns[other_index[part]]
             gram[part] = (x * (values[part] * self.weight)[:, None]) @ z.transpose(0, 2, 1)
         return gram
+
+    def release(self) -> None:
+        """Free the tables, which are made again when they are needed."""
+        self._tables.clear()
 
     def _products(self, other: ColumnProducts) -> tuple[Array, Array]:
         """Each distinct pair of columns multiplied, and the (P, Q) positions of the pairs."""

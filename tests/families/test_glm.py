@@ -173,7 +173,7 @@ def test_what_is_not_defined_is_refused(method, advice):
         (families.Poisson(), "x0", "zero or more"),
         (families.Gamma(), "c", "positive"),
         (families.Binomial, "c", "instance"),
-        ("binomial", "c", "logit"),
+        ("logistic", "c", "logit"),
     ],
 )
 def test_responses_and_families_that_do_not_suit(family, response, message):

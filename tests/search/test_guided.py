@@ -10,7 +10,7 @@ from agreement import close
 
 import modelavg as ma
 from modelavg.engines import fit_cache
-from modelavg.families.glm import GLMFitter
+from modelavg.engines.likelihood.fitter import DistributionFitter
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:The likelihood has no maximum", "ignore:.*ank-deficient", "ignore:The full model cannot"
@@ -93,13 +93,13 @@ def test_two_standard_errors_cover_the_exact_inclusion():
 @pytest.fixture
 def fits_made(monkeypatch):
     """The size of each batch that is fitted, with room to store only a few covariance matrices."""
-    batches, fit = [], GLMFitter.fit
+    batches, fit = [], DistributionFitter.fit
 
     def counted(self, index, start):
         batches.append(len(index))
         return fit(self, index, start)
 
-    monkeypatch.setattr(GLMFitter, "fit", counted)
+    monkeypatch.setattr(DistributionFitter, "fit", counted)
     monkeypatch.setattr(fit_cache, "MAX_STORED", 300)
     return batches
 

@@ -25,7 +25,7 @@ from modelavg.engines.estimates import (
     Predictions,
 )
 from modelavg.engines.information import Information
-from modelavg.engines.likelihood.index_likelihood import fits_of_maximum
+from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import CentredMeanSum, MeanSum, by_origin
 from modelavg.engines.parts import (

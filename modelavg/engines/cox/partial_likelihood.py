@@ -9,10 +9,12 @@ from functools import cached_property
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.cox.monotone import monotone_limit
 from modelavg.engines.cox.risk_sets import Hazards, RiskSets
 from modelavg.numerics.newton import Derivatives, Maximum, Outcome, maximize
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
+from modelavg.numerics.separation import Limit
 
 _BLOCK = 2**16  # models times columns times rows worked at once
 #: A batch of this many models is worth a fit of the full one, if that has few enough columns.
@@ -46,7 +48,11 @@ class PartialLikelihood:
 
         if len(index) >= _MANY and self._full is not None:
             start = self._approach(index, start, *self._full)
-        return maximize(objective, np.zeros(index.shape), warm_start=start)
+
+        def judge(model: int, _: Array) -> Limit | None:
+            return monotone_limit(self.risk_sets, self.x.columns[index[model]].T)
+
+        return maximize(objective, np.zeros(index.shape), warm_start=start, judge=judge)
 
     @cached_property
     def _full(self) -> tuple[Array, Array] | None:

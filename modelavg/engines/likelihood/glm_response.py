@@ -1,4 +1,4 @@
-"""The distribution of a new observation under a GLM, with its weight and any overdispersion."""
+"""The predictive distribution of models that each have a family of their own."""
 
 from __future__ import annotations
 
@@ -9,71 +9,62 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.observation import (
-    BinomialDistribution,
-    CompositeDistribution,
-    CountDistribution,
-    GammaDistribution,
-    InverseGaussianDistribution,
-    NormalDistribution,
-    ResponseDistribution,
-)
+from modelavg.distributions.base import Frozen, Support, is_whole
+from modelavg.distributions.from_statsmodels import from_statsmodels
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.engines.estimates import PredictionRows, Predictions
-
-_CONTINUOUS: dict[str, Callable[[Array, Array], ResponseDistribution]] = {
-    "Gaussian": NormalDistribution,
-    "Gamma": GammaDistribution,
-    "InverseGaussian": InverseGaussianDistribution,
-}
-
-
-def is_whole(values: Array) -> bool:
-    return bool(np.allclose(values, np.round(values), rtol=1e-12, atol=1e-9))
+from modelavg.engines.likelihood.response import count_sizes, observation
 
 
 @dataclass(frozen=True)
 class GLMResponse:
-    """A count stays a count whatever its weight. A rate or a proportion is a count over its weight.
-
-    A dispersion above 1 turns the Poisson into a negative binomial, and the binomial into a
-    beta-binomial, with that many times the variance.
-    """
-
     name: str
-    alpha: float
-    #: Whether the sample's response is whole numbers.
+    distribution: Any
     is_count: bool
 
     @classmethod
     def of(cls, name: str, family: Any, endog: Array) -> GLMResponse:
-        return cls(name, family.alpha if name == "NegativeBinomial" else 0.0, is_whole(endog))
+        return cls(name, from_statsmodels(family), is_whole(endog))
 
-    def divisor(self, rows: PredictionRows) -> Array | float:
-        """The trials or the exposure behind each row."""
-        if self.name in _CONTINUOUS:
-            return 1.0
-        if self.is_count:
-            trials = None if rows.coded is None else rows.coded.trials
-            size = np.ones(len(rows)) if trials is None else np.where(trials > 0, trials, np.nan)
-        else:
-            size = 1 / rows.variance_multiplier
-        return np.maximum(np.round(size), 1) if self.name == "Binomial" else size
 
-    def parameters(self, scale: Array, rows: PredictionRows) -> tuple[Array, Array]:
-        """The `dispersion` and `size` of `distribution`, from each model's scale."""
-        multiplier = rows.variance_multiplier if self.name in _CONTINUOUS else 1.0
-        return scale[:, None] * multiplier, np.asarray(self.divisor(rows))
+@dataclass(frozen=True)
+class SideBySide:
+    """Several `Frozen` distributions as one: part i holds those at which `kind` is i."""
 
-    def distribution(self, mean: Array, dispersion: Array, size: Array) -> ResponseDistribution:
-        if self.name == "Binomial":
-            return BinomialDistribution(mean, size, dispersion)
-        if self.name != "Gaussian":
-            mean = np.clip(mean, 1e-300, 1e300)
-        if self.name in _CONTINUOUS:
-            return _CONTINUOUS[self.name](mean, dispersion)
-        alpha = ((dispersion - 1) / mean + dispersion * self.alpha) / size
-        return CountDistribution(mean * size, np.maximum(alpha, 0))
+    kind: Array
+    parts: Sequence[Frozen]
+
+    @property
+    def support(self) -> Support:
+        return min(part.support for part in self.parts)
+
+    @property
+    def high(self) -> Array:
+        return self._joined(lambda part, _: part.high)
+
+    @property
+    def mean(self) -> Array:
+        return self._joined(lambda part, _: part.mean)
+
+    @property
+    def variance(self) -> Array:
+        return self._joined(lambda part, _: part.variance)
+
+    def logpdf(self, y: Array) -> Array:
+        return self._joined(lambda p, at: np.where(y[at] < p.support.low, -np.inf, p.logpdf(y[at])))
+
+    def cdf(self, y: Array) -> Array:
+        return self._joined(lambda p, at: np.where(y[at] < p.support.low, 0.0, p.cdf(y[at])))
+
+    def rvs(self, rng: np.random.Generator) -> Array:
+        return self._joined(lambda part, _: part.rvs(rng))
+
+    def _joined(self, compute: Callable[[Frozen, Array], Array | float]) -> Array:
+        values = np.empty(self.kind.shape)
+        for number, part in enumerate(self.parts):
+            at = self.kind == number
+            values[at] = compute(part, at)
+        return values
 
 
 def mixture_of_glms(
@@ -84,20 +75,20 @@ def mixture_of_glms(
     rows: PredictionRows,
     inverse_link: Callable[[Array], Array],
 ) -> PredictiveMixture:
-    """The predictive distribution of models that each have a family of their own."""
-    distinct = list(dict.fromkeys(responses))
+    each = [response.distribution for response in responses]
+    numbers = [each.index(distribution) for distribution in each]
+    distinct = sorted(set(numbers))
 
-    def conditional(linear: Array, kind: Array, *parameters: Array) -> ResponseDistribution:
-        arguments = inverse_link(linear), *parameters
+    def conditional(linear: Array, kind: Array, *parameters: Array) -> Any:
         parts = [
-            response.distribution(*(values[kind == number] for values in arguments))
-            for number, response in enumerate(distinct)
+            observation(each[k], *(v[kind == j] for v in (linear, *parameters)), {})  # type: ignore
+            for j, k in enumerate(distinct)
         ]
-        return CompositeDistribution(kind, parts)
+        return SideBySide(kind, parts)
 
-    kinds = np.array([[distinct.index(response)] for response in responses])
+    kinds = np.array([[distinct.index(number)] for number in numbers])
     linear, first = np.where(rows.missing, np.nan, found.linear), responses[0]
-    parameters = kinds, *first.parameters(scales, rows)
-    return PredictiveMixture(
-        weights, linear, found.linear_var, conditional, parameters, first.divisor(rows)
-    )
+    sizes = count_sizes(first.distribution, rows, first.is_count)
+    dispersion = scales[:, None] * (rows.variance_multiplier if first.distribution.scale else 1.0)
+    parameters = kinds, dispersion, sizes
+    return PredictiveMixture(weights, linear, found.linear_var, conditional, parameters, sizes)

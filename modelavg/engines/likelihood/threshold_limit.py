@@ -11,14 +11,47 @@ corners, so Newton's method is run on soft maxima that grow sharper.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.estimates import CandidateFits
 from modelavg.numerics.newton import Derivatives, maximize
 
 _SOFTNESS = 10.0 ** -np.arange(1, 9)
+#: The standard deviation that stands for an infinite one.
+FAR_DEVIATION = 300.0
+_LARGE_VARIANCE = 10.0
+
+
+def with_threshold_limits(
+    fits: CandidateFits, exog: Array, units: Array, endog: Array, groups: Array
+) -> CandidateFits:
+    """The fits, each replaced by its limit if that is as high. The variance leads the parameters.
+
+    Newton's method stops on the way there: its steps gain nothing, or the nodes run out.
+    """
+    doubtful = np.isnan(fits.llf) | (fits.params[:, 0] > _LARGE_VARIANCE)
+    if not doubtful.any():
+        return fits
+    each = [fits[k : k + 1] for k in range(len(fits))]
+    for k in np.flatnonzero(doubtful):
+        columns, last = fits.index[k, 1:], fits.params[k]
+        limit = ThresholdLimit(exog[:, columns] * units[columns], endog > 0, endog < 1, groups)
+        gamma, llf = limit.fit(last[1:] / units[columns] / np.sqrt(max(last[0], 1.0)))
+        if np.isfinite(llf) and not llf < fits.llf[k] - 1e-4:
+            params = FAR_DEVIATION * np.append(FAR_DEVIATION, gamma * units[columns])
+            every = np.eye(len(last))[None]
+            each[k] = CandidateFits(each[k].index, params[None], 0 * every, llf, divergent=every)
+    return CandidateFits.concatenate(each)
+
+
+def far_along(fits: CandidateFits) -> CandidateFits:
+    """The fits with any infinite variance taken as large, for sums in which infinities cancel."""
+    is_limit = fits.params[:, :1, None] == FAR_DEVIATION**2
+    return replace(fits, divergent=fits.divergent * ~is_limit) if is_limit.any() else fits
 
 
 class ThresholdLimit:

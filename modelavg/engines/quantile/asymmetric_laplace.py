@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.distributions.base import Support
 
 
 def check_loss(resid: Array, q: float) -> Array:
@@ -31,8 +31,7 @@ class NormalLaplaceDistribution:
     #: The normal's standard deviation.
     error: Array
     q: float
-    discrete: ClassVar[bool] = False
-    support = (-np.inf, np.inf)
+    support, high = Support(), np.inf
 
     @property
     def mean(self) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.distributions.observation import ResponseDistribution
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
@@ -134,6 +133,6 @@ class QuantileFitter(LikelihoodFitter):
     def mean_name(self, response: str) -> str:
         return f"quantile {self.q:g} of {response}"
 
-    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
+    def response_distribution(self, linear: Array, *parameters: Array) -> NormalLaplaceDistribution:
         scale, error = parameters
         return NormalLaplaceDistribution(linear, scale, error, self.q)

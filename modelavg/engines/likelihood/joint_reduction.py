@@ -1,19 +1,24 @@
-"""Families with several equations, whose columns lie side by side in one design."""
+"""Distributions with several equations, whose columns lie side by side in one design."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
-from modelavg.engines.design_fitter import DesignFitter
-from modelavg.engines.likelihood.multi_index import MultiIndexFitter
-from modelavg.engines.reduction import Reduction, Scaling
+from modelavg.design.equations import prefixed, repeated, with_equation
+from modelavg.distributions.base import Distribution
+from modelavg.distributions.categorical import MultinomialLogit
+from modelavg.engines.reduction import Reduction, Scaling, reduce_design
 from modelavg.numerics.qr import r_factor
+
+#: The role of the formula for extra zeros, and what its terms' names begin with.
+INFLATION, INFLATE = "inflation", "inflate_"
+#: Each Newton step of a multinomial costs the square of this for every row.
+MAX_COEFFICIENTS = 2_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,17 +46,28 @@ class JointReduction(Reduction):
         return np.hstack([part.unsupported(own) for part, own in self._split(rows)])
 
 
-class MultiEquationFitter(MultiIndexFitter):
-    """Its `design` has a column for each coefficient of each equation."""
-
-    reduction: JointReduction
-
-    @abstractmethod
-    def reduce(self, design: Design, kept: frozenset[int]) -> JointReduction:
-        """From the design as the user wrote it, which is also that of the first part."""
-
-    def on_rows(self, positions: Array) -> DesignFitter:
-        return self.family._bind(self.reduction.parts[0].design.take(positions), self.layout.kept)
+def reduce_equations(design: Design, kept: frozenset[int], distribution: Distribution) -> Reduction:
+    """The columns of all the distribution's equations."""
+    count = len(distribution.equations)
+    if isinstance(distribution, MultinomialLogit):
+        if count * len(design.columns) > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{count} equations of {len(design.columns):,} columns have "
+                f"{count * len(design.columns):,} coefficients, and the limit is "
+                f"{MAX_COEFFICIENTS:,}. Merge levels of the response or of the factors."
+            )
+        prefixes = [f"{level}: " for level in distribution.levels[1:]]
+        parts = [reduce_design(design, kept)] * count
+        return join_reductions(repeated(design, prefixes), kept, parts)
+    if count == 1:
+        return reduce_design(design, kept)
+    side, first = prefixed(design.equations[INFLATION], INFLATE), len(design.terms)
+    parts = [
+        reduce_design(design, frozenset(term for term in kept if term < first)),
+        reduce_design(side, frozenset(term - first for term in kept if term >= first)),
+    ]
+    joined = with_equation(design, INFLATION, INFLATE)
+    return join_reductions(replace(joined, notes=design.notes + side.notes), kept, parts)
 
 
 def join_reductions(

@@ -1,0 +1,152 @@
+"""The linear predictors of a batch of models, and sums of rows' derivatives in their parameters.
+
+With indices eta_k = X_k theta, the gradient is the sum of X_k' dl/deta_k, and the Hessian is the
+sum of X_k' diag(d2l/deta_k deta_m) X_m.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.distributions.base import Distribution
+from modelavg.distributions.derivatives import RowDensity, RowDerivatives, rows_of
+from modelavg.numerics.newton import Derivatives
+from modelavg.numerics.products import ColumnProducts
+
+
+class Predictor(NamedTuple):
+    """One index, ``exog @ theta[positions] + offset``. Two may share a parameter.
+
+    ``exog=None`` makes it a single parameter, which the density gets as (B, 1).
+    """
+
+    exog: Array | None
+    positions: Array
+    offset: Array | None = None
+
+
+class Subsets(NamedTuple):
+    """Which columns of each predictor a batch's models have, padded to one number for the batch."""
+
+    #: (B, m_k) for each predictor.
+    columns: list[Array]
+    #: (B, sum of m_k, p): 1 where a column meets its parameter, and 0 for padding.
+    selection: Array
+
+    def take(self, models: Array | slice) -> Subsets:
+        return Subsets([columns[models] for columns in self.columns], self.selection[models])
+
+    @property
+    def slices(self) -> list[slice]:
+        """Where each predictor's columns lie among them all."""
+        ends = np.cumsum([0, *(columns.shape[1] for columns in self.columns)]).tolist()
+        return [slice(*pair) for pair in pairwise(ends)]
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel:
+    """Some rows, with their distribution and a predictor for each index of its density."""
+
+    distribution: Distribution
+    y: Array
+    known: Mapping[str, Any]
+    #: Multiplies each row's log density.
+    weight: Array
+    predictors: Sequence[Predictor]
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Array | slice) -> RowModel:
+        # Predictors on one design, as a multinomial's are, still share it and its products.
+        designs = {id(x): x[rows] for x, *_ in self.predictors if x is not None}
+        predictors = [
+            Predictor(designs.get(id(x)), positions, None if offset is None else offset[rows])
+            for x, positions, offset in self.predictors
+        ]
+        known = rows_of(self.known, rows)
+        return replace(
+            self, y=self.y[rows], known=known, weight=self.weight[rows], predictors=predictors
+        )
+
+    @cached_property
+    def density(self) -> RowDensity:
+        with np.errstate(all="ignore"):
+            return self.distribution.log_density(self.y, **self.known)
+
+    @cached_property
+    def products(self) -> list[ColumnProducts]:
+        ones, designs = np.ones((len(self), 1)), {id(x): x for x, *_ in self.predictors}
+        products = {
+            key: ColumnProducts(ones if x is None else x, self.weight, np.zeros(1))
+            for key, x in designs.items()
+        }
+        return [products[id(x)] for x, *_ in self.predictors]
+
+    def subsets(self, index: Array, length: int) -> Subsets:
+        """For the models whose positions in a vector of this `length` are the rows of `index`."""
+        has = np.zeros((len(index), length), dtype=bool)
+        np.put_along_axis(has, index, True, axis=1)
+        columns, selections = [], []
+        for _, positions, _ in self.predictors:
+            present = has[:, positions]
+            # A model with fewer columns than the most is padded with ones that it does not have.
+            order = np.argsort(~present, axis=1, kind="stable")
+            columns.append(order[:, : present.sum(axis=1).max(initial=0)])
+            selections.append(positions[columns[-1]][:, :, None] == index[:, None, :])
+        return Subsets(columns, np.concatenate(selections, axis=1).astype(float))
+
+    def indices(self, subsets: Subsets, params: Array) -> list[Array]:
+        """Each predictor's values, (B, n) or (B, 1)."""
+        coefficients, indices = (subsets.selection @ params[..., None])[..., 0], []
+        for k, ((exog, _, offset), at) in enumerate(zip(self.predictors, subsets.slices)):
+            values = coefficients[:, at]
+            if exog is not None:
+                values = self.products[k].times(subsets.columns[k], values)
+            indices.append(values if offset is None else np.add(values, offset, out=values))
+        return indices
+
+    def gradient(self, subsets: Subsets, first: Sequence[Array]) -> Array:
+        """From the rows' slopes in each index, (B, p)."""
+        parts = map(ColumnProducts.cross, self.products, subsets.columns, first)
+        return (np.concatenate(list(parts), axis=1)[:, None] @ subsets.selection)[:, 0]
+
+    def hessian(self, subsets: Subsets, second: Mapping[tuple[int, int], Array]) -> Array:
+        (count, size, _), at = subsets.selection.shape, subsets.slices
+        hessian = np.zeros((count, size, size))
+        for (k, m), curvature in second.items():
+            gram = self.products[k].cross_gram(
+                subsets.columns[k], curvature, self.products[m], subsets.columns[m]
+            )
+            hessian[:, at[m], at[k]] = gram.swapaxes(1, 2)
+            hessian[:, at[k], at[m]] = gram
+        return subsets.selection.swapaxes(1, 2) @ hessian @ subsets.selection
+
+    def totals(self, subsets: Subsets, rows: RowDerivatives) -> Derivatives:
+        """The weighted sum over the rows, with its derivatives in each model's parameters."""
+        value = rows.value @ self.weight
+        return Derivatives(
+            value, self.gradient(subsets, rows.first), self.hessian(subsets, rows.second)
+        )
+
+    def row_scores(self, subsets: Subsets, first: Sequence[Array]) -> Array:
+        """Each row's part of `gradient`, (B, n, p)."""
+        parts = [
+            products.weighted[columns] * slope[:, None]
+            for products, columns, slope in zip(self.products, subsets.columns, first)
+        ]
+        return np.concatenate(parts, axis=1).swapaxes(1, 2) @ subsets.selection
+
+    def matrix(self, k: int, length: int) -> Array:
+        """Predictor k as rows over the whole parameter vector."""
+        exog, positions, _ = self.predictors[k]
+        matrix = np.zeros((len(self), length))
+        matrix[:, positions] = 1.0 if exog is None else exog
+        return matrix
