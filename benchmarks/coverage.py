@@ -1,6 +1,7 @@
 """How often each kind of 95% interval covers the true coefficient.
 
     python benchmarks/coverage.py [--samples 700] [--default-samples 20000] [--only-clusters]
+    python benchmarks/coverage.py --mixed [--cluster-samples 2000]
 
 The design is set out in docs/intervals.md. Exits with an error if the default interval covers less
 than 93% in any cell.
@@ -164,13 +165,41 @@ def report_clusters(samples: int) -> None:
         sys.exit(f"With few clusters, the default interval covers less than {LEAST:.0%}.")
 
 
+def mixed_intervals(seed: int, terms: str, share: float) -> np.ndarray:
+    """Six sites of 20 rows. `share` of the variance is between them, and so is any slope's."""
+    rng, site = np.random.default_rng(seed), np.repeat(np.arange(6), 20)
+    data = pd.DataFrame({"site": site, "treated": site % 2, "x": rng.normal(size=len(site))})
+    intercepts, slopes = rng.normal(0, np.sqrt(share), (2, 6))[:, site]
+    data["y"] = intercepts + rng.normal(0, np.sqrt(1 - share), len(site))
+    data["y"] += slopes * data["x"] * ("x" in terms)
+    model = ma.ModelAverage.from_formula(f"y ~ treated + x + {terms}", data, keep=["treated", "x"])
+    return model.fit().conf_int(method="full-model").loc[["treated", "x"]].to_numpy()
+
+
+def report_mixed(samples: int) -> None:
+    """Correlated slopes are shown but not held to the level: six groups cannot fix a correlation,
+    and Satterthwaite's interval leaves out what that error adds to the variance."""
+    cells = {}
+    for cell in itertools.product(("(1 | site)", "(x || site)", "(x | site)"), (0, 0.1, 0.3, 0.6)):
+        ends = np.array([mixed_intervals(seed, *cell) for seed in range(samples)])
+        cells[cell] = ((ends[..., 0] <= 0) & (ends[..., 1] >= 0)).mean(axis=0)
+    covers = pd.DataFrame(cells, ["treated", "x"]).T
+    print("Coverage in mixed models, %", (100 * covers).round(1).to_string(), sep="\n")
+    if (covers.drop("(x | site)", level=0) < LEAST).any(axis=None):
+        sys.exit(f"In a mixed model, the default interval covers less than {LEAST:.0%}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--samples", type=int, default=700)
     parser.add_argument("--default-samples", type=int, default=20000, help="at least --samples")
     parser.add_argument("--cluster-samples", type=int, default=2000)
     parser.add_argument("--only-clusters", action="store_true")
+    parser.add_argument("--mixed", action="store_true", help="only mixed models with six groups")
     options = parser.parse_args()
+    if options.mixed:
+        report_mixed(options.cluster_samples)
+        return
     report_clusters(options.cluster_samples)
     if options.only_clusters:
         return

@@ -92,6 +92,8 @@ class Fitter(ABC):
     is_linear = False
     #: Whether effects are, although a prediction needs each model, for its noise or its groups.
     has_linear_effects = False
+    #: Whether the models themselves allow for serial, spatial or other correlation of the errors.
+    has_correlated_errors = False
     #: Whether the error of the mean is that of a new observation, as for a forecast.
     mean_is_outcome = False
     #: Why the response less the prediction means nothing, if it does not.
@@ -287,6 +289,11 @@ class Fitter(ABC):
         """One candidate, or the full model, as results in statsmodels' manner."""
 
     # The full model, whose intervals are the default
+
+    @property
+    def interval_method(self) -> str:
+        """What a model's intervals are by, if not by its usual estimates and errors."""
+        return ""
 
     @property
     @abstractmethod

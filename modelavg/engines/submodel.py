@@ -106,8 +106,14 @@ class CandidateResults(Submodel):
         self.params = pd.Series(rows @ self._moments.mean, names)
         self._cov = pd.DataFrame(rows @ self._moments.within @ rows.T, names, names)
         self.bse = pd.Series(np.sqrt(np.diag(self._cov)), names)
-        self.tvalues = self.params / self.bse
-        self.pvalues = pd.Series(2 * stats.t.sf(abs(self.tvalues), self._df), names)
+        #: The estimates, errors and degrees of freedom behind the intervals and p-values.
+        self._tested: tuple[pd.Series, pd.Series, Any] = self.params, self.bse, self._df
+        if fitter.interval_method:
+            loc, var, _, df = fitter.interval_estimates(model, self._coordinates)
+            gaps = 0 * self.params
+            self._tested = gaps + loc[0], gaps + np.sqrt(var[0]), df[0]
+        self.tvalues = self._tested[0] / self._tested[1]
+        self.pvalues = pd.Series(2 * stats.t.sf(abs(self.tvalues), self._tested[2]), names)
         self.cov_type, self.use_t = fitter.covariance.kind, self._df < np.inf
         rows = self._unless_divergent(fitter.family_coordinates())
         errors = np.sqrt(np.einsum("ij,jk,ik->i", rows, self._moments.within, rows))
@@ -151,10 +157,11 @@ class CandidateResults(Submodel):
         return self._cov.copy()
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Wald intervals, in columns 0 and 1."""
+        """Intervals in columns 0 and 1: Wald's, unless `summary` names another method."""
         check_between("alpha", alpha, 0, 1)
-        margin = stats.t.isf(alpha / 2, self._df) * self.bse
-        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+        params, bse, df = self._tested
+        margin = stats.t.isf(alpha / 2, df) * bse
+        return pd.DataFrame({0: params - margin, 1: params + margin})
 
     @cached_property
     def _tests(self) -> LikelihoodModelResults:
@@ -180,14 +187,15 @@ class CandidateResults(Submodel):
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """statsmodels' table of the coefficients, and of any parameters of the family."""
-        columns = (self.params, self.bse, self.tvalues, self.pvalues, self.conf_int(alpha))
+        columns = (*self._tested[:2], self.tvalues, self.pvalues, self.conf_int(alpha))
         family_params = self.family_params.rename(columns={"coef": 0, "std_err": 1})
         rows = pd.concat([pd.concat(columns, axis=1, ignore_index=True), family_params])
         title = f"{self._fitter.title}: {self.nobs:,} rows"
         title += "" if np.isnan(self.llf) else f", log-likelihood {self.llf:.4f}"
         figures = (None, *rows.to_numpy().T[:4], rows.to_numpy()[:, 4:])
         names = self._fitter.response, list(rows.index)
-        table = summary_params(figures, *names, alpha, use_t=self.use_t, title=title)
+        use_t = bool(np.isfinite(self._tested[2]).any())
+        table = summary_params(figures, *names, alpha, use_t=use_t, title=title)
         # A test of 0 would mean nothing for the family's parameters, or be on a boundary.
         for cell in (cell for row in table[1 + len(self.params) :] for cell in row[3:]):
             cell.data = ""
@@ -195,6 +203,8 @@ class CandidateResults(Submodel):
         summary.tables.append(table)
         facts = ("Covariance", self.cov_type), *self._fitter.covariance.facts
         absorbed = self._fitter.absorption.facts
+        if method := self._fitter.interval_method:
+            absorbed += (("The coefficients' rows", f"by {method}"),)
         summary.add_extra_txt([f"{name}: {value}" for name, value in facts + absorbed])
         return summary
 

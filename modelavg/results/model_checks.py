@@ -204,6 +204,8 @@ def heteroskedasticity(model: FullModel) -> Iterator[Finding]:
     """Koenker's (1981) form of the Breusch–Pagan test."""
     if model.resid is None or model.exog is None or model.average.is_discrete:
         return
+    if model.fitter.has_correlated_errors:
+        return  # the test takes the rows to be independent
     squares, covariance = model.resid**2, model.fitter.covariance
     (ssr, rank), (tss, _) = (
         model.regress(squares, model.exog),
@@ -227,6 +229,8 @@ def heteroskedasticity(model: FullModel) -> Iterator[Finding]:
 def serial_correlation(model: FullModel) -> Iterator[Finding]:
     design, resid, covariance = model.design, model.resid, model.fitter.covariance
     if resid is None or design is None or design.frequency is not None:
+        return
+    if model.fitter.has_correlated_errors:
         return
     groups = model.fitter.clusters if isinstance(model.fitter, DesignFitter) else None
     if design.places is not None:

@@ -80,6 +80,8 @@ def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str
             else "The intervals are those of the full model, which holds every term, since one "
             "centred on the average can cover too seldom (Hjort and Claeskens 2003)."
         )
+        if method := average.fitter.interval_method:
+            sentences.append(f"Its figures are by {method}.")
         if np.isnan(coefficients.column("full_coef")).any():
             sentences.append("That model cannot identify the coefficients shown as nan.")
     return " ".join(sentences)

@@ -6,6 +6,7 @@ parameters are searched for as a θ under which a bound is an ordinary maximum: 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ GRID = np.array([0.1, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 9.0])
 MAX_SPATIAL_ROWS, MAX_PAGEL_ROWS = 3_000, 5_000
 #: The least share of a row's variance that is its own, so that twins are not singular.
 _JITTER = 1e-9
+_MAX_TABULATED_GAPS = 100
 
 
 class Errors:
@@ -49,8 +51,15 @@ class Errors:
         return type(self)(design)
 
     def natural(self, theta: Array) -> Array:
-        """The parameters in `names`, (S, k)."""
+        """The parameters as `whiten` takes them, (S, k)."""
         return theta
+
+    def reported(self, params: Array) -> Array:
+        """The same as they are in `names`."""
+        return params
+
+    def from_reported(self, reported: Array) -> Array:
+        return reported
 
     def prepare(self, columns: Array) -> Array:
         """The part of the whitening that needs no parameter. It comes first, once."""
@@ -59,6 +68,10 @@ class Errors:
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
         """The whitened columns, and each row's part in the log determinant, (S, n)."""
         return columns, np.zeros((len(params), columns.shape[-1]))
+
+    def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
+        """The whitened columns' products and log det, as a function that reads no rows."""
+        return None
 
     def stay_within(self, groups: Array) -> bool:
         """Whether the errors of different groups are independent."""
@@ -93,12 +106,20 @@ class KnownVariances(Errors):
 
 
 class AutoregressiveErrors(Errors):
-    """Correlation ρ^gap. A row less its expectation given the one before is independent of all."""
+    """Correlation ρ^gap. A row less its expectation given the one before is independent of all.
+
+    Only odd gaps tell the sign of ρ. Without them the parameter is log ρ, which cannot underflow.
+    """
 
     title, are_correlated = "AR(1) errors", True
+    #: The gap for which ρ is reported; and the gaps' greatest common divisor if that is odd, or 0.
+    _unit: float
+    _odd_step: int
 
-    def __init__(self, design: Design, groups: str | None, unit: float | None = None) -> None:
-        """`groups` names the series, if there are several. ρ is for a gap of `unit`."""
+    def __init__(
+        self, design: Design, groups: str | None, like: AutoregressiveErrors | None = None
+    ) -> None:
+        """`groups` names the series, if there are several. ρ means what it does in `like`."""
         super().__init__(design)
         self._groups, time = groups, _numbers(design.levels["time"])[design.sample.extra["time"]]
         self.clusters = None if groups is None else Clusters("series", groups, design)
@@ -108,18 +129,20 @@ class AutoregressiveErrors(Errors):
         self._previous = np.arange(len(time))
         self._previous[order[1:][follows]] = order[:-1][follows]
         self._is_later, gaps = self._previous != np.arange(len(time)), time - time[self._previous]
-        if unit is None:
-            unit = self._choose_search(design, gaps[self._is_later], abs(time).max())
-        self._unit, self.names = unit, ("rho" if unit == 1 else f"rho (gap {unit:g})",)
+        if like is None:
+            self._choose_search(design, gaps[self._is_later], time)
+        else:
+            self._unit, self._odd_step = like._unit, like._odd_step
+        self.names = ("rho" if self._unit == 1 else f"rho (gap {self._unit:g})",)
         whole = np.where(abs(gaps - gaps.round()) < 1e-9 * gaps, gaps.round(), gaps)
-        self._gaps, self._gap_of = np.unique(whole / unit, return_inverse=True)
+        self._gaps, self._gap_of = np.unique(whole / self._unit, return_inverse=True)
 
-    def _choose_search(self, design: Design, gaps: Array, largest: float) -> float:
-        """Set the search's scale from the gaps, and return a unit at which ρ keeps its digits."""
+    def _choose_search(self, design: Design, gaps: Array, time: Array) -> None:
+        """Set the search's scale from the gaps, and a gap for which ρ keeps its digits."""
         within = "" if self._groups is None else f" within a group of {self._groups!r}"
         if not len(gaps):
             raise ValueError(f"AR1 needs at least two rows{within}. Check its groups.")
-        if (tied := gaps <= 1e-14 * largest).any():
+        if (tied := gaps <= 1e-14 * abs(time).max()).any():
             code = design.sample.extra["time"][self._is_later][tied][0]
             raise ValueError(
                 f"AR1 needs each time once{within}, and {design.levels['time'][code]} comes "
@@ -129,23 +152,64 @@ class AutoregressiveErrors(Errors):
         if (abs(gaps - gaps.round()) < 1e-9 * gaps).all():
             step = int(np.gcd.reduce(gaps.round().astype(np.int64)))
             self._odd_step = step if step % 2 and typical <= min(100 * step, 1e6) else 0
-        unit = 1.0 if 0.02 <= typical <= 1e6 else 10.0 ** np.floor(np.log10(typical))
-        self._range = _LogRange(max(gaps.min() / 20, unit / 700), 1e7 * typical)
-        signed = np.append(-GRID[::-1], GRID)
-        self.starts = [signed if self._odd_step else self._range.starts(20)]
-        return unit
+        self._unit = 1.0 if 0.02 <= typical <= 1e6 else 10.0 ** np.floor(np.log10(typical))
+        # A longer range is as good as a random walk.
+        self._longest = max(1e5 * typical, 100 * np.ptp(time))
+        self._range = _LogRange(gaps.min() / 20, self._longest)
+        signed = np.append(-GRID[-2::-1], GRID[:-1])
+        lengths = np.geomspace(gaps.min() / 4, 1e3 * typical, 32)
+        self.starts = [signed if self._odd_step else self._range.starts(lengths)]
 
     def on(self, design: Design) -> Errors:
-        return AutoregressiveErrors(design, self._groups, self._unit)
+        return AutoregressiveErrors(design, self._groups, self)
 
     def natural(self, theta: Array) -> Array:
-        if self._odd_step:  # only odd gaps tell the sign of ρ
-            return np.sign(theta) * abs(np.tanh(theta)) ** (1 / self._odd_step)
-        return np.exp(-self._unit / self._range(theta))
+        if self._odd_step:
+            most = np.log(2 * self._longest / self._odd_step) / 2
+            step = np.tanh(most * np.sin(theta / most))
+            return np.sign(step) * abs(step) ** (1 / self._odd_step)
+        return -self._unit / self._range(theta)
+
+    def reported(self, params: Array) -> Array:
+        return params if self._odd_step else np.exp(params)
+
+    def from_reported(self, reported: Array) -> Array:
+        return (
+            reported
+            if self._odd_step
+            else np.log(reported, np.full_like(reported, -1e200), where=reported > 0)
+        )
 
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
-        slope = np.where(self._gaps > 0, params**self._gaps, 0.0)[:, self._gap_of]
-        return _divide(columns - slope[:, None] * columns[..., self._previous], 1 - slope**2)
+        decay, level = self._decay(params)[:, self._gap_of], columns[..., self._previous]
+        return _divide(columns - level + decay[:, None] * level, decay * (2 - decay))
+
+    def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
+        """By gap. An innovation is the change plus 1 − ρ^gap of the level, so nothing cancels."""
+        if len(self._gaps) > _MAX_TABULATED_GAPS:
+            return None
+        m, counts, table = len(columns), np.bincount(self._gap_of), []
+        for gap in range(len(self._gaps)):
+            rows = np.flatnonzero(self._gap_of == gap)
+            level = columns[:, self._previous[rows]]
+            change = columns[:, rows] - level
+            both = change @ level.T
+            table.append([change @ change.T, both + both.T, level @ level.T])
+        flat = np.reshape(table, (-1, m * m))
+
+        def products(params: Array) -> tuple[Array, Array]:
+            decay = self._decay(params)[..., None]
+            variance = decay * (2 - decay)
+            weights = decay ** np.arange(3) / variance
+            gram = weights.reshape(len(params), -1) @ flat
+            return gram.reshape(-1, m, m), np.log(variance[..., 0]) @ counts
+
+        return products
+
+    def _decay(self, params: Array) -> Array:
+        """1 − ρ^gap for each distinct gap. A gap of 0 marks the first row of a series."""
+        decay = 1 - params**self._gaps if self._odd_step else -np.expm1(params * self._gaps)
+        return np.where(self._gaps > 0, decay, 1.0)
 
 
 class SpatialErrors(Errors):
@@ -159,13 +223,23 @@ class SpatialErrors(Errors):
         super().__init__(design)
         _check_rows("Spatial", len(coordinates), MAX_SPATIAL_ROWS)
         self._distance, self.cost = cdist(coordinates, coordinates), len(coordinates) ** 3 / 10
-        if not (apart := self._distance[self._distance > 0]).size:
+        if not (farthest := self._distance.max()):
             raise ValueError("Spatial needs rows in different places, and all are in one.")
-        self._range = _LogRange(apart.min() / 20, 100 * apart.max())
-        self.starts = [self._range.starts(12), np.array([0.15, 0.5, 0.85, 1.2])]
+        nearest = self._distance.min(axis=1, where=self._distance > 0, initial=farthest)
+        self._range, self._spacing = (
+            _LogRange(nearest.min() / 20, 100 * farthest),
+            np.median(nearest),
+        )
+        # Where rows share a place the nugget cannot be 0, and is sought on a log scale.
+        self._least = 1e-6 if np.count_nonzero(self._distance == 0) > len(nearest) else 1.0
+        ranges = self._range.starts(np.geomspace(self._spacing / 4, 4 * farthest, 12))
+        self.starts = [ranges, np.arcsinh(np.sqrt(np.array([0.05, 0.4, 2, 10, 80]) / self._least))]
 
     def natural(self, theta: Array) -> Array:
-        return np.column_stack([self._range(theta[:, 0]), np.sin(theta[:, 1]) ** 2])
+        """The nugget is measured by the variogram between neighbours, which the data pin down."""
+        length = self._range(theta[:, 0])
+        odds = -np.expm1(-self._spacing / length) * self._least * np.sinh(theta[:, 1]) ** 2
+        return np.column_stack([length, odds / (1 + odds)])
 
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
         from scipy.linalg import cholesky, solve_triangular
@@ -176,7 +250,7 @@ class SpatialErrors(Errors):
             # What is smaller changes nothing, and subnormal numbers are slow.
             decay = np.exp(np.maximum(self._distance / -length, -60.0))
             for point in np.flatnonzero(params[:, 0] == length):
-                matrix = decay * (1 - max(params[point, 1], _JITTER))
+                matrix = decay * ((1 - params[point, 1]) * (1 - _JITTER))
                 np.fill_diagonal(matrix, 1.0)
                 root = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
                 solved = solve_triangular(root, columns[point].T, lower=True, check_finite=False)
@@ -236,8 +310,9 @@ class _LogRange:
     def __call__(self, theta: Array) -> Array:
         return np.exp(self._middle + self._half * np.sin(theta / self._half))
 
-    def starts(self, count: int) -> Array:
-        return self._half * np.arcsin(np.linspace(-0.8, 0.8, count))
+    def starts(self, lengths: Array) -> Array:
+        sines = np.clip((np.log(lengths) - self._middle) / self._half, -0.99, 0.99)
+        return self._half * np.arcsin(np.unique(sines))
 
 
 def _divide(columns: Array, variances: Array) -> tuple[Array, Array]:

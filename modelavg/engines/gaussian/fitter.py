@@ -61,7 +61,7 @@ class GaussianFitter(LikelihoodFitter):
         self.errors, self.random, self.link = errors, random, Identity()
         self._k, self._n_variances = len(names), len(variances)
         self.title, self._clusters = errors.title, errors.clusters
-        self.has_free_scale = errors.has_scale
+        self.has_free_scale, self.has_correlated_errors = errors.has_scale, errors.are_correlated
         if random is not None:
             random.check_replicated("the variance between groups cannot be told from that within")
             kind = "mixed" if random.is_nested else "mixed, crossed groups"
@@ -69,6 +69,7 @@ class GaussianFitter(LikelihoodFitter):
             self.facts, self.notes = self.facts + random.facts, self.notes + random.notes
             self._clusters, self.bootstrap_caveat = _clusters(errors, random)
         self.clusters = None if self._clusters is None else self._clusters.codes
+        self._small_sample_fits: dict[bytes, SmallSampleFit | None] = {}
         self._modes: dict[bytes, list[Array]] = {}
         self._likelihood  # noqa: B018  # a size past its limit is refused now
 
@@ -122,15 +123,17 @@ class GaussianFitter(LikelihoodFitter):
 
     def _relative(self, params: Array) -> Array:
         """The entries of each D over σ², and the errors' parameters."""
-        relative = params[:, : self._k - self.errors.has_scale].copy()
-        relative[:, : self._n_variances] /= np.maximum(self._scale(params), 1e-300)
-        return relative
+        variances, of_errors = np.hsplit(
+            params[:, : self._k - self.errors.has_scale], [self._n_variances]
+        )
+        variances = variances / np.maximum(self._scale(params), 1e-300)
+        return np.hstack([variances, self.errors.from_reported(of_errors)])
 
     def _shares_of_variance(self, fits: CandidateFits) -> dict[str, Array]:
         """A meta-regression's τ² and I² over all its levels, or else a mixed model's two R²."""
-        variances, own = np.hsplit(fits.params[:, : self._k], [self._n_variances])
+        variances, of_errors = np.hsplit(fits.params[:, : self._k], [self._n_variances])
         if not self.errors.has_scale:
-            tau2 = own[:, 0]
+            tau2 = of_errors[:, 0]
             if self.random is not None:
                 tau2 = tau2 + variances @ self.random.mean_variance_columns
             typical = self._likelihood.typical_variance(fits.index[:, self._k :] - self._k)
@@ -185,8 +188,8 @@ class GaussianFitter(LikelihoodFitter):
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
         assert rows.coded is not None
-        own = self._relative(fits.params)[:, self._n_variances :]
-        noise = fits.scale[:, None] * self.errors.variance_at(own, rows.coded)
+        of_errors = self._relative(fits.params)[:, self._n_variances :]
+        noise = fits.scale[:, None] * self.errors.variance_at(of_errors, rows.coded)
         if self.random is None or rows.random_effects is True:
             return noise
         return noise + self.random.variance_at(fits.params[:, : self._n_variances], rows.coded)
@@ -198,30 +201,44 @@ class GaussianFitter(LikelihoodFitter):
     def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
         return NormalDistribution(linear, *parameters)
 
-    # The full model's intervals
+    # Intervals
 
-    @cached_property
-    def _full_small_sample(self) -> SmallSampleFit | None:
-        columns = np.flatnonzero(self.parameter_mask(self.full_candidate)[0, self._k :])
-        restricted = self.errors.has_scale or self.random is not None
-        if (fit := self._likelihood.small_sample_fit(columns, restricted)) is None:
+    @property
+    def interval_method(self) -> str:
+        if self.covariance.robust:
+            return ""
+        if not self._is_restricted:
+            return "the method of Knapp and Hartung"
+        return "REML, with Satterthwaite's degrees of freedom"
+
+    @property
+    def _is_restricted(self) -> bool:
+        return self.errors.has_scale or self.random is not None
+
+    def _small_sample_fit(self, columns: Array) -> SmallSampleFit | None:
+        if (key := columns.tobytes()) not in self._small_sample_fits:
+            fit = self._likelihood.small_sample_fit(np.flatnonzero(columns), self._is_restricted)
+            self._small_sample_fits[key] = fit
+        if self._small_sample_fits[key] is None:
             message = (
-                "The full model's restricted likelihood has no maximum, so its intervals are those "
-                "of maximum likelihood, and may be too short."
+                "The restricted likelihood has no maximum, so the intervals are those of maximum "
+                "likelihood, and may be too short."
             )
             warn(message, InferenceWarning)
-        return fit
+        return self._small_sample_fits[key]
 
-    def full_estimates(self, rows: Array) -> LinearEstimates:
-        """By REML with Satterthwaite's degrees of freedom, or else as Knapp and Hartung."""
-        full = super().full_estimates(rows)
-        if self.covariance.robust or (fit := self._full_small_sample) is None:
-            return full
-        own = rows[:, self._k :][:, self.parameter_mask(self.full_candidate)[0, self._k :]]
-        (var, df), of_family = fit.variances(own), rows[:, : self._k].any(axis=1)
-        return full._replace(
-            loc=np.where(of_family, full.loc, own @ fit.params + self.unidentified(rows)),
-            var=np.where(of_family, full.var, var),
+    def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
+        usual, columns = (
+            super().interval_estimates(model, rows),
+            self.parameter_mask(model)[0, self._k :],
+        )
+        if self.covariance.robust or (fit := self._small_sample_fit(columns)) is None:
+            return usual
+        exog, of_family = rows[:, self._k :][:, columns], rows[:, : self._k].any(axis=1)
+        var, df = fit.variances(exog)
+        return usual._replace(
+            loc=np.where(of_family, usual.loc, exog @ fit.params),
+            var=np.where(of_family, usual.var, var),
             df=np.where(of_family, np.inf, df)[None],
         )
 

@@ -46,7 +46,7 @@ class GroupProducts:
         _, first, kinds, self._counts = np.unique(rounded, True, True, True, axis=0)
         self._kind, distinct = kinds.ravel(), factors[first]
         self._kronecker = np.einsum("kac,kbd->abkcd", distinct, distinct).reshape(-1, q * q)
-        self._table, self._ones = self._products_by_kind(), factors[:, :, 0]
+        self._table, self._factors = self._products_by_kind(), factors
         self._sums = [
             indicators(by_level(fine, coarse), np.ones((fine.max() + 1, 1)), coarse.max() + 1).T
             for fine, coarse in pairwise(groups)
@@ -66,8 +66,9 @@ class GroupProducts:
             products = (inner.reshape(-1, count).T @ self._table).reshape(count, m, m)
         products += self.within
         if coarser:
-            solved = np.einsum("ijgb,gj->gbi", inner[:, :, self._kind], self._ones)
-            a, b = (solved @ self._ones[..., None])[..., 0], solved @ self.between
+            ones = self._factors[:, :, 0]
+            solved = np.einsum("ijgb,gj->gbi", inner[:, :, self._kind], ones)
+            a, b = (solved @ ones[..., None])[..., 0], solved @ self.between
         for tau, sums in zip(map(np.ravel, coarser), self._sums):
             a, b = sums @ a, (sums @ b.reshape(len(b), -1)).reshape(-1, count, m)
             growth = 1 + tau * a
@@ -76,6 +77,10 @@ class GroupProducts:
             log_det += np.log(growth).sum(axis=0)
             a, b = a / growth, b / growth[..., None]
         return products, log_det
+
+    def products_by_group(self, count: int) -> Array:
+        """Z_g'W_g for the first `count` columns, (G, q, count)."""
+        return self._factors.swapaxes(1, 2) @ self.between[..., :count]
 
     def _inverses(self, covariance: Array) -> tuple[Array, Array]:
         """(I + RDR')⁻¹, (q, q, kinds of R, B), and log det H."""

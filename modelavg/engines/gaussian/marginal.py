@@ -91,8 +91,8 @@ class MarginalCovariance:
 
     def _whiten_errors(self, relative: Array, columns: Array) -> tuple[Array, Array]:
         """The blocked factors' columns are put in front, to be whitened along with the others."""
-        own = [np.broadcast_to(z, (len(columns), *z.shape)) for z in self.z[: self.n_blocked]]
-        columns = np.concatenate([*own, columns], axis=1) if own else columns
+        blocked = [np.broadcast_to(z, (len(columns), *z.shape)) for z in self.z[: self.n_blocked]]
+        columns = np.concatenate([*blocked, columns], axis=1) if blocked else columns
         return self.errors.whiten(relative[:, self.n_variances :], columns)
 
     def _whiten_groups(
@@ -147,12 +147,16 @@ class WhitenedProducts:
             self._table = GroupProducts(groups, marginal.z[0].T, sparse, columns.T)
         else:
             self._rows = self._with_dummies()
+        self._error_table = errors.tabulate(columns) if random is None else None
         #: About how many numbers are held for each point at once, and its multiplications.
         self.held = self.n_columns**2 if self._table is None else self._table.size
-        self.cost = 4.0 * (4 * self._rows.size if self._table is None else self.held)
+        reads_rows = self._table is None and self._error_table is None
+        self.cost = 4.0 * (4 * self._rows.size if reads_rows else self.held)
         self.cost += self._n_dense**3 / 200 + errors.cost
 
     def __call__(self, relative: Array) -> tuple[Array, Array]:
+        if self._error_table is not None:
+            return self._error_table(relative)
         gram, log_det = self._penalized(relative)
         if not (dense := self._n_dense):
             return gram, log_det
@@ -179,35 +183,52 @@ class WhitenedProducts:
     def prediction_errors(self, relative: Array, rows: Rows) -> tuple[Array, Array]:
         """For Σ z'u in some rows: its variance over σ² given the data and the coefficients, (B, r),
         and its mean were each column of W the residual, (B, r, m). A new group's u has its prior.
-
-        Each factor's effects are their mean given the coarser ones, plus an independent error.
         """
+        marginal = self._marginal
+        if self._table is None:
+            posteriors = marginal.posteriors(relative, self._rows[None])
+        else:
+            posteriors = marginal.posteriors(relative, self._columns[None])
+        if self._table is not None and self._dense:  # their columns stay sparse
+            (modes, root), products = posteriors[0], self._table.products_by_group(self._n_dense)
+            modes = np.concatenate([root.swapaxes(2, 3) @ root @ products, modes], axis=3)
+            posteriors = [EffectsPosterior(modes, root)]
+        gram = self._penalized(relative)[0] if self._dense else None
+        pieces = chunks(max(len(rows.index), 1), len(relative) * self.n_columns, 2**22)
+        parts = (self._errors_at(relative, rows.take(at), posteriors, gram) for at in pieces)
+        variances, means = zip(*parts)
+        return np.hstack(variances), np.hstack(means)
+
+    def _errors_at(
+        self, relative: Array, rows: Rows, posteriors: list[EffectsPosterior], gram: Array | None
+    ) -> tuple[Array, Array]:
+        """Each factor's effects are their mean given the later ones, plus an independent error."""
         marginal, dense, random = self._marginal, self._n_dense, self._marginal.random
         assert random is not None
         z, codes = [f.columns_at(rows) for f in random.factors], list(random.codes_at(rows))
         variance = np.zeros((len(relative), len(rows.index)))
-        for own, groups, covariance in zip(z, codes, marginal.covariances(relative)):
-            variance += np.sum(own @ covariance * own, axis=2) * (groups < 0)
-            own *= (groups >= 0)[:, None]
+        for columns, groups, covariance in zip(z, codes, marginal.covariances(relative)):
+            variance += np.sum(columns @ covariance * columns, axis=2) * (groups < 0)
+            columns *= (groups >= 0)[:, None]
         dummies = [
             indicators(np.maximum(codes[j], 0), column[:, None], factor.n_groups).toarray()
             for j, factor in enumerate(self._dense, marginal.n_blocked)
             for column in z[j].T
         ]
-        columns = self._with_dummies()
-        blank = np.zeros((len(rows.index), len(columns) - dense))
-        # What the row's error is of the effects that are still to come, and of the residual.
-        loading = np.hstack([*z[: marginal.n_blocked], *dummies, blank])[None]
-        for groups, posterior in zip(codes, marginal.posteriors(relative, columns[None])):
-            q, known = posterior.root.shape[-1], (groups >= 0)[:, None]
-            own = (loading[..., :q] * known)[..., None]
-            variance += np.sum((posterior.root[:, groups] @ own) ** 2, axis=(2, 3))
-            loading = loading[..., q:] - np.sum(own * posterior.modes[:, groups], axis=2)
-        if dense:
-            gram, loading = self._penalized(relative)[0], loading * np.ones((len(relative), 1, 1))
-            own = self._scale(relative, loading[..., :dense].swapaxes(1, 2), True)
-            solved = np.linalg.solve(gram[:, :dense, :dense], own)
-            variance += np.sum(own * solved, axis=1)
+        blank = np.zeros((len(rows.index), len(self._columns)))
+        # The row's multiples of the effects that are still to come, and of the residual.
+        loading = np.tile(
+            np.hstack([*z[: marginal.n_blocked], *dummies, blank]), (len(relative), 1, 1)
+        )
+        for groups, (modes, root) in zip(codes, posteriors):
+            q = root.shape[-1]
+            multiples = (loading[..., :q] * (groups >= 0)[:, None])[..., None]
+            variance += np.sum((root[:, groups] @ multiples) ** 2, axis=(2, 3))
+            loading = loading[..., q:] - np.sum(multiples * modes[:, groups], axis=2)
+        if gram is not None:
+            multiples = self._scale(relative, loading[..., :dense].swapaxes(1, 2), True)
+            solved = np.linalg.solve(gram[:, :dense, :dense], multiples)
+            variance += np.sum(multiples * solved, axis=1)
             loading = loading[..., dense:] - solved.swapaxes(1, 2) @ gram[:, :dense, dense:]
         return variance, -loading
 
@@ -254,10 +275,10 @@ class WhitenedProducts:
         most = min(MAX_CROSSED_EFFECTS, _MAX_WHITENED // self._columns.shape[1])
         if self._n_dense > most:
             raise ValueError(
-                f"Beside correlated errors or known variances, or for the errors of predicted "
-                f"effects, each random effect of {self._dense[0].name!r} and of any further factor "
-                f"takes a column. There are {self._n_dense:,}, and the limit on these rows is "
-                f"{most:,}. Use nested factors, whose finest groups hold correlated rows whole."
+                f"With these errors ({self._marginal.errors.title}), each random effect of "
+                f"{self._dense[0].name!r} and of any further factor takes a column. There are "
+                f"{self._n_dense:,}, and the limit on these rows is {most:,}. There is none for "
+                "nested factors whose finest groups hold any correlated rows whole."
             )
         return np.vstack([self._marginal.errors.prepare(self._dummies.T.toarray()), self._columns])
 

@@ -96,7 +96,7 @@ class ProfileLikelihood:
         axes = [starts[:, None] for starts in errors.starts]
         if self._factors:
             on_diagonal = np.concatenate([np.equal(*factor.lower) for factor in self._factors])
-            axes.insert(0, (GRID[1:-2:2] if axes else GRID)[:, None] * on_diagonal)
+            axes.insert(0, (GRID[1:-2:2] if len(axes) > 1 else GRID)[:, None] * on_diagonal)
         self._grid_shape = tuple(map(len, axes))
         self._starts = np.array([np.concatenate(point) for point in product(*axes)])
         k = self._starts.shape[1]
@@ -139,7 +139,7 @@ class ProfileLikelihood:
     def prediction_errors(self, relative: Array, rows: Rows) -> tuple[Array, Array]:
         """The variance of Σ z'u in some rows over σ², given the data and the coefficients, (B, r);
         and how its estimate falls as each coefficient rises, (B, r, P)."""
-        each = (self._nobs + len(rows.index)) * self._products.n_columns
+        each = self._products.held + (self._nobs + len(rows.index)) * len(self._coordinates)
         parts = chunks(len(relative), each, 4 * CHUNK)
         errors = (self._products.prediction_errors(relative[part], rows) for part in parts)
         variance, slopes = map(np.concatenate, zip(*errors))
@@ -160,6 +160,8 @@ class ProfileLikelihood:
         theta, value, theta_cov = self._maximize(models, False)
         around = theta[:, None] + self._around
         gls, variances = self._gls(models, around), self._relative(around)
+        of_errors = variances[..., self._n_variances :]
+        of_errors[:] = self._errors.reported(of_errors)
         scale, constant = np.ones((count, 1, 1)), np.log(self._errors.weight / (2 * np.pi)).sum()
         # The mask of the parameters that are in proportion to σ², whose log has variance 2 / n.
         scaled = np.arange(variances.shape[2]) < self._n_variances * self._errors.has_scale
@@ -189,9 +191,9 @@ class ProfileLikelihood:
 
         def profile(climbs: Array, theta: Array) -> Array:
             inside = np.asarray((abs(theta) <= largest).all(axis=-1))
-            own = _Models(*(part[owner[climbs]] for part in models))
+            climbing = _Models(*(part[owner[climbs]] for part in models))
             products = self._products_at(np.where(inside[..., None], theta, 0.0))
-            return np.where(inside, self._value(own, restricted, *products), -np.inf)
+            return np.where(inside, self._value(climbing, restricted, *products), -np.inf)
 
         def objective(climbs: Array, theta: Array) -> Derivatives:
             return central_differences(partial(profile, climbs), theta)
@@ -199,7 +201,9 @@ class ProfileLikelihood:
         ends = maximize(objective, self._starts[peak])
         best = np.lexsort([-ends.value, owner])[np.searchsorted(owner, range(count))]
         theta = np.where(abs(ends.params[best]) < _ZERO, 0.0, ends.params[best])
-        return theta, ends.value[best], ends.cov[best]
+        # If the climb from the highest peak failed, a lower maximum is no answer.
+        value = np.where(ends.value[best] > grid.max(axis=1) - 1e-3, ends.value[best], np.nan)
+        return theta, value, ends.cov[best]
 
     def _value(self, models: _Models, restricted: bool, products: Array, log_det: Array) -> Array:
         """The log-likelihood at its maximum over β and σ², less what does not depend on θ."""
@@ -232,7 +236,7 @@ class ProfileLikelihood:
             (rows, columns), root = factor.lower, np.zeros((len(rest), *to_z.shape))
             root[:, rows, columns], rest = np.sinh(rest[:, : len(rows)]), rest[:, len(rows) :]
             root = to_z @ root
-            parts.append(np.sum(root[:, rows] * root[:, columns], axis=2))
+            parts.append((root @ root.swapaxes(1, 2))[:, rows, columns])
         return np.hstack([*parts, self._errors.natural(rest)]).reshape(theta.shape)
 
 
