@@ -23,7 +23,9 @@ from modelavg.exceptions import big_number, check_choice, check_count, silenced
 from modelavg.families.base import Family
 from modelavg.families.mixed import composed_family
 from modelavg.methods import as_method, defaults
-from modelavg.methods.procedure import Procedure, space_of
+from modelavg.methods.base import space_of
+from modelavg.methods.procedure import Procedure
+from modelavg.methods.treatment import Treatment, default_method
 from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import MCMC, FitSettings, Guided
 
@@ -51,7 +53,7 @@ class ModelAverage:
     ----------
     endog : array or Series
     exog : array or DataFrame
-    candidates, keep, family, correlation, absorb, missing
+    candidates, keep, treatment, family, correlation, absorb, missing
         As in `from_formula`.
     sample_weight, weight_type, offset, exposure, trials
         As in `from_formula`.
@@ -64,6 +66,7 @@ class ModelAverage:
         *,
         candidates: Any = "all",
         keep: Sequence[str] = (),
+        treatment: Sequence[str] | None = None,
         family: Any = None,
         correlation: Any = None,
         absorb: Any = None,
@@ -79,7 +82,9 @@ class ModelAverage:
         read = partial(designs.from_arrays, endog, exog, missing=missing, environment=environment)
         numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         kind = composed_family(family, correlation, absorb, random_terms([]))
-        self._build(read, frame, as_candidates(candidates), keep, family, kind, absorb, numbers)
+        self._build(
+            read, frame, as_candidates(candidates), keep, treatment, family, kind, absorb, numbers
+        )
 
     @classmethod
     def from_formula(
@@ -89,6 +94,7 @@ class ModelAverage:
         *,
         candidates: Any = "all",
         keep: Sequence[str] = (),
+        treatment: Sequence[str] | None = None,
         family: Any = None,
         correlation: Any = None,
         absorb: Any = None,
@@ -113,6 +119,11 @@ class ModelAverage:
             Which models there are. A dict of lists names them too.
         keep : list of terms
             The terms in every candidate. The intercept always is.
+        treatment : term or list of terms, optional
+            The terms whose effect is wanted. They are kept, and the weights favour the controls
+            that predict them (Wang, Parmigiani and Dominici 2012); see
+            `ModelAverageResults.treatment_effect`. Under `IV` the endogenous terms are
+            treatments, unless this is ``[]``.
         family : str or object, optional
             By default least squares. ``"logit"``, ``"probit"``, ``"poisson"``, ``"gamma"``,
             ``"negative-binomial"``, ``"ordinal"`` or ``"multinomial"``; one of statsmodels' GLM
@@ -164,7 +175,9 @@ class ModelAverage:
         numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         chosen = as_candidates(candidates)
         kind = composed_family(family, correlation, absorb, random_terms([formula]))
-        return cls.__new__(cls)._build(read, frame, chosen, keep, family, kind, absorb, numbers)
+        return cls.__new__(cls)._build(
+            read, frame, chosen, keep, treatment, family, kind, absorb, numbers
+        )
 
     @classmethod
     def from_formulas(
@@ -173,6 +186,7 @@ class ModelAverage:
         data: Any,
         *,
         keep: Sequence[str] = (),
+        treatment: Sequence[str] | None = None,
         family: Any = None,
         correlation: Any = None,
         absorb: Any = None,
@@ -192,7 +206,7 @@ class ModelAverage:
         Parameters
         ----------
         formulas : list of str, or dict from name to formula
-        data, keep, family, correlation, absorb, missing, eval_env
+        data, keep, treatment, family, correlation, absorb, missing, eval_env
             As in `from_formula`.
         sample_weight, weight_type, offset, exposure, trials
             As in `from_formula`.
@@ -207,7 +221,7 @@ class ModelAverage:
         read = partial(designs.from_formulas, formulas, frame, missing=missing, environment=env)
         numbers = _RowNumbers(sample_weight, weight_type, offset, exposure, trials)
         return cls.__new__(cls)._build(
-            read, frame, ListedFormulas(), keep, family, kind, absorb, numbers
+            read, frame, ListedFormulas(), keep, treatment, family, kind, absorb, numbers
         )
 
     def _build(
@@ -216,6 +230,7 @@ class ModelAverage:
         frame: pd.DataFrame | None,
         candidates: Candidates,
         keep: Sequence[str],
+        treatment: Sequence[str] | None,
         family: Any,
         kind: Family,
         absorb: Any,
@@ -245,7 +260,13 @@ class ModelAverage:
             for argument, names in {"keep": keep, **kind._kept_terms}.items()
             for term in formula.find(names_of(() if names is None else names, argument), argument)
         ]
-        self._fitter = _bind(kind, design, candidates._kept(formula, wanted))
+        named = names_of(() if treatment is None else treatment, "treatment")
+        if named or treatment is None:
+            named += tuple(kind._treatment)
+        treated = formula.find(named, "treatment")
+        kept = candidates._kept(formula, [*wanted, *treated])
+        self._fitter = _bind(kind, design, kept)
+        self._treatment = Treatment.of(treated, design, self._fitter) if named else None
         self._space = space_of(candidates, self._fitter)
         self._frame, self._candidates, self._family = frame, candidates, family
         return self
@@ -411,6 +432,8 @@ def procedure_of(
     """The checked options of a fit, with the defaults that suit the data."""
     named = None if method is None else as_method(method)
     method, covariance, reason = defaults.choose_inference(model._fitter, named, covariance)
+    if named is None and model._treatment is not None:
+        method = default_method(method, covariance, model._fitter, model._space)
     if not isinstance(search, MCMC | Guided):
         choices = "auto", "enumerate", "mcmc", "guided", "local"
         check_choice("search", search, choices, also="MCMC(...) or Guided(...)")
@@ -424,4 +447,4 @@ def procedure_of(
         read_workers(n_jobs, progress),
         None if clusters is None else cluster_codes_of(model, clusters, "clusters"),
     )
-    return Procedure(model._candidates, method, settings, covariance, reason)
+    return Procedure(model._candidates, method, settings, covariance, reason, model._treatment)

@@ -34,6 +34,11 @@ class Family(ABC):
         """The terms that it needs in every candidate, by the option that names them."""
         return {}
 
+    @property
+    def _treatment(self) -> Sequence[str]:
+        """The terms whose effect it is there to estimate."""
+        return ()
+
     def _terms(self, design: Design) -> FormulaTerms:
         """The terms that candidates are made of."""
         return FormulaTerms.of(design)

@@ -27,6 +27,9 @@ class IV(Option, Family):
         b_k = (X_k' P_k X_k)^{-1} X_k' P_k y, \qquad
         V_k = \frac{\|y - X_k b_k\|^2}{n - p_k} (X_k' P_k X_k)^{-1}.
 
+    The endogenous terms are the model's `treatment`, so the weights favour the controls that
+    predict them or the instruments.
+
     Robust errors use those structural residuals too. There is no likelihood, so ``"aic"`` and
     ``"bic"`` stand for `WaldCriterion`; the other weights are equal or given. The summary has the
     first-stage F and the test of over-identification, both under the fit's `cov_type`.
@@ -58,7 +61,7 @@ class IV(Option, Family):
     >>> family = ma.IV(endogenous=["educ"], instruments="motheduc + fatheduc")
     >>> model = ma.ModelAverage.from_formula("lwage ~ educ + exper + city", data, family=family)
     >>> model.fit("bic", cov_type="HC1").params.round(3).to_dict()
-    {'Intercept': 0.155, 'educ': 0.065, 'exper': 0.015, 'city': 0.011}
+    {'Intercept': 0.171, 'educ': 0.06, 'exper': 0.015, 'city': 0.096}
     """
 
     endogenous: str | Sequence[str]
@@ -84,6 +87,10 @@ class IV(Option, Family):
     @property
     def _kept_terms(self) -> Mapping[str, Sequence[str]]:
         return {"endogenous": self.endogenous}
+
+    @property
+    def _treatment(self) -> Sequence[str]:
+        return self.endogenous
 
     def _bind(self, design: Design, kept: frozenset[int]) -> TwoStageFitter:
         endogenous = FormulaTerms.of(design).find(self.endogenous, "endogenous")

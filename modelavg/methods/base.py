@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg._options import Option
 from modelavg._typing import Array
-from modelavg.candidates.base import ByModel, Space
+from modelavg.candidates.base import ByModel, Candidates, Space
 from modelavg.candidates.priors import LogPrior, ModelPrior, prior_on
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, require
@@ -20,9 +20,29 @@ from modelavg.engines.estimates import Estimator
 from modelavg.engines.least_squares.resampling import BatchSolver
 from modelavg.methods.criteria import Criteria
 from modelavg.numerics.subset_regression import SubsetRegression
-from modelavg.search.paths import orthonormal_terms
+from modelavg.search.paths import orthonormal_terms, ranker_of
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import ModelWeights, NoModelWeights
+
+
+@dataclass(frozen=True)
+class Confounding:
+    """What the treatment's equation said of the controls."""
+
+    #: The outcome's fitter and candidates, before any confounders were kept.
+    fitter: DesignFitter
+    space: Space
+    #: The positions of the treatment's terms, and the names of its coefficients.
+    terms: tuple[int, ...]
+    names: tuple[str, ...]
+    #: Each unit's inclusion in the treatment's equation.
+    inclusion: Array
+    #: Whether the average's own mixture is the treatment's default interval.
+    has_own_interval: bool
+
+    def positions(self, fitter: Fitter) -> Array:
+        """Where the treatment's coefficients stand among a fitter's."""
+        return np.array([fitter.names.index(name) for name in self.names])
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,9 @@ class Weighting:
     notes: tuple[str, ...] = ()
     #: A faster way than fitting each draw, for the wild and residual bootstraps.
     batch_solver: BatchSolver | None = None
+    #: With a treatment: its equation, and the candidates, which that may have narrowed.
+    confounding: Confounding | None = None
+    space: Space | None = None
 
     @property
     def has_models(self) -> bool:
@@ -95,6 +118,10 @@ class Method(Option, ABC):
 
     @abstractmethod
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting: ...
+
+
+def space_of(candidates: Candidates, fitter: Fitter) -> Space:
+    return candidates._space(fitter.layout, ranker_of(fitter))
 
 
 def log_prior(prior: ModelPrior | ByModel, fitter: Fitter, space: Space) -> LogPrior:

@@ -8,16 +8,13 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.methods import checks
-from modelavg.methods.base import Method, Weighting
+from modelavg.methods.base import Method, Weighting, space_of
 from modelavg.methods.dispersion import overdispersion_notes
+from modelavg.methods.treatment import Treatment
 from modelavg.numerics.workers import Workers
-from modelavg.search.paths import ranker_of
 from modelavg.search.settings import FitSettings
-
-
-def space_of(candidates: Candidates, fitter: Fitter) -> Space:
-    return candidates._space(fitter.layout, ranker_of(fitter))
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class Procedure:
     covariance: Covariance = field(default_factory=Covariance)
     #: Why the method is not BIC, if it is the default.
     reason: str = ""
+    treatment: Treatment | None = None
 
     def weigh(self, fitter: Fitter, space: Space) -> Weighting:
         method, by_covariance = self.method, self.method._uses_covariance(fitter)
@@ -36,6 +34,7 @@ class Procedure:
         if by_likelihood:
             checks.refuse_pseudo_likelihood(fitter, method)
         weighting = self._weigh(fitter, space)
+        space = weighting.space or space
         notes = self._choice_notes(weighting)
         notes += weighting.fitter.weight_notes(*weighting.weights.support)
         if weighting.data_driven and weighting.has_models:
@@ -52,7 +51,10 @@ class Procedure:
     def _weigh(self, fitter: Fitter, space: Space) -> Weighting:
         """A refusal explains the method too, if the user did not name it."""
         try:
-            return self.method._weigh(fitter, space, self.settings)
+            if self.treatment is None:
+                return self.method._weigh(fitter, space, self.settings)
+            assert isinstance(fitter, DesignFitter)
+            return self.treatment.weigh(self.method, self.candidates, fitter, space, self.settings)
         except ValueError as error:
             if not self.reason:
                 raise
@@ -82,9 +84,11 @@ class Procedure:
         """
         settings = replace(self.settings, workers=Workers(), origin=origin, proves=False)
         again = replace(self, settings=settings)
-        plain = fitter.with_covariance(Covariance())
+        if self.treatment is not None and covariance is not None:
+            treatment = replace(self.treatment, covariance=covariance.resampled(origin))
+            again = replace(again, treatment=treatment)
         space = space or space_of(self.candidates, fitter)
         if covariance is None or not self.method._uses_covariance(fitter):
-            return again.weigh(plain, space)
+            return again.weigh(fitter.with_covariance(Covariance()), space)
         weighting = again.weigh(fitter.with_covariance(covariance.resampled(origin)), space)
-        return replace(weighting, fitter=plain)
+        return replace(weighting, fitter=weighting.fitter.with_covariance(Covariance()))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -68,11 +68,12 @@ class FoldJob:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             origin = None if procedure.settings.clusters is None else train
-            covariance = procedure.covariance.resampled(train)
+            covariance = procedure.covariance.resampled(train if origin is None else None)
             average = AveragedEstimates(procedure.repeat(trained, origin, covariance))
             means, losses = np.empty(endog.shape), np.empty(0)
             if len(test):
-                means = averaged(average, trained.rows_from(held_out.sample))
+                rows = cast(DesignFitter, average.fitter).rows_from(held_out.sample)
+                means = averaged(average, rows)
                 losses = self.loss.by_row(average, held_out, endog, means)
         return means, losses, average.weights.mean_size, str(caught[0].message) if caught else None
 

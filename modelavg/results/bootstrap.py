@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.resampling import BatchSolver, ResidualBootstrap
 from modelavg.exceptions import InferenceWarning, check_between, listing, silenced, warn
-from modelavg.methods.procedure import Procedure, space_of
+from modelavg.methods.base import space_of
+from modelavg.methods.procedure import Procedure
 from modelavg.numerics.workers import Workers
 from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
@@ -148,6 +149,8 @@ class Resampler:
                     weighting = restriction.apply(weighting)
             except ValueError as error:
                 return str(error)
+            # A treatment's confounders may have been kept, by another fitter.
+            fitter, space = cast(DesignFitter, weighting.fitter), weighting.space or space
             average = AveragedEstimates(weighting)
             params = average.coefficients.mean
         by_name = dict(zip(fitter.names, np.where(fitter.confounded(self.fitter), np.nan, params)))

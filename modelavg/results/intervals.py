@@ -71,6 +71,17 @@ def both_note(alpha: float, marks: str) -> str:
     )
 
 
+def with_treatment(average: AveragedEstimates, matrix: Array, alpha: float, ends: Array) -> Array:
+    """The default `ends` of some combinations, with the mixture's for those of a treatment."""
+    confounding = average.weighting.confounding
+    if confounding is not None and confounding.has_own_interval:
+        others = np.delete(matrix, confounding.positions(average.fitter), axis=1)
+        if (treated := ~others.any(axis=1)).any():
+            rows = average.fitter.coordinates(matrix[treated])
+            ends[treated] = of_rows(average, rows, alpha, "mixture")
+    return ends
+
+
 def warn_if_outside(names: Sequence[str], estimates: Array, ends: Array) -> None:
     """The default interval is another estimator's, which is a surprise where the two differ."""
     slack = 1e-9 * (abs(estimates) + ends[:, 1] - ends[:, 0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,11 @@ _AVERAGE = ["coef", "std_err", "within", "between", "lower", "upper"]
 class MarginalEffects:
     """The averaged marginal effects, from `ModelAverageResults.get_margeff`."""
 
-    def __init__(self, average: AveragedEstimates, at: Any) -> None:
+    def __init__(
+        self, average: AveragedEstimates, at: Any, only: Collection[Hashable] = ()
+    ) -> None:
         scenarios = Scenarios(average.fitter, at)
+        scenarios.names = [name for name in scenarios.names if name in only or not only]
         self._average, self._fitter, self._where = (
             average,
             scenarios.fitter,

@@ -30,6 +30,7 @@ from modelavg.results import (
     residuals,
     robustness,
     tables,
+    treatment,
 )
 from modelavg.results.bootstrap import BootstrapResults, Kind
 from modelavg.results.coefficient_scale import coefficient_scale
@@ -75,6 +76,7 @@ class ModelAverageResults(MakeTablesPlugin):
         model: Any = None,
         restrictions: tuple[Restriction, ...] = (),
     ) -> None:
+        space = weighting.space or space
         self._average = AveragedEstimates(weighting, space)
         self._space, self._procedure = space, procedure
         self._fitter, self._found = weighting.fitter, weighting.weights
@@ -388,7 +390,8 @@ class ModelAverageResults(MakeTablesPlugin):
             and where some terms may not meet. ``"full-model"``, the default otherwise, is the full
             model's own interval, which is the bias-corrected one of Hjort and Claeskens (2003).
             ``"wald"`` is b ± z·bse. Outside BMA, only the full model's keeps its level. It need
-            not hold the averaged estimate, and as the default it warns where it does not.
+            not hold the averaged estimate, and as the default it warns where it does not. A
+            `treatment` has the default of `treatment_effect`.
         conditional : bool
             Take each coefficient over only the models that have it, as `conditional_params` does.
             The method is then ``"mixture"``, or ``"wald"`` as in MuMIn.
@@ -405,6 +408,7 @@ class ModelAverageResults(MakeTablesPlugin):
         every = np.arange(len(self._fitter.names))
         ends = intervals.of_coefficients(self._average, every, alpha, chosen)
         if method is None and chosen == "full-model":
+            ends = intervals.with_treatment(self._average, np.eye(len(every)), alpha, ends)
             intervals.warn_if_outside(self._fitter.names, self._average.coefficients.mean, ends)
         return pd.DataFrame(ends, self._fitter.names)
 
@@ -432,6 +436,7 @@ class ModelAverageResults(MakeTablesPlugin):
         estimate = self._average.of(rows)
         ends = intervals.of_rows(self._average, rows, alpha, chosen)
         if method is None and chosen == "full-model":
+            ends = intervals.with_treatment(self._average, matrix, alpha, ends)
             intervals.warn_if_outside(labels, estimate.mean, ends)
         lower, upper = ends.T + constants
         columns = {"coef": estimate.mean + constants, "std_err": estimate.se}
@@ -496,6 +501,69 @@ class ModelAverageResults(MakeTablesPlugin):
         )
         seed, workers = read_rng(rng), read_workers(n_jobs, progress)
         return bootstrap.run(resampler, self._average, draws, kind, seed, workers)
+
+    # The treatment
+
+    def treatment_effect(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The effect of the `treatment` in the average, in the full model and without controls.
+
+        The average's interval is its own mixture. Under weights that are given or minimise a loss,
+        and under WALS, it is the full model's.
+
+        Parameters
+        ----------
+        alpha : float
+            One less the level of the intervals.
+
+        Returns
+        -------
+        DataFrame
+            `coef`, `std_err`, `lower` and `upper`, by effect and model. Where the coefficient is
+            not the effect on the mean, as in a logit or beside an interaction, that follows, as in
+            `get_margeff`. A model that cannot be fitted has no row, and weights that give no
+            standard error have NaN.
+
+        References
+        ----------
+        Wang, Parmigiani and Dominici (2012), Bayesian effect estimation accounting for adjustment
+        uncertainty, *Biometrics* 68. Belloni, Chernozhukov and Hansen (2014), Inference on
+        treatment effects after selection among high-dimensional controls, *Review of Economic
+        Studies* 81.
+        """
+        return treatment.effect_table(self._average, alpha)
+
+    @cached_property
+    def _confounders(self) -> pd.DataFrame:
+        return treatment.confounder_table(self._average, self._space.units)
+
+    @property
+    def confounders(self) -> pd.DataFrame:
+        """A row for each optional control, with its inclusion in the `treatment`'s equation and in
+        the `outcome`'s.
+
+        `shift` is the effect with the control less the effect without it, the other terms held as
+        they are, averaged over the 16 heaviest models.
+        """
+        return self._confounders.copy()
+
+    def plot_confounders(self, ax: Axes | None = None, *, labels: Labels | None = None) -> Figure:
+        """Each control's inclusion in the outcome's equation against that in the treatment's.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+        labels : dict, optional
+            What to print for a term.
+
+        Returns
+        -------
+        Figure
+        """
+        treatment.confounding_of(self._average)
+        self._found.require_models()
+        known = naming.checked_labels(labels, self._average)
+        return plots.plot_confounders(self._confounders.rename(index=known), ax)
 
     # Robustness
 
@@ -1015,7 +1083,7 @@ class ModelAverageResults(MakeTablesPlugin):
             ``"upper"`` and ``"prob_positive"``, and the full model ``"full_coef"``,
             ``"full_std_err"``, ``"full_lower"`` and ``"full_upper"``.
         blocks : list of str, optional
-            What to print, of ``"header"``, ``"coefficients"``, ``"intervals"``,
+            What to print, of ``"header"``, ``"treatment"``, ``"coefficients"``, ``"intervals"``,
             ``"family_params"``, ``"models"`` and ``"notes"``. By default, all.
 
         Returns

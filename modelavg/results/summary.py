@@ -12,7 +12,7 @@ from modelavg.candidates.base import Space
 from modelavg.exceptions import big_number, check_between, check_count, check_flag, read_choices
 from modelavg.methods.criteria import CRITERIA
 from modelavg.report import Summary, Table, build_table
-from modelavg.results import intervals, naming, notes, tables
+from modelavg.results import intervals, naming, notes, tables, treatment
 from modelavg.results.coefficient_scale import CoefficientScale
 from modelavg.results.coefficient_tables import (
     AVERAGE,
@@ -26,7 +26,7 @@ from modelavg.results.estimates import AveragedEstimates
 
 Label = Callable[[str], str]
 
-BLOCKS = ("header", "coefficients", "intervals", "family_params", "models", "notes")
+BLOCKS = ("header", "treatment", "coefficients", "intervals", "family_params", "models", "notes")
 
 _GIVEN = ", given that the term is in"
 _SPELT_OUT = 6  # a nested model with more terms is named by its first and last
@@ -166,6 +166,9 @@ def summarise(
     rows = ordered_rows(average, names, order, scale)
     coefficients = CoefficientTables(average, rows, scale, alpha, conditional)
     body, printed, models = [], [], pd.DataFrame()
+    has_treatment = "treatment" in blocks and average.weighting.confounding is not None
+    if has_treatment:
+        body.append(treatment.summary_table(average, alpha, scale, label))
     if "coefficients" in blocks:
         body.append(coefficients.table("Averaged coefficients" + _GIVEN * conditional, columns))
         printed += columns
@@ -179,6 +182,7 @@ def summarise(
         models = _heaviest(average, space, top, label)
         body.append(_models(average, models))
     under = [
+        treatment.interval_note(average) if has_treatment else "",
         notes.on_estimates(average, conditional, rsquared if "header" in blocks else {}),
         scale.note,
         notes.on_intervals(coefficients, printed),

@@ -41,7 +41,9 @@ def theirs(data, terms, fixed=("Intercept",), **options):
 
 
 def ours(data, formula="y ~ x + a + b", family=FAMILY, **options):
-    return ma.ModelAverage.from_formula(formula, data, family=family, sample_weight="w", **options)
+    """Without the prior for confounders, which tests/methods/test_treatment.py checks."""
+    options = {"sample_weight": "w", "treatment": []} | options
+    return ma.ModelAverage.from_formula(formula, data, family=family, **options)
 
 
 def check(res, fits, cov, cost, factor=1.0):
@@ -213,7 +215,9 @@ def test_data_as_users_have_it(panel):
     family = ma.IV("x", ["z1", "z2"])
     for model in (
         ours(columns, "y ~ . - firm"),
-        ma.ModelAverage.from_formulas(formulas, data, family=family, sample_weight="w"),
+        ma.ModelAverage.from_formulas(
+            formulas, data, family=family, sample_weight="w", treatment=[]
+        ),
     ):
         res = pickle.loads(pickle.dumps(model.fit(**CLUSTERED)))
         assert_allclose(res.predict(panel[["x", "a", "b"]]), wanted.predict(panel), rtol=1e-7)

@@ -16,6 +16,7 @@ from modelavg.report.plots.losses import plot_losses
 from modelavg.report.plots.robustness import plot_jointness, plot_specifications
 from modelavg.report.plots.survival import plot_survival
 from modelavg.report.plots.terms import (
+    plot_confounders,
     plot_convergence,
     plot_inclusion,
     plot_inclusion_by_fit,
@@ -27,6 +28,7 @@ __all__ = [
     "plot_calibration",
     "plot_coefficients",
     "plot_comparison",
+    "plot_confounders",
     "plot_convergence",
     "plot_effect",
     "plot_inclusion",

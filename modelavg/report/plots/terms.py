@@ -8,12 +8,26 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.report.plots.canvas import DARK, GREY, LIGHT, RED, finish, legend, series_style
+from modelavg.report.plots.canvas import (
+    DARK,
+    FONT,
+    GREY,
+    LIGHT,
+    RED,
+    axes,
+    finish,
+    legend,
+    literal_text,
+    series_style,
+    shorten,
+)
 from modelavg.report.plots.rows import highest_rows, labelled_rows, max_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_MOST_NAMED = 20
 
 
 def plot_inclusion(
@@ -45,6 +59,34 @@ def plot_inclusion(
     rows.reference(0.5, ":")
     rows.ax.set_xlim(0, 1)
     return finish(rows.ax, "Inclusion: the weight of the models that hold the term", note)
+
+
+def plot_confounders(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
+    """A point for each control at its inclusion in two equations, `treatment` and `outcome`."""
+    ax, points = axes(ax, (6.4, 4.8)), table[["treatment", "outcome"]].to_numpy(float)
+    ax.scatter(*points.T, color=np.where(points[:, 0] > 0.5, RED, DARK), alpha=0.8, lw=0, zorder=3)
+    ax.axvline(0.5, color=GREY, ls=":", lw=1)
+    # Many points coincide, so the names are in a column, each with a line to its point.
+    named = np.argsort(-points.sum(axis=1), kind="stable")[:_MOST_NAMED]
+    named = named[np.lexsort((points[named, 0], points[named, 1].round(2)))]
+    for position, height in zip(named, np.linspace(0, 1, len(named) + 2)[1:]):
+        name = shorten(table.index[position], 24)
+        line = {"arrowstyle": "-", "color": "#D9D9D9", "lw": 0.6, "relpos": (0, 0.5)}
+        ax.annotate(
+            name,
+            points[position],
+            (1.12, height),
+            va="center",
+            fontsize=FONT,
+            arrowprops=line,
+            zorder=2,
+            **literal_text(name),
+        )
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="Inclusion in the outcome's equation")
+    note = f"The {len(named)} highest of {len(table):,} controls are named." * (
+        len(table) > len(named)
+    )
+    return finish(ax, "Inclusion in the treatment's equation", note)
 
 
 def plot_models(signs: pd.DataFrame, weights: pd.Series, ax: Axes | None = None) -> Figure:

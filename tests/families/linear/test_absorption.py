@@ -207,7 +207,7 @@ def test_wals_agrees_with_dummies(data):
 @dummies_allowed
 def test_instruments_agree_with_dummies(data):
     data = data.assign(z=data["a"] + np.random.default_rng(1).normal(size=len(data)) / 2)
-    options = {"family": ma.IV(["a"], "z"), "sample_weight": "w"}
+    options = {"family": ma.IV(["a"], "z"), "sample_weight": "w", "treatment": []}
     models = absorbed(data, **options), with_dummies(data, **options)
     ours, theirs = (model.fit("aic", cov_type="HC3") for model in models)
     assert_allclose(ours.bse, theirs.bse[TERMS])

@@ -1,0 +1,360 @@
+"""One effect and many controls: weights that allow for confounding.
+
+A control that predicts the treatment strongly and the response weakly is dropped by any criterion
+of fit, and its absence biases the effect. So the treatment is first averaged on the same
+candidates, and a control's inclusion there, q, gives it a claim to be in the outcome's equation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.base import Candidates, Space
+from modelavg.candidates.listed import ListedSpace
+from modelavg.candidates.priors import (
+    BetaBinomial,
+    LogPrior,
+    ModelPrior,
+    OrthonormalTerms,
+    Uniform,
+    describe,
+)
+from modelavg.candidates.subsets import AllSubsets
+from modelavg.candidates.units import Models, Units, make_units
+from modelavg.design import Design
+from modelavg.design.equations import with_intercept
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.design_fitter import DesignFitter, precision
+from modelavg.engines.least_squares.fitter import LinearFitter
+from modelavg.engines.two_stage.stages import INSTRUMENTS
+from modelavg.exceptions import listing, silenced
+from modelavg.families.least_squares import LeastSquares
+from modelavg.methods import checks
+from modelavg.methods.base import Confounding, Method, Weighting, log_prior, space_of
+from modelavg.methods.bayes import BMA
+from modelavg.methods.fixed import Fixed
+from modelavg.methods.information import InformationCriterion
+from modelavg.methods.select import Select
+from modelavg.methods.wald import WaldCriterion
+from modelavg.search.settings import FitSettings
+from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights, normalised
+
+#: An inclusion within this of 1 is 1 but for rounding.
+_CERTAIN = 1e-12
+#: The number of controls that the sparse prior expects.
+_SPARSE_SIZE = 5
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """The terms whose effect is wanted, and all that the model keeps, by position."""
+
+    terms: tuple[int, ...]
+    kept: frozenset[int]
+    #: The first sample, before a family of several equations widens it.
+    design: Design
+    #: A resample's covariance, where the outcome's fitter has been given the plain one.
+    covariance: Covariance | None = None
+
+    @classmethod
+    def of(cls, terms: Sequence[int], design: Design, fitter: DesignFitter) -> Treatment:
+        if not terms or max(terms) >= len(design.terms):
+            raise ValueError("treatment must name terms of the main formula, not its intercept.")
+        if fitter.design.weight_type == "sampling":
+            design = design.with_sampling_weights()
+        treatment = cls(tuple(sorted(set(terms))), fitter.layout.kept, design)
+        treatment._coefficient_names(fitter)
+        return treatment
+
+    def weigh(
+        self,
+        method: Method,
+        candidates: Candidates,
+        fitter: DesignFitter,
+        space: Space,
+        settings: FitSettings,
+    ) -> Weighting:
+        """Average the treatment's equation, and then the outcome's by `method`."""
+        if fitter.layout.kept != self.kept:  # an earlier fit kept its own confounders
+            fitter, space = self._keeping(self.kept, candidates, fitter)
+        names, takes_prior = self._coefficient_names(fitter), _takes_prior(method)
+        if takes_prior and has_many_controls(fitter, space):
+            method, candidates, space = _made_sparse(method, candidates, fitter, space)
+        with silenced():
+            inclusion, chosen = self._first_step(candidates, fitter, space, settings)
+        has_own_interval = takes_prior or isinstance(method, Select)
+        record = Confounding(fitter, space, self.terms, names, inclusion, has_own_interval)
+        if isinstance(method, Select):
+            weighting = _double_selection(method._weigh(fitter, space, settings), space, chosen)
+            how = "The model is the union of the two equations' choices."
+        elif isinstance(method, Fixed):
+            weighting = method._weigh(fitter, space, settings)
+            how = "But given or equal weights take no account of that."
+        elif takes_prior and not space.adaptive:
+            method = _with_adjusted_prior(method, fitter, space, inclusion)
+            weighting = method._weigh(fitter, space, settings)
+            how = "A control with inclusion q there has its prior p raised to q + (1 - q)p."
+        else:
+            fitter, space = self._with_confounders(candidates, fitter, space, inclusion > 0.5)
+            weighting = method._weigh(fitter, space, settings)
+            how = "A control with inclusion over 1/2 there is in every model."
+        what = "and the instruments were" if INSTRUMENTS in self.design.equations else "was"
+        note = (
+            f"The treatment {what} first averaged on the same controls. {how} Only observed "
+            "controls are adjusted for, and none may be a mediator."
+        )
+        return replace(weighting, space=space, confounding=record, notes=(note, *weighting.notes))
+
+    def _coefficient_names(self, fitter: DesignFitter) -> tuple[str, ...]:
+        terms = [self.design.terms[term].name for term in self.terms]
+        if dropped := [term for term in terms if term not in fitter.coefficient_terms]:
+            raise ValueError(
+                f"The treatment {listing(dropped)} is constant, or explained by the kept terms or "
+                "the absorbed effects, so it has no effect to estimate. Take those out."
+            )
+        coefficients = zip(fitter.names, fitter.coefficient_terms)
+        return tuple(name for name, term in coefficients if term in terms)
+
+    def _design_of(self, fitter: DesignFitter) -> Design:
+        """`design` on the fitter's rows, with its response."""
+        design, positions = self.design, fitter.design.positions
+        if positions is not design.positions:
+            design = design.take(np.searchsorted(design.positions, positions))
+        return replace(design, endog=fitter.design.endog)
+
+    def _first_step(
+        self, candidates: Candidates, fitter: DesignFitter, space: Space, settings: FitSettings
+    ) -> tuple[Array, Array]:
+        """By unit: the largest inclusion in any of the treatment's equations, and whether the
+        best model of any has it."""
+        settings = replace(settings, search="auto", retain=1, share=1.0, proves=False)
+        covariance, is_sparse = (
+            self.covariance or fitter.covariance,
+            has_many_controls(fitter, space),
+        )
+        by_term = np.zeros((2, len(self.design.terms)))
+        for name, equation in self._equations(fitter):
+            among = _same_candidates(candidates, space, equation)
+            weights = _average(equation, covariance, among, settings, is_sparse)
+            if name and equation.exact_fits(weights.best)[0]:
+                raise ValueError(
+                    f"The controls {listing(among.units.term_names(weights.best)[0])} determine "
+                    f"the treatment {name!r}, so its effect is not identified. Take one out."
+                )
+            by_unit = np.pad([weights.inclusion, weights.best.members[0]], ((0, 0), (0, 1)))
+            by_term = np.maximum(by_term, by_unit[:, among.units.of_term])
+        largest = np.zeros((2, len(space.units)))
+        for unit, terms in enumerate(space.units.terms):
+            positions = [like for term in terms for like in self._like(fitter, term)]
+            largest[:, unit] = by_term[:, positions].max(axis=1, initial=0)
+        return largest[0], largest[1] > 0
+
+    def _like(self, fitter: DesignFitter, position: int) -> list[int]:
+        """A term itself; or for one of a second equation, such as the zeros', its like."""
+        if position < len(self.design.terms):
+            return [position]
+        variables = fitter.layout.terms[position].variables
+        return [j for j, term in enumerate(self.design.terms) if term.variables == variables]
+
+    def _equations(self, fitter: DesignFitter) -> Iterator[tuple[str, DesignFitter]]:
+        """Least squares on the controls: of each column of the treatment, with its name, and of
+        each instrument."""
+        design = self._design_of(fitter)
+        design = design if fitter.has_intercept else with_intercept(design)
+        sample, treatments = design.sample, [design.terms[term] for term in self.terms]
+        columns = [column for term in treatments for column in term.columns]
+        responses = [(design.columns[column], sample.exog[:, column]) for column in columns]
+        if INSTRUMENTS in sample.equations:
+            responses += [("", column) for column in sample.equations[INSTRUMENTS].T]
+        # What is made from the treatment is no control. A column of zeros is dropped, and leaves
+        # each term its position.
+        controls = sample.exog.copy(order="K")
+        for term in design.terms:
+            if term in treatments or any(map(term.reads, treatments)):
+                controls[:, term.columns] = 0.0
+        weight = sample.weight if sample.trials is None else precision(sample)
+        sample = replace(sample, exog=controls, weight=weight, offset=None, trials=None)
+        kept = frozenset(term for term in self.kept if term < len(design.terms))
+        for name, response in responses:
+            if np.ptp(response):
+                equation = replace(design, endog=response, sample=sample)
+                yield name, LeastSquares()._bind(equation, kept)
+
+    def _with_confounders(
+        self, candidates: Candidates, fitter: DesignFitter, space: Space, confounders: Array
+    ) -> tuple[DesignFitter, Space]:
+        """The fitter and the candidates, with some units in every model."""
+        if not confounders.any():
+            return fitter, space
+        why = (
+            f"The controls {_listing(space.units, confounders)} predict the treatment, so are kept."
+        )
+        if isinstance(space, ListedSpace) and space.title == "listed":
+            if not (holds := np.all(space.models.members[:, confounders], axis=1)).any():
+                raise ValueError(f"{why} No candidate holds them all. Add one, or use fit('bic').")
+            return fitter, replace(space, models=space.models[np.flatnonzero(holds)])
+        terms = [term for unit in np.flatnonzero(confounders) for term in space.units.terms[unit]]
+        try:
+            kept = candidates._kept(fitter.layout.formula, [*self.kept, *terms])
+            return self._keeping(kept, candidates, fitter)
+        except ValueError as error:
+            raise ValueError(f"{why} {error}") from None
+
+    def _keeping(
+        self, kept: frozenset[int], candidates: Candidates, fitter: DesignFitter
+    ) -> tuple[DesignFitter, Space]:
+        with silenced():  # the first fitter has given these warnings
+            other = fitter.family._bind(self._design_of(fitter), kept)
+            other.quasi = fitter.quasi
+            return other.with_covariance(fitter.covariance), space_of(candidates, other)
+
+
+def has_many_controls(fitter: DesignFitter, space: Space) -> bool:
+    """Whether the controls would take over half the degrees of freedom, and are not listed."""
+    layout = fitter.layout
+    return (
+        space.subsets is not None or space.adaptive
+    ) and layout.n_optional > layout.max_width / 2
+
+
+def default_method(
+    usual: Method, covariance: Covariance, fitter: DesignFitter, space: Space
+) -> Method:
+    """With many controls BMA takes BIC's place, if it goes with the family and the errors."""
+    has_posterior = isinstance(fitter, LinearFitter) or fitter.information is not None
+    is_plain = usual == InformationCriterion("bic") and not covariance.robust
+    return BMA() if is_plain and has_posterior and has_many_controls(fitter, space) else usual
+
+
+def _sparse_prior(space: Space) -> ModelPrior:
+    return BetaBinomial(mean_size=min(_SPARSE_SIZE, len(space.units) / 2))
+
+
+def _takes_prior(method: Method) -> bool:
+    return hasattr(method, "model_prior") and method._uses_likelihood
+
+
+def _made_sparse(
+    method: Any, candidates: Candidates, fitter: DesignFitter, space: Space
+) -> tuple[Method, Candidates, Space]:
+    """A sparse prior for the uniform one, and a bound on the size if models could fit exactly."""
+    if method.model_prior == Uniform():
+        method = replace(method, model_prior=_sparse_prior(space))
+    if isinstance(candidates, AllSubsets) and not space.bounded and checks.saturated(fitter):
+        most = int(fitter.layout.max_width / 4 / space.units.widths.mean())
+        candidates = replace(candidates, max_size=max(most, candidates.min_size))
+        space = space_of(candidates, fitter)
+    return method, candidates, space
+
+
+def _average(
+    equation: DesignFitter,
+    covariance: Covariance,
+    space: Space,
+    settings: FitSettings,
+    sparse: bool,
+) -> ModelWeights:
+    """The weights in one of the treatment's equations."""
+    if sparse and len(space.units):
+        return BMA(model_prior=_sparse_prior(space))._weigh(equation, space, settings).weights
+    if covariance.groups is not None or equation.pseudo_likelihood:
+        # With too few clusters there are no Wald statistics. Counting rows keeps more controls.
+        with suppress(ValueError):
+            robust = equation.with_covariance(covariance)
+            return WaldCriterion("aic")._weigh(robust, space, settings).weights
+    return InformationCriterion("aic")._weigh(equation, space, settings).weights
+
+
+def _same_candidates(candidates: Candidates, space: Space, equation: DesignFitter) -> Space:
+    """The candidates in the treatment's equation, where some listed ones may coincide."""
+    if space.title != "listed":
+        return space_of(candidates, equation)
+    layout, models = equation.layout, space.all_models()
+    units = make_units(layout, layout.formula.groups(), [set() for _ in layout.terms])[0]
+    members = np.pad(models.members, ((0, 0), (0, 1)))
+    members = members[:, [space.units.of_term[unit[0]] for unit in units.terms]]
+    columns = units.models(members).columns
+    columns = columns if layout.listed_columns is None else layout.listed_columns
+    distinct = np.sort(np.unique(np.pad(columns, ((0, 0), (0, 1))), axis=0, return_index=True)[1])
+    return ListedSpace(units, Models(members, columns)[distinct], space.title)
+
+
+@dataclass(frozen=True, repr=False)
+class _AdjustedPrior(ModelPrior):
+    """A prior that has been worked out for one space."""
+
+    prior: LogPrior
+    description: str
+
+    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+        return self.prior
+
+    def _describe(self) -> str:
+        return f"{self.description}, adjusted"
+
+
+def _with_adjusted_prior(method: Any, fitter: DesignFitter, space: Space, q: Array) -> Method:
+    """Multiply each unit's prior odds so that its inclusion p becomes q + (1 − q)p."""
+    prior = log_prior(method.model_prior, fitter, space)
+    p = np.maximum(_prior_inclusion(prior, space), _CERTAIN)
+    bonus = np.log1p(q / (np.maximum(1 - q, _CERTAIN) * p))
+    # No finite odds make a term certain, but these outweigh any criterion's penalty.
+    bonus += (1 - q < _CERTAIN) * space.units.widths * np.log(fitter.nobs)
+    if prior.by_model is not None:
+        prior = replace(prior, by_model=prior.by_model + space.all_models().members @ bonus)
+    elif len(bonus):
+        prior = replace(prior, by_unit=bonus if prior.by_unit is None else prior.by_unit + bonus)
+    adjusted: Method = replace(
+        method, model_prior=_AdjustedPrior(prior, describe(method.model_prior))
+    )
+    return adjusted
+
+
+def _prior_inclusion(prior: LogPrior, space: Space) -> Array:
+    """Each unit's prior inclusion, before any constraints on the candidates and any dilution."""
+    from scipy.special import expit, gammaln
+
+    if prior.by_model is not None:
+        return np.asarray(normalised(prior.by_model) @ space.all_models().members)
+    if prior.by_unit is not None:
+        return np.asarray(expit(prior.by_unit))
+    sizes = np.arange((count := len(space.units)) + 1)
+    log_sizes = prior.total(sizes, None) - gammaln(sizes + 1) - gammaln(sizes[::-1] + 1)
+    return np.full(count, normalised(log_sizes) @ sizes / max(count, 1))
+
+
+def _double_selection(weighting: Weighting, space: Space, chosen: Array) -> Weighting:
+    """The outcome's choice, with the units that the treatment's equations chose."""
+    weights, units = weighting.weights, space.units
+    if not (added := chosen & ~weights.best.members).any():
+        return weighting
+    members = weights.best.members | added
+    union = Models(members, weights.best.columns | units.models(added).columns)
+    if space.subsets is not None:
+        is_allowed = not space.subsets.constraints.clashes[np.ix_(members[0], members[0])].any()
+    elif space.adaptive:
+        is_allowed = True
+    else:  # the smallest candidate that holds them all
+        models = space.all_models()
+        models = models[np.flatnonzero((models.members >= members).all(axis=1))]
+        is_allowed, union = len(models) > 0, models[np.argsort(models.widths, kind="stable")[:1]]
+    if not (is_allowed and weighting.fitter.is_fitted(union)[0]):
+        raise ValueError(
+            f"Double selection needs {_listing(units, members[0])} in one model, and no "
+            "candidate that can be fitted holds them. Add one, or use fit('bic'), which averages."
+        )
+    every = RankedModels(union, np.ones(1))
+    one = explicit_weights(every, weights.n_models, False, 1, weights.notes)
+    one = replace(one, search=weights.search, n_scored=weights.n_scored)
+    explanation = f"In the outcome's equation: {weighting.explanation}"
+    return replace(weighting, title="double selection", explanation=explanation, weights=one)
+
+
+def _listing(units: Units, mask: Array) -> str:
+    return listing(units.names[unit] for unit in np.flatnonzero(mask))

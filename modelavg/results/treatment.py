@@ -1,0 +1,199 @@
+"""The tables of a treatment's effect and of its confounders."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models, Units
+from modelavg.engines.covariance import Covariance
+from modelavg.engines.design_fitter import DesignFitter
+from modelavg.exceptions import check_between, silenced
+from modelavg.methods.base import Confounding, Weighting
+from modelavg.report import Table, build_table
+from modelavg.report.columns import estimate_headings
+from modelavg.results import intervals, tables
+from modelavg.results.coefficient_scale import CoefficientScale
+from modelavg.results.estimates import AveragedEstimates
+from modelavg.results.marginal_effects import MarginalEffects
+from modelavg.search.weights import RankedModels, explicit_weights
+
+_COLUMNS = ["coef", "std_err", "lower", "upper"]
+#: How many of the heaviest models each control is put into and taken out of.
+_PAIRED = 16
+
+
+def confounding_of(average: AveragedEstimates) -> Confounding:
+    if (confounding := average.weighting.confounding) is None:
+        raise ValueError("This model has no treatment. Name one: from_formula(..., treatment='d').")
+    return confounding
+
+
+def effect_table(
+    average: AveragedEstimates, alpha: float, on_response: bool = True
+) -> pd.DataFrame:
+    """The effect in the average, in the full model and without the controls."""
+    check_between("alpha", alpha, 0, 1)
+    confounding, fits = confounding_of(average), _fits(average)
+    parts = [{model: _coefficients(fit, confounding, alpha) for model, fit in fits.items()}]
+    if on_response and _differs_on_response(confounding.fitter, confounding):
+        parts.append({model: _on_response(fit, confounding, alpha) for model, fit in fits.items()})
+    for part in parts:
+        if not confounding.has_own_interval and "full model" in part:
+            part["average"][["lower", "upper"]] = part["full model"][["lower", "upper"]]
+        if not average.weighting.has_standard_errors:
+            part["average"]["std_err"] = np.nan
+    rows = {
+        (effect, model): frame.loc[effect]
+        for part in parts
+        for effect in part["average"].index
+        for model, frame in part.items()
+    }
+    return pd.DataFrame(rows).T.rename_axis(["effect", "model"])
+
+
+def _fitter(average: AveragedEstimates) -> DesignFitter:
+    """The fitter that keeps no more than the user did, with the covariance of the average."""
+    fitter, used = confounding_of(average).fitter, average.fitter
+    return used if isinstance(used, DesignFitter) and used.layout is fitter.layout else fitter
+
+
+def _fits(average: AveragedEstimates) -> dict[str, AveragedEstimates]:
+    confounding, fitter = confounding_of(average), _fitter(average)
+    units = confounding.space.units
+    keeps_controls = any(_is_control(fitter, confounding, term) for term in fitter.layout.kept)
+    models = {
+        "full model": fitter.full_candidate,
+        "kept controls only" if keeps_controls else "no controls": units.models(
+            np.zeros((1, len(units)), dtype=bool)
+        ),
+    }
+    fits = {"average": average}
+    for name, model in models.items():
+        if fitter.is_fitted(model)[0]:
+            weights = explicit_weights(RankedModels(model, np.ones(1)), 1, False, 1)
+            fits[name] = AveragedEstimates(Weighting(name, "", fitter, weights), confounding.space)
+    return fits
+
+
+def _is_control(fitter: DesignFitter, confounding: Confounding, position: int) -> bool:
+    terms = fitter.layout.terms
+    return not any(terms[position].reads(terms[term]) for term in confounding.terms)
+
+
+def _coefficients(fit: AveragedEstimates, confounding: Confounding, alpha: float) -> pd.DataFrame:
+    which = confounding.positions(fit.fitter)
+    rows = fit.rows[which]
+    estimate = fit.of(rows)
+    if fit.weighting.title == "full model":  # it may not identify them all
+        full = fit.fitter.full_estimates(rows)
+        figures = [full.loc[0], np.where(np.isnan(full.loc[0]), np.nan, np.sqrt(full.var[0]))]
+        ends = intervals.of_rows(fit, rows, alpha, "full-model")
+    else:
+        figures = [estimate.mean, estimate.se]
+        ends = intervals.of_rows(fit, rows, alpha, "mixture")
+    return pd.DataFrame(np.column_stack([*figures, ends]), list(confounding.names), _COLUMNS)
+
+
+def _differs_on_response(fitter: DesignFitter, confounding: Confounding) -> bool:
+    """Whether the coefficient is not the effect on the mean, and the model has a mean."""
+    terms = fitter.layout.terms
+    made = [
+        term.variables for j, term in enumerate(terms) if not _is_control(fitter, confounding, j)
+    ]
+    interacts = sum(map(len, made)) > len(frozenset().union(*made))
+    return (interacts or not fitter.is_linear) and fitter.survival_curves is None
+
+
+def _on_response(fit: AveragedEstimates, confounding: Confounding, alpha: float) -> pd.DataFrame:
+    sources = [fit.fitter.layout.terms[term].variables for term in confounding.terms]
+    # Of d and d:x, only d is the treatment's variable.
+    variables = frozenset().union(*(s for s in sources if not any(o < s for o in sources)))
+    frame = MarginalEffects(fit, "overall", variables).summary_frame(alpha)[_COLUMNS]
+    if fit.fitter.levels is None:
+        return frame.set_axis([f"{name} on the response" for name in frame.index])
+    return frame.set_axis([f"{name} on P({level})" for name, level in frame.index])
+
+
+def summary_table(
+    average: AveragedEstimates, alpha: float, scale: CoefficientScale, label: Callable[[str], str]
+) -> Table:
+    """`effect_table` for the coefficients, as a summary prints it."""
+    frame = effect_table(average, alpha, on_response=False)
+    which = np.array([average.fitter.names.index(name) for name, _ in frame.index])
+    frame["std_err"] *= scale.slope(frame["coef"].to_numpy(), which)
+    for column in ("coef", "lower", "upper"):
+        frame[column] = scale.estimate(frame[column].to_numpy(), which)
+    frame.index = pd.Index([f"{label(name)}: {model}" for name, model in frame.index])
+    headings = estimate_headings(alpha, scale.heading, "std err")
+    return build_table(
+        frame, "Effect of the treatment", legible=frame["std_err"], headings=headings
+    )
+
+
+def interval_note(average: AveragedEstimates) -> str:
+    if confounding_of(average).has_own_interval or not average.fitter.has_full:
+        return "The treatment's averaged effect has the interval of the models' mixture."
+    return "Under these weights the treatment's averaged effect has the full model's interval."
+
+
+def confounder_table(average: AveragedEstimates, units: Units) -> pd.DataFrame:
+    """Each optional control's inclusion in both equations, and what it does to the effect."""
+    confounding, fitter = confounding_of(average), _fitter(average)
+    optional = confounding.space.units
+    in_outcome = average.weights.inclusion if average.weighting.has_models else np.nan
+    outcome = tables.by_term(units, np.broadcast_to(in_outcome, len(units)), 1.0)
+    table = pd.DataFrame({"treatment": tables.by_term(optional, confounding.inclusion, np.nan)})
+    table["outcome"] = outcome
+    for name, shift in zip(confounding.names, _shifts(average, units).T):
+        heading = "shift" if len(confounding.names) == 1 else f"shift of {name}"
+        table[heading] = tables.by_term(optional, shift, np.nan)
+    controls = [
+        term.name
+        for position, term in enumerate(fitter.layout.terms)
+        if optional.of_term[position] >= 0 and _is_control(fitter, confounding, position)
+    ]
+    return table.loc[controls]
+
+
+def _shifts(average: AveragedEstimates, units: Units) -> Array:
+    """By unit and coefficient: the effect with the unit less that without it, in the heaviest
+    models. Pairs are compared, since a confounder leaves no weight on the models without it."""
+    confounding, (models, weights) = confounding_of(average), average.weights.support
+    optional, heaviest = confounding.space.units, np.argsort(-weights, kind="stable")[:_PAIRED]
+    # The last column stands for a term that the method kept.
+    held = models.members if average.weighting.has_models else np.ones((1, len(units)), dtype=bool)
+    held = np.pad(held[heaviest], ((0, 0), (0, 1)), constant_values=True)
+    members = held[:, [units.of_term[terms[0]] for terms in optional.terms]]
+    needs = np.eye(len(optional), len(optional) + 1, dtype=bool)
+    for unit, terms in enumerate(optional.terms):
+        parents = [parent for term in terms for parent in optional.layout.terms[term].parents]
+        needs[unit, optional.of_term[parents]] = True
+    needs = needs[:, :-1]
+    effect = _effects_in(_fitter(average), confounding)
+    shifts = np.full((len(optional), len(confounding.names)), np.nan)
+    for unit in range(len(optional)):
+        with_unit = members | needs[unit]
+        pairs = optional.models(np.vstack([with_unit, with_unit & ~needs[:, unit]]))
+        changes = np.subtract(*np.split(effect(pairs), 2))
+        if (known := np.isfinite(changes).all(axis=1)).any():
+            shifts[unit] = np.average(changes[known], 0, weights[heaviest][known])
+    return shifts
+
+
+def _effects_in(fitter: DesignFitter, confounding: Confounding) -> Callable[[Models], Array]:
+    """A function that gives the treatment's coefficients in models; NaN where there is no fit."""
+    with silenced():
+        plain = fitter.with_covariance(Covariance())
+    rows = plain.coordinates(np.eye(len(plain.names))[confounding.positions(plain)])
+
+    def effect(models: Models) -> Array:
+        values, fitted = np.full((len(models), len(rows)), np.nan), plain.is_fitted(models)
+        if fitted.any():
+            values[fitted] = plain.estimator().project(models[fitted], rows).loc
+        return np.where(np.isfinite(values), values, np.nan)
+
+    return effect
