@@ -16,6 +16,7 @@ from modelavg.design import parse_combinations
 from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.engines.base import require, with_random_effects
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.estimates import RandomEffectsChoice
 from modelavg.engines.parts import Forecasts
 from modelavg.exceptions import big_number, check_choice, check_count, check_flag, silenced
 from modelavg.methods.base import Weighting
@@ -47,6 +48,7 @@ from modelavg.results.naming import Labels
 from modelavg.results.prediction import (
     Prediction,
     averaged,
+    averaged_modes,
     predict_by_model,
     predicting_models,
     prediction_at,
@@ -342,6 +344,15 @@ class ModelAverageResults(MakeTablesPlugin):
         return pd.DataFrame(
             {"coef": estimate.mean, "std_err": estimate.se}, list(self._fitter.family_names)
         )
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """A mixed model's effects, averaged over the models' conditional modes.
+
+        There is a row for each factor and group, and a column for the intercept and each slope. An
+        effect that a factor does not have is NaN.
+        """
+        return averaged_modes(self._average)
 
     def cov_params(self, part: Literal["total", "within", "between"] = "total") -> pd.DataFrame:
         """The covariance matrix of `params`.
@@ -747,7 +758,7 @@ class ModelAverageResults(MakeTablesPlugin):
         which: Literal["mean", "linear"] = "mean",
         by_model: bool = False,
         *,
-        random_effects: bool = False,
+        random_effects: RandomEffectsChoice = False,
     ) -> Any:
         """The averaged prediction at new rows, or in the sample.
 
@@ -761,9 +772,10 @@ class ModelAverageResults(MakeTablesPlugin):
             For a GLM, average on the response scale or on that of the linear predictor.
         by_model : bool
             Give a column for each model in `weights`.
-        random_effects : bool
-            For a `Mixed` family, add each model's estimates of the effects of the rows' groups.
-            A group that the sample did not have gets 0, as every group does by default.
+        random_effects : {False, True, "average"}
+            In a mixed model, False sets the effects to 0, which gives a typical group's mean. True
+            adds each model's estimates of those of the rows' groups, and 0 for a new group.
+            ``"average"`` gives the mean over all groups.
 
         Returns
         -------
@@ -779,19 +791,23 @@ class ModelAverageResults(MakeTablesPlugin):
             return predict_by_model(self._average, rows, linear, self._weights.index)
         return rows.labelled(averaged(self._average, rows, linear), self._fitter.levels)
 
-    def get_prediction(self, exog: Any = None) -> Prediction:
+    def get_prediction(
+        self, exog: Any = None, *, random_effects: RandomEffectsChoice = False
+    ) -> Prediction:
         """Predictions with their errors, intervals and whole distribution.
 
         Parameters
         ----------
         exog : DataFrame, dict or array, optional
             Raw rows, as in `predict`. By default the sample.
+        random_effects : {False, True, "average"}
+            As in `predict`. Unless it is True, a new observation is from a new group.
 
         Returns
         -------
         Prediction
         """
-        return prediction_at(self._average, exog)
+        return prediction_at(self._average, exog, random_effects)
 
     def predict_survival(self, exog: Any = None, times: Any = None) -> pd.DataFrame:
         """The weighted mean of the models' survival curves, for `Cox` and `AFT`.
