@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,49 +11,28 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.assembly import assemble
-from modelavg.design.design import Design, Encoder, Rows
+from modelavg.design.design import Design
 from modelavg.design.expression import bare
 from modelavg.design.formula import Formula
 from modelavg.design.frames import Variables, as_array, as_column, as_frame, is_foreign_frame
 from modelavg.design.inputs import BoundInputs
 from modelavg.design.limits import check_terms
 from modelavg.design.values import as_numbers, read
-from modelavg.design.variables import RawVariables
 from modelavg.exceptions import listing
 
 
 @dataclass(frozen=True)
-class ArrayEncoder:
-    """Codes arrays by position, and frames by name."""
+class ArrayReader:
+    """Reads new rows: arrays by position, and frames by name."""
 
-    inner: Encoder
-    #: The columns as `inner` knows them, and as the design names them.
+    #: The columns as the factors know them, and as the design names them.
     keys: tuple[Hashable, ...]
     names: tuple[str, ...]
     #: Whether the user named the columns.
     named: bool
 
-    def term_name(self, typed: str) -> str:
-        """A term's name is its column's."""
-        return str(typed) if typed in self.keys and self.named else typed
-
-    def sources(self) -> dict[str, str]:
-        return self.inner.sources()
-
-    def factors(self, terms: Collection[str]) -> set[str]:
-        return self.inner.factors(terms)
-
-    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
-        return self.inner.variables(source, positions)
-
-    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
-        return self.inner.recode(frame, rows)
-
-    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
-        """All the rows of `data`, in order. A vector is one row."""
-        return self.inner.encode(self._frame(data), skipped)
-
-    def _frame(self, data: Any) -> pd.DataFrame:
+    def __call__(self, data: Any) -> pd.DataFrame:
+        """The rows as a frame. A vector is one row."""
         if isinstance(data, pd.Series):
             is_column = len(self.keys) == 1 and self.names[0] not in data.index
             data = data.to_frame(self.keys[0]) if is_column else data.to_frame().T
@@ -115,7 +94,7 @@ def from_arrays(endog: Any, exog: Any, *, missing: str = "drop", **given: Any) -
         response=response,
         terms=tuple(term for term in design.terms if term.columns != (intercept,)),
         intercept=intercept,
-        encoder=ArrayEncoder(design.encoder, tuple(keys), design.columns, named),
+        encoder=replace(design.encoder, read=ArrayReader(tuple(keys), design.columns, named)),
     )
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +17,30 @@ import numpy as np
 import patsy
 
 from modelavg._typing import Array
-from modelavg.design.design import Term
 from modelavg.design.factors import Factor
 from modelavg.design.formula import Factors, Formula
 from modelavg.design.limits import MAX_CROSSED, check_size, check_terms
 from modelavg.design.patsy_internals import codings, contrast_matrix
 from modelavg.exceptions import listing
+
+
+@dataclass(frozen=True)
+class Term:
+    """A term of the formula: columns that enter a model together."""
+
+    name: str
+    columns: tuple[int, ...]
+    #: The formula's lower-order terms of this one, by position in `Design.terms`.
+    parents: frozenset[int] = frozenset()
+    #: Terms that patsy's coding of this one counts on. Without them its columns span less
+    #: than the sub-formula would.
+    leans_on: frozenset[int] = frozenset()
+    #: The variables that it reads in its own row. A lag is a variable of its own.
+    variables: frozenset[Hashable] = frozenset()
+
+    def reads(self, other: Term) -> bool:
+        """Whether it is made from all that `other` is, as a square or an interaction of it is."""
+        return bool(other.variables) and other.variables <= self.variables
 
 
 @dataclass(frozen=True)
@@ -77,12 +95,14 @@ def code_formulas(
     leans: dict[Factors, set[Factors]] = {term: set() for term in owned}
     chosen: list[list[int]] = [[] for _ in formulas]
     contrasts: dict[tuple[str, bool], Any] = {}
-    for formula, mine in zip(formulas, chosen):
+    for formula, of_formula in zip(formulas, chosen):
         for term, blocks, leans_on in _plan(formula, factors, rows):
-            found = [position(c) for block in blocks for c in _columns(block, factors, contrasts)]
-            owned[term].update(found)
+            positions = [
+                position(c) for block in blocks for c in _columns(block, factors, contrasts)
+            ]
+            owned[term].update(positions)
             leans[term].update(leans_on)
-            mine += found
+            of_formula += positions
         check_size(rows, len(columns), ":".join(max(owned, key=lambda term: len(owned[term]))))
     place = {frozenset(term): i for i, term in enumerate(terms)}
 
@@ -105,7 +125,7 @@ def code_formulas(
         terms,
         intercept,
         np.array([np.isin(range(len(terms)), list(places(f.terms))) for f in formulas]),
-        np.array([np.isin(range(len(columns)), mine) for mine in chosen]),
+        np.array([np.isin(range(len(columns)), of_formula) for of_formula in chosen]),
         notes,
     )
 

@@ -58,13 +58,13 @@ def _spellings(name: str) -> set[str]:
 def _position(name: str, columns: list[str]) -> int:
     if name in columns:
         return columns.index(name)
-    found = [j for j, column in enumerate(columns) if _compact(name) in _spellings(column)]
-    if len(found) != 1:
+    matches = [j for j, column in enumerate(columns) if _compact(name) in _spellings(column)]
+    if len(matches) != 1:
         hint = "".join(f"Did you mean {c!r}? " for c in difflib.get_close_matches(name, columns, 1))
         raise ValueError(
             f"There is no coefficient {name!r}. {hint}The coefficients are {listing(columns, 20)}."
         )
-    return found[0]
+    return matches[0]
 
 
 def _from_row(given: Any, columns: list[str]) -> tuple[str, Array]:

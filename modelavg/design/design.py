@@ -2,87 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.design.coding import Term
+from modelavg.design.encoder import Encoder, Rows
 from modelavg.design.lags import crosses_groups
 from modelavg.design.precision import Rounding
 from modelavg.design.timeline import Places, index_keys, index_places
-from modelavg.exceptions import DataWarning, warn
-
-if TYPE_CHECKING:
-    from modelavg.design.variables import RawVariables
-
-
-@dataclass(frozen=True)
-class Term:
-    """A term of the formula: columns that enter a model together."""
-
-    name: str
-    columns: tuple[int, ...]
-    #: The formula's lower-order terms of this one, by position in `Design.terms`.
-    parents: frozenset[int] = frozenset()
-    #: Terms that patsy's coding of this one counts on. Without them its columns span less
-    #: than the sub-formula would.
-    leans_on: frozenset[int] = frozenset()
-    #: The variables that it reads in its own row. A lag is a variable of its own.
-    variables: frozenset[Hashable] = frozenset()
-
-    def reads(self, other: Term) -> bool:
-        """Whether it is made from all that `other` is, as a square or an interaction of it is."""
-        return bool(other.variables) and other.variables <= self.variables
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Rows coded in the design's columns, as float64."""
-
-    exog: Array
-    index: pd.Index
-    weight: Array | None = None
-    offset: Array | None = None
-    trials: Array | None = None
-    #: By role in `ExtraInputs`: floats, or positions in `Design.levels` with -1 for a label that
-    #: is missing or was not in the sample. New rows have only the roles whose columns they hold.
-    extra: Mapping[str, Array] = field(default_factory=dict)
-    #: By role: the columns of each side formula. New rows lack those that only the fit needs.
-    equations: Mapping[str, Array] = field(default_factory=dict)
-    #: By role: the labels in the new data that the sample did not have, for messages.
-    unseen: Mapping[str, list[Any]] = field(default_factory=dict)
-    #: For each weight that the model has and new rows lack, a warning.
-    assumptions: tuple[str, ...] = ()
-
-    def warn_of_assumptions(self) -> None:
-        """For callers that use the rows' weights, as the mean alone does not."""
-        for message in self.assumptions:
-            warn(message, DataWarning)
-
-    def norm(self, values: Array) -> float:
-        """The weighted length of a vector that has a value for each row."""
-        return float(np.sqrt(values @ values if self.weight is None else values**2 @ self.weight))
-
-    def take(self, positions: Array | slice) -> Rows:
-        """The rows at `positions`, which may repeat."""
-        weight, offset, trials = (
-            None if values is None else values[positions]
-            for values in (self.weight, self.offset, self.trials)
-        )
-        return Rows(
-            self.exog[positions],
-            self.index[positions],
-            weight,
-            offset,
-            trials,
-            {role: values[positions] for role, values in self.extra.items()},
-            {role: exog[positions] for role, exog in self.equations.items()},
-            self.unseen,
-            self.assumptions,
-        )
 
 
 @dataclass(frozen=True)
@@ -92,31 +24,6 @@ class Listing:
     labels: tuple[str, ...]
     terms: Array
     columns: Array
-
-
-class Encoder(Protocol):
-    """Codes new rows as the sample was coded. Picklable."""
-
-    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
-        """All the rows of `data`, in order. One with a missing value is NaN in every column.
-
-        The `skipped` factors are not read, and the columns that are made of them mean nothing.
-        """
-
-    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
-        """What the regressors and the offset are made from, on those rows of `source`."""
-
-    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
-        """Rows of the sample, had their `variables` been those in `frame`."""
-
-    def factors(self, terms: Collection[str]) -> set[str]:
-        """The code of each factor in the terms with these names."""
-
-    def sources(self) -> dict[str, str]:
-        """By role: the columns or expression behind each extra input that was not an array."""
-
-    def term_name(self, typed: str) -> str:
-        """The design's name for a term as a user typed it; the text itself if there is none."""
 
 
 @dataclass(frozen=True)
@@ -205,7 +112,7 @@ class Design:
         index = self.source.index
         given = self.places or (index_places(index) if index.is_unique else None)
         given = given or Places(np.zeros(len(self.used)), np.cumsum(self.used))
-        places = Places(given.units[self.positions], given.periods[self.positions])
+        places = Places(given.entities[self.positions], given.periods[self.positions])
         steps = [step for step in range(-reach, reach + 1) if step]
         return np.column_stack([places.find(places, step) for step in steps])
 

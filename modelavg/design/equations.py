@@ -3,57 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design.design import Design, Encoder, Listing, Rows, Term
+from modelavg.design.coding import Term
+from modelavg.design.design import Design, Listing
+from modelavg.design.encoder import Rows
 from modelavg.design.limits import check_size
-from modelavg.design.variables import RawVariables
 from modelavg.exceptions import listing
-
-
-@dataclass(frozen=True)
-class WidenedEncoder:
-    """Codes rows as `inner` does, and then lays out the wider design's columns."""
-
-    inner: Encoder
-    widen: Callable[[Rows], Array]
-    #: The encoder of a second equation, whose terms' names begin with `prefix`.
-    second: Encoder | None = None
-    prefix: str = ""
-
-    def encode(self, data: Any, skipped: Collection[str] = ()) -> Rows:
-        rows = self.inner.encode(data, skipped)
-        return replace(rows, exog=self.widen(rows))
-
-    def variables(self, source: pd.DataFrame, positions: Array) -> RawVariables:
-        return self.inner.variables(source, positions)
-
-    def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
-        rows = self.inner.recode(frame, rows)
-        return replace(rows, exog=self.widen(rows))
-
-    def factors(self, terms: Collection[str]) -> set[str]:
-        own = {term.removeprefix(self.prefix) for term in terms if term.startswith(self.prefix)}
-        return self.inner.factors(terms) | (self.second.factors(own) if self.second else set())
-
-    def term_name(self, typed: str) -> str:
-        if self.second is not None and typed.startswith(self.prefix):
-            return self.prefix + self.second.term_name(typed.removeprefix(self.prefix))
-        return self.inner.term_name(typed)
 
 
 def with_intercept(design: Design) -> Design:
     """The design with an intercept in every model, for a family that has one in another form."""
     if design.intercept is None:
-        encoder = WidenedEncoder(design.encoder, _and_ones)
-        design = _widened(design, encoder, (*design.columns, "Intercept"), design.terms)
+        design = _widened(design, _and_ones, (*design.columns, "Intercept"), design.terms)
         design = replace(design, intercept=len(design.columns) - 1)
     if design.listing is None:
         return design
@@ -73,19 +40,21 @@ def with_equation(design: Design, role: str, prefix: str) -> Design:
 
     Listed formulas all get the whole of that side formula.
     """
-    side, width, count = (
-        prefixed(design.equations[role], prefix),
-        len(design.columns),
-        len(design.terms),
-    )
+    side = prefixed(design.equations[role], prefix)
+    width, count = len(design.columns), len(design.terms)
 
     def moved(term: Term) -> Term:
-        needs = (frozenset(count + t for t in own) for own in (term.parents, term.leans_on))
-        return Term(term.name, tuple(width + column for column in term.columns), *needs)
+        return replace(
+            term,
+            columns=tuple(width + column for column in term.columns),
+            parents=frozenset(count + parent for parent in term.parents),
+            leans_on=frozenset(count + other for other in term.leans_on),
+        )
 
-    encoder = WidenedEncoder(design.encoder, partial(_and_equation, role), side.encoder, prefix)
+    sides = {**design.encoder.prefixed, prefix: side.encoder.regressors}
+    design = replace(design, encoder=replace(design.encoder, prefixed=sides))
     terms = (*design.terms, *map(moved, side.terms))
-    joined = _widened(design, encoder, design.columns + side.columns, terms)
+    joined = _widened(design, partial(_and_equation, role), design.columns + side.columns, terms)
     if (listed := design.listing) is None:
         return joined
     masks = _padded(listed.terms, len(terms)), _padded(listed.columns, len(joined.columns))
@@ -100,15 +69,17 @@ def repeated(design: Design, prefixes: Sequence[str]) -> Design:
         for term in design.terms
     )
     columns = tuple(prefix + name for prefix in prefixes for name in design.columns)
-    encoder = WidenedEncoder(design.encoder, partial(_tiled, len(prefixes)))
-    joined = _widened(design, encoder, columns, terms)
+    joined = _widened(design, partial(_tiled, len(prefixes)), columns, terms)
     if (listed := design.listing) is None:
         return joined
     return replace(joined, listing=replace(listed, columns=np.tile(listed.columns, len(prefixes))))
 
 
 def _widened(
-    design: Design, encoder: WidenedEncoder, columns: tuple[str, ...], terms: tuple[Term, ...]
+    design: Design,
+    widen: Callable[[Rows], Array],
+    columns: tuple[str, ...],
+    terms: tuple[Term, ...],
 ) -> Design:
     widest = max(terms, key=lambda term: len(term.columns), default=Term("Intercept", ()))
     check_size(len(design.endog), len(columns), widest.name)
@@ -117,7 +88,8 @@ def _widened(
             raise ValueError(
                 f"{listing(twice)} would name two coefficients. Rename that column of the data."
             )
-    sample = replace(design.sample, exog=encoder.widen(design.sample))
+    sample = replace(design.sample, exog=widen(design.sample))
+    encoder = replace(design.encoder, widenings=(*design.encoder.widenings, widen))
     return replace(design, sample=sample, columns=columns, terms=terms, encoder=encoder)
 
 

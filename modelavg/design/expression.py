@@ -2,7 +2,7 @@
 
 Each name is resolved once, at the fit, and replaced by a placeholder. So new rows can never fall
 back on a variable of the caller's, and a column named `C` does not hide the function. Some
-operations become calls on the placeholder `_operations`; see `transforms.Operations`.
+operations become calls on the placeholder `_operations`; see `evaluator.Operations`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import types
 import unicodedata
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,7 @@ from modelavg.design.frames import Variables
 from modelavg.design.hints import absent_column, random_effect, unknown_function
 from modelavg.design.patsy_internals import transform_class
 from modelavg.design.spelling import python_tree, quoted_name
-
-if TYPE_CHECKING:
-    from modelavg.design.lags import Lag
+from modelavg.design.timeline import Timeline
 
 _SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -75,6 +73,23 @@ class Expression:
     def required(self) -> list[Hashable]:
         """Columns in which a missing value makes the factor missing."""
         return [name for name in self.columns.values() if name not in self.filled | self.ordered]
+
+
+@dataclass(frozen=True)
+class Lag:
+    """One call of `lag` or `diff`, with the values that its argument had at the fit."""
+
+    name: str
+    argument: Expression
+    periods: int
+    is_difference: bool
+    timeline: Timeline
+    history: pd.Series
+
+    @property
+    def variables(self) -> set[Hashable]:
+        """The columns of the data that it is made from."""
+        return self.argument.variables | self.timeline.variables
 
 
 def bare(code: str, column: Hashable) -> Expression:

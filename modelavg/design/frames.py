@@ -183,15 +183,15 @@ def as_array(values: Any) -> Array:
     return np.asarray(values.toarray() if hasattr(type(values), "toarray") else values)
 
 
-def check_aligned(own: pd.Index, index: pd.Index, what: str) -> None:
+def check_aligned(labels: pd.Index, index: pd.Index, what: str) -> None:
     """Refuse labels which say that matching by position would pair the wrong rows."""
-    if own.equals(index):
+    if labels.equals(index):
         return
-    unlabelled = own.equals(pd.RangeIndex(len(own)))
-    if unlabelled and not own.isin(index).all():
+    unlabelled = labels.equals(pd.RangeIndex(len(labels)))
+    if unlabelled and not labels.isin(index).all():
         return
     raise ValueError(
-        f"The index of {what} ({listing(own[:3])}, ...) differs from that of the data "
+        f"The index of {what} ({listing(labels[:3])}, ...) differs from that of the data "
         f"({listing(index[:3])}, ...). Align it with .loc[data.index], or use .to_numpy() "
         "to match rows by position."
     )
@@ -269,8 +269,8 @@ class Variables:
         mask = np.zeros(len(self), dtype=bool)
         for name in names:
             column = self[name]
-            found = np.asarray(pd.isna(column.values if column.ndim == 1 else column))
-            mask |= found if found.ndim == 1 else found.any(axis=1)
+            is_missing = np.asarray(pd.isna(column.values if column.ndim == 1 else column))
+            mask |= is_missing if is_missing.ndim == 1 else is_missing.any(axis=1)
         return mask
 
     def first_row(self, mask: Array) -> str:

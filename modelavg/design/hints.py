@@ -59,11 +59,11 @@ def absent_column(name: Hashable, columns: Iterable[Hashable], place: str = "the
     elif joined:
         hint = f"Its header was not split: read the file with sep={joined[0]!r}. "
     elif close := difflib.get_close_matches(_folded(str(name)), folded, n=1):
-        found = folded[close[0]]
-        written = "" if quote(found) == found else f", written {quote(found)} in a formula"
-        hint = f"Did you mean {found!r}{written}? "
-        if str(found) != str(found).strip():
-            hint = f"Did you mean {found!r}? Remove the spaces with data.columns.str.strip(). "
+        closest = folded[close[0]]
+        written = "" if quote(closest) == closest else f", written {quote(closest)} in a formula"
+        hint = f"Did you mean {closest!r}{written}? "
+        if str(closest) != str(closest).strip():
+            hint = f"Did you mean {closest!r}? Remove the spaces with data.columns.str.strip(). "
     if len(known) <= 2 and not hint or any(str(c).startswith("Unnamed: ") for c in known[1:]):
         hint += "If the data come from a file, check read_csv's sep= and skiprows=. "
     return f"There is no column {name!r} in {place}. {hint}The columns are: {listing(known)}."

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 import numbers
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,15 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.environment import UNDEFINED, look_up
-from modelavg.design.expression import Expression, bind
+from modelavg.design.evaluator import evaluate, learn
+from modelavg.design.expression import Expression, Lag, bind
 from modelavg.design.frames import Variables, floats
 from modelavg.design.labels import warn_of_lookalikes
 from modelavg.design.limits import check_terms
-from modelavg.design.missing import find_missing_policy
-from modelavg.design.row_dependence import find_row_dependence, warn_of_other_rows
+from modelavg.design.probes import find_missing_policy, find_row_dependence, warn_of_other_rows
 from modelavg.design.spelling import factor_key, python_tree, quoted_name
 from modelavg.design.timeline import GivenRows, Key, Places, Timeline, index_keys
-from modelavg.design.values import Values, as_numbers, evaluate, learn
+from modelavg.design.values import Values, as_numbers
 from modelavg.exceptions import DataWarning, warn
 
 _NAME_THE_UNIT = (
@@ -34,40 +34,23 @@ _NAME_THE_UNIT = (
 )
 
 
-@dataclass(frozen=True)
-class Lag:
-    """One call of `lag` or `diff`, with the values that its argument had at the fit."""
-
-    name: str
-    argument: Expression
-    periods: int
-    is_difference: bool
-    timeline: Timeline
-    history: pd.Series
-
-    @property
-    def variables(self) -> set[Hashable]:
-        """The columns of the data that it is made from."""
-        return self.argument.variables | self.timeline.variables
-
-    def continued(self, new: Variables, same: Array) -> Array:
-        """Its value in new rows, from the earlier among them or else from the rows of the fit."""
-        places, absent = self.timeline.place(new, same), self.argument.variables - set(new.names)
-        before = places.find(places, self.periods)
-        earlier = _at(self.history, self.timeline.places.find(places, self.periods))
-        if absent:  # as the response is, one step ahead
-            if self.is_difference or (pd.isna(earlier) & (before >= 0)).any():
-                raise ValueError(
-                    f"{self.name!r} needs the column {absent.pop()!r} in the new data. Without it "
-                    "a lag reaches only the rows that the model was given: predict one step at a "
-                    "time, and add each prediction to the new rows."
-                )
-            return earlier
-        values = evaluate_new_rows(self.argument, new, same)
-        current = _as_column(self.name, values, self.is_difference)
-        own = _at(current, before)
-        earlier = np.where(pd.isna(own), earlier, own)
-        return floats(current) - earlier if self.is_difference else earlier
+def _continued(lag: Lag, new: Variables, same: Array) -> Array:
+    """A lag's value in new rows, from the earlier among them or else from the rows of the fit."""
+    places, absent = lag.timeline.place(new, same), lag.argument.variables - set(new.names)
+    before = places.find(places, lag.periods)
+    earlier = _at(lag.history, lag.timeline.places.find(places, lag.periods))
+    if absent:  # as the response is, one step ahead
+        if lag.is_difference or (pd.isna(earlier) & (before >= 0)).any():
+            raise ValueError(
+                f"{lag.name!r} needs the column {absent.pop()!r} in the new data. Without it a lag "
+                "reaches only the rows that the model was given: predict one step at a time, and "
+                "add each prediction to the new rows."
+            )
+        return earlier
+    current = _as_column(lag.name, evaluate_new_rows(lag.argument, new, same), lag.is_difference)
+    among_new = _at(current, before)
+    earlier = np.where(pd.isna(among_new), earlier, among_new)
+    return floats(current) - earlier if lag.is_difference else earlier
 
 
 def _at(column: pd.Series, positions: Array) -> Array:
@@ -80,7 +63,7 @@ def define_lags(expression: Expression, new: Variables, same: Array) -> None:
     """Add the lags that a factor holds to new rows. `same` is from `GivenRows.find`."""
     for lag in expression.lags:
         if lag.name not in new:
-            new.define(lag.name, pd.Series(lag.continued(new, same)).infer_objects().array)
+            new.define(lag.name, pd.Series(_continued(lag, new, same)).infer_objects().array)
 
 
 def evaluate_new_rows(expression: Expression, new: Variables, same: Array) -> Values:
@@ -148,7 +131,7 @@ class FactorBinder(ast.NodeTransformer):
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and self._our_function(node) in ("lag", "diff"):
                 argument, periods, given = self._options(node)
-                options = periods, *map(str, self._keys(given))
+                options: list[Any] = [periods, *map(str, self._keys(given))]
                 node.args, node.keywords = [argument, *map(ast.Constant, options)], []
         return factor_key(ast.unparse(tree))
 
@@ -161,7 +144,7 @@ class FactorBinder(ast.NodeTransformer):
         """Each row's unit and period, by the lag that says the most of them."""
         if not (timelines := list(self._timelines.values())):
             return None
-        fullest = max(timelines, key=lambda each: (each.time is not None, each.unit is not None))
+        fullest = max(timelines, key=lambda each: (each.time is not None, each.entity is not None))
         return fullest.of_sample(used)
 
     def check_order(self, groups: list[str]) -> None:
@@ -171,7 +154,7 @@ class FactorBinder(ast.NodeTransformer):
         """
         index, timelines = self.data.index, self._timelines.values()
         if self.ungrouped is not None:
-            signs = [*groups, *(f"unit={t.unit}" for t in timelines if t.unit is not None)]
+            signs = [*groups, *(f"unit={t.entity}" for t in timelines if t.entity is not None)]
             signs += ["the index"] * (index.nlevels > 1 or index.has_duplicates)
             if signs:
                 raise crosses_groups(self.ungrouped, signs[0])
@@ -224,19 +207,21 @@ class FactorBinder(ast.NodeTransformer):
 
     def _keys(self, given: dict[str, Key]) -> tuple[Key, Key]:
         """The unit and the time. The index gives those that the call does not."""
-        unit, time = index_keys(self.data.index)
-        if unit is not None and (given.get("unit") == str(time) or given.get("time") == str(unit)):
-            unit, time = time, unit
-        elif unit is not None and "unit" in given and given["unit"] is None:
+        entity, time = index_keys(self.data.index)
+        if entity is not None and (
+            given.get("unit") == str(time) or given.get("time") == str(entity)
+        ):
+            entity, time = time, entity
+        elif entity is not None and "unit" in given and given["unit"] is None:
             time = None  # one series, under an index such as (year, quarter)
         elif given.get("time") is not None and self.data[given["time"]].is_unique:
-            unit = None
-        return given.get("unit", unit), given.get("time", time)
+            entity = None
+        return given.get("unit", entity), given.get("time", time)
 
     def _define(self, name: str, call: ast.Call, is_difference: bool) -> None:
         inside, periods, given = self._options(call)
         data, timeline = self.data, self._timeline(*self._keys(given))
-        if "unit" not in given and timeline.unit is None and not timeline.is_one_series:
+        if "unit" not in given and timeline.entity is None and not timeline.is_one_series:
             self.ungrouped = name
         argument = self.bind(ast.unparse(inside))
         complete = ~data.missing(argument.required)
@@ -285,12 +270,12 @@ class FactorBinder(ast.NodeTransformer):
             raise ValueError(f"In {name!r}, unit= and time= each name one column of the data.")
         return quoted
 
-    def _timeline(self, unit: Key, time: Key) -> Timeline:
-        if (unit, time) not in self._timelines:
-            self._timelines[unit, time] = timeline = Timeline.of(self.data, unit, time)
-            self.notes += warn_of_lookalikes(str(unit), timeline.levels)
+    def _timeline(self, entity: Key, time: Key) -> Timeline:
+        if (entity, time) not in self._timelines:
+            self._timelines[entity, time] = timeline = Timeline.of(self.data, entity, time)
+            self.notes += warn_of_lookalikes(str(entity), timeline.levels)
             self.notes += [note for note in timeline.notes if note not in self.notes]
-        return self._timelines[unit, time]
+        return self._timelines[entity, time]
 
 
 def crosses_groups(lag: str, sign: str) -> ValueError:

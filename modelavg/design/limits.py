@@ -1,5 +1,7 @@
 """The largest designs accepted. Each limit is checked before the memory is asked for."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -63,14 +65,14 @@ def check_magnitudes(response: str, endog: Array, names: Sequence[str], exog: Ar
     for column in np.flatnonzero(sizes < 1e-50):
         sizes[column] = abs(exog[:, column]).max()
     size = float(abs(endog).max())
-    for name, own in [(response, size), *zip(names, sizes.tolist())]:
-        if 0 < own < 1 / MAX_MAGNITUDE:
+    for name, largest in [(response, size), *zip(names, sizes.tolist())]:
+        if 0 < largest < 1 / MAX_MAGNITUDE:
             raise ValueError(
-                f"{name!r} holds values too small to square: the largest is {own:.3g}. Rescale it."
+                f"{name!r} holds values too small to square, of at most {largest:.3g}. Rescale it."
             )
-    for name, own in zip(names, sizes.tolist()):
-        if own and not 1 / MAX_MAGNITUDE < size / own < MAX_MAGNITUDE:
+    for name, largest in zip(names, sizes.tolist()):
+        if largest and not 1 / MAX_MAGNITUDE < size / largest < MAX_MAGNITUDE:
             raise ValueError(
-                f"The response is about {size:.3g} and {name!r} about {own:.3g}, so its "
+                f"The response is about {size:.3g} and {name!r} about {largest:.3g}, so its "
                 "coefficient is too large or too small to square. Rescale them."
             )

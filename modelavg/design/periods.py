@@ -11,7 +11,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.design.frames import floats, plain
 
-Unit = Literal["number", "month", "working day", "day", "second"]
+Resolution = Literal["number", "month", "working day", "day", "second"]
 #: How far a time may be from its period, as 2000.083 is from February 2000.
 _TOLERANCE = 0.05
 #: A year and a quarter, a month or a day, run together into one number.
@@ -20,10 +20,10 @@ _PACKED = r"(1[89]|20)\d\d(\.?[1-4]|\.?(0[1-9]|1[0-2])|(0[1-9]|1[0-2])[0-3]\d)"
 
 @dataclass(frozen=True)
 class Calendar:
-    """Period p is at `origin + p * step`, in `unit`."""
+    """Period p is at `origin + p * step`, in units of `resolution`."""
 
     name: str
-    unit: Unit
+    resolution: Resolution
     origin: float
     step: float
 
@@ -33,22 +33,24 @@ class Calendar:
         times = _as_times(column, name).dropna().drop_duplicates().sort_values()
         if len(times) < 2:
             raise ValueError(f"time={name} has fewer than two different values, so no lag exists.")
-        unit = "number" if times.dtype.kind == "f" else _unit(times)
-        if unit == "number":
+        resolution = "number" if times.dtype.kind == "f" else _resolution(times)
+        if resolution == "number":
             _check_not_packed(times, name)
-        counts = _count(times, unit)
+        counts = _count(times, resolution)
         gaps = np.diff(counts)
         if (gaps % 1 == 0).all():
-            return cls(name, unit, counts[0], float(np.gcd.reduce(gaps.astype(np.int64))))
-        return cls(name, unit, counts[0], gaps.sum() / np.rint(gaps / gaps.min()).sum())
+            return cls(name, resolution, counts[0], float(np.gcd.reduce(gaps.astype(np.int64))))
+        return cls(name, resolution, counts[0], gaps.sum() / np.rint(gaps / gaps.min()).sum())
 
     @property
     def notes(self) -> list[str]:
         """What a period is, unless that is plain."""
-        if self.unit == "number" and self.step == 1:
+        if self.resolution == "number" and self.step == 1:
             return []
-        unit = "" if self.unit == "number" else f" {self.unit}" + "s" * (self.step != 1)
-        return [f"Lags count in periods of {self.step:g}{unit} in {self.name!r}."]
+        resolution = (
+            "" if self.resolution == "number" else f" {self.resolution}" + "s" * (self.step != 1)
+        )
+        return [f"Lags count in periods of {self.step:g}{resolution} in {self.name!r}."]
 
     def periods(self, column: pd.Series) -> Array:
         """Each row's period, as a float; NaN where the time is missing."""
@@ -56,12 +58,12 @@ class Calendar:
         if not known.any():
             return periods
         times = _as_times(column[known], self.name)
-        if (times.dtype.kind == "f") != (self.unit == "number"):
-            kind = "numbers" if self.unit == "number" else "dates"
+        if (times.dtype.kind == "f") != (self.resolution == "number"):
+            kind = "numbers" if self.resolution == "number" else "dates"
             raise ValueError(
                 f"time={self.name} held {kind} when the model was fitted, and must now."
             )
-        exact = (_count(times, self.unit) - self.origin) / self.step
+        exact = (_count(times, self.resolution) - self.origin) / self.step
         if (between := ~(abs(exact - np.rint(exact)) <= _TOLERANCE)).any():
             raise ValueError(
                 f"time={self.name} is not evenly spaced: {column[known].iloc[between.argmax()]} "
@@ -105,7 +107,7 @@ def _check_not_packed(times: pd.Series, name: str) -> None:
         )
 
 
-def _unit(times: pd.Series) -> Unit:
+def _resolution(times: pd.Series) -> Resolution:
     """The unit in which sorted, distinct timestamps are evenly spaced."""
     if times.dt.time.nunique() > 1:
         return "second"
@@ -119,15 +121,15 @@ def _unit(times: pd.Series) -> Unit:
     return "working day" if is_working else "day"
 
 
-def _count(times: pd.Series, unit: Unit) -> Array:
+def _count(times: pd.Series, resolution: Resolution) -> Array:
     """Each time as a number of units."""
-    if unit == "number":
+    if resolution == "number":
         return floats(times)
-    if unit == "month":
+    if resolution == "month":
         return floats(12 * times.dt.year + times.dt.month)
-    if unit == "second":
+    if resolution == "second":
         return floats((times - pd.Timestamp(0)) / pd.Timedelta(seconds=1))
     days = times.to_numpy().astype("datetime64[D]")
-    if unit == "day":
+    if resolution == "day":
         return days.astype(float)
     return np.where(np.is_busday(days), np.busday_count("1970-01-01", days), np.nan)

@@ -7,13 +7,17 @@ from collections.abc import Hashable
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.design.evaluator import learn
 from modelavg.design.expression import Expression
 from modelavg.design.extras import EVENT, OFFSETS, WEIGHTS, ExtraNumbers
 from modelavg.design.frames import Variables
 from modelavg.design.inputs import BoundInputs
-from modelavg.design.row_dependence import readings
-from modelavg.design.values import Values, learn
+from modelavg.design.probes import readings
+from modelavg.design.values import Values
 from modelavg.exceptions import DataWarning, check_choice, listing, warn
+
+#: The most values, rows times variables, that repeating may make: 400 MB.
+MAX_REPEATED = 5 * 10**7
 
 #: Each factor as it was fitted, and its values, by its code. An extra column is there too, by
 #: its role and an equals sign.
@@ -107,14 +111,14 @@ def _drop_unreached(
 
 
 def drop_missing(used: Array, masks: dict[str, Array], missing: str) -> list[str]:
-    found = {name: mask for name, mask in masks.items() if mask.any()}
-    if not found:
+    gaps = {name: mask for name, mask in masks.items() if mask.any()}
+    if not gaps:
         return []
     before = int(used.sum())
-    for mask in found.values():
+    for mask in gaps.values():
         used &= ~mask
     dropped = _rows(before - int(used.sum()))
-    worst = sorted(found, key=lambda name: -found[name].sum())
+    worst = sorted(gaps, key=lambda name: -gaps[name].sum())
     if missing == "raise":
         raise ValueError(
             f"There are missing values in {listing(worst, 20)} ({dropped}). Fill them in, or "
@@ -123,10 +127,10 @@ def drop_missing(used: Array, masks: dict[str, Array], missing: str) -> list[str
     if not used.any():
         raise ValueError(
             f"No rows are left: each has a missing value in {listing(worst)}. Leave out the "
-            f"emptiest columns: {worst[0]!r} lacks {found[worst[0]].sum():,} of {len(used):,} "
+            f"emptiest columns: {worst[0]!r} lacks {gaps[worst[0]].sum():,} of {len(used):,} "
             "values."
         )
-    return [f"Dropped {dropped} with missing values in {listing(found)}."]
+    return [f"Dropped {dropped} with missing values in {listing(gaps)}."]
 
 
 def _drop_weightless(used: Array, extra: ExtraNumbers, data: Variables) -> list[str]:
@@ -180,3 +184,36 @@ def check_finite(code: str, infinite: Array, data: Variables) -> None:
             f"{data.first_row(infinite)}. Remove such rows, set the values to NaN, or change "
             "the term: log(0) and division by zero are the usual causes."
         )
+
+
+def repeat_rows(inputs: BoundInputs, missing: str) -> tuple[Array, list[str]]:
+    """Put copies of the rows in the place of their weight. Returns each row's count, and notes."""
+    data = inputs.data
+    (weight,) = (numbers for numbers in inputs.numbers if numbers.role == "sample_weight")
+    if inputs.binder.lags:
+        raise ValueError(
+            "Frequency weights repeat rows, and a repeated row has no period of its own for a lag. "
+            "Compute the lag as a column of the data."
+        )
+    known = np.ones(len(data), dtype=bool)
+    counts = weight.checked(learn(weight.expression, data, known)[1], known, data)
+    notes = drop_missing(known, {weight.expression.code: np.isnan(counts)}, missing)
+    counts = np.where(known, counts, 0.0)
+    if (fractional := abs(counts - counts.round()) > 1e-9 * counts).any():
+        raise ValueError(
+            f"Frequency weights must be whole numbers, but {weight} is {counts[fractional][0]:g} "
+            f"in {data.first_row(fractional)}. For survey weights use weight_type='sampling'."
+        )
+    if not (total := counts.sum()):
+        raise ValueError(f"No rows are left: {weight} is zero in all. Some must be positive.")
+    if total > (most := MAX_REPEATED // len(inputs.variables)):
+        raise ValueError(
+            f"The frequency weights stand for {total:,.0f} rows, and the limit for this model is "
+            f"{most:,}. Sum a binary response into successes with trials=, or counts with "
+            "exposure=. If these are survey weights, use weight_type='sampling'."
+        )
+    counts = counts.round().astype(int)
+    inputs.numbers.remove(weight)
+    data.repeat(inputs.variables, counts)
+    rows = np.count_nonzero(counts)
+    return counts, [*notes, f"The frequency weights repeat {rows:,} rows to make {total:,.0f}."]

@@ -86,8 +86,10 @@ def find_term(typed: str, terms: Sequence[tuple[str, ...]]) -> str:
     outside_brackets = r":(?![^(\[]*[)\]])"
     for factors in (re.split(outside_brackets, str(typed)), [str(typed)], [quote(typed)]):
         exact, loose = set(map(factor_key, factors)), {_column_key(c, False) for c in factors}
-        found = [term for term in terms if set(map(factor_key, term)) == exact]
-        found = found or [term for term in terms if {_column_key(c, True) for c in term} == loose]
-        if len(found) == 1 and isinstance(typed, str):
-            return ":".join(found[0])
+        matches = [term for term in terms if set(map(factor_key, term)) == exact]
+        matches = matches or [
+            term for term in terms if {_column_key(c, True) for c in term} == loose
+        ]
+        if len(matches) == 1 and isinstance(typed, str):
+            return ":".join(matches[0])
     return typed

@@ -1,4 +1,7 @@
-"""Where each row stands in its unit's series, for the rows of the fit and for new ones."""
+"""Where each row stands in its unit's series, for the rows of the fit and for new ones.
+
+What formulas call a unit, such as a firm, is an `entity` here.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +27,7 @@ _ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ].+)?)?")
 class Places:
     """The unit and the period of each of some rows. The period is NaN if either is missing."""
 
-    units: Array
+    entities: Array
     periods: Array
 
     @cached_property
@@ -32,14 +35,14 @@ class Places:
         """The distinct places, and the first row at each. Last comes -1, for any other place."""
         known = np.flatnonzero(~np.isnan(self.periods))
         # A complex number is a pair that pandas can look up quickly.
-        here = pd.Index((self.units + 1j * self.periods)[known])
+        here = pd.Index((self.entities + 1j * self.periods)[known])
         first = ~here.duplicated()
         return here[first], np.append(known[first], -1)
 
     def find(self, rows: Places, back: int) -> Array:
         """The position here of the row `back` periods before each of `rows`, or else -1."""
         places, positions = self._table
-        return positions[places.get_indexer(rows.units + 1j * (rows.periods - back))]
+        return positions[places.get_indexer(rows.entities + 1j * (rows.periods - back))]
 
 
 @dataclass(frozen=True)
@@ -99,12 +102,12 @@ def _is_dated(labels: pd.Index) -> bool:
 
 def index_places(index: pd.Index) -> Places | None:
     """The places that an index gives, with its distinct times numbered; None if it has none."""
-    unit, time = index_keys(index)
+    entity, time = index_keys(index)
     if time is None:
         return None
     periods = pd.factorize(index.get_level_values(time.position), sort=True)[0]
-    units = np.zeros(len(index)) if unit is None else index.codes[unit.position]
-    return Places(np.asarray(units), periods.astype(float))
+    entities = np.zeros(len(index)) if entity is None else index.codes[entity.position]
+    return Places(np.asarray(entities), periods.astype(float))
 
 
 def _column(data: Variables, key: Key) -> pd.Series:
@@ -122,7 +125,7 @@ def _column(data: Variables, key: Key) -> pd.Series:
 class Timeline:
     """The places of the rows that the model was given, whether or not they are in the sample."""
 
-    unit: Key
+    entity: Key
     time: Key
     levels: tuple[Hashable, ...]
     #: None if the order of the rows stands for time.
@@ -132,15 +135,15 @@ class Timeline:
     uneven: str | None = None
 
     @classmethod
-    def of(cls, data: Variables, unit: Key, time: Key) -> Timeline:
+    def of(cls, data: Variables, entity: Key, time: Key) -> Timeline:
         """Place the rows by their unit and time, where those are given."""
-        units, levels = _units(data, unit, ())
+        entities, levels = _entities(data, entity, ())
         if time is None:
-            return cls(unit, None, levels, None, _placed(units, _count_within(units)))
+            return cls(entity, None, levels, None, _placed(entities, _count_within(entities)))
         times = _column(data, time)
-        if isinstance(time, IndexLevel) and not _is_regular(times, units):
-            by_rows = cls.of(data, unit, None)
-            _check_distinct(_placed(units, _ranks(times)), times, str(time), data, unit)
+        if isinstance(time, IndexLevel) and not _is_regular(times, entities):
+            by_rows = cls.of(data, entity, None)
+            _check_distinct(_placed(entities, _ranks(times)), times, str(time), data, entity)
             if not by_rows.follows(_ranks(times)):
                 raise ValueError(
                     f"The times in {str(time)!r} are uneven, so a lag is the row before, but the "
@@ -148,19 +151,19 @@ class Timeline:
                 )
             return replace(by_rows, uneven=str(time))
         calendar = Calendar.of(times, str(time))
-        places = _placed(units, calendar.periods(times))
-        _check_distinct(places, times, str(time), data, unit)
-        return cls(unit, time, levels, calendar, places)
+        places = _placed(entities, calendar.periods(times))
+        _check_distinct(places, times, str(time), data, entity)
+        return cls(entity, time, levels, calendar, places)
 
     @property
     def variables(self) -> set[Hashable]:
         """The columns that place a row."""
-        return {key for key in (self.unit, self.time) if not isinstance(key, IndexLevel | None)}
+        return {key for key in (self.entity, self.time) if not isinstance(key, IndexLevel | None)}
 
     @property
     def notes(self) -> list[str]:
         """What was taken from the index, and what a period is."""
-        keys = {"unit": self.unit, "time": self.time}.items()
+        keys = {"unit": self.entity, "time": self.time}.items()
         taken = [f"the {role} from {str(k)!r}" for role, k in keys if isinstance(k, IndexLevel)]
         notes = [f"Lags take {' and '.join(taken)}."] if taken else []
         if self.uneven:
@@ -170,7 +173,7 @@ class Timeline:
     @property
     def is_one_series(self) -> bool:
         """Whether the times show that the rows are one series: most have the period before."""
-        if self.calendar is None or self.unit is not None:
+        if self.calendar is None or self.entity is not None:
             return False
         return bool((self.places.find(self.places, 1) >= 0).mean() > 0.5)
 
@@ -183,27 +186,27 @@ class Timeline:
         """The same places, but that without a calendar only the rows in `used` are counted."""
         if self.calendar is not None:
             return self.places
-        return Places(self.places.units, _count_within(np.where(used, self.places.units, -1)))
+        return Places(self.places.entities, _count_within(np.where(used, self.places.entities, -1)))
 
     def place(self, new: Variables, same: Array) -> Places:
         """The places of new rows. `same` is from `GivenRows.find`.
 
         Other rows that have no time follow their unit's last.
         """
-        units, levels = _units(new, self.unit, self.levels)
+        entities, levels = _entities(new, self.entity, self.levels)
         undated = isinstance(self.time, IndexLevel) and self.time.find(new) is None
         if self.calendar is not None and not undated:
-            return _placed(units, self.calendar.periods(_column(new, self.time)))
-        if ((self.places.units[same] != units) & (same >= 0)).any():  # labels used again
+            return _placed(entities, self.calendar.periods(_column(new, self.time)))
+        if ((self.places.entities[same] != entities) & (same >= 0)).any():  # labels used again
             same = np.full(len(new), -1)
-        last = pd.Series(self.places.periods).groupby(self.places.units).max()
-        start = last.reindex(units).fillna(-1).to_numpy() + 1
-        later = start + _count_within(np.where(same < 0, units, -1))
-        return _placed(units, np.where(same < 0, later, self.places.periods[same]))
+        last = pd.Series(self.places.periods).groupby(self.places.entities).max()
+        start = last.reindex(entities).fillna(-1).to_numpy() + 1
+        later = start + _count_within(np.where(same < 0, entities, -1))
+        return _placed(entities, np.where(same < 0, later, self.places.periods[same]))
 
 
-def _placed(units: Array, periods: Array) -> Places:
-    return Places(units, np.where(units < 0, np.nan, periods))
+def _placed(entities: Array, periods: Array) -> Places:
+    return Places(entities, np.where(entities < 0, np.nan, periods))
 
 
 def _ranks(times: pd.Series) -> Array:
@@ -211,22 +214,22 @@ def _ranks(times: pd.Series) -> Array:
     return np.where(codes < 0, np.nan, codes)
 
 
-def _is_regular(times: pd.Series, units: Array) -> bool:
+def _is_regular(times: pd.Series, entities: Array) -> bool:
     """Whether a calendar holds the times, in which many rows have the period before."""
     try:
-        places = _placed(units, Calendar.of(times, "").periods(times))
+        places = _placed(entities, Calendar.of(times, "").periods(times))
     except ValueError:
         return False
-    return 4 * (places.find(places, 1) >= 0).sum() > len(units) - len(np.unique(units))
+    return 4 * (places.find(places, 1) >= 0).sum() > len(entities) - len(np.unique(entities))
 
 
 def _check_distinct(
-    places: Places, times: pd.Series, name: str, data: Variables, unit: Key
+    places: Places, times: pd.Series, name: str, data: Variables, entity: Key
 ) -> None:
     twice = ~np.isnan(places.periods) & (places.find(places, 0) != np.arange(len(data)))
     if twice.any():
-        whose, remedy = f" for one {str(unit)!r}", "Remove or combine such rows."
-        if unit is None:
+        whose, remedy = f" for one {str(entity)!r}", "Remove or combine such rows."
+        if entity is None:
             whose, remedy = "", "For a panel, name its units: lag(x, unit=firm, time=year)."
         raise ValueError(
             f"The time {name!r} has the value {times.iloc[twice.argmax()]} twice{whose}, the "
@@ -234,21 +237,21 @@ def _check_distinct(
         )
 
 
-def _units(
-    data: Variables, unit: Key, known: tuple[Hashable, ...]
+def _entities(
+    data: Variables, entity: Key, known: tuple[Hashable, ...]
 ) -> tuple[Array, tuple[Hashable, ...]]:
     """Codes for the units and their labels, which begin with those in `known`."""
-    if unit is None:
+    if entity is None:
         return np.zeros(len(data), dtype=np.intp), ()
-    values = read_groups(_column(data, unit), str(unit))
+    values = read_groups(_column(data, entity), str(entity))
     if unseen := values.outside(known):
-        check_label_types(str(unit), values.seen(), known)
+        check_label_types(str(entity), values.seen(), known)
     levels = (*known, *unseen)
     return values.relabel(levels).data, levels
 
 
-def _count_within(units: Array) -> Array:
-    return np.asarray(pd.Series(units).groupby(units).cumcount(), dtype=float)
+def _count_within(entities: Array) -> Array:
+    return np.asarray(pd.Series(entities).groupby(entities).cumcount(), dtype=float)
 
 
 @dataclass(frozen=True)

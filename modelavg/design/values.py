@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from patsy import PatsyError
 
 from modelavg._typing import Array
-from modelavg.design.expression import Expression
-from modelavg.design.frames import Variables, as_array, as_series, check_aligned, floats, plain
+from modelavg.design.frames import as_array, as_series, floats
 from modelavg.design.labels import check_no_markers, check_not_numbers, composed
 from modelavg.design.patsy_internals import DeclaredFactor, SortAnythingKey
-from modelavg.design.transforms import Operations
 from modelavg.exceptions import listing
 
 
@@ -92,106 +87,6 @@ def agree(first: Any, second: Any) -> Array:
 
 def _any_column(mask: Array) -> Array:
     return mask.reshape(-1) if mask.size == len(mask) else np.asarray(mask.any(axis=1))
-
-
-def learn(expression: Expression, data: Variables, sample: Array) -> tuple[Expression, Values]:
-    """Fit the expression's transforms to the rows in `sample`, and evaluate it on every row."""
-    if expression.source is None:
-        return expression, evaluate(expression, data)
-    expression = replace(expression, memory={})
-    has_integers = any(_kind(data[name]) in "iu" for name in expression.columns.values())
-    if has_integers and not expression.integers:
-        with suppress(ValueError):
-            values = evaluate(expression, data, sample)
-            if set(values.levels or ()) <= {False, True}:
-                return expression, values
-        expression = replace(expression, integers=True)  # they serve as labels or positions
-    return expression, evaluate(expression, data, sample)
-
-
-def evaluate(expression: Expression, data: Variables, sample: Array | None = None) -> Values:
-    """The value in every row. Only `learn` passes `sample`."""
-    if expression.source is None:
-        return read(data[expression.required[0]], expression.code)
-    _text_columns(expression.operands, data)
-    # The code never sees missing values that it does not deal with, so it cannot hide them.
-    known = ~data.missing(expression.required)
-    if not known.any():
-        return Values(np.full((len(data), 1), np.nan))
-    rows = slice(None) if known.all() else known
-    index = data.index[rows]
-    operations = Operations(expression.memory, index, None if sample is None else sample[rows])
-    names = {key: _input(expression, n, data[n][rows]) for key, n in expression.columns.items()}
-    try:
-        with np.errstate(all="ignore"):
-            result = eval(
-                expression.source, {**expression.constants, **names, "_operations": operations}
-            )
-    except Exception as error:
-        raise _failure(expression, data, error) from None
-    _check_rows(result.data if isinstance(result, DeclaredFactor) else result, index, expression)
-    values, positions = read(result, expression.code), known.cumsum() - 1
-    if not expression.filled:
-        known[np.flatnonzero(known)[operations.compared_missing]] = False
-    return values if known.all() else values.take(np.where(known, positions, -1))
-
-
-def _kind(column: Any) -> str:
-    return column.dtype.kind if hasattr(column, "dtype") else "f"
-
-
-def _input(expression: Expression, name: Hashable, column: Any) -> Any:
-    """A column as the code sees it: a copy, in a type that does not overflow."""
-    if column.ndim == 2:
-        return column.astype(float) if _kind(column) in "iu" else column.copy()
-    column, fitted = plain(column), expression.dtypes[name]
-    if isinstance(fitted, pd.CategoricalDtype):
-        # New rows get the order of categories that the fit had, with any others last.
-        others = [v for v in column.dropna().unique() if v not in fitted.categories]
-        categories = fitted.categories.append(pd.Index(others)) if others else fitted.categories
-        return column.astype("category").cat.set_categories(categories, ordered=fitted.ordered)
-    if name in expression.filled and fitted.kind in "Ob" and column.isna().all():
-        # A column of nothing but missing values has no type of its own.
-        return column.astype("boolean" if fitted.kind == "b" else object)
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        column = plain(column.astype(object))
-    kind = column.dtype.kind
-    if kind in "iu" and expression.integers and not column.hasnans:
-        return column.copy() if column.dtype == np.uint64 else column.astype(np.int64)
-    if kind in "iuf":
-        return pd.Series(floats(column), column.index, name=name, copy=True)
-    return column.copy()
-
-
-def _text_columns(names: Iterable[Hashable], data: Variables) -> list[Hashable]:
-    """Those that hold labels. Any that holds misread numbers is refused."""
-    text = [name for name in names if _kind(data[name]) in "OU"]
-    for name in text:
-        check_not_numbers(str(name), read(data[name], str(name)).levels or ())
-    return text
-
-
-def _failure(expression: Expression, data: Variables, error: Exception) -> ValueError:
-    columns = list(expression.columns.values())
-    text = _text_columns(columns, data)
-    reason = error.message if isinstance(error, PatsyError) else str(error)
-    return ValueError(
-        f"The term {expression.code!r} cannot be computed from {listing(columns) or 'no columns'} "
-        f"in {data.place}: {reason.rstrip('.') or type(error).__name__}."
-        + (f" Note that {text[0]!r} holds labels, not numbers." if text else "")
-    )
-
-
-def _check_rows(result: Any, index: pd.Index, expression: Expression) -> None:
-    shape = as_array(result).shape if isinstance(result, list) else getattr(result, "shape", ())
-    if not isinstance(shape, tuple) or shape[:1] != (len(index),) or len(shape) > 2:
-        seen = f"shape {shape}" if shape else f"one {type(result).__name__}"
-        raise ValueError(
-            f"The term {expression.code!r} must give a value for each of the {len(index):,} "
-            f"rows, but gives {seen}. Compute it from columns of the data."
-        )
-    if isinstance(result, pd.Series | pd.DataFrame):
-        check_aligned(result.index, index, f"the term {expression.code!r}")
 
 
 def read(result: Any, code: str) -> Values:
