@@ -14,12 +14,12 @@ from modelavg._typing import Array
 from modelavg.candidates.counting import WHOLE, Constraints, SizeCounts, count_by_size
 from modelavg.candidates.terms import FormulaTerms, TermLayout, closure
 from modelavg.candidates.units import Models, Units
+from modelavg.design import Design
 from modelavg.exceptions import listing
 from modelavg.numerics.qr import CHUNK, chunks
 
 #: The fewest subsets in a job, and the most jobs.
 _JOB_MODELS, _MOST_JOBS = 2**18, 256
-
 #: A number for each candidate, in their order or by label.
 ByModel = Sequence[float] | Mapping[str, float]
 
@@ -236,6 +236,10 @@ class Candidates(ABC):
     def _kept(self, formula: FormulaTerms, keep: Iterable[int]) -> frozenset[int]:
         """The terms in `keep`, and all that must come with them."""
         return closure(keep, formula.parents())
+
+    def _on(self, design: Design) -> Candidates:
+        """The same, with what the whole sample's regressors settle for every fold and resample."""
+        return self
 
     @abstractmethod
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:

@@ -107,12 +107,12 @@ def count_by_size(rules: Constraints) -> SizeCounts:
     units = len(rules.needs)
     counts = _binomials(units - len(rules.bound), rules.max_size)
     for component in _components(rules):
-        own = _count_component(rules, component)
-        if own is None:
+        of_component = _count_component(rules, component)
+        if of_component is None:
             members, logs = rules.draw()
             sums = log_sums(logs, members.sum(axis=1), units + 1)
             return SizeCounts([whole_number(value) for value in sums], False)
-        counts = np.convolve(counts, own)[: rules.max_size + 1]
+        counts = np.convolve(counts, of_component)[: rules.max_size + 1]
     counts[: rules.min_size] = 0
     return SizeCounts([*counts, *[0] * (units + 1 - len(counts))], True)
 
@@ -138,12 +138,12 @@ def _components(rules: Constraints) -> Iterator[Array]:
         return
     linked, left = rules.needs | rules.needs.T | rules.clashes, set(rules.bound.tolist())
     while left:
-        found = [left.pop()]
-        for unit in found:
+        component = [left.pop()]
+        for unit in component:
             reached = left.intersection(np.flatnonzero(linked[unit]).tolist())
             left -= reached
-            found.extend(reached)
-        yield np.sort(found)
+            component.extend(reached)
+        yield np.sort(component)
 
 
 def _count_component(rules: Constraints, component: Array) -> Array | None:

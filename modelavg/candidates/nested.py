@@ -66,10 +66,10 @@ class Nested(Option, Candidates):
 
 
 def _given_ranking(units: Units, order: Sequence[str]) -> Sequence[int]:
-    found = units.layout.formula.find(order, "order")
-    if len(set(found)) < len(found):
+    terms = units.layout.formula.find(order, "order")
+    if len(set(terms)) < len(terms):
         raise ValueError(f"order={order!r} names a term twice.")
-    ranking = [unit for unit in dict.fromkeys(units.of_term[found].tolist()) if unit >= 0]
+    ranking = [unit for unit in dict.fromkeys(units.of_term[terms].tolist()) if unit >= 0]
     if absent := [name for unit, name in enumerate(units.names) if unit not in ranking]:
         raise ValueError(
             f"order leaves out {listing(absent)}. List every optional term, or take those out of "

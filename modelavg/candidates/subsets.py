@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,7 +15,14 @@ from modelavg.candidates.base import Candidates, Space, SubsetSpace, TermRanker
 from modelavg.candidates.counting import Constraints
 from modelavg.candidates.terms import FormulaTerms, Needs, TermLayout, closure, names_of, sets_of
 from modelavg.candidates.units import Units, check_coding, make_units
-from modelavg.exceptions import check_count
+from modelavg.design import Design
+from modelavg.exceptions import check_between, check_count
+from modelavg.numerics.qr import span
+
+#: Two terms by position, and their correlation.
+Pair = tuple[int, int, float]
+#: The most pairs that the summary lists.
+_PAIRS_SHOWN = 50
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +41,10 @@ class AllSubsets(Option, Candidates):
         From a term to the terms that it needs, such as ``{"I(x**2)": ["x"]}``.
     heredity : bool
         Whether an interaction needs those of its lower-order terms that the formula has.
+    max_correlation : float, optional
+        Two terms whose correlation is larger in size never meet, and the summary lists them. For a
+        factor or a spline it is the first canonical correlation. A term may still meet those that
+        share a variable with it, such as its square, and those that it needs or enters with.
     """
 
     min_size: int = 0
@@ -41,6 +54,8 @@ class AllSubsets(Option, Candidates):
     exclusive: Sequence[Sequence[str]] = ()
     requires: Mapping[str, Sequence[str]] | None = None
     heredity: bool = True
+    max_correlation: float | None = None
+    _correlated: ClassVar[tuple[Pair, ...]] = ()
 
     def __post_init__(self) -> None:
         check_count("min_size", self.min_size, 0)
@@ -48,6 +63,8 @@ class AllSubsets(Option, Candidates):
             check_count("max_size", self.max_size, self.min_size)
         if not isinstance(self.heredity, bool | np.bool_):
             raise TypeError(f"heredity must be True or False, not {self.heredity!r}.")
+        if self.max_correlation is not None:
+            check_between("max_correlation", self.max_correlation, 0, 1)
         self._set("together", sets_of(self.together, "together"))
         self._set("exclusive", sets_of(self.exclusive, "exclusive"))
         if self.requires is not None:
@@ -69,6 +86,13 @@ class AllSubsets(Option, Candidates):
     def _kept(self, formula: FormulaTerms, keep: Iterable[int]) -> frozenset[int]:
         return closure(keep, self._needs(formula), formula.groups(self.together))
 
+    def _on(self, design: Design) -> Candidates:
+        if self.max_correlation is None:
+            return self
+        settled = copy.copy(self)
+        settled._set("_correlated", correlated_terms(design, self.max_correlation))
+        return settled
+
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
         formula = layout.formula
         units, needs = make_units(layout, formula.groups(self.together), self._needs(formula))
@@ -78,16 +102,42 @@ class AllSubsets(Option, Candidates):
                 f"min_size={self.min_size}, but there are only {len(units)} optional terms."
             )
         most = len(units) if self.max_size is None else min(self.max_size, len(units))
-        constraints = Constraints(needs, self._clashes(units), self.min_size, most)
-        notes = () if self == AllSubsets() else (f"Candidates: {self!r}.",)
-        return SubsetSpace(units, constraints, self.max_size is not None, notes)
+        clashes, barred = self._clashes(units), self._barred(units, needs)
+        for first, second, _ in barred:
+            one, other = units.of_term[[first, second]]
+            clashes[one, other] = clashes[other, one] = True
+        constraints = Constraints(needs, clashes, self.min_size, most)
+        notes = [] if self == AllSubsets() else [f"Candidates: {self!r}."]
+        if self.max_correlation is not None:
+            notes.append(_describe(barred, formula, self.max_correlation))
+        return SubsetSpace(units, constraints, self.max_size is not None, tuple(notes))
+
+    def _barred(self, units: Units, needs: Array) -> list[Pair]:
+        """The correlated pairs that some candidates could hold and others not."""
+        barred, layout = [], units.layout
+        for first, second, correlation in self._correlated:
+            one, other = units.of_term[[first, second]]
+            if min(one, other) >= 0:
+                if one != other and not (needs[one, other] or needs[other, one]):
+                    barred.append((first, second, correlation))
+                continue
+            optional, kept = (first, second) if one >= 0 else (second, first)
+            is_needed = kept in closure([optional], self._needs(layout.formula))
+            if max(one, other) >= 0 and kept in layout.kept and not is_needed:
+                raise ValueError(
+                    f"{layout.terms[optional].name!r} could never enter: its correlation with the "
+                    f"kept term {layout.terms[kept].name!r} is {correlation:.2f}, beyond "
+                    f"max_correlation={self.max_correlation:g}. Take it out of the formula, or "
+                    "raise the limit."
+                )
+        return barred
 
     def _clashes(self, units: Units) -> Array:
         clashes = np.zeros((len(units), len(units)), dtype=bool)
         for names in self.exclusive:
-            found = set(units.layout.formula.find(names, "exclusive"))
-            rivals = [unit for unit in units.of_term[list(found)] if unit >= 0]
-            if found & units.layout.kept or len(set(rivals)) < len(rivals):
+            terms = set(units.layout.formula.find(names, "exclusive"))
+            rivals = [unit for unit in units.of_term[list(terms)] if unit >= 0]
+            if terms & units.layout.kept or len(set(rivals)) < len(rivals):
                 raise ValueError(
                     f"exclusive={list(names)!r} holds a kept term, or two terms of one `together` "
                     "set. Take it out of one or the other."
@@ -95,3 +145,42 @@ class AllSubsets(Option, Candidates):
             clashes[np.ix_(rivals, rivals)] = True
         np.fill_diagonal(clashes, False)
         return clashes
+
+
+def correlated_terms(design: Design, limit: float) -> tuple[Pair, ...]:
+    """The pairs of terms in one equation whose correlation exceeds `limit`, strongest first."""
+    sample, terms = design.sample, design.terms
+    weight = np.ones(len(sample.exog)) if sample.weight is None else sample.weight
+    columns = (sample.exog - weight @ sample.exog / weight.sum()) * np.sqrt(weight)[:, None]
+    lengths, varies = np.linalg.norm(columns, axis=0), np.ptp(sample.exog, axis=0) > 0
+    columns /= np.where(varies, lengths, np.inf)
+    bases = [columns[:, list(term.columns)] for term in terms]
+    bases = [basis if basis.shape[1] < 2 else span(basis, 1e-9) for basis in bases]
+    if not bases:
+        return ()
+    stacked = np.hstack(bases)
+    cosines = stacked.T @ stacked
+    owner = np.repeat(np.arange(len(terms)), [basis.shape[1] for basis in bases])
+    # A block's sum of squares bounds its largest singular value, and rules out most pairs.
+    squares = np.zeros((len(terms), len(terms)))
+    np.add.at(squares, np.ix_(owner, owner), cosines**2)
+    equation = [design.encoder.prefix_of(term.name) for term in terms]
+    pairs = []
+    for first, second in np.argwhere(np.triu(squares, 1) > limit**2).tolist():
+        if terms[first].variables & terms[second].variables or equation[first] != equation[second]:
+            continue
+        block = cosines[np.ix_(owner == first, owner == second)]
+        correlation = float(block.item() if block.size == 1 else np.linalg.norm(block, 2))
+        if abs(correlation) > limit:
+            pairs.append((first, second, correlation))
+    return tuple(sorted(pairs, key=lambda pair: -abs(pair[2])))
+
+
+def _describe(pairs: list[Pair], formula: FormulaTerms, limit: float) -> str:
+    if not pairs:
+        return f"No pair of terms is barred for a correlation beyond {limit:g}."
+    names = [term.name for term in formula.terms]
+    shown = [f"{names[a]} and {names[b]} ({value:.2f})" for a, b, value in pairs[:_PAIRS_SHOWN]]
+    if len(pairs) > _PAIRS_SHOWN:
+        shown.append(f"and {len(pairs) - _PAIRS_SHOWN:,} weaker pairs")
+    return f"These terms never meet, for a correlation beyond {limit:g}: {'; '.join(shown)}."

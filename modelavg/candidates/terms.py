@@ -34,11 +34,11 @@ class FormulaTerms:
     def find(self, names: Iterable[str], argument: str) -> list[int]:
         """Positions of terms, however they are spelt. The intercept is passed over."""
         known = {term.name: position for position, term in enumerate(self.terms)}
-        found = []
+        positions = []
         for typed in (one for n in names for one in ([n] if n in known else listed_lags(n))):
             name = typed if typed in known else self.spelling(typed)
             if name in known:
-                found.append(known[name])
+                positions.append(known[name])
             elif typed not in self.intercept_names:
                 close = difflib.get_close_matches(typed, known, n=1)
                 raise ValueError(
@@ -46,7 +46,7 @@ class FormulaTerms:
                     f"Its terms are {listing(known, 30)}."
                     + (f" Did you mean {close[0]!r}?" if close else "")
                 )
-        return found
+        return positions
 
     def parents(self) -> Needs:
         """Each interaction's lower-order terms."""
@@ -115,9 +115,9 @@ def sets_of(value: Any, argument: str) -> tuple[tuple[str, ...], ...]:
 def closure(start: Iterable[int], needs: Needs, groups: Sequence[list[int]] = ()) -> frozenset[int]:
     """The terms in `start`, with all that they need or enter with."""
     partners = {term: group for group in groups for term in group}
-    found, waiting = set(), list(start)
+    reached, waiting = set(), list(start)
     while waiting:
-        if (term := waiting.pop()) not in found:
-            found.add(term)
+        if (term := waiting.pop()) not in reached:
+            reached.add(term)
             waiting += [*needs[term], *partners.get(term, ())]
-    return frozenset(found)
+    return frozenset(reached)

@@ -60,8 +60,8 @@ class Units:
 
     @cached_property
     def columns(self) -> list[Array]:
-        own = self.layout.term_columns
-        return [np.concatenate([own[term] for term in unit]) for unit in self.terms]
+        by_term = self.layout.term_columns
+        return [np.concatenate([by_term[term] for term in unit]) for unit in self.terms]
 
     @cached_property
     def widths(self) -> Array:
@@ -176,14 +176,14 @@ def check_coding(units: Units, companions: Array, members: Array | None = None) 
     if members is None:
         members = np.eye(len(units), dtype=bool)
     for position, term in enumerate(terms):
-        own = units.of_term[position]
+        unit = units.of_term[position]
         for other in term.leans_on if layout.estimable_terms[position] else ():
             needed = units.of_term[other]
-            if needed in (-1, own):
+            if needed in (-1, unit):
                 continue
-            if own >= 0 and companions[members[:, own], needed].all():
+            if unit >= 0 and companions[members[:, unit], needed].all():
                 continue
-            if own < 0 and members is companions and companions[:, needed].all():
+            if unit < 0 and members is companions and companions[:, needed].all():
                 continue
             name = terms[other].name
             raise ValueError(

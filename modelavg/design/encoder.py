@@ -207,10 +207,14 @@ class Encoder:
 
     def term_name(self, typed: str) -> str:
         """The design's name for a term as a user typed it; the text itself if there is none."""
-        for prefix, side in self.prefixed.items():
-            if typed.startswith(prefix):
-                return prefix + find_term(typed.removeprefix(prefix), side.terms)
-        return find_term(typed, self.regressors.terms)
+        prefix = self.prefix_of(str(typed))
+        if not prefix:
+            return find_term(typed, self.regressors.terms)
+        return prefix + find_term(typed.removeprefix(prefix), self.prefixed[prefix].terms)
+
+    def prefix_of(self, term: str) -> str:
+        """What marks a term as a side formula's; nothing for one of the main formula."""
+        return next((prefix for prefix in self.prefixed if term.startswith(prefix)), "")
 
     def factors(self, terms: Collection[str]) -> set[str]:
         """The code of each factor in the terms with these names."""
