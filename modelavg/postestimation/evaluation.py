@@ -13,7 +13,7 @@ from modelavg._typing import Array
 from modelavg.design import Design, index_places
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.exceptions import InferenceWarning, check_choice, check_count, listing, warn
+from modelavg.exceptions import InferenceWarning, check_count, listing, warn
 from modelavg.methods.base import Method
 from modelavg.methods.select import Select
 from modelavg.methods.splits import Split, check_folds, make_splits, rolling_origin, time_steps
@@ -21,14 +21,13 @@ from modelavg.model import ModelAverage, cluster_codes_of, fitter_of, procedure_
 from modelavg.postestimation.diebold_mariano import check_benchmark
 from modelavg.postestimation.evaluation_folds import (
     FoldJob,
-    joined_scores,
     left_out_notes,
     warning_notes,
 )
 from modelavg.postestimation.held_out import HeldOutScores
-from modelavg.postestimation.losses import Loss, loss_of
+from modelavg.postestimation.losses import Loss, is_binary, loss_of
 from modelavg.postestimation.periods import check_time_order
-from modelavg.report import Summary, Table, plots
+from modelavg.report import Summary, Table, build_table, plots
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,7 +50,7 @@ def evaluate(
     cv: Any = 10,
     clusters: Any = None,
     *,
-    loss: Literal["deviance", "log-score"] = "deviance",
+    loss: Literal["deviance", "log-score", "brier", "auc", "c-index"] = "deviance",
     benchmark: Any = None,
     horizon: int | None = None,
     rng: Any = 0,
@@ -79,10 +78,13 @@ def evaluate(
         A column's name, or a label for each row. A cluster stays in one fold, and the standard
         errors are by cluster. The default method, `WaldCriterion`, `PlugIn` and the FIC then
         weigh with clustered errors.
-    loss : {"deviance", "log-score"}
+    loss : {"deviance", "log-score", "brier", "auc", "c-index"}
         ``"deviance"`` is the loss that `CrossValidation` minimises: the squared error, a GLM's
         deviance, or -2 times another family's log-likelihood. ``"log-score"`` is minus the log of
         ``get_prediction().dist`` at the outcome, so it judges the stated uncertainty too.
+        ``"brier"`` is the squared error of probabilities. ``"auc"``, for a binary response, and
+        Harrell's ``"c-index"``, for a time or another number, are the share of pairs of test rows
+        that the predictions rank rightly, so higher is better. These three name their column.
     benchmark : str or object, optional
         One of `methods`, or its name. Every other is tested against it by the Diebold-Mariano
         test on `loss`, as in a forecast combination's ``accuracy``. With `clusters`, each cluster
@@ -97,7 +99,8 @@ def evaluate(
     Returns
     -------
     Evaluation
-        Prints and exports like a summary, and has ``table``, ``predictions`` and ``plot()``.
+        Prints and exports like a summary, and has ``table``, ``predictions``, ``plot()`` and
+        ``plot_calibration()``.
 
     Examples
     --------
@@ -113,7 +116,6 @@ def evaluate(
             f"model must be a ModelAverage, before its fit(), not a {type(model).__name__}."
         )
     check_folds("cv", cv)
-    check_choice("loss", loss, ("deviance", "log-score"))
     fitter = fitter_of(model)
     measure = loss_of(fitter, loss)
     seed, workers = read_rng(rng), read_workers(n_jobs, progress)
@@ -134,7 +136,7 @@ def evaluate(
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes += left_out_notes(folds, sum(len(test) for _, test in splits))
     notes += warning_notes(folds, procedures) + [_WITHIN] * bool(fitter.design.absorbed)
-    held_out = joined_scores(folds, fitter, list(procedures), groups, periods)
+    held_out = job.joined(folds, groups, periods)
     return Evaluation(held_out, measure, len(splits), benchmark, horizon or 1, notes)
 
 
@@ -211,11 +213,16 @@ class Evaluation(Summary):
         horizon: int,
         notes: list[str],
     ) -> None:
-        self._table, self._benchmark = scores.table(), benchmark
+        self._table, self._benchmark, self._measure = scores.table(), benchmark, measure
         self._predictions, self._losses = scores.by_row(scores.means), scores.by_row(scores.losses)
+        fitter = scores.fitter
+        #: The test rows' outcomes and weights, if the predictions are probabilities.
+        self._outcomes = None
+        if is_binary(fitter) or fitter.levels is not None:
+            self._outcomes = fitter.endog[scores.rows], scores.shares
         self._facts: list[tuple[str, Any]] = [
             ("Dep. Variable", scores.fitter.response),
-            ("Loss", f"mean {measure.name}"),
+            ("Loss" if measure.by_row else "Score", measure.name),
             ("No. Test Rows", len(np.unique(scores.rows))),
             ("Folds", n_folds),
         ]
@@ -225,9 +232,11 @@ class Evaluation(Summary):
         by = by if scores.clusters is None else "clusters"
         self._notes = [
             "Weights and coefficients were fitted again in each fold. The difference is from the "
-            f"lowest loss. Its standard error treats {by} as independent and ignores how the fits "
+            f"best. Its standard error treats {by} as independent and ignores how the fits "
             "vary between samples, so it is a rough guide. Size counts the optional terms."
         ]
+        if measure.by_row is None:
+            self._notes.append("Higher is better. The pairs are of all the folds' test rows.")
         if benchmark is not None:
             self._table = self._table.join(scores.against(benchmark, horizon))
             self._facts += [("Benchmark", benchmark), ("Horizon", horizon)]
@@ -242,15 +251,19 @@ class Evaluation(Summary):
 
     @property
     def table(self) -> pd.DataFrame:
-        """By method: `loss`, its `difference` from the lowest, `difference_se` and `mean_size`.
+        """By method: `loss`, its `difference` from the best, `difference_se` and `mean_size`.
 
-        A benchmark adds `relative_mse`, `dm` and `dm_pvalue`.
+        `brier`, `auc` or `c-index` takes the place of `loss`. A benchmark adds `relative_mse`, `dm`
+        and `dm_pvalue`.
         """
-        return self._table.copy()
+        table = self._table.copy()
+        if self._measure.by_row is None:
+            table["loss"] = 1 - table["loss"]
+        return table.rename(columns={"loss": self._measure.column})
 
     @property
     def best(self) -> str:
-        """The method with the lowest loss."""
+        """The method with the lowest loss, or the highest concordance."""
         return str(self._table["loss"].idxmin())
 
     @property
@@ -260,11 +273,14 @@ class Evaluation(Summary):
 
     @property
     def losses(self) -> pd.DataFrame:
-        """Each test row's loss before any sample weights, in a column for each method."""
+        """Each test row's loss before any sample weights, in a column for each method.
+
+        Under "auc" and "c-index" it is 1 less that share, plus the row's influence on it.
+        """
         return self._losses.copy()
 
     def summary(self, digits: int = 4) -> Summary:
-        """Report the table, lowest loss first.
+        """Report the table, the best method first.
 
         Parameters
         ----------
@@ -278,7 +294,7 @@ class Evaluation(Summary):
         return Summary(*self._contents(), digits)
 
     def plot(self, ax: Axes | None = None) -> Figure:
-        """Draw each method's loss above the lowest, with two standard errors either way.
+        """Draw each method's distance from the best, with two standard errors either way.
 
         Parameters
         ----------
@@ -289,21 +305,39 @@ class Evaluation(Summary):
         -------
         Figure
         """
-        return plots.plot_losses(self._table, ax)
+        return plots.plot_losses(self.table, ax)
+
+    def plot_calibration(self, ax: Axes | None = None) -> Figure:
+        """Draw how often the outcome occurred against its predicted probability, by method.
+
+        A calibrated method lies on the diagonal. The levels of a categorical response are pooled.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw. By default, on a new figure.
+
+        Returns
+        -------
+        Figure
+        """
+        if self._outcomes is None:
+            raise ValueError(
+                "plot_calibration needs predicted probabilities, of a binary or categorical "
+                "response. For others, use plot(), or plot `predictions` against the response."
+            )
+        outcomes, shares = self._outcomes
+        predictions = {name: self._predictions[name].to_numpy() for name in self._table.index}
+        curves = {name: (values.ravel(), outcomes.ravel()) for name, values in predictions.items()}
+        return plots.plot_calibration(curves, shares.repeat(outcomes[0].size), ax)
 
     def _contents(self) -> tuple[str, list[tuple[str, Any]], list[Table], list[str]]:
-        table = self._table.sort_values("loss", kind="stable").rename_axis(None).astype(object)
+        order = np.argsort(self._table["loss"].to_numpy(), kind="stable")
+        table = self.table.iloc[order].rename_axis(None).astype(object)
         table.iloc[0, 1:3] = None
         if self._benchmark is not None:
             table.loc[self._benchmark, ["dm", "dm_pvalue"]] = None
             if table["relative_mse"].isna().all():  # as for a Cox model, which has no residuals
                 del table["relative_mse"]
-        scales: dict[Any, Any] = {("difference", "std err"): table["difference_se"]}
-        shown = Table(table.rename(columns=_HEADINGS), shares=["DM", "p-value"], scales=scales)
+        shown = build_table(table, legible=table["difference_se"])
         return "Out-of-Sample Evaluation", self._facts, [shown], self._notes
-
-
-_HEADINGS = {
-    **{"difference_se": "std err", "mean_size": "mean size"},
-    **{"relative_mse": "relative MSE", "dm": "DM", "dm_pvalue": "p-value"},
-}

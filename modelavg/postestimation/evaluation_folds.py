@@ -16,7 +16,7 @@ from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
 from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
 from modelavg.postestimation.held_out import HeldOutScores
-from modelavg.postestimation.losses import Loss
+from modelavg.postestimation.losses import Loss, discordance
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import averaged
 
@@ -45,13 +45,13 @@ class FoldJob:
         unseen = [design.columns[column] for column in np.flatnonzero(unsupported.any(axis=0))]
         unseen += list(design.absorbed.values()) * bool(gaps.any())
         usable = np.flatnonzero(~(unsupported | gaps).any(axis=1))
-        test, held_out, found = test[usable], held_out.take(usable), []
+        test, held_out, by_procedure = test[usable], held_out.take(usable), []
         for name, procedure in self.procedures.items():
             try:
-                found.append(self._predict(procedure, trained, train, test, held_out))
+                by_procedure.append(self._predict(procedure, trained, train, test, held_out))
             except ValueError as error:
                 raise ValueError(f"{name!r} cannot be fitted in fold {number}. {error}") from None
-        means, losses, sizes, warned = zip(*found)
+        means, losses, sizes, warned = zip(*by_procedure)
         by_method = np.stack(means, axis=1), np.column_stack(losses), np.array(sizes)
         return FoldScores(test, unseen, *by_method, list(warned))
 
@@ -70,27 +70,27 @@ class FoldJob:
             origin = None if procedure.settings.clusters is None else train
             covariance = procedure.covariance.resampled(train if origin is None else None)
             average = AveragedEstimates(procedure.repeat(trained, origin, covariance))
-            means, losses = np.empty(endog.shape), np.empty(0)
+            means, losses = np.empty(endog.shape), np.empty(len(test))
             if len(test):
                 rows = cast(DesignFitter, average.fitter).rows_from(held_out.sample)
                 means = averaged(average, rows)
+            if len(test) and self.loss.by_row is not None:
                 losses = self.loss.by_row(average, held_out, endog, means)
         return means, losses, average.weights.mean_size, str(caught[0].message) if caught else None
 
-
-def joined_scores(
-    folds: list[FoldScores],
-    fitter: DesignFitter,
-    names: list[str],
-    groups: Array | None,
-    periods: Array | None,
-) -> HeldOutScores:
-    rows = np.concatenate([fold.rows for fold in folds])
-    order = np.argsort(rows, kind="stable")
-    means = np.vstack([fold.means for fold in folds])[order]
-    losses = np.vstack([fold.losses for fold in folds])[order]
-    sizes = np.mean([fold.sizes for fold in folds], axis=0)
-    return HeldOutScores(fitter, names, rows[order], means, losses, sizes, groups, periods)
+    def joined(
+        self, folds: list[FoldScores], clusters: Array | None, periods: Array | None
+    ) -> HeldOutScores:
+        """The folds' scores, in the order of the sample's rows."""
+        rows = np.concatenate([fold.rows for fold in folds])
+        order = np.argsort(rows, kind="stable")
+        rows, means = rows[order], np.vstack([fold.means for fold in folds])[order]
+        if self.loss.by_row is None:
+            losses = discordance(self.fitter, rows, means)
+        else:
+            losses = np.vstack([fold.losses for fold in folds])[order]
+        sizes, names = np.mean([fold.sizes for fold in folds], axis=0), list(self.procedures)
+        return HeldOutScores(self.fitter, names, rows, means, losses, sizes, clusters, periods)
 
 
 def left_out_notes(folds: list[FoldScores], tested: int) -> list[str]:

@@ -10,6 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import xlogy
+from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, TimeSeriesSplit
 
 import modelavg as ma
@@ -308,3 +309,74 @@ def test_cross_validated_weights_use_blocks_of_time(sample):
     expected = build(sample).fit(ma.CrossValidation(KFold(4)))
     found = build(dated(sample).sample(frac=1, random_state=0)).fit(ma.CrossValidation(4))
     assert_allclose(found.params, expected.params, atol=1e-8)
+
+
+def test_the_auc_has_delongs_paired_error(sample):
+    found = ma.evaluate(build(sample, "z", family="logit"), ["equal", "aic"], FOLDS, loss="auc")
+    y, table = sample["z"] == 1, found.table
+    assert_allclose(table["auc"], [roc_auc_score(y, p) for _, p in found.predictions.items()])
+    assert found.best == table["auc"].idxmax()
+    cases, controls = found.predictions[y].to_numpy(), found.predictions[~y].to_numpy()
+    gaps = np.diff(np.sign(cases[:, None] - controls) / 2)[..., 0]
+    variance = gaps.mean(1).var() / len(cases) + gaps.mean(0).var() / len(controls)
+    worse = table.drop(found.best).iloc[0]
+    assert_allclose(worse["difference"], abs(gaps.mean()))
+    assert_allclose(worse["difference_se"], np.sqrt(variance * 120 / 119))
+    assert_allclose(found.plot().axes[0].lines[0].get_xdata(), [0, worse["difference"]])
+    assert f"{table['auc'].max():.4f}" in str(found)
+
+
+@pytest.mark.parametrize(("loss", "score"), [("auc", roc_auc_score), ("brier", brier_score_loss)])
+def test_trials_are_scored_one_by_one(sample, loss, score):
+    model = build(sample, "wins", family="logit", trials="tries")
+    found = ma.evaluate(model, ["aic"], FOLDS, loss=loss)
+    counts = np.r_[sample["tries"] - sample["wins"], sample["wins"]]
+    y, predicted = np.repeat([0, 1], 120), np.tile(found.predictions["aic"], 2)
+    assert_allclose(found.table[loss], score(y.repeat(counts), predicted.repeat(counts)))
+
+
+def test_the_brier_score_of_categories_and_their_calibration(sample):
+    model = ma.ModelAverage.from_formula("g ~ a + b", sample, family="multinomial")
+    found = pickle.loads(pickle.dumps(ma.evaluate(model, ["aic", "bic"], FOLDS, loss="brier")))
+    errors = found.predictions["aic"] - pd.get_dummies(sample["g"])
+    assert_allclose(found.table.loc["aic", "brier"], (errors**2).sum(axis=1).mean())
+    points = found.plot_calibration().axes[0].lines[0].get_xydata()
+    assert_allclose(points.mean(axis=0), 1 / sample["g"].nunique(), atol=0.01)
+
+
+def test_calibration_draws_the_observed_shares(sample):
+    found = ma.evaluate(build(sample, "z", family="logit"), ["aic"], FOLDS)
+    points = found.plot_calibration().axes[0].lines[0].get_xydata()
+    predicted = found.predictions["aic"]
+    bins = pd.qcut(predicted, len(points), labels=False)
+    assert_allclose(points, pd.concat([predicted, sample["z"]], axis=1).groupby(bins).mean())
+
+
+def test_the_c_index_counts_the_pairs_at_risk_together(sample):
+    time = np.ceil(4 * np.exp(sample["y"] / sample["y"].std() / 2))
+    data = sample.assign(time=time, start=np.floor(time * sample["w"].rank() / 200))
+    family = ma.Cox("z", strata="g", entry="start")
+    options = {"family": family, "sample_weight": "w", "weight_type": "sampling"}
+    model = ma.ModelAverage.from_formula("time ~ a + b + c", data, **options)
+    found = ma.evaluate(model, ["equal", ma.Fixed({"c": 1})], FOLDS, loss="c-index")
+    t, event, start, g, w = (data[name].to_numpy() for name in ("time", "z", "start", "g", "w"))
+    outlives = (t > t[:, None]) | (t == t[:, None]) & (event == 0)
+    pairs = (event[:, None] == 1) & outlives & (start < t[:, None]) & (g == g[:, None])
+    hazards = found.predictions.to_numpy().T
+    right = (np.sign(hazards[:, :, None] - hazards[:, None]) + 1) / 2
+
+    def c_index(w):
+        return (right * pairs) @ w @ w / (pairs @ w @ w)
+
+    assert_allclose(found.table["c-index"], c_index(w))
+    influence = [np.diff(c_index(w * (1 + 1e-7 * row)) - c_index(w)) / 1e-7 for row in np.eye(120)]
+    error = np.linalg.norm(influence) * np.sqrt(120 / 119)
+    assert_allclose(found.table["difference_se"].max(), error, rtol=1e-5)
+
+
+@pytest.mark.parametrize("loss", ["auc", "brier"])
+def test_scores_of_probabilities_refuse_other_responses(sample, loss):
+    with pytest.raises(ValueError, match="needs a binary.*'c-index'"):
+        ma.evaluate(build(sample), ["bic"], 3, loss=loss)
+    with pytest.raises(ValueError, match="needs predicted probabilities"):
+        ma.evaluate(build(sample), ["bic"], 3, loss="c-index").plot_calibration()
