@@ -97,7 +97,9 @@ class Design:
     def periods(self) -> Array:
         """Each row's period: by the lags, or else by the index, or else by the rows' order."""
         places = self.places or index_places(self.source.index)
-        return self.positions if places is None else places.periods[self.positions].astype(int)
+        if places is None:
+            return self.positions
+        return np.nan_to_num(places.periods[self.positions], nan=-1).astype(int)
 
     def check_ungrouped(self, argument: str) -> None:
         """Refuse clusters if a lag runs across them unasked."""

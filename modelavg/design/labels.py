@@ -147,15 +147,15 @@ def warn_of_lookalikes(code: str, levels: Sequence[Any]) -> list[str]:
     if not (alike := [level for level, twice in zip(levels, folded.duplicated(False)) if twice]):
         return []
     message = (
-        f"{code!r} has levels that differ only in case or spaces: {listing(alike)}. They are "
-        "kept apart. If they are the same, give them one spelling."
+        f"{code!r} has levels that differ only in case or spaces, or a final stop: "
+        f"{listing(alike)}. They are kept apart. If they are the same, give them one spelling."
     )
     return [warn(message, DataWarning)]
 
 
 def _as_seen(text: str) -> str:
-    """Without case, extra spaces, or characters that do not print."""
+    """Without case, extra spaces, a final stop, or characters that do not print."""
     if not text.isascii():
         letters = unicodedata.normalize("NFKC", text)
         text = "".join(letter for letter in letters if unicodedata.category(letter) != "Cf")
-    return " ".join(text.split()).casefold()
+    return " ".join(text.split()).casefold().rstrip(".") or text

@@ -191,7 +191,12 @@ def test_numbers_read_as_text(data, formula, values, advice):
 
 
 @pytest.mark.parametrize(
-    ("values", "named"), [(["1", "2", "3+"], "3+"), (["North", "north ", "South"], "north ")]
+    ("values", "named"),
+    [
+        (["1", "2", "3+"], "3+"),
+        (["North", "north ", "South"], "north "),
+        (["East", "East.", "West"], "East."),
+    ],
 )
 def test_doubtful_labels_warn(data, values, named):
     with pytest.warns(DataWarning) as caught:
