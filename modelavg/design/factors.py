@@ -23,7 +23,7 @@ from modelavg.design.labels import (
     warn_of_lookalikes,
 )
 from modelavg.design.lags import evaluate_new_rows
-from modelavg.design.precision import Rounding
+from modelavg.design.precision import EXACT, SINGLE, Rounding, is_single
 from modelavg.design.probes import find_row_dependence
 from modelavg.design.values import Values, as_numbers, read, read_labels
 from modelavg.exceptions import listing
@@ -39,7 +39,7 @@ class Factor:
     #: Its columns if it is numeric, else its levels.
     width: int
     contrast: Any = None
-    rounding: Rounding = Rounding()
+    rounding: Rounding = EXACT
 
     def code_rows(self, data: Variables, same: Array) -> Values:
         """Its values in new rows, coded as in the sample. `same` is from `GivenRows.find`."""
@@ -86,7 +86,7 @@ def fit_factor(
     """Settle a factor's levels on the sample. Also gives its values in them, and notes."""
     expression = find_row_dependence(expression, values, data, used)
     if values.levels is None:
-        rounding = Rounding.of(values.data, stored_columns(expression, data))
+        rounding = _rounding(expression, values.data, data)
         return Factor(expression, None, values.data.shape[1], None, rounding), values, []
     code, levels = expression.code, values.seen(used)
     if values.origin == "inferred":  # the cause may be in a row that was dropped
@@ -103,12 +103,18 @@ def fit_factor(
     return Factor(expression, levels, len(levels), values.contrast), values, notes
 
 
-def stored_columns(expression: Expression, data: Variables) -> dict[Hashable, Any]:
+def _rounding(expression: Expression, numbers: Array, data: Variables) -> Rounding:
+    if expression.source is None and not expression.lags:
+        return Rounding(SINGLE, frozenset(expression.required)) if is_single(numbers) else EXACT
+    return Rounding.of(numbers, _stored_columns(expression, data))
+
+
+def _stored_columns(expression: Expression, data: Variables) -> dict[Hashable, Any]:
     """The columns that a factor's numbers come from, through any lags."""
     lags = {lag.name: lag for lag in expression.lags}
     columns = {name: data[name] for name in expression.columns.values() if name not in lags}
     for lag in lags.values():
-        columns |= stored_columns(lag.argument, data)
+        columns |= _stored_columns(lag.argument, data)
     return columns
 
 

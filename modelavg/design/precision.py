@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -18,14 +19,15 @@ def is_single(values: Array) -> bool:
 
     They all fit in it, and some need its last bits. Years and halves do not, and are exact.
     """
-    if values.dtype.kind != "f":
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    if (math.frexp(values.item(0))[0] * 2**24) % 1 > 0:  # settles most columns at once
         return False
     with np.errstate(over="ignore", under="ignore"):
-        for some in (values[:16], values):
-            single = some.astype(np.float32)
-            if not np.array_equal(single, some, equal_nan=True):
-                return False
-    return bool((single.view(np.uint32)[~np.isnan(single)] & 0b1111).any())
+        single = values.astype(np.float32, copy=False)
+    if single is not values and not np.array_equal(single, values, equal_nan=True):
+        return False
+    return bool(((single.view(np.uint32) & 0b1111 > 0) & (single == single)).any())
 
 
 class Rounding(NamedTuple):
@@ -53,6 +55,9 @@ class Rounding(NamedTuple):
         """That of an interaction."""
         errors, variables = zip(cls(), *parts)
         return cls(sum(errors), frozenset().union(*variables))
+
+
+EXACT = Rounding()
 
 
 def _relative_spread(values: Array) -> float:
