@@ -135,7 +135,7 @@ def evaluate(
     jobs = ((number, *split) for number, split in enumerate(splits, 1))
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes += left_out_notes(folds, sum(len(test) for _, test in splits))
-    notes += warning_notes(folds, procedures) + [_WITHIN] * bool(fitter.design.absorbed)
+    notes += warning_notes(folds, procedures) + _absorbed_notes(fitter.design, splits)
     held_out = job.joined(folds, groups, periods)
     return Evaluation(held_out, measure, len(splits), benchmark, horizon or 1, notes)
 
@@ -155,6 +155,12 @@ def _splits(
     if any(periods[train].max() > periods[test].min() for train, test in splits):
         return splits, periods, [warn(_FROM_THE_FUTURE, InferenceWarning)]
     return splits, periods, []
+
+
+def _absorbed_notes(design: Design, splits: list[Split]) -> list[str]:
+    factors = [design.sample.extra[role] for role in design.absorbed]
+    are_new = (not np.isin(f[test], f[train]).any() for f in factors for train, test in splits)
+    return [_WITHIN] if any(are_new) else []
 
 
 def _named(methods: Any) -> dict[str, Any]:
