@@ -267,6 +267,7 @@ class ModelAverage:
         kept = candidates._kept(formula, [*wanted, *treated])
         self._fitter = _bind(kind, design, kept)
         self._treatment = Treatment.of(treated, design, self._fitter) if named else None
+        candidates = candidates._on(self._fitter.design)
         self._space = space_of(candidates, self._fitter)
         self._frame, self._candidates, self._family = frame, candidates, family
         return self
@@ -415,6 +416,7 @@ def fitter_of(model: ModelAverage) -> DesignFitter:
 def cluster_codes_of(model: ModelAverage, labels: Any, argument: str) -> Array:
     """Codes for the sample's rows, from a column's name or a label for each row."""
     design = model._fitter.design
+    design.check_ungrouped(argument)
     design.check_ungrouped(argument)
     return designs.group_codes(labels, argument, design.used, model._frame, design.frequency)
 

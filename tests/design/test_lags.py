@@ -258,6 +258,8 @@ def test_nested_calls_share_the_outer_ones_unit_and_time(panel, term):
         lambda f, d: from_(f, d.set_index("firm")),
         lambda f, d: from_(f, d.set_index(["year", "firm"])),
         lambda f, d: from_(f + " + lag(y, unit=firm)", d),
+        lambda f, d: from_(f, d).fit(cov_type="cluster", cov_kwds={"groups": "firm"}),
+        lambda f, d: ma.evaluate(from_(f, d), ["aic"], 3, "firm"),
     ],
 )
 @pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
