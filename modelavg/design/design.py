@@ -13,7 +13,7 @@ from modelavg._typing import Array
 from modelavg.design.coding import Term
 from modelavg.design.encoder import Encoder, Rows
 from modelavg.design.lags import crosses_groups
-from modelavg.design.precision import Rounding
+from modelavg.design.precision import Precision
 from modelavg.design.timeline import Places, index_keys, index_places
 
 
@@ -74,7 +74,7 @@ class Design:
     #: Whether a term reads the rows in their order, as `x.shift(1)` does.
     reads_in_order: bool = False
     #: By column, the error that it has from data in single precision. Empty if none has any.
-    rounding: tuple[Rounding, ...] = ()
+    rounding: tuple[Precision, ...] = ()
 
     @property
     def data(self) -> pd.DataFrame:

@@ -20,7 +20,7 @@ from modelavg.design.frames import Variables, as_frame, floats
 from modelavg.design.labels import check_label_types
 from modelavg.design.lags import define_lags
 from modelavg.design.limits import check_size, empty_design
-from modelavg.design.precision import Rounding
+from modelavg.design.precision import Precision
 from modelavg.design.sample import check_finite
 from modelavg.design.spelling import find_term
 from modelavg.design.timeline import GivenRows
@@ -146,12 +146,12 @@ class RightHandSide:
     columns: list[DesignColumn]
     terms: list[Factors]
 
-    def rounding(self) -> tuple[Rounding, ...]:
+    def rounding(self) -> tuple[Precision, ...]:
         """Each column's error from data in single precision; empty if none has any."""
         if not any(factor.rounding.error for factor in self.factors.values()):
             return ()
         parts = ([self.factors[code].rounding for code, _ in c.parts] for c in self.columns)
-        return tuple(map(Rounding.of_product, parts))
+        return tuple(map(Precision.of_product, parts))
 
     def matrix(self, values: Mapping[str, Values], rows: Array | slice, count: int) -> Array:
         """The design's columns in the `count` rows that `rows` selects."""

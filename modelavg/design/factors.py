@@ -23,7 +23,7 @@ from modelavg.design.labels import (
     warn_of_lookalikes,
 )
 from modelavg.design.lags import evaluate_new_rows
-from modelavg.design.precision import EXACT, SINGLE, Rounding, is_single
+from modelavg.design.precision import EXACT, SINGLE, Precision, is_single
 from modelavg.design.probes import find_row_dependence
 from modelavg.design.values import Values, as_numbers, read, read_labels
 from modelavg.exceptions import listing
@@ -39,7 +39,7 @@ class Factor:
     #: Its columns if it is numeric, else its levels.
     width: int
     contrast: Any = None
-    rounding: Rounding = EXACT
+    rounding: Precision = EXACT
 
     def code_rows(self, data: Variables, same: Array) -> Values:
         """Its values in new rows, coded as in the sample. `same` is from `GivenRows.find`."""
@@ -103,10 +103,10 @@ def fit_factor(
     return Factor(expression, levels, len(levels), values.contrast), values, notes
 
 
-def _rounding(expression: Expression, numbers: Array, data: Variables) -> Rounding:
+def _rounding(expression: Expression, numbers: Array, data: Variables) -> Precision:
     if expression.source is None and not expression.lags:
-        return Rounding(SINGLE, frozenset(expression.required)) if is_single(numbers) else EXACT
-    return Rounding.of(numbers, _stored_columns(expression, data))
+        return Precision(SINGLE, frozenset(expression.required)) if is_single(numbers) else EXACT
+    return Precision.of(numbers, _stored_columns(expression, data))
 
 
 def _stored_columns(expression: Expression, data: Variables) -> dict[Hashable, Any]:

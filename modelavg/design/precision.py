@@ -30,7 +30,7 @@ def is_single(values: Array) -> bool:
     return bool(((single.view(np.uint32) & 0b1111 > 0) & (single == single)).any())
 
 
-class Rounding(NamedTuple):
+class Precision(NamedTuple):
     """The error that a column has from variables in single precision."""
 
     #: As a share of its size.
@@ -38,7 +38,7 @@ class Rounding(NamedTuple):
     variables: frozenset[Hashable] = frozenset()
 
     @classmethod
-    def of(cls, values: Array, inputs: Mapping[Hashable, Any]) -> Rounding:
+    def of(cls, values: Array, inputs: Mapping[Hashable, Any]) -> Precision:
         """That of the `values` which were computed from `inputs`.
 
         A transform such as `center` keeps the error relative to the spread, not to the size.
@@ -51,13 +51,13 @@ class Rounding(NamedTuple):
         return cls(SINGLE * max(growth, 1.0), frozenset(single))
 
     @classmethod
-    def of_product(cls, parts: Iterable[Rounding]) -> Rounding:
+    def of_product(cls, parts: Iterable[Precision]) -> Precision:
         """That of an interaction."""
         errors, variables = zip(cls(), *parts)
         return cls(sum(errors), frozenset().union(*variables))
 
 
-EXACT = Rounding()
+EXACT = Precision()
 
 
 def _relative_spread(values: Array) -> float:
