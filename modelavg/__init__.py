@@ -18,6 +18,7 @@ from modelavg.exceptions import (
     InferenceWarning,
     ModelAverageWarning,
 )
+from modelavg.families.aft import AFT
 from modelavg.families.beta import Beta
 from modelavg.families.categorical import Multinomial, Ordinal
 from modelavg.families.correlation import AR1, MetaRegression, Pagel, Spatial
@@ -70,6 +71,7 @@ __all__ = [
     "BetaBinomial",
     "CandidateWarning",
     "ConvergenceWarning",
+    "AFT",
     "Cox",
     "CrossValidation",
     "Custom",

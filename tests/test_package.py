@@ -19,7 +19,7 @@ PUBLIC = """
     Beta Tobit Hurdle NegativeBinomial ZeroInflated Ordinal Mixed Multinomial
     MetaRegression AR1 Spatial Pagel
     HyperG HyperGN Uniform Bernoulli BetaBinomial Dilution
-    Estimates pool Cox Quantile Custom
+    Estimates pool Cox AFT Quantile Custom
     average compare evaluate ForecastCombination AveragingRegressor AveragingClassifier
     ModelAverageRegressor ModelAverageClassifier
     ModelAverageWarning CandidateWarning ConvergenceWarning DataWarning InferenceWarning

@@ -125,6 +125,10 @@ class Distribution:
     def mean(self, **values: Array) -> Array:
         return values[self.equations[0]]
 
+    def centre_and_spread(self, **values: Array) -> tuple[Array, Array]:
+        """Roughly where it lies, and how widely. These must be finite, as moments need not be."""
+        return self.mean(**values), np.sqrt(self.variance(**values))
+
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
         """A draw for each element, by bisection on the upper tail."""
         low, high = self.support[:2]
@@ -278,6 +282,10 @@ class Frozen:
     @property
     def variance(self) -> Array:
         return self.distribution.variance(**self.values)
+
+    @property
+    def centre_and_spread(self) -> tuple[Array, Array]:
+        return self.distribution.centre_and_spread(**self.values)
 
     def logpdf(self, y: Array) -> Array:
         return self.distribution.logpdf(y, **self.values)

@@ -129,11 +129,10 @@ def _orders_needed(conditional: Conditional, tolerance: Array, components: list[
     divides the error by 1 + 2 / r^2. A change in its spread counts as movement too.
     """
     linear, sd, *parameters = components
-    centre, r = conditional(linear, *parameters), np.zeros(linear.shape)
+    (centre, low), r = conditional(linear, *parameters).centre_and_spread, np.zeros(linear.shape)
     for z in (-4, 4):
-        moved = conditional(linear + z * sd, *parameters)
-        low, high = np.sqrt(centre.variance), np.sqrt(moved.variance)
-        shift = np.abs(moved.mean - centre.mean) / np.sqrt(low) / np.sqrt(high)
+        moved, high = conditional(linear + z * sd, *parameters).centre_and_spread
+        shift = np.abs(moved - centre) / np.sqrt(low) / np.sqrt(high)
         r = np.fmax(r, np.fmax(shift, 4 * np.abs(np.log(high / low))) / 4)
     needed = np.where(tolerance < 1, -np.log(tolerance) / np.log1p(2 / r**2), 1)
     return np.searchsorted(_ORDERS[:-1], needed)
@@ -246,10 +245,10 @@ class _Quadrature:
 
         most = np.maximum.reduceat(self.weight, self.first).repeat(self.count)
         node = np.maximum.reduceat(np.arange(len(most)) * (self.weight == most), self.first)[rows]
-        mean, variance = self.nodes.mean[node], self.nodes.variance[node]
+        mean, sd = (values[node] for values in self.nodes.centre_and_spread)
         if self.low != 0:
-            return mean + np.sqrt(variance) * ndtri(q), np.sqrt(variance)
-        shape = np.fmin(np.fmax(mean**2 / variance, 0.1), 1e30)
+            return mean + sd * ndtri(q), sd
+        shape = np.fmin(np.fmax((mean / sd) ** 2, 0.1), 1e30)
         return mean * gammaincinv(shape, q) / shape, mean / np.sqrt(shape)
 
     def _discrete_quantile(self, q: Array, rows: Array, guess: Array) -> Array:

@@ -44,6 +44,11 @@ class Wrapper(Distribution):
     def bounds_of_first(self) -> tuple[float, float]:
         return self.inner.bounds_of_first
 
+    def centre_and_spread(self, **values: Array) -> tuple[Array, Array]:
+        if self.support == self.inner.support and self.parameters == self.inner.parameters:
+            return self.inner.centre_and_spread(**values)
+        return super().centre_and_spread(**values)
+
     def measure(self, name: str) -> str:
         return self.inner.measure(name) if name in self.inner.parameters else super().measure(name)
 

@@ -16,6 +16,7 @@ class PredictorScale(Enum):
     LOG_RISK = "risk ratio"
     LOG_RATE = "rate ratio"
     LOG_HAZARD = "hazard ratio"
+    LOG_TIME = "time ratio"
     LOG_MEAN = "mean ratio"
     #: The family does not say, so the user must know.
     UNKNOWN = "exp(coef)"

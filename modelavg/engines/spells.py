@@ -8,6 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
+from modelavg.engines.estimates import CandidateFits
 from modelavg.numerics.ties import TimeGrid
 
 
@@ -81,3 +82,9 @@ def check_event(event: Any) -> None:
 
 def first_row(design: Design, mask: Array) -> str:
     return f"row {design.sample.index[mask][:1].tolist()[0]!r}"
+
+
+def variance_by_row_and_time(fits: CandidateFits, gradient: Array) -> Array:
+    """By the delta method, for a `gradient` by model, parameter, row and time."""
+    flat = gradient.reshape(*fits.index.shape, np.prod(gradient.shape[2:], dtype=int))
+    return np.sum(fits.cov @ flat * flat, axis=1).reshape(len(fits), *gradient.shape[2:])

@@ -84,8 +84,7 @@ class AveragedSurvival:
             for weights, fits in heavy_fits(average.estimator, *average.weights.support, each)
         ]
         weights, loc, variance, df = map(np.concatenate, zip(*batches))
-        # Before the first event, every model's curve is exactly 1.
-        scale = np.sqrt(np.where(loc == -np.inf, 0.0, np.maximum(variance, 0.0)))
+        scale = np.sqrt(np.maximum(variance, 0.0))
         loc, scale = (values.reshape(-1, size).T for values in (np.clip(loc, -50, 50), scale))
         df = average.fitter.covariance.df(df)
         return StudentMixture(weights / weights.sum(), loc, scale, df)

@@ -12,6 +12,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, Rows
+from modelavg.distributions.links import Log
 from modelavg.engines.cox.curves import Baseline, EventTimes
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.cox.proportionality import score_tests
@@ -29,6 +30,7 @@ from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import CentredMeanSum, MeanSum, by_origin
 from modelavg.engines.parts import (
+    Expansion,
     LogLoss,
     ProportionalHazards,
     RowScores,
@@ -37,8 +39,9 @@ from modelavg.engines.parts import (
 )
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction, reduce_design
-from modelavg.engines.spells import Spells
+from modelavg.engines.spells import Spells, variance_by_row_and_time
 from modelavg.exceptions import DataWarning, listing, silenced, warn
+from modelavg.numerics.newton import Derivatives
 
 
 class CoxFitter(LikelihoodFitter):
@@ -51,8 +54,6 @@ class CoxFitter(LikelihoodFitter):
     def __init__(
         self, family: Binder, design: Design, kept: frozenset[int], spells: Spells, strata: Any
     ) -> None:
-        from statsmodels.genmod.families.links import Log
-
         #: The spells, the risk sets and the likelihood hold the sample's rows in this order.
         self._order = latest_first(spells.time, spells.event, spells.strata)
         self._spells, self._strata_argument = spells.take(self._order), strata
@@ -150,15 +151,26 @@ class CoxFitter(LikelihoodFitter):
         }
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
-        found = self._likelihood.fit(index, None if start is None else start / self._column_scale)
-        # The events' weights, and the totals of the risk sets, were in units of the mean weight.
-        mean, events = self._mean_weight, self._mean_weight * self._likelihood.event_weight.sum()
-        found = found._replace(
-            value=mean * found.value - np.log(mean) * events, cov=found.cov / mean
-        )
-        return replace(
-            fits_of_maximum(found, index, np.full(index.shape, self._column_scale)), scale=np.nan
-        )
+        scale = self._column_scale
+        maximum = self._likelihood.fit(index, None if start is None else start / scale)
+        fits = fits_of_maximum(maximum, index, np.full(index.shape, scale), self._mean_weight)
+        return replace(fits, llf=fits.llf - self._weight_constant, scale=np.nan)
+
+    @cached_property
+    def _weight_constant(self) -> float:
+        """What the likelihood gains where the risk sets' totals are in units of the mean weight."""
+        return np.log(self._mean_weight) * self._mean_weight * self._likelihood.event_weight.sum()
+
+    @property
+    def expansion(self) -> Expansion:
+        return Expansion(self._derivatives)
+
+    def _derivatives(self, params: Array) -> Derivatives:
+        scale, weight = self._column_scale, self._mean_weight
+        index = np.tile(np.arange(params.shape[1]), (len(params), 1))
+        value, gradient, hessian = self._likelihood.derivatives(index, params / scale)
+        value = weight * value - self._weight_constant
+        return Derivatives(value, gradient * (weight / scale), hessian * (weight / scale**2))
 
     def fit_cost(self, n_params: float) -> float:
         return 2 * super().fit_cost(n_params)
@@ -261,12 +273,10 @@ class CoxFitter(LikelihoodFitter):
             counts = np.ones_like(counts)
         variance, slopes = self._baseline.error_tables(self._sample_linear(fits), columns, counts)
         gradient = rows.exog.T[fits.index][..., None] - slopes[..., positions]
-        variance = variance[:, positions] + np.einsum(
-            "bimt,bij,bjmt->bmt", gradient, fits.cov, gradient, optimize=True
-        )
+        variance = variance[:, positions] + variance_by_row_and_time(fits, gradient)
         # A level with no events has a hazard of 0, which the data bound from one side only.
         variance[fits.diverges(rows.exog - self._mean_event)] = np.inf
-        return variance
+        return np.where(positions < self.criterion_nobs, variance, 0.0)
 
     def _event_times(
         self, estimator: Estimator, models: Models, weights: Array, rows: PredictionRows

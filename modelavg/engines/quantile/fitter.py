@@ -10,16 +10,14 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
+from modelavg.distributions.asymmetric_laplace import AsymmetricLaplaceDistribution
+from modelavg.distributions.base import Frozen
+from modelavg.distributions.links import Identity
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
-from modelavg.engines.quantile.asymmetric_laplace import (
-    NormalLaplaceDistribution,
-    check_loss,
-    unit_variance,
-)
 from modelavg.engines.quantile.pooling import QuantileFits, QuantileRegression
 from modelavg.engines.quantile.sparsity import kernel_weights
 from modelavg.numerics.ties import relative_precision
@@ -34,11 +32,10 @@ class QuantileFitter(LikelihoodFitter):
     predictor_scale, has_free_scale = PredictorScale.RESPONSE, True
 
     def __init__(self, family: Binder, design: Design, kept: frozenset[int], q: float) -> None:
-        from statsmodels.genmod.families.links import Identity
-
         super().__init__(family, design, kept)
         self.q, self.title, self.link = q, f"Quantile, q={q:g}", Identity()
         self.quantile = q
+        self._laplace = AsymmetricLaplaceDistribution(q)
         self._weight, response = precision(design.sample), self.endog - self.offset
         self._response = response * self._weight
         deviations = self._weight * (response - np.average(response, weights=self._weight))
@@ -77,7 +74,7 @@ class QuantileFitter(LikelihoodFitter):
             self._covariance(index, solution),
             self.nobs * (np.log(q * (1 - q) / loss) - 1) + np.log(self._weight).sum(),
             np.where(solution.converged, Status.CONVERGED, Status.NOT_CONVERGED),
-            scale=loss**2 * unit_variance(q),
+            scale=loss**2 * self._laplace.unit_variance,
             df=self.nobs - index.shape[1],
             statistics={"ssr": resid**2 @ (1 / self._weight), "check_loss": loss},
         )
@@ -110,29 +107,26 @@ class QuantileFitter(LikelihoodFitter):
         return np.outer(fits.scale, rows.variance_multiplier**2)
 
     def _laplace_scale(self, fits: CandidateFits, rows: PredictionRows) -> Array:
-        return np.outer(np.sqrt(fits.scale / unit_variance(self.q)), rows.variance_multiplier)
+        return np.outer(np.sqrt(fits.scale / self._laplace.unit_variance), rows.variance_multiplier)
 
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
         rows = self.rows_from(held_out.sample)
-        resid, q = (
-            held_out.endog - rows.offset - fits.padded(rows.exog.shape[1]) @ rows.exog.T,
-            self.q,
-        )
-        scale = self._laplace_scale(fits, rows)
-        return np.log(q * (1 - q) / scale) - check_loss(resid, q) / scale
+        loc = fits.padded(rows.exog.shape[1]) @ rows.exog.T + rows.offset
+        laplace = self._laplace.at(loc=loc, scale=self._laplace_scale(fits, rows))
+        return laplace.logpdf(held_out.endog)
 
     def density_shares(self, held_out: Design) -> Array:
         """A precision weight is in the density already."""
         return 1 / precision(held_out.as_outcomes(held_out.sample))
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        """The error of the estimate has a closed form here. Quadrature would trip on the kink."""
+        """The distribution takes in the error of the estimate itself."""
         linear, linear_var = super().response_parameters(fits, rows)
         return linear, np.zeros(1), self._laplace_scale(fits, rows), np.sqrt(linear_var)
 
     def mean_name(self, response: str) -> str:
         return f"quantile {self.q:g} of {response}"
 
-    def response_distribution(self, linear: Array, *parameters: Array) -> NormalLaplaceDistribution:
+    def response_distribution(self, linear: Array, *parameters: Array) -> Frozen:
         scale, error = parameters
-        return NormalLaplaceDistribution(linear, scale, error, self.q)
+        return self._laplace.at(loc=linear, scale=scale, error=error)

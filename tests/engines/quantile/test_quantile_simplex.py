@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import linprog
 from statsmodels.regression import quantile_regression
 
-from modelavg.engines.quantile.asymmetric_laplace import check_loss
+from modelavg.distributions.asymmetric_laplace import check_loss
 from modelavg.engines.quantile.pooling import QuantileRegression
 from modelavg.engines.quantile.sparsity import hall_sheather
 
