@@ -16,6 +16,8 @@ from modelavg.distributions.derivatives import (
 )
 from modelavg.distributions.links import CDFLink, CLogLog, Log, Logit, Probit
 
+_ONE = np.ones(())  # the sigma of a distribution that has none
+
 
 class LogLocationScale(Distribution):
     """log Y = log(scale) + sigma × e. A subclass gives the `error` e, and the moments of exp(e)."""
@@ -28,28 +30,28 @@ class LogLocationScale(Distribution):
         """E[exp(power × e)]."""
         raise NotImplementedError
 
-    def logpdf(self, y: Array, scale: Array, sigma: Array = np.ones(())) -> Array:
+    def logpdf(self, y: Array, scale: Array, sigma: Array = _ONE) -> Array:
         return self.error.log_pdf(_standardised(y, scale, sigma))[0] - np.log(sigma * y)
 
-    def logcdf(self, y: Array, scale: Array, sigma: Array = np.ones(())) -> Array:
+    def logcdf(self, y: Array, scale: Array, sigma: Array = _ONE) -> Array:
         return self.error.log_cdf(_standardised(y, scale, sigma))[0]
 
     def logsf(self, y: Array, **values: Array) -> Array:
-        return self.error.log_sf(_standardised(y, values["scale"], values.get("sigma", 1.0)))[0]
+        return self.error.log_sf(_standardised(y, values["scale"], values.get("sigma", _ONE)))[0]
 
     def mean(self, **values: Array) -> Array:
-        return values["scale"] * self.moment(values.get("sigma", np.ones(())))
+        return values["scale"] * self.moment(values.get("sigma", _ONE))
 
-    def variance(self, scale: Array, sigma: Array = np.ones(())) -> Array:
+    def variance(self, scale: Array, sigma: Array = _ONE) -> Array:
         square = self.moment(2 * sigma)
         with np.errstate(invalid="ignore"):
             return scale**2 * np.where(np.isinf(square), np.inf, square - self.moment(sigma) ** 2)
 
     def centre_and_spread(self, **values: Array) -> tuple[Array, Array]:
-        return values["scale"], values["scale"] * values.get("sigma", 1.0)
+        return values["scale"], values["scale"] * values.get("sigma", _ONE)
 
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
-        scale, sigma = np.broadcast_arrays(values["scale"], values.get("sigma", 1.0))
+        scale, sigma = np.broadcast_arrays(values["scale"], values.get("sigma", _ONE))
         return scale * np.exp(sigma * self.error(rng.random(scale.shape)))
 
     def start(self, y: Array, weight: Array, offset: Array, **known: Array) -> Start:
@@ -69,7 +71,7 @@ class LogLocationScale(Distribution):
         return partial(location_scale, tail, np.log(y), is_density=False)
 
 
-def _standardised(y: Array, scale: Array, sigma: Array | float) -> Array:
+def _standardised(y: Array, scale: Array, sigma: Array) -> Array:
     return (np.log(y) - np.log(scale)) / sigma
 
 

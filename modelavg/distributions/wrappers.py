@@ -211,6 +211,9 @@ class Truncated(Wrapper):
             return self.inner.mean(**values)
         return self.upper_moment(1, self.lower, **values)
 
+    def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
+        return super().rvs(rng, **values) if self._truncates else self.inner.rvs(rng, **values)
+
     def variance(self, **values: Array) -> Array:
         if not self._truncates:
             return self.inner.variance(**values)

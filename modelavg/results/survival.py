@@ -84,8 +84,9 @@ class AveragedSurvival:
             for weights, fits in heavy_fits(average.estimator, *average.weights.support, each)
         ]
         weights, loc, variance, df = map(np.concatenate, zip(*batches))
+        # Before the first event the log is infinite, and a mixture needs a number.
         scale = np.sqrt(np.maximum(variance, 0.0))
-        loc, scale = (values.reshape(-1, size).T for values in (np.clip(loc, -50, 50), scale))
+        loc, scale = (values.reshape(-1, size).T for values in (np.clip(loc, -1e4, 1e4), scale))
         df = average.fitter.covariance.df(df)
         return StudentMixture(weights / weights.sum(), loc, scale, df)
 

@@ -69,6 +69,14 @@ def arguments(names):
             None,
             AWKWARD[0],
         ),
+        "plot_survival": (
+            [pd.DataFrame({"survival": np.exp(-1 - grid), "lower": 0, "upper": 1}, grid)]
+            * len(names[:12]),
+            names[:12],
+            AWKWARD[0],
+            True,
+            AWKWARD[0],
+        ),
         "plot_weight_paths": (fits.T,),
     }
 

@@ -43,12 +43,9 @@ class SideBySide:
         return self._joined(lambda part, _: part.high)
 
     @property
-    def mean(self) -> Array:
-        return self._joined(lambda part, _: part.mean)
-
-    @property
-    def variance(self) -> Array:
-        return self._joined(lambda part, _: part.variance)
+    def centre_and_spread(self) -> tuple[Array, Array]:
+        mean = self._joined(lambda part, _: part.mean)
+        return mean, np.sqrt(self._joined(lambda part, _: part.variance))
 
     def logpdf(self, y: Array) -> Array:
         return self._joined(lambda p, at: np.where(y[at] < p.support.low, -np.inf, p.logpdf(y[at])))
