@@ -99,6 +99,7 @@ def assemble(
     every = [*formulas, *inputs.equations.values()]
     for code in dict.fromkeys(code for formula in every for code in formula.factors):
         factors[code], values[code], more = fit_factor(*evaluated[code], data, used)
+        inputs.binder.check_not_stacked(code, evaluated[code][1])
         notes += more
     index, source = data.index[rows].copy(), data.select(inputs.variables)
     given = inputs.binder.given_rows(source)

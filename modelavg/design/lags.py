@@ -24,7 +24,7 @@ from modelavg.design.labels import warn_of_lookalikes
 from modelavg.design.limits import check_terms
 from modelavg.design.probes import find_missing_policy, find_row_dependence, warn_of_other_rows
 from modelavg.design.spelling import factor_key, python_tree, quoted_name
-from modelavg.design.timeline import GivenRows, Key, Places, Timeline, index_keys
+from modelavg.design.timeline import GivenRows, Key, Places, Timeline, index_keys, restarting_column
 from modelavg.design.values import Values, as_numbers
 from modelavg.exceptions import DataWarning, warn
 
@@ -168,6 +168,13 @@ class FactorBinder(ast.NodeTransformer):
                         f"{lag.name!r} goes by the order of the rows, which is not that of "
                         f"{name!r}. Give it time={name}, or time=None if the rows are in order."
                     )
+
+    def check_not_stacked(self, code: str, values: Values) -> None:
+        """Refuse a lag across a factor's levels, if they are series set one below another."""
+        if self.ungrouped is None or values.levels is None:
+            return
+        if (time := restarting_column(self.data.frame, values.data)) is not None:
+            raise crosses_groups(self.ungrouped, f"{time!r}, which starts again with each {code},")
 
     def _tree_with_lags(self, code: str) -> ast.expr | None:
         tree = python_tree(code) if "lag" in code or "diff" in code else None

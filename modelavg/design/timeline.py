@@ -110,6 +110,19 @@ def index_places(index: pd.Index) -> Places | None:
     return Places(np.asarray(entities), periods.astype(float))
 
 
+def restarting_column(frame: pd.DataFrame, codes: Array) -> Hashable | None:
+    """If each level's rows lie together: a column that runs through the same times in each."""
+    within = codes[1:] == codes[:-1]
+    if not 1 < (~within).sum() + 1 == len(np.unique(codes)) or not within.any():
+        return None
+    for name, column in frame.items():
+        if column.dtype.kind in "iufM" or _is_dated(pd.Index(column)):
+            steps = np.diff(_ranks(column))[within]
+            if column.duplicated().any() and ((steps > 0).all() or (steps < 0).all()):
+                return name
+    return None
+
+
 def _column(data: Variables, key: Key) -> pd.Series:
     if not isinstance(key, IndexLevel):
         return data[key]
@@ -231,6 +244,7 @@ def _check_distinct(
         whose, remedy = f" for one {str(entity)!r}", "Remove or combine such rows."
         if entity is None:
             whose, remedy = "", "For a panel, name its units: lag(x, unit=firm, time=year)."
+        remedy += " To go by the order of the rows, write time=None."
         raise ValueError(
             f"The time {name!r} has the value {times.iloc[twice.argmax()]} twice{whose}, the "
             f"second time in {data.first_row(twice)}. {remedy}"

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose, assert_array_equal
-from statsmodels.datasets import grunfeld
+from statsmodels.datasets import grunfeld, macrodata
 from statsmodels.tsa.ar_model import AutoReg
 
 import modelavg as ma
@@ -256,6 +256,7 @@ def test_nested_calls_share_the_outer_ones_unit_and_time(panel, term):
         lambda f, d: from_(f, d, absorb="firm"),
         lambda f, d: from_(f, d, family=ma.Mixed("firm")),
         lambda f, d: from_(f, d.set_index("firm")),
+        lambda f, d: from_(f + " + C(firm)", d.sort_index()),
         lambda f, d: from_(f, d.set_index(["year", "firm"])),
         lambda f, d: from_(f + " + lag(y, unit=firm)", d),
         lambda f, d: from_(f, d).fit(cov_type="cluster", cov_kwds={"groups": "firm"}),
@@ -272,6 +273,10 @@ def test_where_rows_are_grouped_a_lag_needs_its_unit(panel, fit):
 def test_seasons_do_not_make_a_dated_series_a_panel(data):
     dated = data.set_axis(TIMES["quarters"]).assign(season=TIMES["quarters"].quarter)
     assert from_("y ~ lag(y)", dated, absorb="season").nobs == 59
+
+
+def test_dummies_for_seasons_and_eras_do_not_make_a_panel():
+    assert from_("infl ~ lag(infl) + C(quarter) + C(year // 10)", macrodata.load().data).nobs == 202
 
 
 def test_rows_that_are_seen_to_be_out_of_order_are_refused(data):
