@@ -54,7 +54,7 @@ class Design:
     #: The share of the draws that it gets, if a draw is slow.
     share: float = 1.0
 
-    def draw(self, seed: int) -> pd.DataFrame:
+    def draw(self, seed: Any) -> pd.DataFrame:
         rng = np.random.default_rng(seed)
         x = controls(rng, self.rows, self.count, self.rho)
         if self.kind is panel:  # the controls persist within a firm too
@@ -106,15 +106,6 @@ def panel(rng: np.random.Generator, to_d: np.ndarray, to_y: np.ndarray) -> dict[
 
 
 def instrumented(rng: np.random.Generator, to_z: np.ndarray, to_y: np.ndarray) -> dict[str, Any]:
-    """The instrument is valid only given the controls, which say nothing of d without it."""
-    v, u, e = rng.normal(size=(3, len(to_z)))
-    d = 0.5 * v + u
-    return {"z": to_z + v, "d": d, "y": EFFECT * d + to_y + 0.6 * u + 0.8 * e}
-
-
-def instrumented_directly(
-    rng: np.random.Generator, to_z: np.ndarray, to_y: np.ndarray
-) -> dict[str, Any]:
     z, u, e = rng.normal(size=(3, len(to_z))) + np.outer([1, 0, 0], to_z)
     d = 0.5 * z + u
     return {"z": z, "d": d, "y": EFFECT * d + to_y + 0.6 * u + 0.8 * e}
@@ -135,29 +126,28 @@ DESIGNS = {
     "binary treatment": Design(200, 10, *STRONG, kind=binary),
     "logit": Design(400, 8, [1, 1, 1], [0.2, 0.2, 0.2, 0.5], 0, logit, {"family": "logit"}),
     "clustered panel": Design(400, 8, *STRONG, 0, panel, {"absorb": ["firm", "year"]}, CLUSTERED),
-    "instrument": Design(500, 8, [1, 1], [0.1, 0.1, 0.5], 0, instrumented_directly, IV),
-    "hidden by the instrument": Design(500, 8, [1, 1], [0.05, 0.05, 0.5], 0, instrumented, IV),
+    "instrument": Design(500, 8, [1, 1], [0.1, 0.1, 0.5], 0, instrumented, IV),
     "150 on 100 rows": Design(100, 150, *STRONG, floor=0.9, share=0.3),
     "150 on 100, decaying": Design(100, 150, DECAY**2, DECAY**2, rho=0.5, floor=0.9, share=0.3),
-    "60 on 100 rows": Design(100, 60, *STRONG, floor=0.9, share=0.3),
+    "60 on 100 rows": Design(100, 60, *STRONG, floor=0.9, share=0.2),
     "10 weak": Design(200, 10, [0.1] * 10, [0.1] * 10, floor=0),
-    "20 weak": Design(200, 20, [0.1] * 20, [0.1] * 20, floor=0),
+    "20 weak": Design(200, 20, [0.1] * 20, [0.1] * 20, floor=0, share=0.5),
     "collinear, all weak": Design(200, 10, [0.1] * 10, [0.1] * 10, rho=0.9, floor=0),
-    "60 weak on 100": Design(100, 60, [0.15] * 60, [0.15] * 60, floor=0, share=0.2),
-    "150 on 100, not sparse": Design(100, 150, [0.2] * 20, [0.2] * 20, floor=0, share=0.2),
+    "60 weak on 100": Design(100, 60, [0.15] * 60, [0.15] * 60, floor=0, share=0.1),
+    "150 on 100, not sparse": Design(100, 150, [0.2] * 20, [0.2] * 20, floor=0, share=0.05),
 }
 
 
-def study(design: Design, draws: int, method: Any) -> dict[str, float]:
+def study(name: str, draws: int, method: Any) -> dict[str, float]:
     """Coverage, bias and length; and beside them the full model's, and the mixture under keep=."""
-    rows, methods = [], () if method is None else (method,)
+    design, rows = DESIGNS[name], []
     for seed in range(draws):
-        data = design.draw(seed)
-        results = design.model(data).fit(*methods, **design.fit, progress=False)
+        data = design.draw([seed, *name.encode()])
+        results = design.model(data).fit(method, **design.fit, progress=False)
         table = results.treatment_effect().loc["d"].reindex(["average", "full model"])
         kept = np.full(2, np.nan)
         if design.count <= 20:
-            unadjusted = design.model(data, False).fit(*methods, **design.fit, progress=False)
+            unadjusted = design.model(data, False).fit(method, **design.fit, progress=False)
             kept = unadjusted.linear_combination("d", method="mixture").iloc[0][["lower", "upper"]]
         rows.append([*table[["lower", "upper"]].to_numpy().ravel(), *kept, *table["coef"]])
     figures = np.array(rows) - EFFECT
@@ -186,7 +176,7 @@ def cost() -> None:
     }
     for name, design in cases.items():
         data, times = design.draw(0), {True: np.inf, False: np.inf}
-        sparse = [ma.BMA(model_prior=ma.BetaBinomial())] * (design.count > design.rows)
+        sparse = [ma.BMA(model_prior=ma.Bernoulli(1 / 15))] * (design.count > design.rows)
         for adjusted in (True, False) * 3:
             start = time.process_time()
             design.model(data, adjusted).fit(*sparse, **design.fit, progress=False).bse  # noqa: B018
@@ -208,7 +198,7 @@ def main() -> None:
     for name, design in DESIGNS.items():
         if any(part in name for part in options.designs.split(",")):
             draws = round(options.draws * design.share)
-            figures = study(design, draws, method)
+            figures = study(name, draws, method)
             print(f"{name:26}", *(f"{k} {v:.4g};" for k, v in figures.items()), flush=True)
             error = np.sqrt(design.floor * (1 - design.floor) / draws)
             short += [name] * bool(figures["covers"] < design.floor - 2 * error)

@@ -39,6 +39,8 @@ class Confounding:
     inclusion: Array
     #: Whether the average's own mixture is the treatment's default interval.
     has_own_interval: bool
+    #: Whether few controls were taken to matter, and the treatment's equation rejects that.
+    is_dense: bool
 
     def positions(self, fitter: Fitter) -> Array:
         """Where the treatment's coefficients stand among a fitter's."""

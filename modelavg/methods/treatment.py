@@ -18,7 +18,7 @@ from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space
 from modelavg.candidates.listed import ListedSpace
 from modelavg.candidates.priors import (
-    BetaBinomial,
+    Bernoulli,
     LogPrior,
     ModelPrior,
     OrthonormalTerms,
@@ -47,8 +47,6 @@ from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights
 
 #: An inclusion within this of 1 is 1 but for rounding.
 _CERTAIN = 1e-12
-#: The number of controls that the sparse prior expects.
-_SPARSE_SIZE = 5
 
 
 @dataclass(frozen=True)
@@ -87,9 +85,11 @@ class Treatment:
         if takes_prior and has_many_controls(fitter, space):
             method, candidates, space = _made_sparse(method, candidates, fitter, space)
         with silenced():
-            inclusion, chosen = self._first_step(candidates, fitter, space, settings)
+            inclusion, chosen, is_dense = self._first_step(candidates, fitter, space, settings)
         has_own_interval = takes_prior or isinstance(method, Select)
-        record = Confounding(fitter, space, self.terms, names, inclusion, has_own_interval)
+        record = Confounding(
+            fitter, space, self.terms, names, inclusion, has_own_interval, is_dense
+        )
         if isinstance(method, Select):
             weighting = _double_selection(method._weigh(fitter, space, settings), space, chosen)
             how = "The model is the union of the two equations' choices."
@@ -109,6 +109,8 @@ class Treatment:
             f"The treatment {what} first averaged on the same controls. {how} Only observed "
             "controls are adjusted for, and none may be a mediator."
         )
+        if has_many_controls(record.fitter, record.space):
+            note += " The controls are many for the rows, so few of them are taken to matter."
         return replace(weighting, space=space, confounding=record, notes=(note, *weighting.notes))
 
     def _coefficient_names(self, fitter: DesignFitter) -> tuple[str, ...]:
@@ -130,15 +132,15 @@ class Treatment:
 
     def _first_step(
         self, candidates: Candidates, fitter: DesignFitter, space: Space, settings: FitSettings
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, bool]:
         """By unit: the largest inclusion in any of the treatment's equations, and whether the
-        best model of any has it."""
+        best model of any has it. Last, whether any rejects the sparse prior."""
         settings = replace(settings, search="auto", retain=1, share=1.0, proves=False)
         covariance, is_sparse = (
             self.covariance or fitter.covariance,
             has_many_controls(fitter, space),
         )
-        by_term = np.zeros((2, len(self.design.terms)))
+        by_term, is_dense = np.zeros((2, len(self.design.terms))), False
         for name, equation in self._equations(fitter):
             among = _same_candidates(candidates, space, equation)
             weights = _average(equation, covariance, among, settings, is_sparse)
@@ -147,13 +149,16 @@ class Treatment:
                     f"The controls {listing(among.units.term_names(weights.best)[0])} determine "
                     f"the treatment {name!r}, so its effect is not identified. Take one out."
                 )
+            # Against the clear predictors alone: those picked by luck would hide the others.
+            clear = among.units.models(weights.inclusion[None] > 0.99)
+            is_dense |= is_sparse and _leaves_out_predictors(equation, clear)
             by_unit = np.pad([weights.inclusion, weights.best.members[0]], ((0, 0), (0, 1)))
             by_term = np.maximum(by_term, by_unit[:, among.units.of_term])
         largest = np.zeros((2, len(space.units)))
         for unit, terms in enumerate(space.units.terms):
             positions = [like for term in terms for like in self._like(fitter, term)]
             largest[:, unit] = by_term[:, positions].max(axis=1, initial=0)
-        return largest[0], largest[1] > 0
+        return largest[0], largest[1] > 0, is_dense
 
     def _like(self, fitter: DesignFitter, position: int) -> list[int]:
         """A term itself; or for one of a second equation, such as the zeros', its like."""
@@ -233,7 +238,8 @@ def default_method(
 
 
 def _sparse_prior(space: Space) -> ModelPrior:
-    return BetaBinomial(mean_size=min(_SPARSE_SIZE, len(space.units) / 2))
+    """It expects the root of n controls, about as many as double selection can bear."""
+    return Bernoulli(min(space.units.layout.nobs**0.5 / max(len(space.units), 1), 0.5))
 
 
 def _takes_prior(method: Method) -> bool:
@@ -261,7 +267,7 @@ def _average(
     sparse: bool,
 ) -> ModelWeights:
     """The weights in one of the treatment's equations."""
-    if sparse and len(space.units):
+    if sparse:
         return BMA(model_prior=_sparse_prior(space))._weigh(equation, space, settings).weights
     if covariance.groups is not None or equation.pseudo_likelihood:
         # With too few clusters there are no Wald statistics. Counting rows keeps more controls.
@@ -269,6 +275,18 @@ def _average(
             robust = equation.with_covariance(covariance)
             return WaldCriterion("aic")._weigh(robust, space, settings).weights
     return InformationCriterion("aic")._weigh(equation, space, settings).weights
+
+
+def _leaves_out_predictors(equation: DesignFitter, model: Models) -> bool:
+    """The F test, at 10%, of all the columns that a model lacks. Without a full model, none."""
+    from scipy.special import fdtrc
+
+    full, regression = equation.full_candidate, equation.regression
+    n_left_out, df = full.widths[0] - model.widths[0], regression.max_width + 1 - full.widths[0]
+    if n_left_out < 1 or df < 1:
+        return False
+    ratio = regression.rss(model.columns)[0] / regression.rss(full.columns)[0]
+    return bool(fdtrc(n_left_out, df, (ratio - 1) * df / n_left_out) < 0.1)
 
 
 def _same_candidates(candidates: Candidates, space: Space, equation: DesignFitter) -> Space:

@@ -23,6 +23,11 @@ TERMS_BARRED = (
     "Some terms may not meet in a model, so intervals are the mixture's quantiles, and not those "
     "of the model with every term. They may cover less often than stated."
 )
+DEPARTS = (
+    "The controls that the average leaves out seem to matter together, as many weak confounders "
+    "do. So the treatment's interval is widened to hold the full model's, whose estimate is the "
+    "safer one."
+)
 
 
 def default(average: AveragedEstimates) -> Interval:
@@ -79,7 +84,29 @@ def with_treatment(average: AveragedEstimates, matrix: Array, alpha: float, ends
         if (treated := ~others.any(axis=1)).any():
             rows = average.fitter.coordinates(matrix[treated])
             ends[treated] = of_rows(average, rows, alpha, "mixture")
+            if departs_from_full(average):
+                warn(DEPARTS, InferenceWarning)
+                ends[treated] = hull(ends[treated], of_rows(average, rows, alpha, "full-model"))
     return ends
+
+
+def departs_from_full(average: AveragedEstimates) -> bool:
+    """Whether the controls that are left out predict the treatment, or move its effect.
+
+    The second is Hausman's comparison, with half a standard error of slack: a bias of that size
+    leaves a 95% interval covering 92%.
+    """
+    confounding, fitter = average.weighting.confounding, average.fitter
+    if confounding is None or average.terms_barred or not fitter.has_full:
+        return False
+    rows = average.rows[confounding.positions(fitter)]
+    estimate, full = average.of(rows), fitter.full_estimates(rows)
+    chance = 2 * np.sqrt(np.maximum(full.var[0] - estimate.se**2, 0.0))
+    return confounding.is_dense or any(abs(estimate.mean - full.loc[0]) > chance + estimate.se / 2)
+
+
+def hull(first: Array, second: Array) -> Array:
+    return np.column_stack([np.fmin(first, second)[:, 0], np.fmax(first, second)[:, 1]])
 
 
 def warn_if_outside(names: Sequence[str], estimates: Array, ends: Array) -> None:

@@ -418,8 +418,9 @@ class ModelAverageResults(MakeTablesPlugin):
         chosen = intervals.choose(self._average, alpha, method)
         every = np.arange(len(self._fitter.names))
         ends = intervals.of_coefficients(self._average, every, alpha, chosen)
-        if method is None and chosen == "full-model":
+        if method is None:
             ends = intervals.with_treatment(self._average, np.eye(len(every)), alpha, ends)
+        if method is None and chosen == "full-model":
             intervals.warn_if_outside(self._fitter.names, self._average.coefficients.mean, ends)
         return pd.DataFrame(ends, self._fitter.names)
 
@@ -446,8 +447,9 @@ class ModelAverageResults(MakeTablesPlugin):
         rows = self._fitter.coordinates(matrix)
         estimate = self._average.of(rows)
         ends = intervals.of_rows(self._average, rows, alpha, chosen)
-        if method is None and chosen == "full-model":
+        if method is None:
             ends = intervals.with_treatment(self._average, matrix, alpha, ends)
+        if method is None and chosen == "full-model":
             intervals.warn_if_outside(labels, estimate.mean, ends)
         lower, upper = ends.T + constants
         columns = {"coef": estimate.mean + constants, "std_err": estimate.se}
@@ -518,8 +520,9 @@ class ModelAverageResults(MakeTablesPlugin):
     def treatment_effect(self, alpha: float = 0.05) -> pd.DataFrame:
         """The effect of the `treatment` in the average, in the full model and without controls.
 
-        The average's interval is its own mixture. Under weights that are given or minimise a loss,
-        and under WALS, it is the full model's.
+        The average's interval is its own mixture, widened to hold the full model's if the controls
+        that it leaves out matter. Under weights that are given or minimise a loss, and under
+        WALS, it is the full model's.
 
         Parameters
         ----------

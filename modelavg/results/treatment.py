@@ -11,7 +11,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.exceptions import check_between, silenced
+from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.methods.base import Confounding, Weighting
 from modelavg.report import Table, build_table
 from modelavg.report.columns import estimate_headings
@@ -21,7 +21,8 @@ from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.marginal_effects import MarginalEffects
 from modelavg.search.weights import RankedModels, explicit_weights
 
-_COLUMNS = ["coef", "std_err", "lower", "upper"]
+_ENDS = ["lower", "upper"]
+_COLUMNS = ["coef", "std_err", *_ENDS]
 #: How many of the heaviest models each control is put into and taken out of.
 _PAIRED = 16
 
@@ -41,9 +42,14 @@ def effect_table(
     parts = [{model: _coefficients(fit, confounding, alpha) for model, fit in fits.items()}]
     if on_response and _differs_on_response(confounding.fitter, confounding):
         parts.append({model: _on_response(fit, confounding, alpha) for model, fit in fits.items()})
+    if departs := confounding.has_own_interval and intervals.departs_from_full(average):
+        warn(intervals.DEPARTS, InferenceWarning)
     for part in parts:
-        if not confounding.has_own_interval and "full model" in part:
-            part["average"][["lower", "upper"]] = part["full model"][["lower", "upper"]]
+        if departs:
+            ends = (part[model][_ENDS].to_numpy() for model in ("average", "full model"))
+            part["average"][_ENDS] = intervals.hull(*ends)
+        elif _takes_full_interval(average):
+            part["average"][_ENDS] = part["full model"][_ENDS]
         if not average.weighting.has_standard_errors:
             part["average"]["std_err"] = np.nan
     rows = {
@@ -53,6 +59,10 @@ def effect_table(
         for model, frame in part.items()
     }
     return pd.DataFrame(rows).T.rename_axis(["effect", "model"])
+
+
+def _takes_full_interval(average: AveragedEstimates) -> bool:
+    return not confounding_of(average).has_own_interval and intervals.default(average) != "mixture"
 
 
 def _fitter(average: AveragedEstimates) -> DesignFitter:
@@ -65,12 +75,9 @@ def _fits(average: AveragedEstimates) -> dict[str, AveragedEstimates]:
     confounding, fitter = confounding_of(average), _fitter(average)
     units = confounding.space.units
     keeps_controls = any(_is_control(fitter, confounding, term) for term in fitter.layout.kept)
-    models = {
-        "full model": fitter.full_candidate,
-        "kept controls only" if keeps_controls else "no controls": units.models(
-            np.zeros((1, len(units)), dtype=bool)
-        ),
-    }
+    smallest = "kept controls only" if keeps_controls else "no controls"
+    empty = units.models(np.zeros((1, len(units)), dtype=bool))
+    models = {"full model": fitter.full_candidate, smallest: empty}
     fits = {"average": average}
     for name, model in models.items():
         if fitter.is_fitted(model)[0]:
@@ -135,9 +142,11 @@ def summary_table(
 
 
 def interval_note(average: AveragedEstimates) -> str:
-    if confounding_of(average).has_own_interval or not average.fitter.has_full:
-        return "The treatment's averaged effect has the interval of the models' mixture."
-    return "Under these weights the treatment's averaged effect has the full model's interval."
+    if _takes_full_interval(average):
+        return "Under these weights the treatment's averaged effect has the full model's interval."
+    if confounding_of(average).has_own_interval and intervals.departs_from_full(average):
+        return intervals.DEPARTS
+    return "The treatment's averaged effect has the interval of the models' mixture."
 
 
 def confounder_table(average: AveragedEstimates, units: Units) -> pd.DataFrame:

@@ -243,6 +243,12 @@ def test_doubtful_instruments_warn(panel, formula, family, category, message):
         ours(panel.assign(twice=2 * panel["x"]), formula, family).fit()
 
 
+def test_an_instrument_that_the_effects_explain_in_single_precision_is_dropped(panel):
+    data = panel.assign(age=(panel["firm"] * 1.37 + panel["year"] * 0.9).astype("float32"))
+    with pytest.warns(ma.DataWarning, match="Dropped the instruments 'age'"):
+        ours(data, family=ma.IV("x", "z1 + age"), absorb=["firm", "year"])
+
+
 def test_refusals(panel):
     for formula, family, message in [
         ("y ~ x + v", ma.IV(["x", "v"], "z1"), "2 endogenous columns .* only 1"),

@@ -201,6 +201,7 @@ def test_listed_and_nested_candidates(data):
     assert_allclose(arrays.fit().weights, wanted, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The controls that the average leaves out")  # a median jumps
 @pytest.mark.parametrize(
     ("response", "family"),
     [
@@ -254,6 +255,20 @@ def test_more_controls_than_rows(method, options):
     oracle = smf.ols("y ~ d + x0 + x1 + x2", data).fit()
     assert abs(res.params["d"] - oracle.params["d"]) < oracle.bse["d"] / 2
     assert list(res.treatment_effect().loc["d"].index) == ["average", "no controls"]
+
+
+def test_many_weak_confounders_widen_the_interval_to_hold_the_full_models():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(60, 35))).add_prefix("x")
+    index = 0.2 * data.sum(axis=1)
+    data["d"] = index + rng.normal(size=60)
+    data["y"] = index + rng.normal(size=60)
+    res = model(data, "y ~ .").fit()
+    mixture, full = res.posterior("d").ppf([0.025, 0.975]), res.full_model.conf_int().loc["d"]
+    assert full[0] < 0 < mixture[0]
+    for ends in (lambda: res.conf_int().loc["d"], lambda: res.treatment_effect().iloc[0, 2:]):
+        with pytest.warns(ma.InferenceWarning, match="many weak confounders"):
+            assert_allclose(ends(), [full[0], max(mixture[1], full[1])])
 
 
 @pytest.mark.parametrize("method", ["bic", "mallows"])

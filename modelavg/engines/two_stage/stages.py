@@ -129,7 +129,8 @@ def _excluded_instruments(
     left = given.copy()
     for _ in range(2):  # the second pass restores the digits that the first lost
         left -= included @ (included.T @ left)
-    useful = independent(r_factor(left), _NOTHING)
+    rounding = equation.rounding_errors()[positions] / np.where(lengths > 0, lengths, np.inf)
+    useful = independent(r_factor(left), max(_NOTHING, rounding.sum()))
     given, basis = given[:, useful], np.linalg.qr(left[:, useful])[0]
     if useful.all():
         return given, basis, ()
