@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from modelavg.candidates.listed import ListedFormulas, space_of_listing
-from modelavg.engines.external import prefitted
+from modelavg.engines.external import FittedCandidates, prefitted
 from modelavg.engines.external.base import PrefittedModels
-from modelavg.exceptions import check_count
+from modelavg.exceptions import big_number, check_count
 from modelavg.methods import as_method
 from modelavg.methods.base import Method
 from modelavg.methods.dispersion import clear_overdispersion
@@ -17,6 +18,9 @@ from modelavg.methods.procedure import Procedure
 from modelavg.methods.wald import WaldCriterion
 from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import FitSettings
+
+#: The most candidates that are taken from one of our results.
+MAX_CANDIDATES = 2**14
 
 
 def average(
@@ -31,8 +35,9 @@ def average(
     Parameters
     ----------
     fitted : list or dict
-        Results of statsmodels or linearmodels, or `Estimates`, all of one response on one sample.
-        A dict's keys label the models.
+        Results of statsmodels or linearmodels, `Estimates`, or our own submodels, all of one
+        response on one sample. A `ModelAverageResults` stands for all its candidates, so that
+        several families can be weighed in one table. A dict's keys label the models.
     method : str or object, optional
         ``"aic"``, ``"aicc"`` or ``"bic"``, an `InformationCriterion`, or `Select` by one of those.
         ``"equal"``, `Fixed` and `WaldCriterion` need no likelihood, so they also take quantile,
@@ -60,13 +65,46 @@ def average(
     """
     if nobs is not None:
         check_count("nobs", nobs)
-    fitter, reason = prefitted(fitted, nobs), ""
+    if isinstance(fitted, str) or not isinstance(fitted, Iterable):
+        raise TypeError(
+            f"fitted must be a list or dict of fitted models, not {type(fitted).__name__}."
+        )
+    is_named = hasattr(fitted, "items")
+    given = dict(fitted.items() if hasattr(fitted, "items") else enumerate(fitted))
+    if not given:
+        raise ValueError("fitted is empty. Give at least one fitted model.")
+    given |= {
+        key: _candidates(key, results)
+        for key, results in given.items()
+        if isinstance(results, ModelAverageResults)
+    }
+    fitter, reason = prefitted(given, is_named, nobs), ""
     if method is None:
         fitter, method, reason = _default(fitter, nobs)
-    space, covariance = space_of_listing(fitter.layout, "fitted elsewhere"), fitter.covariance
+    space, covariance = space_of_listing(fitter.layout, "already fitted"), fitter.covariance
     settings = FitSettings(retain=space.count)
     procedure = Procedure(ListedFormulas(), as_method(method), settings, covariance, reason)
-    return ModelAverageResults(procedure.weigh(fitter, space), space, procedure)
+    weighting = procedure.weigh(fitter, space)
+    if len(set(fitter.families(space.all_models()))) > 1:
+        statistics = {**weighting.statistics, "family": fitter.families}
+        weighting = replace(weighting, statistics=statistics)
+    return ModelAverageResults(weighting, space, procedure)
+
+
+def _candidates(key: object, results: ModelAverageResults) -> FittedCandidates:
+    """All that could be fitted, or after `restrict` those that are left."""
+    fitter, space = results._fitter, results._space
+    if results._restrictions:
+        models = results._found.retained.models
+    elif space.count <= MAX_CANDIDATES:
+        models = space.all_models()
+        models = models[fitter.is_fitted(models)]
+    else:
+        raise ValueError(
+            f"fitted[{key!r}] has {big_number(space.count)} candidates, and the limit is "
+            f"{MAX_CANDIDATES:,}. Give its best ones, as restrict(top=1000)."
+        )
+    return FittedCandidates(fitter, models, list(map(str, space.units.labels(models))))
 
 
 def _default(fitter: PrefittedModels, nobs: int | None) -> tuple[PrefittedModels, Method, str]:

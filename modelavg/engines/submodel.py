@@ -337,8 +337,3 @@ def fit_glm(fitter: DesignFitter, mask: Array, rank: int, family: Any, start: Ar
     if _suits_statsmodels(fitter, model, mask):
         return _GLMResults(fitter, model, mask, family)
     return CandidateResults(fitter, model, mask)
-
-
-def fitter_behind(results: Any) -> DesignFitter | None:
-    """The fitter whose `submodel` these results are, if they are ours."""
-    return results._fitter if isinstance(results, Submodel) else None

@@ -116,7 +116,7 @@ def _heaviest_criteria(results: ModelAverageResults) -> dict[str, float]:
 
 def _single_criteria(fit: FittedModel) -> dict[str, float]:
     """With the parameters counted as for our own candidates, so that the columns compare."""
-    if fit.no_likelihood:
+    if fit.no_likelihood or fit.pseudo_likelihood:
         return {}
     count, nobs = fit.n_params - (fit.uncounted or 0), fit.criterion_nobs or fit.nobs or np.nan
     penalties = {"AIC": 2 * count, "BIC": np.log(nobs) * count}
@@ -147,8 +147,6 @@ def _pooled(results: PooledResults) -> ComparedFit:
 def _single(results: Any) -> ComparedFit:
     from scipy.stats import t
 
-    from modelavg.engines.submodel import fitter_behind  # imports statsmodels
-
     fit = read(results)
     if len(set(fit.names)) < len(fit.names):
         raise ValueError(f"has two coefficients of one name among {listing(fit.names)}.")
@@ -167,9 +165,9 @@ def _single(results: Any) -> ComparedFit:
         **dict(fit.facts),
     }
     compared = partial(ComparedFit, rows, facts, criteria=_single_criteria(fit).copy)
-    if (fitter := fitter_behind(results)) is not None:
+    if fit.origin is not None:
+        fitter = fit.origin.fitter
         # Its own columns may be what absorbed effects leave, or there may be none.
-        facts |= {"Dep. Variable": fitter.response, **dict(fitter.facts)}
         plain, scaled = (coefficient_scale(fitter, standardize=flag) for flag in (False, True))
         return compared(plain.of(fit.names), scaled.of(fit.names))
     scale = CoefficientScale.as_fitted(

@@ -104,10 +104,6 @@ def _description(fit: ModelAverageResults) -> dict[str, Any]:
     }
 
 
-def _sources(design: Any) -> dict[str, str]:
-    return getattr(design.encoder, "inner", design.encoder).sources()
-
-
 def _specification(fit: ModelAverageResults) -> dict[str, Any]:
     """All that must be the same in every imputation."""
     fitter, space = fit._fitter, fit._space
@@ -121,7 +117,7 @@ def _specification(fit: ModelAverageResults) -> dict[str, Any]:
     }
     if isinstance(fitter, DesignFitter):
         design, options = fitter.design, vars(fitter.family).items()
-        specification |= _sources(design) | {"weight_type": design.weight_type}
+        specification |= design.encoder.sources() | {"weight_type": design.weight_type}
         specification |= {role: sorted(side.columns) for role, side in design.equations.items()}
         specification |= {name: value for name, value in options if isinstance(value, str | float)}
     return specification
@@ -134,7 +130,7 @@ def _unnamed_inputs(fitter: Fitter) -> dict[str, Array]:
         for fit in fitter.fits.values():
             inputs |= fit.row_inputs()
     if isinstance(fitter, DesignFitter):
-        rows, named = fitter.design.sample, set(_sources(fitter.design))
+        rows, named = fitter.design.sample, set(fitter.design.encoder.sources())
         inputs |= {"sample_weight": rows.weight, "offset": rows.offset, "trials": rows.trials}
         named |= {"offset"} if "exposure" in named else set()
         inputs = {role: v for role, v in {**inputs, **rows.extra}.items() if role not in named}

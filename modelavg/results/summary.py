@@ -123,6 +123,15 @@ def _models(average: AveragedEstimates, heaviest: pd.DataFrame) -> Table:
     )
 
 
+def _families(average: AveragedEstimates) -> Table:
+    ranked = tables.listed(average)
+    weights = pd.Series(ranked.weights).groupby(
+        average.weighting.statistics["family"](ranked.models), sort=False
+    )
+    totals = pd.DataFrame({"models": weights.size(), "weight": weights.sum()})
+    return build_table(totals, "Weight of each family", shares=["weight"])
+
+
 def _kept(average: AveragedEstimates, space: Space) -> list[str]:
     """The terms in every model, folded as in the table."""
     folds = dict(zip(average.fitter.coefficient_terms, tables.folds(average)))
@@ -181,6 +190,8 @@ def summarise(
     if "models" in blocks and top and has_models:
         models = _heaviest(average, space, top, label)
         body.append(_models(average, models))
+        if "family" in average.weighting.statistics:
+            body.append(_families(average))
     under = [
         treatment.interval_note(average) if has_treatment else "",
         notes.on_estimates(average, conditional, rsquared if "header" in blocks else {}),

@@ -2,16 +2,23 @@
 
 `reading` turns results of any kind into one record, `matching` checks that the records can be
 averaged, and the fitters of `regressions` and `time_series` present them as any family would.
+Where candidates of our own are among them, `joined` does.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
 
+from modelavg.candidates.units import Models
+from modelavg.engines.base import Fitter
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.base import PrefittedModels
+from modelavg.engines.external.joined import JoinedModels
 from modelavg.engines.external.matching import check_comparable, matched
+from modelavg.engines.external.own_candidates import own_candidates
 from modelavg.engines.external.reading import read_candidate
 from modelavg.engines.external.record import FittedModel
 from modelavg.engines.external.regressions import PrefittedRegressions
@@ -19,35 +26,48 @@ from modelavg.engines.external.time_series import PrefittedTimeSeries
 from modelavg.exceptions import listing
 
 
-def prefitted(fitted: Any, nobs: int | None) -> PrefittedModels:
-    """The fitter for a list or dict of results, once they are seen to be comparable."""
-    models = _labelled(fitted)
-    check_comparable(models)
-    is_series = all(fit.forecast for fit in models.values())
-    return (PrefittedTimeSeries if is_series else PrefittedRegressions)(matched(models), nobs)
+class FittedCandidates(NamedTuple):
+    """Some models of a fitter, to be averaged with other fits."""
+
+    fitter: Fitter
+    models: Models
+    labels: list[str]
+
+    def records(self) -> list[FittedModel]:
+        if isinstance(self.fitter, PrefittedModels):
+            return self.fitter.of(self.models)
+        return own_candidates(cast(DesignFitter, self.fitter), self.models)
 
 
-def _labelled(fitted: Any) -> dict[str, FittedModel]:
-    if isinstance(fitted, str) or not isinstance(fitted, Iterable):
-        raise TypeError(
-            f"fitted must be a list or dict of fitted models, not {type(fitted).__name__}."
-        )
-    named = hasattr(fitted, "items")
-    pairs = list(fitted.items() if named else enumerate(fitted))  # type: ignore[attr-defined]
-    if not pairs:
-        raise ValueError("fitted is empty. Give at least one fitted model.")
-    models = []
-    for key, results in pairs:
+def prefitted(fitted: Mapping[Any, Any], is_named: bool, nobs: int | None) -> PrefittedModels:
+    """The fitter for some results or `FittedCandidates`, once they are seen to be comparable."""
+    fits = _labelled(fitted, is_named)
+    check_comparable(fits)
+    if any(fit.origin for fit in fits.values()):
+        return JoinedModels(matched(fits), nobs)
+    is_series = all(fit.forecast for fit in fits.values())
+    return (PrefittedTimeSeries if is_series else PrefittedRegressions)(matched(fits), nobs)
+
+
+def _labelled(fitted: Mapping[Any, Any], is_named: bool) -> dict[str, FittedModel]:
+    fits: list[FittedModel] = []
+    for key, given in fitted.items():
+        if isinstance(given, FittedCandidates):
+            family = str(key) if is_named else given.fitter.title
+            for fit, label in zip(given.records(), given.labels):
+                fits.append(replace(fit, label=f"{family}: {label}", family_label=family))
+            continue
         try:
-            models.append(read_candidate(results))
+            fits.append(read_candidate(given))
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            formula = getattr(getattr(results, "model", None), "formula", None)
+            formula = getattr(getattr(given, "model", None), "formula", None)
             raise kind(f"fitted[{key!r}]{f' ({formula})' * bool(formula)} {error}") from None
-    labels = [str(key) for key, _ in pairs] if named else _default_labels(models)
-    if len(set(labels)) < len(labels):
-        raise ValueError(f"Two of the names {listing(labels)} read the same. Rename one.")
-    return dict(zip(labels, models))
+        fits[-1] = replace(fits[-1], label=str(key)) if is_named else fits[-1]
+    labels = [fit.label for fit in fits] if is_named else _default_labels(fits)
+    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
+        raise ValueError(f"Two of the names read the same: {listing(repeated)}. Rename one.")
+    return dict(zip(labels, fits))
 
 
 def _default_labels(models: list[FittedModel]) -> list[str]:

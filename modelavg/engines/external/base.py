@@ -23,7 +23,7 @@ from modelavg.engines.estimates import (
     Predictions,
 )
 from modelavg.engines.external.matching import criterion_nobs, likelihood_objection
-from modelavg.engines.external.record import FittedModel, same
+from modelavg.engines.external.record import FittedModel, Origin, same
 from modelavg.engines.external.sandwich import PrefittedFullFit, with_sandwich
 from modelavg.engines.full_fit import FullFit
 from modelavg.exceptions import ConvergenceWarning, listing, warn
@@ -83,7 +83,9 @@ class PrefittedModels(Fitter):
                 "Fit again, by maximum likelihood, with a larger maxiter or another optimiser."
             )
             yield warn(message, ConvergenceWarning)
-        if flat := [label for label, fit in self.fits.items() if np.isnan(fit.cov).any()]:
+        if flat := [
+            label for label, fit in self.fits.items() if fit.forecast and np.isnan(fit.cov).any()
+        ]:
             message = (
                 f"statsmodels found no standard errors for {listing(flat)}, so the coefficients' "
                 "errors are NaN. The weights and the forecasts do not need them."
@@ -119,7 +121,8 @@ class PrefittedModels(Fitter):
             return whole[0] if len(whole) == 1 else None
         best = max(whole, key=lambda position: fits[position].llf)
         rivals = (fit.llf for fit in fits if not _differ_only_in_terms(fit, fits[best]))
-        return best if max(rivals, default=-np.inf) <= fits[best].llf else None
+        # It may end at a boundary, where it is a rival but for the solver's tolerance.
+        return best if max(rivals, default=-np.inf) <= fits[best].llf + 1e-6 else None
 
     def of(self, models: Models) -> list[FittedModel]:
         assert models.positions is not None
@@ -153,7 +156,22 @@ class PrefittedModels(Fitter):
         return np.array([where[name] for name in fit.names], dtype=np.intp)
 
     def submodel(self, model: Models | None) -> Any:
-        return self.of(self.full_candidate if model is None else model)[0].results
+        (fit,) = self.of(self.full_candidate if model is None else model)
+        if fit.results is None and fit.origin is not None:
+            return fit.origin.fitter.submodel(fit.origin.model)
+        return fit.results
+
+    def origins(self) -> list[Origin]:
+        """Each of the models, as another fitter would refer to it."""
+        names = pd.Index(self.names)
+        return [
+            Origin(self, self.listed(np.array([position])), names.get_indexer(fit.names))
+            for position, fit in enumerate(self.fits.values())
+        ]
+
+    def families(self, models: Models) -> Array:
+        """What the user called each model's family, or else its kind."""
+        return np.array([fit.family_label or fit.kind for fit in self.of(models)], dtype=object)
 
     @property
     def has_full(self) -> bool:
@@ -186,7 +204,8 @@ class PrefittedModels(Fitter):
         """The full model's estimates, for Wald statistics."""
         (full,) = self.of(self.full_candidate)
         order = np.argsort(np.append(self.positions_of(full), np.arange(len(self.family_names))))
-        return PrefittedFullFit(full, order, self.n_kept)
+        cov = self.estimator().moments(self.full_candidate, np.ones(1)).within
+        return PrefittedFullFit(full, order, self.n_kept, cov)
 
     def with_sandwiches(self) -> PrefittedModels:
         """The same fitter, with HC0 errors for the fits that have no robust ones."""
@@ -229,7 +248,8 @@ def _common_covariance(fits: list[FittedModel]) -> Covariance:
 def _differ_only_in_terms(first: FittedModel, second: FittedModel) -> bool:
     def form(fit: FittedModel) -> tuple[Any, ...]:
         others = fit.n_params - len(fit.names)
-        return type(fit.family), others, fit.quantile, fit.no_likelihood, tuple(fit.offsets)
+        family = type(fit.family) if fit.origin is None else fit.kind
+        return family, others, fit.quantile, fit.no_likelihood, tuple(fit.offsets)
 
     return form(first) == form(second) and all(
         same(values, second.offsets[role]) for role, values in first.offsets.items()

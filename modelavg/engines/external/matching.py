@@ -22,7 +22,8 @@ _REMEDIES = {
     "forecasts with ForecastCombination.",
     "orders of differencing": "Their likelihoods are of different series. Choose the differencing "
     "first, or combine their forecasts with ForecastCombination.",
-    "likelihoods": "Use families of one sort.",
+    "likelihoods": "Likelihoods in different units cannot be compared. Use families of one sort.",
+    "absorbed effects": "The likelihoods are of what the effects leave. Absorb the same in all.",
     "first periods": "Those are the periods skipped, and those that are diffuse. Fit both with one "
     "hold_back or loglikelihood_burn, or with enforce_stationarity=True and the same "
     "use_exact_diffuse.",
@@ -53,7 +54,7 @@ def _differing(
     for label, fit in fits.items():
         for what, value in settings(fit).items():
             other, first = seen.setdefault(what, (label, value))
-            if not np.array_equal(first, value):
+            if first is not value and not np.array_equal(first, value):
                 shown = "" if isinstance(value, np.ndarray) else f" ({first} and {value})"
                 remedy = _REMEDIES.get(what, "Give every model the same.")
                 return f"{other!r} and {label!r}", f"their {what} differ{shown}. {remedy}"
@@ -84,6 +85,8 @@ def _samples(first: FittedModel, second: FittedModel) -> str | None:
     a, b = first.sample, second.sample
     if a is None or b is None:
         return _counts(first, second)
+    if a is b:
+        return None
     if len(a.endog) != len(b.endog):
         return f"their samples have {len(a.endog):,} and {len(b.endog):,} rows. {_ONE_SAMPLE}"
     if a.index is not None and b.index is not None and not a.index.equals(b.index):
@@ -182,6 +185,12 @@ def _check_distinct(fits: Mapping[str, FittedModel]) -> None:
 
 def _are_one(a: FittedModel, b: FittedModel) -> bool:
     """Two optimisers agree on a maximum to many more digits than on where it is."""
+    if (
+        (a.origin or b.origin)
+        and (a.kind, a.family_names) != (b.kind, b.family_names)
+        and a.family_names
+    ):
+        return False  # two families can end at one boundary, as at a Poisson
     first, second = (fit.params[np.argsort(fit.names)] for fit in (a, b))
     if a.no_likelihood or b.no_likelihood:
         return a.kind == b.kind and same(first, second)

@@ -1,10 +1,10 @@
-"""Fits that statsmodels did not make: those of linearmodels, bare estimates, and our own."""
+"""Fits that statsmodels did not make: those of other packages, and bare estimates."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,8 @@ class Estimates:
     Parameters
     ----------
     params : Series, dict or array
-        The coefficients by name. Those of an array are named x1, x2, and so on.
+        The coefficients by name. Those of an array are named x1, x2, and so on, and those under a
+        MultiIndex ``"equation: name"``.
     cov : DataFrame or array
         Their covariance matrix. A frame is matched by its labels, and may hold other parameters.
     llf : float, optional
@@ -83,6 +84,10 @@ def _numbers(values: Any, argument: str) -> Array:
     return array
 
 
+def _flat(labels: Iterable[Any]) -> list[str]:
+    return [": ".join(map(str, each)) if isinstance(each, tuple) else str(each) for each in labels]
+
+
 def _coefficients(given: Any) -> pd.Series:
     given = pd.Series(given) if isinstance(given, Mapping) else given
     values = _numbers(given, "params")
@@ -91,7 +96,7 @@ def _coefficients(given: Any) -> pd.Series:
     names = (
         given.index if isinstance(given, pd.Series) else [f"x{k + 1}" for k in range(len(given))]
     )
-    params = pd.Series(values, list(map(str, names)))
+    params = pd.Series(values, _flat(names))
     if not params.index.is_unique:
         raise ValueError(f"params has two coefficients of one name among {listing(names)}.")
     return params
@@ -99,7 +104,7 @@ def _coefficients(given: Any) -> pd.Series:
 
 def _covariance(given: Any, names: pd.Index) -> pd.DataFrame:
     if isinstance(given, pd.DataFrame) and not isinstance(given.columns, pd.RangeIndex):
-        given = given.rename(index=str, columns=str)
+        given = given.set_axis(_flat(given.index)).set_axis(_flat(given.columns), axis=1)
         if absent := [name for name in names if name not in given.columns]:
             raise ValueError(f"cov has no column for {listing(absent)}. Label it as params is.")
         rows = given.index if names.isin(given.index).all() else given.columns
@@ -123,8 +128,10 @@ def _covariance(given: Any, names: pd.Index) -> pd.DataFrame:
 
 def _terms(names: list[str]) -> list[str]:
     """A factor's columns are one term, where they are named as a formula names them."""
+    intercepts = (*INTERCEPTS, "(Intercept)")
     return [
-        "" if n in (*INTERCEPTS, "(Intercept)") else re.sub(r"\[T\..*?\]", "", n) for n in names
+        "" if name.rpartition(": ")[2] in intercepts else re.sub(r"\[T\..*?\]", "", name)
+        for name in names
     ]
 
 
@@ -210,30 +217,57 @@ def linearmodels(results: Any) -> FittedModel:
     )
 
 
-def candidate(results: Any) -> FittedModel:
-    """What `submodel` gives for a family that statsmodels does not fit for us."""
-    fitter, names = results._fitter, list(results.params.index)
-    term_of = dict(zip(fitter.names, fitter.coefficient_terms))
-    return FittedModel(
-        results,
-        fitter.title,
-        "",
-        names,
-        [term_of[name] for name in names],
-        results.params.to_numpy(),
-        results.cov_params().to_numpy(),
-        None,
-        results.nobs,
-        cov_type=fitter.covariance.kind,
-        facts=fitter.covariance.facts + fitter.absorption.facts,
-        interval_df=results._df,
-        llf=results.llf,
-        no_likelihood=(fitter.no_likelihood or fitter.pseudo_likelihood) and "has no likelihood.",
-        n_params=int(fitter.n_params(results._model)[0]) + fitter.n_scale_params,
-        uncounted=fitter.n_scale_params,
-        criterion_nobs=fitter.criterion_nobs,
-        form={"kinds": fitter.title, "responses": fitter.design.endog},
-        predictor_scale=fitter.predictor_scale,
-        no_predictions="gives no predictions here, since any offset or absorbed effects stay with "
-        "its ModelAverage. Use ModelAverage.from_formulas",
+def pyfixest(results: Any) -> FittedModel:
+    """For `compare`. pyfixest has no public accessor for much of this."""
+    method, fit = results._method, given(Estimates(results.coef(), results._vcov, nobs=results._N))
+    facts: dict[str, Any] = {"Dep. Variable": results._depvar}
+    facts["R-squared"] = float(results._r2_within if results._fixef else results._r2)
+    if results._fixef:
+        levels = {
+            str(name).removeprefix("__fixed_effect__"): n for name, n in results._k_fe.items()
+        }
+        factors = (name.strip() for name in results._fixef.split("+"))
+        counted = ((name, levels.get(f"({name})")) for name in factors)
+        facts["Absorbed"] = ", ".join(f"{name} ({n:,})" if n else name for name, n in counted)
+    if results._vcov_type == "CRV":
+        clusters = results._cluster_df[results._clustervar]
+        facts |= dict(cluster_facts(clusters))
+    scales = {"fepois": PredictorScale.LOG_RATE, "feglm-logit": PredictorScale.LOG_ODDS}
+    is_normal = method.startswith(("feglm", "fepois"))
+    cov_types = {"iid": "nonrobust", "hetero": "HC1", "CRV1": "cluster"}
+    return replace(
+        fit,
+        results=results,
+        kind=f"{method}, IV" if results._is_iv else method,
+        cov_type=cov_types.get(results._vcov_type_detail, results._vcov_type_detail),
+        facts=tuple(facts.items()),
+        interval_df=np.inf if is_normal else float(results._df_t),
+        predictor_scale=scales.get(method, PredictorScale.UNKNOWN),
+    )
+
+
+def lifelines(results: Any) -> FittedModel:
+    """For `compare`. Only `standard_errors_` follows `robust=`, so `cov` holds only variances."""
+    kind, params = type(results).__name__.removesuffix("Fitter"), results.params_
+    names, is_cox = _flat(params.index), kind.startswith("Cox")
+    main = "beta_" if is_cox else getattr(results, "_primary_parameter_name", "")
+    names = [name.removeprefix(f"{main}: ") for name in names]
+    errors = results.summary["se(coef)"].to_numpy()
+    estimates = Estimates(params.set_axis(names), np.diag(errors**2), results.log_likelihood_)
+    time = getattr(results, "duration_col", None) or getattr(results, "stop_col", "time")
+    is_clustered, facts = getattr(results, "cluster_col", None), (("Dep. Variable", time),)
+    is_robust = getattr(results, "robust", False)
+    has_baseline = params.index.nlevels > 1
+    return replace(
+        given(estimates),
+        results=results,
+        kind=kind,
+        nobs=len(results.event_observed),
+        criterion_nobs=int(np.sum(results.event_observed)) if is_cox and not has_baseline else None,
+        cov_type="cluster" if is_clustered else "robust" if is_robust else "nonrobust",
+        facts=facts + (cluster_facts(results._clusters) if is_clustered else ()),
+        no_likelihood="is penalised." if np.any(getattr(results, "penalizer", 0)) else "",
+        predictor_scale=PredictorScale.LOG_HAZARD
+        if is_cox and not has_baseline
+        else PredictorScale.UNKNOWN,
     )

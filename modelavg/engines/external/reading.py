@@ -14,6 +14,7 @@ from modelavg.engines.external import (
     regression_readers,
     series_readers,
 )
+from modelavg.engines.external.own_candidates import own_submodel
 from modelavg.engines.external.record import FittedModel
 from modelavg.engines.external.sandwich import judged
 from modelavg.engines.external.statsmodels_parts import ignored_options
@@ -48,12 +49,22 @@ _READERS: dict[tuple[str, str], Callable[[Any], FittedModel]] = {
 }
 
 
+def _package(results: Any) -> str:
+    return type(results).__module__.partition(".")[0]
+
+
 def read(results: Any) -> FittedModel:
     """Any fit that has coefficients and a covariance. An error goes on from the model's name."""
     if isinstance(results, other_programs.Estimates):
         return other_programs.given(results)
-    if type(results).__name__ == "CandidateResults":  # its module imports statsmodels
-        return other_programs.candidate(results)
+    if type(results).__module__ == "modelavg.engines.submodel":  # which imports statsmodels
+        return own_submodel(results)
+    if _package(results) == "pyfixest":
+        if hasattr(results, "to_list"):
+            raise TypeError("holds several of pyfixest's fits. Give each of its to_list().")
+        return other_programs.pyfixest(results)
+    if _package(results) == "lifelines" and hasattr(results, "params_"):
+        return other_programs.lifelines(results)
     bases = type(getattr(results, "model", None)).__mro__
     keys = ((base.__module__.partition(".")[0], base.__name__) for base in bases)
     reader = next((_READERS[key] for key in keys if key in _READERS), None)
@@ -71,13 +82,19 @@ def read(results: Any) -> FittedModel:
 
 def read_candidate(results: Any) -> FittedModel:
     """`read`, for a fit that is to be averaged."""
+    if (package := _package(results)) in ("pyfixest", "lifelines"):
+        raise TypeError(
+            f"is from {package}, whose samples cannot be checked against each other. Give its "
+            "figures as Estimates(params, cov, llf), or fit the models with ModelAverage."
+        )
     if _is_penalized(results):
         raise ValueError(
             "is a penalised or constrained fit, so it neither counts its parameters nor says which "
             "terms it holds. Use fit() on the terms that are left, or ModelAverage with "
             "candidates=PenalizedPath()."
         )
-    fit = read(results)
+    if (fit := read(results)).origin is not None:
+        return fit
     is_statsmodels = any(c.__module__.startswith("statsmodels.") for c in type(results).__mro__)
     if is_statsmodels and (ignored := ignored_options(fit.model)):
         raise ValueError(

@@ -11,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.candidates.units import Models
 from modelavg.design.environment import dumps
+from modelavg.engines.base import Fitter
 from modelavg.engines.predictor_scale import PredictorScale
 
 
@@ -48,6 +50,15 @@ class Regressor(NamedTuple):
 
     name: str | None
     values: Array
+
+
+class Origin(NamedTuple):
+    """A candidate in the fitter that can estimate and predict with it."""
+
+    fitter: Fitter
+    model: Models
+    #: Where its coefficients are among the fitter's `names`.
+    coefficients: Array
 
 
 @dataclass(frozen=True)
@@ -118,10 +129,16 @@ class FittedModel:
     #: regressors. For no steps, those of the sample, one step ahead.
     forecast: Callable[[int, pd.DataFrame], tuple[Any, Any]] | None = None
     future: tuple[str, ...] = ()
+    #: For a candidate of ours. `results` is then None, unless the user gave its submodel.
+    origin: Origin | None = None
+    #: The user's name for the average that it was a candidate of.
+    family_label: str = ""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Any:
         """statsmodels would drop a formula's coding and make it again on loading. That needs the
         formula's functions at hand, and gives an ordinal model an intercept."""
+        if self.origin is not None:
+            return super().__reduce_ex__(protocol)
         from statsmodels.base.data import ModelData
 
         return _unpickled, (dumps(vars(self), whole=(ModelData,)),)
@@ -157,5 +174,7 @@ def _unpickled(fields: bytes) -> FittedModel:
 
 def same(first: Array, second: Array) -> bool:
     """Equal but for rounding, in any units."""
+    if first is second:
+        return True
     slack = 1e-12 * np.max(abs(first), initial=0, where=np.isfinite(first))
     return first.shape == second.shape and np.allclose(first, second, 0, slack, equal_nan=True)

@@ -56,24 +56,6 @@ def _in_family(results: Any, family: Any, weights: str = "var_weights") -> Fitte
 
 
 def least_squares(results: Any) -> FittedModel:
-    from modelavg.engines.submodel import fitter_behind  # imports statsmodels
-
-    fit, fitter = _least_squares(results), fitter_behind(results)
-    if fitter is None or not (fitter.design.absorbed or fitter.design.sample.offset is not None):
-        return fit
-    # statsmodels saw only what the offset and the absorbed effects leave of the response.
-    return replace(
-        fit,
-        llf=float(results.llf),
-        criterion_nobs=fitter.criterion_nobs,
-        facts=fit.facts + fitter.facts,
-        link=None,
-        no_predictions="gives no predictions here, since its offset or absorbed effects stay with "
-        "its ModelAverage. Use ModelAverage.from_formulas",
-    )
-
-
-def _least_squares(results: Any) -> FittedModel:
     if results.df_resid < 1:
         raise ValueError("has no residual degrees of freedom. Leave it out.")
     model, fit = results.model, _in_family(results, families().Gaussian(), "weights")

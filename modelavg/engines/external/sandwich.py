@@ -42,6 +42,8 @@ def judged(fit: FittedModel) -> FittedModel:
     is_precision = not is_discrete or is_rate or (weight == 1).all()
     if is_discrete and not (is_whole(counts) or is_rate):
         reason = f"{sample.response!r} is not whole counts."
+    if is_discrete and is_rate:  # statsmodels' constants are those of other counts
+        fit = replace(fit, conditions={"likelihoods": "a weighted probability"})
     if not (is_precision and is_whole(sample.frequency)):
         reason = "The weights are sampling weights, since they count neither rows nor trials."
         moved = np.ones(len(weight)) if is_precision else weight
@@ -58,12 +60,12 @@ def judged(fit: FittedModel) -> FittedModel:
 class PrefittedFullFit(FullFit):
     """`order` puts the fit's parameters in the order of the parameter vector."""
 
-    def __init__(self, fit: FittedModel, order: Array, n_kept: int) -> None:
-        self._fit, self._order, self.n_kept = fit, order, n_kept
+    def __init__(self, fit: FittedModel, order: Array, n_kept: int, cov: Array) -> None:
+        self._fit, self._order, self.n_kept, self._cov = fit, order, n_kept, cov
         self.params, self.factor = fit.params[order], np.eye(len(order))
 
     def cov(self) -> Array:
-        return self._fit.cov[np.ix_(self._order, self._order)]
+        return self._cov
 
     def jackknife_cov(self, ways: Array) -> tuple[Array, tuple[str, ...]]:
         if self._fit.is_glm:

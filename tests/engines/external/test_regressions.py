@@ -140,10 +140,12 @@ def test_every_member_works_or_says_why(fitted, kind):
     results = ma.average(fitted[kind])
     refused = {
         "bootstrap": "from_formulas",
+        "random_effects": "Only a mixed",
         "forecast": "Use predict",
         "get_forecast": "Use predict",
         "plot_convergence": "exact",
         **dict.fromkeys(["predict_survival", "survival_curves", "plot_survival"], "family=Cox"),
+        **dict.fromkeys(["treatment_effect", "confounders", "plot_confounders"], "no treatment"),
     }
     arguments = dict.fromkeys(["submodel", "linear_combination", "posterior"], ["a"])
     arguments |= dict.fromkeys(
@@ -153,11 +155,10 @@ def test_every_member_works_or_says_why(fitted, kind):
     with pytest.raises(AttributeError, match=r"submodel\(label\).model"):
         _ = results.model
     for name in (name for name in dir(results) if name[0] != "_" and name != "model"):
-        member = getattr(results, name)
         if name in refused:
-            with pytest.raises((TypeError, ValueError), match=refused[name]):
-                member(*arguments.get(name, []))
-        elif callable(member):
+            with pytest.raises((AttributeError, TypeError, ValueError), match=refused[name]):
+                getattr(results, name)(*arguments.get(name, []))
+        elif callable(member := getattr(results, name)):
             value = member(*arguments.get(name, []))
             assert isinstance(value, Figure) == name.startswith("plot_")
     assert results.submodel("a + g") is fitted[kind]["a + g"]

@@ -389,13 +389,6 @@ def test_submodels_average_as_they_did_in_their_model(data, criterion):
     assert "firm (24), year (5)" in str(again.summary())
 
 
-@pytest.mark.parametrize("left_out", [{"absorb": "firm"}, {"offset": "o"}], ids=str)
-def test_averaged_submodels_do_not_predict_without_their_effects_or_offset(data, left_out):
-    full = ma.ModelAverage.from_formula(FORMULA, data, **left_out).fit().full_model
-    with pytest.raises(TypeError, match="offset or absorbed effects.*from_formulas"):
-        ma.average([full], "equal").predict(data)
-
-
 def test_a_comparison_names_the_effects_of_linearmodels_as_it_does_ours(data):
     theirs = PanelOLS.from_formula(FORMULA + " + EntityEffects + TimeEffects", data.set_index(BOTH))
     fits = {"theirs": theirs.fit(cov_type="clustered"), "ours": absorbed(data).fit(**BY_FIRM)}

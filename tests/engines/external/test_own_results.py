@@ -1,0 +1,135 @@
+"""`average` over our own results and submodels, against each family's own figures."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy.special import softmax
+
+import modelavg as ma
+
+GAMMA = sm.families.Gamma(sm.families.links.Log())
+
+
+@pytest.fixture(scope="module")
+def data(sample):
+    zeros = (2 * sample["k"] + 1).mask(np.arange(len(sample)) % 4 == 0, 0)
+    return sample.assign(k0=zeros, grade=pd.qcut(sample["y"], 3, ["low", "mid", "high"]))
+
+
+def fit(data, formula, method="aicc", **options):
+    return ma.ModelAverage.from_formula(formula, data, **options).fit(method)
+
+
+FAMILIES = {
+    "OLS": ("y", {"sample_weight": "w", "offset": "c"}),
+    "absorbed": ("y", {"absorb": "id"}),
+    "trials": ("wins", {"family": "logit", "trials": "tries"}),
+    "gamma": ("p", {"family": GAMMA}),
+    "NB": ("k", {"family": "negative-binomial", "exposure": "w"}),
+    "ZIP": ("k0", {"family": ma.ZeroInflated("poisson", inflation="c")}),
+    "ordinal": ("grade", {"family": "ordinal"}),
+    "multinomial": ("grade", {"family": "multinomial"}),
+    "mixed": ("y", {"family": ma.Mixed("id")}),
+    "mixed Poisson": ("wins", {"family": ma.Mixed("id", family="poisson")}),
+    "Cox": ("p", {"family": ma.Cox("z")}),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_results_and_their_submodels_average_as_they_did_at_home(data, family):
+    response, options = FAMILIES[family]
+    home, new = fit(data, f"{response} ~ a + b", **options), data.iloc[:5]
+    submodels = {f"it: {label}": home.submodel(label) for label in home.weights.index}
+    for given in ({"it": home}, submodels):
+        again = pickle.loads(pickle.dumps(ma.average(given, "aicc")))
+        assert_allclose(again.weights[list(submodels)], home.weights)
+        for read in (
+            lambda r: r.variance_decomposition(),
+            lambda r: r.family_params,
+            lambda r: r.conf_int(),
+            lambda r: r.conf_int(method="mixture"),
+            lambda r: r.get_prediction(new).summary_frame(),
+            lambda r: r.get_margeff().summary_frame().filter(["coef", "std_err", "upper"]),
+        ):
+            expected = read(home)
+            assert_allclose(read(again).reindex_like(expected), expected, rtol=1e-5, atol=1e-9)
+        assert_allclose(again.submodel("it: a").params, home.submodel("a").params)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning", "ignore:The likelihood has no max")
+def test_families_share_the_weight_and_keep_their_own_predictions(data):
+    families = {
+        "Poisson": "poisson",
+        "NB": "negative-binomial",
+        "ZINB": ma.ZeroInflated("negative-binomial"),
+    }
+    homes = {name: fit(data, "k ~ a + b + g", family=each) for name, each in families.items()}
+    results, new = ma.average(homes, "aicc"), data.iloc[:5]
+    aicc = pd.concat({name: home.models["aicc"] for name, home in homes.items()})
+    weights = pd.Series(softmax(-aicc / 2), aicc.index)
+    assert_allclose(results.weights[[": ".join(pair) for pair in aicc.index]], weights)
+    shares = weights.groupby(level=0).sum()[list(homes)].to_numpy()
+    assert_allclose(results.models.groupby("family")["weight"].sum()[list(homes)], shares)
+    totals = str(results.summary()).split("Weight of each family")[1]
+    assert f"NB 8 {shares[1]:.4f}" in " ".join(totals.split())
+    for read in (
+        lambda r: r.params[["Intercept", "a", "b"]],
+        lambda r: r.inclusion[["a", "b", "g"]],
+        lambda r: r.predict(new),
+        lambda r: r.get_prediction(new).dist.cdf(3),
+        lambda r: r.get_margeff().summary_frame()["coef"],
+    ):
+        assert_allclose(read(results), shares @ [read(home) for home in homes.values()], rtol=1e-6)
+    dist = results.get_prediction(new).dist
+    upper = dist.ppf(0.975)
+    assert (dist.cdf(upper) >= 0.975).all() and (dist.cdf(upper - 1) < 0.975).all()
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+def test_ours_beside_statsmodels_count_their_parameters_alike(data):
+    theirs = {"mixed": smf.mixedlm("y ~ a + b", data, groups="id").fit(reml=False)}
+    sides = ("1", "a")
+    ours = ma.average({"OLS": fit(data, "y ~ a"), **theirs}, "aicc")
+    theirs = {f"OLS: {side}": smf.ols(f"y ~ {side}", data).fit() for side in sides} | theirs
+    expected, new = ma.average(theirs, "aicc"), data.iloc[:5]
+    assert_allclose(ours.models["aicc"][expected.weights.index], expected.models["aicc"])
+    assert_allclose(ours.bse, expected.bse)
+    for read in (lambda r: r.get_prediction(new), lambda r: r.get_margeff()):
+        assert_allclose(read(ours).summary_frame(), read(expected).summary_frame(), rtol=1e-6)
+
+
+def test_a_restricted_average_brings_only_the_models_that_are_left(data):
+    home = fit(data, "y ~ a + b + c + e").restrict(top=3)
+    assert_allclose(ma.average([home], "aicc").bse[home.params.index[:2]], home.bse.iloc[:2])
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 16))).add_prefix("x")
+    with pytest.raises(ValueError, match=r"32,768 candidates.*restrict"):
+        ma.average([fit(wide, "x0 ~ .")])
+
+
+UNLIKE = {
+    "a density and a probability": [("tries", {"family": GAMMA}), ("tries", {"family": "poisson"})],
+    "links differ": [("z", {"family": "logit"}), ("z", {"family": "probit"})],
+    "different values": [("p", {}), ("log(p)", {})],
+    "absorbed effects differ": [("y", {}), ("y", {"absorb": "id"})],
+    "quantile 0.5": [("y", {}), ("y", {"family": ma.Quantile(0.5)})],
+    "kinds differ": [("p", {"family": GAMMA}), ("p", {"family": ma.Cox("z")})],
+    "strata differ": [("p", {"family": ma.Cox("z")}), ("p", {"family": ma.Cox("z", strata="g")})],
+    "weight the rows": [("y", {}), ("y", {"sample_weight": "w"})],
+    "same model": [("y", {}), ("y", {})],
+    "contains all the others": [
+        ("p", {"family": "poisson"}),
+        ("p", {"family": "poisson", "offset": "c"}),
+    ],
+}
+
+
+@pytest.mark.parametrize("reason", UNLIKE)
+def test_likelihoods_that_cannot_be_compared_are_refused(data, reason):
+    each = [fit(data, f"{response} ~ a", **options) for response, options in UNLIKE[reason]]
+    with pytest.raises(ValueError, match=reason):
+        ma.average(dict(zip("AB", each)), "aicc")
