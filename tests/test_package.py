@@ -77,18 +77,21 @@ def test_a_class_name_is_used_once():
 
 
 def test_only_the_families_know_which_family_they_have():
-    """Others may ask for a capability. To ask for a family they would have to import it."""
+    """Others may ask for a part, or for least squares. To ask for more they must import it."""
     root, known = Path(ma.__file__).parent, []
     every = descendants(Family) + descendants(Fitter)
     own = {cls.__name__ for cls in every if not inspect.isabstract(cls)}
     for file in root.rglob("*.py"):
-        if "families" not in file.relative_to(root).parts and file != root / "__init__.py":
+        if (
+            not {"families", "engines"} & set(file.relative_to(root).parts)
+            and file != root / "__init__.py"
+        ):
             tree = ast.parse(file.read_text(encoding="utf-8"))
             imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
             ours = (node for node in imports if node.module.startswith("modelavg"))
             known += [(file.name, a.name) for node in ours for a in node.names if a.name in own]
     assert "LinearFitter" in own
-    assert known == []
+    assert [pair for pair in known if pair[1] not in ("LinearFitter", "LeastSquares")] == []
 
 
 def descendants(cls):

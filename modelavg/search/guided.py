@@ -31,7 +31,7 @@ from modelavg.search.modes import find_modes, with_each_unit
 from modelavg.search.sampled_weights import sampled_weights
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, distinct_masks, is_among
 from modelavg.search.scores import Score
-from modelavg.search.screening import failure_notes, require_some
+from modelavg.search.screening import failure_notes, refuse_lost_best, require_some
 from modelavg.search.settings import MCMC, FitSettings
 from modelavg.search.surrogate import Surrogate, relative_error
 from modelavg.search.weights import ModelWeights, no_weight
@@ -95,8 +95,10 @@ class ExactScores:
         return np.where(np.isnan(scores), -np.inf, scores)
 
     def failure_notes(self) -> tuple[str, ...]:
-        units = self.space.units
-        return failure_notes(self.fitter, units, units.models(self.fitted.members))[0]
+        units, models = self.space.units, self.space.units.models(self.fitted.members)
+        if len(self.best):
+            refuse_lost_best(self.fitter, units, models)
+        return failure_notes(self.fitter, units, models)[0]
 
 
 def guided_weights(

@@ -59,7 +59,7 @@ def penalized_path(
     widths = np.asarray(widths, dtype=np.intp)
     y_length = float(np.hypot.reduce(y, initial=0)) or 1.0
     problem = _Problem(
-        np.ascontiguousarray(x.T), y / y_length, _Groups(widths), _PENALTIES[penalty]
+        np.ascontiguousarray(x.T), y / y_length, _ColumnGroups(widths), _PENALTIES[penalty]
     )
     lambdas, coefs, supports = [], [], {}
     for lam, b in _follow(problem):
@@ -109,7 +109,7 @@ class _Penalty:
 _PENALTIES = {"lasso": _Penalty(0, np.inf), "scad": _Penalty(1, 3.7), "mcp": _Penalty(0, 3.0)}
 
 
-class _Groups:
+class _ColumnGroups:
     """Runs of consecutive columns."""
 
     def __init__(self, widths: Array) -> None:
@@ -132,7 +132,7 @@ class _ActiveSet:
     def __init__(self, problem: _Problem, support: Array) -> None:
         self.support, self.penalty = support, problem.penalty
         self.columns = np.flatnonzero(problem.groups.by_column(support))
-        self.groups = _Groups(problem.groups.widths[support])
+        self.groups = _ColumnGroups(problem.groups.widths[support])
         self.xt = problem.xt[self.columns]
         self.gram, self.xty = self.xt @ self.xt.T, self.xt @ problem.y
 
@@ -206,7 +206,7 @@ class _ActiveSet:
 class _Problem:
     """The whole objective. ``xt`` is X transposed and y has length 1."""
 
-    def __init__(self, xt: Array, y: Array, groups: _Groups, penalty: _Penalty) -> None:
+    def __init__(self, xt: Array, y: Array, groups: _ColumnGroups, penalty: _Penalty) -> None:
         self.xt, self.y, self.groups, self.penalty = xt, y, groups, penalty
         self._last = _ActiveSet(self, np.zeros(len(groups.widths), dtype=bool))
 

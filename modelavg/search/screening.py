@@ -19,9 +19,17 @@ from modelavg.exceptions import CandidateWarning, ConvergenceWarning, big_number
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.weights import log_sum
 
+#: A failed model whose log weight seems to be within this of the best may be the best.
+_NEAR_BEST = 0.5
 
-def screen(fitter: Fitter, units: Units, models: Models) -> tuple[Array, tuple[str, ...]]:
-    """The mask of the models that can be fitted, and notes on the others."""
+
+def screen(
+    fitter: Fitter, units: Units, models: Models, weighs: bool = True
+) -> tuple[Array, tuple[str, ...]]:
+    """The mask of the models that can be fitted, and notes on the others.
+
+    `weighs` is false where the user gives the weights, so that no failure can spoil them.
+    """
     fitted = fitter.is_fitted(models)
     notes: tuple[str, ...] = ()
     if not fitted.all() and isinstance(fitter, DesignFitter):
@@ -30,6 +38,8 @@ def screen(fitter: Fitter, units: Units, models: Models) -> tuple[Array, tuple[s
         singular = int((~fitted).sum()) - wide - failed
         notes += _left_out(fitter.layout, fitter.regression, wide, singular)
     require_some(int(fitted.sum()), notes)
+    if weighs and not fitted.all():
+        refuse_lost_best(fitter, units, models)
     return fitted, notes
 
 
@@ -44,6 +54,39 @@ def failure_notes(fitter: Fitter, units: Units, models: Models) -> tuple[tuple[s
             message = f"Left out {_candidates(len(failed))} for {reason}: {listing(simplest)}"
             notes.append(warn(message + (", ..." if len(failed) > 3 else "."), ConvergenceWarning))
     return tuple(notes), count
+
+
+def refuse_lost_best(fitter: Fitter, units: Units, models: Models) -> None:
+    """Refuse to weigh the others if the models whose fits failed hold the full one, or the best."""
+    failures = {reason: mask for reason, mask in fitter.failures(models).items() if mask.any()}
+    if not failures or not isinstance(fitter, DesignFitter):
+        return
+    failed = np.logical_or.reduce(list(failures.values()))
+    lost, why = failed & models.columns.all(axis=1), "which is the full model"
+    if not lost.any() and not fitter.no_likelihood:
+        lost, why = _may_be_best(fitter, models, failed), "which may be the best"
+    if lost.any():
+        first = np.argmax(lost, keepdims=True)
+        reason = next(reason for reason, mask in failures.items() if mask[first[0]])
+        raise ValueError(
+            f"{_candidates(int(failed.sum()))} could not be fitted, among them "
+            f"{units.labels(models[first])[0]!r}, {why}, for {reason}. An average of the others "
+            "would mislead. Use another link or family, rescale the response, or leave out the "
+            "terms that cause it."
+        )
+
+
+def _may_be_best(fitter: DesignFitter, models: Models, failed: Array) -> Array:
+    """Mask of the `failed` models that the surrogate puts near the best, by AIC or by BIC."""
+    llf, n_params = fitter.loglike(models), fitter.n_params(models)
+    lost = np.zeros(len(models), dtype=bool)
+    for penalty in (1.0, np.log(fitter.criterion_nobs) / 2):
+        best = np.nanargmax(llf - penalty * n_params)
+        regression, loglike = fitter.surrogate(models.columns[best])
+        compared = np.append(best, np.flatnonzero(failed))
+        guesses = loglike(regression.rss(models.columns[compared])) - penalty * n_params[compared]
+        lost[failed] |= guesses[1:] > guesses[0] - _NEAR_BEST
+    return lost
 
 
 def subset_notes(space: SubsetSpace, regression: SubsetRegression, fitted: int) -> tuple[str, ...]:

@@ -131,16 +131,14 @@ def test_without_predict_there_is_only_the_linear_predictor(sample):
 
 def test_a_candidate_whose_fit_fails_is_named_with_the_error(sample):
     def fit(endog, exog):
-        if "a" in exog and "b" in exog:
+        if list(exog) == ["Intercept", "b"]:
             raise np.linalg.LinAlgError("no luck")
         return logit(endog, exog)
 
-    with pytest.warns(
-        ma.ConvergenceWarning, match=r"2 candidates .*LinAlgError: no luck.*'a \+ b'"
-    ):
+    with pytest.warns(ma.ConvergenceWarning, match=r"1 candidate .*LinAlgError: no luck.*'b'"):
         results = custom(fit, sample, "z").fit()
-    rule = ma.AllSubsets(exclusive=[["a", "b"]])
-    assert_allclose(results.params, custom(logit, sample, "z", candidates=rule).fit().params)
+    others = custom(logit, sample, "z").fit().weights.drop("b")
+    assert_allclose(results.weights, others / others.sum())
 
 
 def test_what_statsmodels_doubts_is_passed_on(sample):

@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from agreement import Problem, check_all, check_moments, close, folds, frame
 from statsmodels.genmod import families
@@ -208,16 +209,34 @@ def test_proportions_go_with_weights_and_not_with_trials():
 
 
 @pytest.mark.parametrize("method", ["aic", "equal", ma.Select(), ma.Select(stepwise="forward")])
-def test_a_candidate_that_fails_is_named_and_counted(method):
+def test_weights_that_lost_the_full_or_the_best_model_are_refused(method):
     """Under a log link, probabilities that reach 1 put the optimum on the edge."""
     data = frame(0).assign(y=lambda d: 1 * (d.x0 > d.x0.quantile(0.6)))
     family = families.Binomial(links.Log())
     model = ma.ModelAverage.from_formula("y ~ x0 + h", data, family=family)
-    with pytest.warns(ma.ConvergenceWarning, match="Left out . candidates? for failure.*'x0'"):
-        res = model.fit(method)
-    assert res.inclusion["x0"] == 0
-    with pytest.warns(ma.InferenceWarning, match="full model cannot be fitted"):
-        assert "for failure to converge" in res.summary().as_text()
+    named = pytest.warns(ma.ConvergenceWarning, match="Left out . candidates? for failure.*'x0'")
+    with named, pytest.raises(ValueError, match="could not be fitted.*(full model|the best).*link"):
+        model.fit(method)
+
+
+@pytest.mark.parametrize("search", ["auto", ma.Guided(40)])
+@pytest.mark.filterwarnings("ignore::modelavg.ConvergenceWarning")
+def test_a_failure_is_refused_only_if_it_may_be_the_best(search):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 7)), columns=list("yabcdef"))
+    data["y"] += data.a
+
+    def model_failing_at(*columns):
+        def fit(endog, exog):
+            if tuple(exog)[1:] == columns:
+                raise np.linalg.LinAlgError("singular")
+            return OLS(endog, exog).fit()
+
+        return ma.ModelAverage.from_formula("y ~ .", data, family=ma.Custom(fit))
+
+    assert model_failing_at("b").fit(search=search).weights.index[0] == "a"
+    with pytest.raises(ValueError, match="among them 'a', which may be the best"):
+        model_failing_at("a").fit(search=search)
 
 
 def test_a_failure_on_the_way_of_stepwise_selection_is_named():

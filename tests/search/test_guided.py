@@ -1,6 +1,7 @@
 """Guided search against enumeration, and its cap on the fits."""
 
 import pickle
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -96,7 +97,8 @@ def fits_made(monkeypatch):
     batches, fit = [], DistributionFitter.fit
 
     def counted(self, index, start):
-        batches.append(len(index))
+        if self.layout.n_optional:  # the null model of a pseudo R² is no candidate
+            batches.append(len(index))
         return fit(self, index, start)
 
     monkeypatch.setattr(DistributionFitter, "fit", counted)
@@ -107,7 +109,8 @@ def fits_made(monkeypatch):
 def use_everything(res):
     for name in dir(res):
         if not name.startswith("_"):
-            hasattr(res, name)
+            with suppress(ValueError):  # what needs a treatment
+                hasattr(res, name)
     str(res.summary()), res.conf_int(method="mixture"), res.joint_inclusion()
     res.get_prediction(res.model.data.head(3)).summary_frame(), res.predict(by_model=True)
     res.submodel(res.weights.index[0]), res.posterior("x1").ppf(0.5), res.restrict(top=3).summary()
