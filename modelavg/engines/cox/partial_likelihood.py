@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.engines.cox.monotone import monotone_limit
+from modelavg.engines.cox.monotone import MonotoneLimits
 from modelavg.engines.cox.risk_sets import Hazards, RiskSets
 from modelavg.numerics.newton import Derivatives, Maximum, Outcome, maximize
 from modelavg.numerics.products import ColumnProducts
@@ -17,9 +17,10 @@ from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
 
 _BLOCK = 2**16  # models times columns times rows worked at once
-#: A batch of this many models is worth a fit of the full one, if that has few enough columns.
-_MANY, _MOST_COLUMNS = 8, 100
-_CHEAP_STEPS = 4
+#: So many models or rows are worth a fit of the full model, if that has few enough columns.
+_MANY, _MANY_ROWS, _MOST_COLUMNS = 8, 10_000, 100
+#: Quasi-Newton steps stop at this decrement, where one Hessian will do to finish.
+_CHEAP_STEPS, _SETTLED = 8, 1e-8
 
 
 class PartialLikelihood:
@@ -46,13 +47,19 @@ class PartialLikelihood:
         def objective(models: Array, params: Array) -> Derivatives:
             return self.derivatives(index[models], params)
 
-        if len(index) >= _MANY and self._full is not None:
-            start = self._approach(index, start, *self._full)
+        is_large = len(index) >= _MANY or (start is not None and len(self.weight) >= _MANY_ROWS)
+        if is_large and self._full is not None:
+            with np.errstate(all="ignore"):
+                start = self._approach(index, start, *self._full)
 
         def judge(model: int, _: Array) -> Limit | None:
-            return monotone_limit(self.risk_sets, self.x.columns[index[model]].T)
+            return self._limits.limit(index[model])
 
         return maximize(objective, np.zeros(index.shape), warm_start=start, judge=judge)
+
+    @cached_property
+    def _limits(self) -> MonotoneLimits:
+        return MonotoneLimits(self.risk_sets, self.x.columns.T)
 
     @cached_property
     def _full(self) -> tuple[Array, Array] | None:
@@ -68,20 +75,25 @@ class PartialLikelihood:
     def _approach(
         self, index: Array, start: Array | None, full: Array, information: Array
     ) -> Array:
-        """Steps that borrow the full model's information. Each costs a fraction of Newton's."""
+        """Quasi-Newton steps from the full model's information. They need no Hessian."""
         inverse = np.linalg.inv(information[index[:, :, None], index[:, None]])
         if start is None:
             start = np.einsum("bij,bj->bi", inverse, (information @ full)[index])
-        params = start.copy()
-        for part in chunks(len(index), len(self.weight), _BLOCK // 2):
-            last = np.full(len(params[part]), np.inf)
-            for _ in range(_CHEAP_STEPS):
-                gradient = self._gradient(index[part], params[part])
-                step = np.einsum("bij,bj->bi", inverse[part], gradient)
-                # A model whose steps do not shrink quickly is too unlike the full one.
-                shrinks = (size := np.sum(step * gradient, axis=1)) < last / 4
-                params[part] += np.where(shrinks[:, None], step, 0.0)
-                last = np.where(shrinks, size, 0.0)
+        params, running = start.copy(), np.arange(len(index))
+        gradient = self._gradient(index, params)
+        last = np.full(len(index), np.inf)
+        for _ in range(_CHEAP_STEPS):
+            step = (inverse @ gradient[..., None])[..., 0]
+            size = np.sum(step * gradient, axis=1)
+            # A model whose steps do not shrink quickly is too unlike the full one.
+            shrinks = size < last / 4
+            params[running[shrinks]] += step[shrinks]
+            going = shrinks & (size > _SETTLED)
+            if not going.any():
+                break
+            running, last, step, before = running[going], size[going], step[going], gradient[going]
+            gradient = self._gradient(index[running], params[running])
+            inverse = _bfgs_update(inverse[going], step, before - gradient)
         return params
 
     def _expected(self, at: Hazards) -> Array:
@@ -90,9 +102,12 @@ class PartialLikelihood:
         return np.multiply(hazards, at.risk, out=hazards)
 
     def _gradient(self, index: Array, params: Array) -> Array:
-        eta = self.x.predictor(index, params)
-        (expected,) = self.risk_sets.evaluate(eta, self.weight, lambda at, _: [self._expected(at)])
-        return self.x.cross(index, self._observed - expected)
+        gradient = np.empty(index.shape)
+        for part in chunks(len(index), len(self.weight), _BLOCK // 2):
+            eta = self.x.predictor(index[part], params[part])
+            sums = self.risk_sets.evaluate(eta, self.weight, lambda at, _: [self._expected(at)])
+            gradient[part] = self.x.cross(index[part], self._observed - sums[0])
+        return gradient
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
         parts = chunks(len(index), len(self.weight), _BLOCK // 2)
@@ -138,3 +153,10 @@ class PartialLikelihood:
             return [scores]
 
         return sets.evaluate(self.x.predictor(index, params), self.weight, compute)[0]
+
+
+def _bfgs_update(inverse: Array, step: Array, fall: Array) -> Array:
+    """The inverse information, made to agree with the `fall` in the gradient over a step."""
+    curvature = np.maximum(np.sum(step * fall, axis=1), 1e-100)[:, None, None]
+    across = np.eye(step.shape[1]) - step[:, :, None] * fall[:, None] / curvature
+    return across @ inverse @ across.swapaxes(1, 2) + step[:, :, None] * step[:, None] / curvature
