@@ -233,8 +233,10 @@ def serial_correlation(model: FullModel) -> Iterator[Finding]:
     if model.fitter.has_correlated_errors:
         return
     groups = model.fitter.clusters if isinstance(model.fitter, DesignFitter) else None
-    if design.places is not None:
-        previous, order = design.neighbours(1)[:, 0], "time"
+    if design.is_timed or isinstance(design.source.index, pd.MultiIndex):
+        previous, order = design.neighbours(1)[:, 1], "time"
+        if groups is not None:
+            previous = np.where(groups[previous] == groups, previous, -1)
     elif model.average.is_discrete and covariance.kind != "HAC":
         return  # nothing says that the rows are in time order, and counts are often sorted
     else:

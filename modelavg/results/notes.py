@@ -22,6 +22,8 @@ _RSQUARED = {
     "McFadden R-squared": "McFadden's is the models' mean of 1 - log-lik / that with no term.",
     "Marginal R-squared": "The marginal R-squared is the share of the variance that the terms "
     "explain, and the conditional one adds the random effects. Each is a mean over the models.",
+    "tau-squared": "tau-squared is the variance of the true effects that the terms leave, and "
+    "I-squared its share of a typical estimate's variance. Each is a mean over the models.",
 }
 _SEARCHES = {
     "branch-and-bound": "Branch and bound proved that no other candidate is better.",

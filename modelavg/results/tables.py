@@ -23,6 +23,8 @@ PSEUDO_RSQUARED = {
     "prsquared": "McFadden R-squared",
     "rsquared_marginal": "Marginal R-squared",
     "rsquared_conditional": "Conditional R-squared",
+    "tau2": "tau-squared",
+    "i2": "I-squared",
 }
 
 
@@ -88,7 +90,11 @@ def pseudo_rsquared(average: AveragedEstimates) -> dict[str, float]:
         return {}
     fitter, (models, weights) = average.fitter, average.weights.support
     models, weights = models[weights > 1e-14], weights[weights > 1e-14]
-    figures = {} if fitter.random is None else fitter.statistics(models)
+    # The statistics may take a pass over the rows for each model, so first see which there are.
+    is_wanted = (
+        not fitter.is_linear and PSEUDO_RSQUARED.keys() & fitter.statistics(models[:1]).keys()
+    )
+    figures = fitter.statistics(models) if is_wanted else {}
     if not np.isnan(average.null_llf):
         figures = {"prsquared": mcfadden(average, fitter.loglike(models))}
     return {name: float(weights @ figures[name]) for name in PSEUDO_RSQUARED if name in figures}
