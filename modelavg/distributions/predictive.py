@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from modelavg._typing import Array
 from modelavg.distributions.base import LARGEST_COUNT, Frozen
 
 _TOLERANCE = 1e-8
+#: The error of a first, cheap look at a cdf, and how far from q it must then be to settle a count.
+_COARSE, _MARGIN = 4e-5, 2e-4
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096, 16384)
 _BLOCK = 2**15  # models times rows worked at once
 
@@ -64,7 +66,15 @@ class PredictiveMixture:
         return self._by_block(_Quadrature.cdf, x, _TOLERANCE)
 
     def ppf(self, q: Array) -> Array:
-        return self._by_block(_Quadrature.ppf, q, _TOLERANCE)
+        """A count's quantile needs the cdf in full only where that comes close to `q`."""
+        nowhere = np.zeros(0, dtype=int)
+        linear, _, *parameters = self._components(nowhere, nowhere)
+        if not self.conditional(linear, *parameters).support.discrete:
+            return self._by_block(_Quadrature.ppf, q, _TOLERANCE)
+        counts = self._by_block(partial(_Quadrature.ppf, margin=_MARGIN), q, _COARSE)
+        close = np.isnan(counts)
+        exact = self._by_block(_Quadrature.ppf, np.where(close, q, np.nan), _TOLERANCE)
+        return np.where(close, exact, counts)
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
         draws, rows = np.full((size, self.linear.shape[1]), np.nan), np.flatnonzero(self._defined())
@@ -98,7 +108,7 @@ class PredictiveMixture:
         order = np.argsort(self.weights)
         models = order[np.cumsum(self.weights[order]) > negligible][::-1]
         weights = self.weights[models] / self.weights[models].sum()
-        tolerance = _TOLERANCE * np.maximum(1, 1 / (len(self.weights) * weights))
+        tolerance = max(negligible, _TOLERANCE) * np.maximum(1, 1 / (len(self.weights) * weights))
         divisor = np.broadcast_to(self.divisor, self.linear.shape[1])
         result, size = np.full(x.shape, np.nan), max(1, _BLOCK // len(models))
         points, rows = np.nonzero(~np.isnan(x) & self._defined())
@@ -220,13 +230,13 @@ class _Quadrature:
         nodes = self.conditional(*(values[at] for values in self.arguments))
         return np.minimum(np.add.reduceat(self.weight[at] * nodes.cdf(y.repeat(count)), first), 1)
 
-    def ppf(self, q: Array) -> Array:
+    def ppf(self, q: Array, margin: float = 0.0) -> Array:
         below, above = (self.mass(np.full(len(q), end)) if has else 0.0 for end, has in self._ends)
         result = np.where(q < 1 - above, self.low, self.high)
         rows = np.flatnonzero((q > below) & (q < 1 - above))
         guess, sd = self._guess(q[rows], rows)
         if self.support.discrete:
-            result[rows] = self._discrete_quantile(q[rows], rows, guess)
+            result[rows] = self._discrete_quantile(q[rows], rows, guess, margin)
         else:
             result[rows] = self._continuous_quantile(q[rows], rows, guess, sd)
         return result / self.divisor
@@ -251,17 +261,20 @@ class _Quadrature:
         shape = np.fmin(np.fmax((mean / sd) ** 2, 0.1), 1e30)
         return mean * gammaincinv(shape, q) / shape, mean / np.sqrt(shape)
 
-    def _discrete_quantile(self, q: Array, rows: Array, guess: Array) -> Array:
-        """Steps that double until they pass the quantile, and then bisection."""
+    def _discrete_quantile(self, q: Array, rows: Array, guess: Array, margin: float) -> Array:
+        """Steps that double until they pass the quantile, and then bisection. The result is NaN
+        where the cdf comes within `margin` of `q` on the way."""
         below, above = np.full(len(q), self.low - 1), np.minimum(self.high[rows], LARGEST_COUNT)
         trial, step = np.clip(np.round(np.nan_to_num(guess)), self.low, above - 1), 1.0
         while len(left := np.flatnonzero(above - below > 1)):
             y = trial[left]
-            reached = self._cdf_at(y, rows[left]) >= q[left] * (1 - 1e-14)
+            cdf = self._cdf_at(y, rows[left])
+            reached = cdf >= q[left] * (1 - 1e-14)
             above[left[reached]], below[left[~reached]] = y[reached], y[~reached]
+            above[left[abs(cdf - q[left]) < margin]] = np.nan
             distance = np.minimum(step, np.floor((above - below)[left] / 2))
             trial[left], step = y + np.where(reached, -distance, distance), 2 * step
-        return np.where(above < LARGEST_COUNT, above, np.inf)
+        return np.where(above >= LARGEST_COUNT, np.inf, above)
 
     def _continuous_quantile(self, q: Array, rows: Array, guess: Array, sd: Array) -> Array:
         """A root on scales where the cdf is nearly linear: probit against y, or against log y."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,13 +23,20 @@ from modelavg.numerics.qr import chunks
 MeanFunction = Callable[[Array], tuple[Array, Array]]
 
 _BLOCK, _ROWS = 2**15, 512  # models times rows that fit in the cache, and the rows among them
+#: Where the models' log odds or log means have this standard deviation, all are evaluated.
+_EXACT_REACH = 0.2
+#: The least share of the other rows that is sampled.
+_LEAST_CHANCE = 0.01
+
+#: The sides of a contrast: the same rows under different settings, each with signed weights.
+Sides = Sequence[tuple[PredictionRows, Array]]
 
 
 def index_blocks(params: Array, indices: LinearIndices) -> Iterator[tuple[slice, slice, Array]]:
     """The indices of the models with these whole parameter vectors, a block at a time."""
     (exog, offset), has_offset = indices, indices.offset.any()
     for rows in chunks(exog.shape[1], len(params), _BLOCK, _ROWS):
-        columns = np.ascontiguousarray(exog[:, rows].transpose(0, 2, 1))
+        columns = exog[:, rows].transpose(0, 2, 1)
         for models in chunks(len(params), len(exog) * columns.shape[2], _BLOCK):
             values = params[models] @ columns
             if has_offset:
@@ -43,6 +50,14 @@ class MeanSum(ABC):
     @abstractmethod
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
         """Add these rows to the sums of the models at the positions `which`."""
+
+    def add_by_expansion(self, sides: Sides, which: Array, importance: Array) -> None:
+        """`add` for each side, where a small error may be traded for speed.
+
+        `importance` holds the weights of the models `which`. A light one may err more.
+        """
+        for rows, weights in sides:
+            self.add(rows, weights, which)
 
     @abstractmethod
     def estimate(self) -> LinearEstimates:
@@ -67,18 +82,46 @@ class IndexMeanSum(MeanSum):
         self.gradient = np.zeros((*self.value.shape, estimator.length))
 
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
-        indices = self.linear_indices(rows)
-        weighted = np.ascontiguousarray(indices.exog * weights[:, None])
-        value, gradient = np.zeros_like(self.value[which]), np.zeros_like(self.gradient[which])
-        with np.errstate(all="ignore"):
-            for models, some, values in index_blocks(self.params[which], indices):
-                mean, slopes = self.mean_function(values)
-                by_level = np.moveaxis(slopes, 2, -1).reshape(len(values), -1, values.shape[2])
-                sums = (by_level @ weighted[:, some]).sum(axis=0)
-                value[models] += (np.moveaxis(mean, 1, -1) @ weights[some]).reshape(len(mean), -1)
-                gradient[models] += sums.reshape(gradient[models].shape)
+        value, gradient = self._sums(self.params[which], self.linear_indices(rows), weights)
+        with np.errstate(invalid="ignore"):  # limits of both signs
             self.value[which] += value
             self.gradient[which] += gradient
+
+    def add_by_expansion(self, sides: Sides, which: Array, importance: Array) -> None:
+        """On many rows the models that matter lie close together, so each one's sum is nearly the
+        tangent at their centre. That is summed over every row. What remains is of the second
+        order, and is summed over a sample: of each row with a chance that grows as its remainder
+        does, up to 1, and then weighted by the inverse (Horvitz and Thompson 1952).
+        """
+        params = self.params[which]
+        if len(params) < 4 or not np.isfinite(params).all():
+            return super().add_by_expansion(sides, which, importance)
+        centre = np.average(params, axis=0, weights=importance)
+        variance = np.average((params - centre) ** 2, axis=0, weights=importance)
+        every = [self.linear_indices(rows) for rows, _ in sides]
+        reach = np.max([np.square(indices.exog) @ variance for indices in every], axis=(0, 1))
+        chance = np.clip(reach / _EXACT_REACH**2, _LEAST_CHANCE, 1.0)
+        # One sample serves all the sides, so that its error cancels in their difference.
+        drawn = _systematic_sample(chance)
+        for indices, (_, weights) in zip(every, sides):
+            sample = LinearIndices(indices.exog[:, drawn], indices.offset[:, drawn])
+            value, gradient = self._sums(params, sample, (weights / chance)[drawn])
+            rest, slope = self._sums(centre[None], indices, weights * (1 - drawn / chance))
+            self.value[which] += value + rest + (params - centre) @ slope[0].T
+            self.gradient[which] += gradient + slope
+
+    def _sums(self, params: Array, indices: LinearIndices, weights: Array) -> tuple[Array, Array]:
+        """The weighted sums of the mean and of its gradient, by model and level."""
+        value = np.zeros((len(params), *self.value.shape[1:]))
+        gradient = np.zeros((len(params), *self.gradient.shape[1:]))
+        with np.errstate(all="ignore"):
+            for models, some, values in index_blocks(params, indices):
+                mean, slopes = self.mean_function(values)
+                by_level = np.moveaxis(slopes, 2, -1).reshape(len(values), -1, values.shape[2])
+                sums = ((by_level * weights[some]) @ indices.exog[:, some]).sum(axis=0)
+                value[models] += (np.moveaxis(mean, 1, -1) @ weights[some]).reshape(len(mean), -1)
+                gradient[models] += sums.reshape(gradient[models].shape)
+        return value, gradient
 
     def estimate(self) -> LinearEstimates:
         var, (scale, df) = np.empty_like(self.value), np.empty((2, len(self.value)))
@@ -105,12 +148,25 @@ class CentredMeanSum(MeanSum):
         for some, centred in by_origin(self.origins[which], rows):
             self.total.add(centred, weights, which[some])
 
+    def add_by_expansion(self, sides: Sides, which: Array, importance: Array) -> None:
+        if self.origins[which].any():
+            return super().add_by_expansion(sides, which, importance)
+        self.total.add_by_expansion(sides, which, importance)
+
     def estimate(self) -> LinearEstimates:
         return self.total.estimate()
 
 
+def _systematic_sample(chance: Array) -> Array:
+    """Mask of rows drawn with these chances, at even steps through a fixed shuffle of them."""
+    order = np.random.default_rng([len(chance), 1952]).permutation(len(chance))
+    drawn = np.empty(len(chance), dtype=bool)
+    drawn[order] = np.diff(np.floor(0.5 + np.cumsum(chance[order])), prepend=0) > 0
+    return drawn
+
+
 def _quadratic_form(fits: CandidateFits, gradient: Array) -> Array:
     """g'Vg for gradients over the whole parameter vector, (B, L, P)."""
-    own = np.take_along_axis(gradient, fits.index[:, None], axis=2)
+    slopes = np.take_along_axis(gradient, fits.index[:, None], axis=2)
     with np.errstate(all="ignore"):
-        return np.maximum(np.sum(own @ fits.cov * own, axis=2), 0.0)
+        return np.maximum(np.sum(slopes @ fits.cov * slopes, axis=2), 0.0)

@@ -22,6 +22,8 @@ from modelavg.results.scenarios import Contrast
 
 #: The lightest models are passed over while they hold less than this share of an effect's weight.
 _ROUNDING = 1e-16
+#: With fewer rows than this, or fewer rows times models, every model is evaluated at every row.
+_MANY_ROWS, _MANY_MEANS = 20_000, 2**21
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,14 @@ class Effects:
 
     @property
     def note(self) -> str:
-        """Whose intervals they are."""
-        if self.full is None:
-            return "The intervals are quantiles of the posterior over all models."
-        return intervals.mixture_note(self.average)
+        """Whose intervals they are, and whether the figures are approximate."""
+        whose = "The intervals are quantiles of the posterior over all models."
+        if self.full is not None:
+            whose = intervals.mixture_note(self.average)
+        return whose + (
+            " The figures are approximate: what the models differ by, beyond the first order, is "
+            "from a sample of the rows."
+        ) * _expands(self.average)
 
     def _on_link_scale(self, estimates: LinearEstimates) -> tuple[Array, Array]:
         fitter = self.average.fitter
@@ -118,14 +124,17 @@ def _nonlinear(
     _check_mean_function(fitter, average.estimator, models)
     # Last, as in `Contrast.changed`, comes the offset, which every model has.
     holds = np.pad(fitter.parameter_mask(models), ((0, 0), (0, 1)), constant_values=True)
-    by_model, full, usual, full_model = [], [], fitter.estimator(), fitter.full_candidate
+    by_model, full, usual, expands = [], [], fitter.estimator(), _expands(average)
     for effect in effects:
         total = fitter.mean_sum(average.estimator, models)
-        full_total = fitter.mean_sum(usual, full_model) if with_full else None
+        full_total = fitter.mean_sum(usual, fitter.full_candidate) if with_full else None
         for contrast in effect:
             which = _not_negligible(weights * holds[:, contrast.changed].any(axis=1))
+            if expands:
+                total.add_by_expansion(contrast.terms, which, weights[which])
             for rows, signed in contrast.terms:
-                total.add(rows, signed, which)
+                if not expands:
+                    total.add(rows, signed, which)
                 if full_total is not None:
                     full_total.add(rows, signed + fitter.unidentified(rows.exog), np.zeros(1, int))
         by_model.append(total.estimate())
@@ -137,6 +146,14 @@ def _nonlinear(
         return estimate, estimates, None
     df = fitter.full_estimates(average.rows[:1]).df
     return estimate, estimates, _side_by_side(full)._replace(df=df)
+
+
+def _expands(average: AveragedEstimates) -> bool:
+    """Whether the sums are by expansion: where they are large, and the indices have no units."""
+    fitter, scale = average.fitter, average.fitter.predictor_scale
+    is_unitless = fitter.bounds == (0, 1) or (scale.has_ratio and scale is not scale.UNKNOWN)
+    rows, models = len(fitter.endog), len(average.weights.support.weights)
+    return is_unitless and rows >= _MANY_ROWS and rows * models >= _MANY_MEANS
 
 
 def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -> None:

@@ -77,6 +77,7 @@ def arguments(names):
             True,
             AWKWARD[0],
         ),
+        "plot_calibration": (dict.fromkeys(names[:5], (grid / 5 + 0.3, grid > 1)),),
         "plot_weight_paths": (fits.T,),
     }
 
