@@ -18,7 +18,7 @@ from modelavg.design.frames import as_frame
 from modelavg.design.precision import SINGLE, is_single
 from modelavg.design.probes import reads_other_rows, warn_of_other_rows
 from modelavg.design.spelling import listed_lags, quote
-from modelavg.design.timeline import index_places
+from modelavg.design.timeline import check_time_order, index_places
 
 __all__ = [
     "SINGLE",
@@ -31,6 +31,7 @@ __all__ = [
     "absorbed_inputs",
     "as_frame",
     "capture",
+    "check_time_order",
     "from_arrays",
     "from_formula",
     "from_formulas",

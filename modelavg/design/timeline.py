@@ -19,6 +19,7 @@ from modelavg.design.frames import Variables, plain
 from modelavg.design.labels import check_label_types
 from modelavg.design.periods import Calendar
 from modelavg.design.values import agree, read, read_groups
+from modelavg.exceptions import listing
 
 _ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])(-\d\d([T ].+)?)?")
 
@@ -305,3 +306,21 @@ class GivenRows:
             if not agree(before[same[known]], now[known]).all():
                 return False
         return True
+
+
+def check_time_order(index: pd.Index, needed_by: str) -> None:
+    """Refuse periods out of order, since an earlier row would then not be an earlier period."""
+    timed = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
+    sortable = timed or index.inferred_type in ("integer", "floating", "date", "datetime")
+    if index.has_duplicates:
+        problem = (
+            f"repeats {listing(index[index.duplicated()].unique().to_flat_index().astype(str), 3)}"
+        )
+    elif sortable and not index.is_monotonic_increasing:
+        problem = "is not increasing"
+    else:
+        return
+    raise ValueError(
+        f"{needed_by} needs one row for each period, oldest first, but the index {problem}. Use "
+        "sort_index(), or reset_index(drop=True) if the rows are already in order of time."
+    )

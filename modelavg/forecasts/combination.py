@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.design import check_time_order
 from modelavg.exceptions import (
     DataWarning,
     InferenceWarning,
@@ -18,7 +19,6 @@ from modelavg.exceptions import (
 from modelavg.forecasts.inputs import aligned
 from modelavg.forecasts.methods import Combination, CombinationRule, make_rule
 from modelavg.forecasts.results import ForecastCombinationResults, RollingCombinationResults
-from modelavg.postestimation.periods import check_time_order
 
 Method = Literal[
     "equal",
