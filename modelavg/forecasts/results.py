@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from modelavg.design import check_time_order
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.forecasts.inputs import aligned, read_new_forecasts
 from modelavg.forecasts.methods import Combination, CombinationRule
 from modelavg.postestimation.diebold_mariano import against_benchmark, check_benchmark
-from modelavg.postestimation.periods import check_time_order
 from modelavg.report import Summary, build_table, plots
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
-from modelavg.design import Design, index_places
+from modelavg.design import Design, check_time_order, index_places
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import InferenceWarning, check_count, listing, warn
@@ -21,12 +21,11 @@ from modelavg.model import ModelAverage, cluster_codes_of, fitter_of, procedure_
 from modelavg.postestimation.diebold_mariano import check_benchmark
 from modelavg.postestimation.evaluation_folds import (
     FoldJob,
+    HeldOutScores,
     left_out_notes,
     warning_notes,
 )
-from modelavg.postestimation.held_out import HeldOutScores
 from modelavg.postestimation.losses import Loss, is_binary, loss_of
-from modelavg.postestimation.periods import check_time_order
 from modelavg.report import Summary, Table, build_table, plots
 
 if TYPE_CHECKING:
