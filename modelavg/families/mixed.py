@@ -67,9 +67,9 @@ class Mixed(Option):
 
     All candidates have the same random effects, and each estimates their variances, which the
     criteria count and ``family_params`` averages. A variance of 0 is a valid fit. A Gaussian
-    model's coefficients have covariance :math:`(X'V^{-1}X)^{-1}`. In the other families one effect a
-    group is integrated by adaptive Gauss-Hermite quadrature, with nodes added until it settles, and
-    more by Laplace's approximation.
+    model's coefficients have covariance :math:`(X'V^{-1}X)^{-1}`. In the other families one effect
+    a group is integrated by adaptive Gauss-Hermite quadrature, with nodes added until it settles,
+    and more by Laplace's approximation.
 
     Predictions set the random effects to 0, and ``predict(random_effects=True)`` adds those of
     known groups. Folds and the bootstrap keep groups whole.
