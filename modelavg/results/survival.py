@@ -56,8 +56,7 @@ class AveragedSurvival:
             curves[part] = self._curves.averaged(
                 average.estimator, *average.weights.support, rows[part], labels.to_numpy(float)
             )
-        unknown = np.isnan(curves)
-        unknown = unknown[~rows.missing & ~self._lacks_stratum()].any(axis=0)
+        unknown = np.isnan(curves)[~rows.missing & ~self._lacks_stratum()].any(axis=0)
         if times is not None and unknown.any():
             warn(
                 f"No row was followed past time {labels[unknown].min():g}, or none in the stratum, "

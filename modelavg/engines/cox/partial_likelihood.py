@@ -16,7 +16,7 @@ from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
 
-_BLOCK = 2**16  # models times columns times rows worked at once
+_BLOCK = 2**15  # models times columns times rows worked at once
 #: So many models or rows are worth a fit of the full model, if that has few enough columns.
 _MANY, _MANY_ROWS, _MOST_COLUMNS = 8, 10_000, 100
 #: Quasi-Newton steps stop at this decrement, where one Hessian will do to finish.

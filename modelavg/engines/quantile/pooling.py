@@ -55,7 +55,8 @@ class QuantileRegression:
     def fit(self, index: Array, start: Array | None = None) -> QuantileFits:
         """``start``, (B, p), only saves time."""
         n, (count, p) = len(self._endog), index.shape
-        fits = QuantileFits(np.empty((count, p)), *np.empty((2, count, n)), np.zeros(count, bool))
+        resid, slopes = np.empty((2, count, n))
+        fits = QuantileFits(np.empty((count, p)), resid, slopes, np.zeros(count, bool))
         guess = self._least_squares(index) if start is None else np.nan_to_num(start) / self._scale
         n_rows = self._rows_needed(p)
         if 2 * n_rows < n:

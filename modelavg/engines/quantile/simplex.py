@@ -62,7 +62,8 @@ def simplex(programmes: Programmes, resid: Array) -> Vertices:
     """The minima, from the vertices nearest to fits with these residuals."""
     x, responses, q, pooled, extent = programmes
     (count, p, m), basis = x.shape, _nearest_basis(x, resid)
-    vertices = Vertices(np.empty((count, p)), *np.empty((2, count, m)), np.zeros(count, bool))
+    resid, slopes = np.empty((2, count, m))
+    vertices = Vertices(np.empty((count, p)), resid, slopes, np.zeros(count, bool))
     active, gram = np.arange(count), x @ x.swapaxes(1, 2)
     for remaining in reversed(range(100 * (p + 5))):
         each = np.arange(len(active))
