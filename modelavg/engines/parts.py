@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from modelavg.engines.estimates import (
     PredictionRows,
     Status,
 )
+from modelavg.engines.spells import Spells
 from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.qr import chunks
 
@@ -134,30 +135,43 @@ class SurvivalCurves(Part):
 
     attribute, description, error = "survival_curves", "a model of the time to an event", TypeError
 
-    #: The sample's distinct times of events, rising.
-    event_times: Array
-    #: log(−log S), which is NaN where the data say nothing of S; and its variance.
-    log_cumulative_hazard: OverTime
-    variance: OverTime
-    #: The rows that were fitted, which those may go through too.
-    nobs: int
-    #: Where the curves are steps at `event_times`: the distribution of the time that they give.
+    #: The sample's times, in its order.
+    spells: Spells
+    #: `LogHazards` in batches, from an estimator, models, their weights, rows and times. The last
+    #: argument says whether the variances are wanted.
+    log_hazards: Callable[
+        [Estimator, Models, Array, PredictionRows, Array, bool], Iterator[LogHazards]
+    ]
+    #: Where the curves are steps at the events: the distribution of the time that they give.
     steps: Callable[[Estimator, Models, Array, PredictionRows], RowDistributions] | None = None
 
-    def averaged(
-        self,
+
+class LogHazards(NamedTuple):
+    """log(−log S) and its variance, by model, row and time. It is NaN beyond what the data say."""
+
+    weights: Array
+    loc: Array
+    variance: Array
+    df: Array
+
+
+def log_hazards_of(loc: OverTime, variance: OverTime, nobs: int) -> Callable[..., Any]:
+    """`SurvivalCurves.log_hazards`, from functions of fits that may go through `nobs` rows."""
+
+    def log_hazards(
         estimator: Estimator,
         models: Models,
         weights: Array,
         rows: PredictionRows,
         times: Array,
-    ) -> Array:
-        """Σ w_k S_k(t | x), by row and time."""
-        total = np.zeros((len(rows), len(times)))
-        for part, fits in heavy_fits(estimator, models, weights, total.size + self.nobs):
-            curves = survival_of(self.log_cumulative_hazard(fits, rows, times))
-            total += np.tensordot(part, curves, 1)
-        return np.where(rows.missing[:, None], np.nan, np.minimum(total, 1.0))
+        with_variance: bool,
+    ) -> Iterator[LogHazards]:
+        each = (len(rows) * len(times) + nobs) * (rows.exog.shape[1] if with_variance else 1)
+        for part, fits in heavy_fits(estimator, models, weights, each):
+            variances = variance(fits, rows, times) if with_variance else np.empty(0)
+            yield LogHazards(part, loc(fits, rows, times), variances, fits.df)
+
+    return log_hazards
 
 
 def survival_of(log_cumulative_hazard: Array) -> Array:

@@ -10,9 +10,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.engines.base import Fitter, with_random_effects
-from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import PredictionRows
-from modelavg.engines.spells import Spells
 from modelavg.report.plots import diagnostics
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import Prediction, averaged, by_row
@@ -76,9 +74,9 @@ def _probability_range(average: AveragedEstimates, rows: PredictionRows) -> tupl
     fitter = average.fitter
     outcome = fitter.endog if fitter.levels is None else fitter.endog.argmax(axis=1).astype(float)
     upper, mass = (by_row(average, rows, method, outcome) for method in ("cdf", "mass"))
-    if fitter.survival_curves is None or not isinstance(fitter, DesignFitter):
+    if fitter.survival_curves is None:
         return upper - mass, upper
-    spells = Spells.of(fitter.design)
+    spells = fitter.survival_curves.spells
     before = by_row(average, rows, "cdf", spells.entry)
     ends = np.where(spells.event, [upper - mass, upper], [upper, np.ones(len(rows))])
     lower, upper = (ends - before) / (1 - before)

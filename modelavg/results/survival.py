@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from modelavg._typing import Array
 from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.engines.base import require
 from modelavg.engines.estimates import PredictionRows
-from modelavg.engines.parts import SurvivalCurves, heavy_fits, survival_of
+from modelavg.engines.parts import LogHazards, SurvivalCurves, survival_of
 from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.numerics.qr import chunks
 from modelavg.report import plots
@@ -40,7 +40,7 @@ class AveragedSurvival:
         self.rows = average.fitter.prediction_rows(exog, average.weights.support.models)
 
     def _labels(self, times: Any, limit: int) -> pd.Index:
-        values = self._curves.event_times if times is None else _checked(times)
+        values = self._curves.spells.event_times if times is None else _checked(times)
         if len(self.rows) * len(values) > limit:
             raise ValueError(
                 f"{self._caller} would give {len(self.rows):,} rows by {len(values):,} times, and "
@@ -48,14 +48,21 @@ class AveragedSurvival:
             )
         return pd.Index(values, name="time")
 
+    def _log_hazards(
+        self, rows: PredictionRows, times: Array, with_variance: bool
+    ) -> Iterator[LogHazards]:
+        estimator, (models, weights) = self._average.estimator, self._average.weights.support
+        return self._curves.log_hazards(estimator, models, weights, rows, times, with_variance)
+
     def wide(self, times: Any) -> pd.DataFrame:
         """A row for each row, and a column for each time."""
-        labels, rows, average = self._labels(times, MAX_BY_MODEL), self.rows, self._average
-        curves = np.empty((len(rows), len(labels)))
+        labels, rows = self._labels(times, MAX_BY_MODEL), self.rows
+        curves = np.zeros((len(rows), len(labels)))
         for part in chunks(len(rows), len(labels), 2**20):
-            curves[part] = self._curves.averaged(
-                average.estimator, *average.weights.support, rows[part], labels.to_numpy(float)
-            )
+            for batch in self._log_hazards(rows[part], labels.to_numpy(float), False):
+                curves[part] += np.tensordot(batch.weights, survival_of(batch.loc), 1)
+        np.minimum(curves, 1.0, out=curves)
+        curves[rows.missing] = np.nan
         unknown = np.isnan(curves)[~rows.missing & ~self._lacks_stratum()].any(axis=0)
         if times is not None and unknown.any():
             warn(
@@ -71,22 +78,12 @@ class AveragedSurvival:
 
     def mixtures(self, rows: PredictionRows, times: Array) -> StudentMixture:
         """The distribution of log(−log S) at each row and time, the times running fastest."""
-        average, curves, size = self._average, self._curves, len(rows) * len(times)
-        each = (size + curves.nobs) * len(average.fitter.names)
-        batches = [
-            (
-                weights,
-                curves.log_cumulative_hazard(fits, rows, times),
-                curves.variance(fits, rows, times),
-                fits.df,
-            )
-            for weights, fits in heavy_fits(average.estimator, *average.weights.support, each)
-        ]
+        batches, size = self._log_hazards(rows, times, True), len(rows) * len(times)
         weights, loc, variance, df = map(np.concatenate, zip(*batches))
         # Before the first event the log is infinite, and a mixture needs a number.
         scale = np.sqrt(np.maximum(variance, 0.0))
         loc, scale = (values.reshape(-1, size).T for values in (np.clip(loc, -1e4, 1e4), scale))
-        df = average.fitter.covariance.df(df)
+        df = self._average.fitter.covariance.df(df)
         return StudentMixture(weights / weights.sum(), loc, scale, df)
 
     def _interval(self, part: slice, times: Array, alpha: float) -> Array:
@@ -129,7 +126,7 @@ class AveragedSurvival:
         return plots.plot_survival(curves, names, response, as_steps, note, ax)
 
     def _drawn_times(self, as_steps: bool) -> Array:
-        times = self._curves.event_times
+        times = self._curves.spells.event_times
         if not as_steps:
             return np.linspace(0, times[-1], 200)
         ranks = np.linspace(0, len(times) - 1, min(len(times), _MOST_TIMES_DRAWN))

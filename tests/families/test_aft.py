@@ -1,6 +1,8 @@
 """`AFT`, against R's survreg, SciPy's distributions and direct integration."""
 
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -169,3 +171,27 @@ def test_an_infinite_mean_is_noted_and_leaves_the_median(veteran):
 def test_bad_data_are_refused(veteran, change, options, message):
     with pytest.raises(ValueError, match=message):
         aft(veteran.assign(**change), **options)
+
+
+def test_an_average_of_distributions_has_the_average_of_their_curves(veteran):
+    fits = {name: aft(veteran, name).fit("aic") for name in ("weibull", "lognormal")}
+    res = ma.average(fits, "aic")
+    shares = special.softmax([special.logsumexp(-fit.models["aic"] / 2) for fit in fits.values()])
+    each = np.array([fit.survival_curves(NEW, [30, 365]) for fit in fits.values()])
+    curves = res.survival_curves(NEW, [30, 365]).to_numpy()
+    assert_allclose(curves[:, 0], shares @ each[..., 0])
+    assert ((each.min(axis=0) <= curves) & (curves <= each.max(axis=0))).all()
+    alone = ma.average({"weibull": fits["weibull"]}, "aic")
+    assert_allclose(alone.resid_quantile, fits["weibull"].resid_quantile, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["veteran_weibull", "veteran_lognormal"])
+def test_averages_agree_with_loops_over_survreg(veteran, name):
+    path = Path(__file__).parents[3] / "shared" / "reference" / "composed.json"
+    if not path.exists():
+        pytest.skip("composed.json is not distributed with modelavg")
+    (case,) = (case for case in json.loads(path.read_text()) if case["id"] == name)
+    res = eval(case["call"], {**vars(ma), "data": veteran})
+    for field in ("inclusion", "params", "bse"):
+        wanted = pd.Series(case["expected"][field])
+        assert_allclose(getattr(res, field)[wanted.index], wanted, case["rtol"], case["atol"])

@@ -36,6 +36,7 @@ from modelavg.engines.parts import (
     RowScores,
     SurvivalCurves,
     heavy_fits,
+    log_hazards_of,
 )
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction, reduce_design
@@ -54,9 +55,9 @@ class CoxFitter(LikelihoodFitter):
     def __init__(
         self, family: Binder, design: Design, kept: frozenset[int], spells: Spells, strata: Any
     ) -> None:
-        #: The spells, the risk sets and the likelihood hold the sample's rows in this order.
+        #: `_spells`, the risk sets and the likelihood hold the sample's rows in this order.
         self._order = latest_first(spells.time, spells.event, spells.strata)
-        self._spells, self._strata_argument = spells.take(self._order), strata
+        self._sample_spells, self._strata_argument = spells, strata
         self._risk_sets = RiskSets(*self._spells[:4])
         super().__init__(family, design, kept)
         self.link, self._weight = Log(), precision(design.sample)
@@ -73,6 +74,10 @@ class CoxFitter(LikelihoodFitter):
         )
 
     @property
+    def _spells(self) -> Spells:
+        return self._sample_spells.take(self._order)
+
+    @property
     def row_loss(self) -> LogLoss:
         return LogLoss("log loss (-2 log partial likelihood)", self.log_density, self.nobs)
 
@@ -86,12 +91,9 @@ class CoxFitter(LikelihoodFitter):
 
     @property
     def survival_curves(self) -> SurvivalCurves:
+        parts = self._log_cumulative_hazard, self._log_cumulative_hazard_variance
         return SurvivalCurves(
-            self._spells.event_times,
-            self._log_cumulative_hazard,
-            self._log_cumulative_hazard_variance,
-            self.nobs,
-            self._event_times,
+            self._sample_spells, log_hazards_of(*parts, self.nobs), self._event_times
         )
 
     @property

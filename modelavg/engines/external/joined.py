@@ -30,7 +30,7 @@ from modelavg.engines.external.mixture import WeightedMixture
 from modelavg.engines.external.record import FittedModel, Origin
 from modelavg.engines.external.regressions import PrefittedRegressions
 from modelavg.engines.mean_sum import MeanSum
-from modelavg.engines.parts import Regressors
+from modelavg.engines.parts import LogHazards, Regressors, SurvivalCurves
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.numerics.moments import Moments
 
@@ -245,6 +245,22 @@ class JoinedModels(PrefittedModels):
             return _united([part.variables() for part in each])
 
         return Regressors(columns, variables, rows_with, all(part.known for part in each))
+
+    @property
+    def survival_curves(self) -> SurvivalCurves | None:
+        each = [curves for source in self.sources if (curves := source.fitter.survival_curves)]
+        if len(each) < len(self.sources) or any(curves.steps for curves in each):
+            return None
+
+        def log_hazards(
+            estimator: Any, models: Models, weights: Array, rows: Any, times: Array, errors: bool
+        ) -> Iterator[LogHazards]:
+            for k, mask, members in self.split(models):
+                part = rows.part(k, self.sources[k])
+                arguments = estimator.estimators[k], members, weights[mask], part, times, errors
+                yield from each[k].log_hazards(*arguments)
+
+        return SurvivalCurves(each[0].spells, log_hazards)
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
         return JoinedMeanSum(cast(JoinedEstimator, estimator), models)

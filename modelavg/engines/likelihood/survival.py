@@ -13,7 +13,7 @@ from modelavg.distributions.wrappers import Censored, Truncated
 from modelavg.engines.design_fitter import Binder
 from modelavg.engines.estimates import CandidateFits, PredictionRows
 from modelavg.engines.likelihood.fitter import DistributionFitter
-from modelavg.engines.parts import SurvivalCurves
+from modelavg.engines.parts import SurvivalCurves, log_hazards_of
 from modelavg.engines.random_part import RandomPart
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.engines.spells import Spells, variance_by_row_and_time
@@ -34,10 +34,9 @@ class SurvivalFitter(DistributionFitter):
         spells: Spells,
     ) -> None:
         super().__init__(family, design, kept, Truncated(Censored(times)), random)
-        self._times, self._event_times = times, spells.event_times
-        self._n_events = int(spells.event.sum())
+        self._times, self._spells = times, spells
         self.title = self.title.replace(self.distribution.title, f"{times.title} AFT")
-        self.facts += (("No. Events", self._n_events),)
+        self.facts += (("No. Events", self.criterion_nobs),)
         self.notes += (
             "Coefficients act on log time, and predictions are mean times. The n of BIC and AICc "
             "is the number of events.",
@@ -45,7 +44,7 @@ class SurvivalFitter(DistributionFitter):
 
     @property
     def criterion_nobs(self) -> int:
-        return self._n_events
+        return int(self._spells.event.sum())
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         def has_no_mean(fits: CandidateFits) -> Array:
@@ -63,9 +62,8 @@ class SurvivalFitter(DistributionFitter):
 
     @property
     def survival_curves(self) -> SurvivalCurves:
-        return SurvivalCurves(
-            self._event_times, self._log_cumulative_hazard, self._log_cumulative_hazard_variance, 0
-        )
+        parts = self._log_cumulative_hazard, self._log_cumulative_hazard_variance
+        return SurvivalCurves(self._spells, log_hazards_of(*parts, 0))
 
     def _log_survival(
         self, fits: CandidateFits, rows: PredictionRows, times: Array
