@@ -27,9 +27,12 @@ _BLOCK, _ROWS = 2**15, 512  # models times rows that fit in the cache, and the r
 _EXACT_REACH = 0.2
 #: The least share of the other rows that is sampled.
 _LEAST_CHANCE = 0.01
+#: An expansion's greatest error in an average, or in its standard error, in standard errors.
+_TOLERANCE = 1e-3
 
-#: The sides of a contrast: the same rows under different settings, each with signed weights.
-Sides = Sequence[tuple[PredictionRows, Array]]
+#: A piece of an effect: the same rows under one or two settings, each with signed weights, and the
+#: positions of the models in which that changes anything.
+Piece = tuple[Sequence[tuple[PredictionRows, Array]], Array]
 
 
 def index_blocks(params: Array, indices: LinearIndices) -> Iterator[tuple[slice, slice, Array]]:
@@ -51,13 +54,12 @@ class MeanSum(ABC):
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
         """Add these rows to the sums of the models at the positions `which`."""
 
-    def add_by_expansion(self, sides: Sides, which: Array, importance: Array) -> None:
-        """`add` for each side, where a small error may be traded for speed.
+    def by_expansion(self, pieces: Sequence[Piece], weights: Array) -> LinearEstimates | None:
+        """Nearly what `estimate` would be after adding these pieces, found more quickly; or None.
 
-        `importance` holds the weights of the models `which`. A light one may err more.
+        It is accurate on average over the models, under their `weights`.
         """
-        for rows, weights in sides:
-            self.add(rows, weights, which)
+        return None
 
     @abstractmethod
     def estimate(self) -> LinearEstimates:
@@ -87,28 +89,54 @@ class IndexMeanSum(MeanSum):
             self.value[which] += value
             self.gradient[which] += gradient
 
-    def add_by_expansion(self, sides: Sides, which: Array, importance: Array) -> None:
-        """On many rows the models that matter lie close together, so each one's sum is nearly the
+    def by_expansion(self, pieces: Sequence[Piece], weights: Array) -> LinearEstimates | None:
+        """The sums are found twice, from two samples of the rows, and used if those agree."""
+        if not np.isfinite(self.params).all():
+            return None
+        values, gradients = np.zeros((2, *self.value.shape)), np.zeros((2, *self.gradient.shape))
+        for sides, which in pieces:
+            if len(which):
+                value, gradient = self._expansions(sides, self.params[which], weights[which])
+                values[:, which] += value
+                gradients[:, which] += gradient
+        means, errors = [], []
+        for loc, var, *_ in map(self._estimate, values, gradients):
+            means.append(weights @ loc)
+            errors.append(np.sqrt(weights @ (var + (loc - means[-1]) ** 2)))
+        # Half their difference is about the error of their mean.
+        if not (np.ptp([means, errors], axis=1) / 2 <= _TOLERANCE * errors[0]).all():
+            return None
+        return self._estimate(values.mean(axis=0), gradients.mean(axis=0))
+
+    def _expansions(
+        self, sides: Sequence[tuple[PredictionRows, Array]], params: Array, importance: Array
+    ) -> tuple[Array, Array]:
+        """Two estimates of `_sums`, added over the sides.
+
+        On many rows the models that matter lie close together, so each one's sum is nearly the
         tangent at their centre. That is summed over every row. What remains is of the second
         order, and is summed over a sample: of each row with a chance that grows as its remainder
         does, up to 1, and then weighted by the inverse (Horvitz and Thompson 1952).
         """
-        params = self.params[which]
-        if len(params) < 4 or not np.isfinite(params).all():
-            return super().add_by_expansion(sides, which, importance)
         centre = np.average(params, axis=0, weights=importance)
-        variance = np.average((params - centre) ** 2, axis=0, weights=importance)
+        shifts, with_centre = params - centre, np.vstack([params, centre])
+        variance = np.average(shifts**2, axis=0, weights=importance)
         every = [self.linear_indices(rows) for rows, _ in sides]
         reach = np.max([np.square(indices.exog) @ variance for indices in every], axis=(0, 1))
         chance = np.clip(reach / _EXACT_REACH**2, _LEAST_CHANCE, 1.0)
-        # One sample serves all the sides, so that its error cancels in their difference.
-        drawn = _systematic_sample(chance)
+        # The same samples serve all the sides, so that their errors cancel in a difference.
+        samples, parts = _two_samples(chance), []
         for indices, (_, weights) in zip(every, sides):
-            sample = LinearIndices(indices.exog[:, drawn], indices.offset[:, drawn])
-            value, gradient = self._sums(params, sample, (weights / chance)[drawn])
-            rest, slope = self._sums(centre[None], indices, weights * (1 - drawn / chance))
-            self.value[which] += value + rest + (params - centre) @ slope[0].T
-            self.gradient[which] += gradient + slope
+            whole, slope = self._sums(centre[None], indices, weights)
+            for drawn in samples:
+                sample = LinearIndices(indices.exog[:, drawn], indices.offset[:, drawn])
+                value, gradient = self._sums(with_centre, sample, (weights / chance)[drawn])
+                rest = slope[0] - gradient[-1]
+                parts.append(
+                    (value[:-1] + whole - value[-1] + shifts @ rest.T, gradient[:-1] + rest)
+                )
+        values, gradients = (np.reshape(p, (len(sides), 2, *p[0].shape)) for p in zip(*parts))
+        return values.sum(axis=0), gradients.sum(axis=0)
 
     def _sums(self, params: Array, indices: LinearIndices, weights: Array) -> tuple[Array, Array]:
         """The weighted sums of the mean and of its gradient, by model and level."""
@@ -124,11 +152,14 @@ class IndexMeanSum(MeanSum):
         return value, gradient
 
     def estimate(self) -> LinearEstimates:
-        var, (scale, df) = np.empty_like(self.value), np.empty((2, len(self.value)))
+        return self._estimate(self.value, self.gradient)
+
+    def _estimate(self, value: Array, gradient: Array) -> LinearEstimates:
+        var, (scale, df) = np.empty_like(value), np.empty((2, len(value)))
         for positions, fits in self.estimator.batches(self.models):
-            var[positions] = _quadratic_form(fits, self.gradient[positions])
+            var[positions] = _quadratic_form(fits, gradient[positions])
             scale[positions], df[positions] = fits.scale, fits.df
-        return LinearEstimates(self.value, var, scale, df)
+        return LinearEstimates(value, var, scale, df)
 
 
 def by_origin(origins: Array, rows: PredictionRows) -> Iterator[tuple[Array, PredictionRows]]:
@@ -148,21 +179,18 @@ class CentredMeanSum(MeanSum):
         for some, centred in by_origin(self.origins[which], rows):
             self.total.add(centred, weights, which[some])
 
-    def add_by_expansion(self, sides: Sides, which: Array, importance: Array) -> None:
-        if self.origins[which].any():
-            return super().add_by_expansion(sides, which, importance)
-        self.total.add_by_expansion(sides, which, importance)
+    def by_expansion(self, pieces: Sequence[Piece], weights: Array) -> LinearEstimates | None:
+        return None if self.origins.any() else self.total.by_expansion(pieces, weights)
 
     def estimate(self) -> LinearEstimates:
         return self.total.estimate()
 
 
-def _systematic_sample(chance: Array) -> Array:
-    """Mask of rows drawn with these chances, at even steps through a fixed shuffle of them."""
+def _two_samples(chance: Array) -> list[Array]:
+    """Positions of rows drawn with these chances, at even steps through a fixed shuffle of them."""
     order = np.random.default_rng([len(chance), 1952]).permutation(len(chance))
-    drawn = np.empty(len(chance), dtype=bool)
-    drawn[order] = np.diff(np.floor(0.5 + np.cumsum(chance[order])), prepend=0) > 0
-    return drawn
+    steps = (np.floor(start + np.cumsum(chance[order])) for start in (0.25, 0.75))
+    return [order[np.diff(step, prepend=0) > 0] for step in steps]
 
 
 def _quadratic_form(fits: CandidateFits, gradient: Array) -> Array:

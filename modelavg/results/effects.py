@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -13,6 +13,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter
 from modelavg.engines.estimates import Estimator, LinearEstimates, on_link_scale
+from modelavg.engines.mean_sum import MeanSum, Piece
 from modelavg.engines.parts import Regressors
 from modelavg.exceptions import check_between
 from modelavg.results import intervals
@@ -67,8 +68,8 @@ class Effects:
         if self.full is not None:
             whose = intervals.mixture_note(self.average)
         return whose + (
-            " The figures are approximate: what the models differ by, beyond the first order, is "
-            "from a sample of the rows."
+            " The figures are approximate, to about 0.001 standard errors: what the models differ "
+            "by, beyond the first order, is from two samples of the rows, where those agree."
         ) * _expands(self.average)
 
     def _on_link_scale(self, estimates: LinearEstimates) -> tuple[Array, Array]:
@@ -124,20 +125,19 @@ def _nonlinear(
     _check_mean_function(fitter, average.estimator, models)
     # Last, as in `Contrast.changed`, comes the offset, which every model has.
     holds = np.pad(fitter.parameter_mask(models), ((0, 0), (0, 1)), constant_values=True)
-    by_model, full, usual, expands = [], [], fitter.estimator(), _expands(average)
-    for effect in effects:
-        total = fitter.mean_sum(average.estimator, models)
-        full_total = fitter.mean_sum(usual, fitter.full_candidate) if with_full else None
+    by_model, full, usual = [], [], fitter.estimator()
+
+    def pieces_of(effect: Iterable[Contrast], full_total: MeanSum | None) -> Iterator[Piece]:
+        """The full model takes each piece on its way to the others."""
         for contrast in effect:
-            which = _not_negligible(weights * holds[:, contrast.changed].any(axis=1))
-            if expands:
-                total.add_by_expansion(contrast.terms, which, weights[which])
-            for rows, signed in contrast.terms:
-                if not expands:
-                    total.add(rows, signed, which)
-                if full_total is not None:
+            if full_total is not None:
+                for rows, signed in contrast.terms:
                     full_total.add(rows, signed + fitter.unidentified(rows.exog), np.zeros(1, int))
-        by_model.append(total.estimate())
+            yield contrast.terms, _not_negligible(weights * holds[:, contrast.changed].any(axis=1))
+
+    for effect in effects:
+        full_total = fitter.mean_sum(usual, fitter.full_candidate) if with_full else None
+        by_model.append(_summed(average, pieces_of(effect, full_total)))
         full += [] if full_total is None else [full_total.estimate()]
     estimates = _side_by_side(by_model)
     with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
@@ -148,8 +148,22 @@ def _nonlinear(
     return estimate, estimates, _side_by_side(full)._replace(df=df)
 
 
+def _summed(average: AveragedEstimates, pieces: Iterable[Piece]) -> LinearEstimates:
+    """One effect in every model."""
+    models, weights = average.weights.support
+    total = average.fitter.mean_sum(average.estimator, models)
+    if _expands(average):
+        pieces = list(pieces)
+        if (estimate := total.by_expansion(pieces, weights)) is not None:
+            return estimate
+    for sides, which in pieces:
+        for rows, signed in sides:
+            total.add(rows, signed, which)
+    return total.estimate()
+
+
 def _expands(average: AveragedEstimates) -> bool:
-    """Whether the sums are by expansion: where they are large, and the indices have no units."""
+    """Whether to try an expansion: where they are large, and the indices have no units."""
     fitter, scale = average.fitter, average.fitter.predictor_scale
     is_unitless = fitter.bounds == (0, 1) or (scale.has_ratio and scale is not scale.UNKNOWN)
     rows, models = len(fitter.endog), len(average.weights.support.weights)

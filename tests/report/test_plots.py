@@ -77,7 +77,8 @@ def arguments(names):
             True,
             AWKWARD[0],
         ),
-        "plot_calibration": (dict.fromkeys(names[:5], (grid / 5 + 0.3, grid > 1)),),
+        "plot_calibration": (dict.fromkeys(names[:5], (grid / 5 + 0.3, grid > 1)), None),
+        "plot_confounders": (pd.DataFrame({"treatment": share, "outcome": 1 - share**2}),),
         "plot_weight_paths": (fits.T,),
     }
 

@@ -28,8 +28,11 @@ def test_the_expansion_on_many_rows_agrees_with_the_whole_sum(response, family, 
     whole = tables()
     monkeypatch.setattr(effects, "_MANY_ROWS", 1)
     monkeypatch.setattr(effects, "_MANY_MEANS", 1)
-    for exact, expanded in zip(whole, tables()):
-        assert 0 < (abs(expanded.coef - exact.coef) / exact.std_err).max() < 1e-3
+    quick = tables()
+    assert not quick[0].equals(whole[0])
+    # The middle level's slopes nearly cancel over the rows, so those must be summed in full.
+    for exact, expanded in zip(whole, quick):
+        assert (abs(expanded.coef - exact.coef) / exact.std_err).max() < 1e-3
         close(expanded.std_err / exact.std_err, np.ones(len(exact)), 1e-3)
         assert "approximate" in expanded.attrs["note"] and "approximate" not in exact.attrs["note"]
 

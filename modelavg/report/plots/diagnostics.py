@@ -72,7 +72,7 @@ def plot_residuals(fitted: Array, resid: Array, xlabel: str, ylabel: str, ax: Ax
 
 def plot_calibration(
     curves: Mapping[Hashable, tuple[Array, Array]],
-    weight: Array | None = None,
+    weight: Array | None,
     ax: Axes | None = None,
 ) -> Figure:
     """For each pair of predicted probabilities and outcomes, their means in bins of the former."""
