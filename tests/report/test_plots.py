@@ -99,7 +99,8 @@ def text_boxes(figure):
     for axis, k in ((ax.xaxis, 0), (ax.yaxis, 1)):
         low, high = sorted(axis.get_view_interval())
         texts += [t for t in axis.get_ticklabels() if low <= t.get_position()[k] <= high]
-    return [(t.get_text(), t.get_window_extent().padded(-0.5)) for t in texts if t.get_text()]
+    extent = mpl.text.Text.get_window_extent  # an annotation's own would take in its line
+    return [(t.get_text(), extent(t).padded(-0.5)) for t in texts if t.get_text()]
 
 
 @pytest.mark.parametrize("count", [1, 15, 60])
