@@ -4,9 +4,6 @@ and how a coefficient is standardised."""
 from __future__ import annotations
 
 from enum import Enum
-from typing import Any
-
-from modelavg.distributions.from_statsmodels import GLM_DISTRIBUTIONS
 
 
 class PredictorScale(Enum):
@@ -38,8 +35,3 @@ def scale_of(link: str, ratio: str) -> PredictorScale:
         "log": PredictorScale(ratio),
         "identity": PredictorScale.RESPONSE,
     }.get(link, PredictorScale.OTHER)
-
-
-def glm_scale(distribution: str, link: Any) -> PredictorScale:
-    ratio = getattr(GLM_DISTRIBUTIONS.get(distribution), "ratio", "mean ratio")
-    return scale_of(type(link).__name__.lower(), ratio)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.distributions.student_mixture import StudentMixture
-from modelavg.engines.external.mixture import WeightedMixture
+from modelavg.distributions.weighted_mixture import WeightedMixture
 from modelavg.exceptions import silenced
 from modelavg.numerics.qr import chunks
 from modelavg.results import intervals

@@ -179,7 +179,7 @@ class PrefittedModels(Fitter):
 
     @property
     def full_candidate(self) -> Models:
-        return self.listed(np.array([self._full]))
+        return self.largest if self._full is None else self.listed(np.array([self._full]))
 
     @property
     def largest(self) -> Models:
@@ -248,7 +248,7 @@ def _common_covariance(fits: list[FittedModel]) -> Covariance:
 def _differ_only_in_terms(first: FittedModel, second: FittedModel) -> bool:
     def form(fit: FittedModel) -> tuple[Any, ...]:
         others = fit.n_params - len(fit.names)
-        family = type(fit.family) if fit.origin is None else fit.kind
+        family = type(fit.distribution) if fit.origin is None else fit.kind
         return family, others, fit.quantile, fit.no_likelihood, tuple(fit.offsets)
 
     return form(first) == form(second) and all(

@@ -15,6 +15,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import RawVariables, Rows
 from modelavg.distributions.student_mixture import RowDistributions
+from modelavg.distributions.weighted_mixture import WeightedMixture
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
@@ -26,7 +27,6 @@ from modelavg.engines.estimates import (
     on_link_scale,
 )
 from modelavg.engines.external.base import PrefittedModels
-from modelavg.engines.external.mixture import WeightedMixture
 from modelavg.engines.external.record import FittedModel, Origin
 from modelavg.engines.external.regressions import PrefittedRegressions
 from modelavg.engines.mean_sum import MeanSum

@@ -108,7 +108,7 @@ def _links(a: FittedModel, b: FittedModel) -> str | None:
     probe = np.array([0.1, 0.4, 0.8])
     if a.link is None or b.link is None or np.allclose(a.link(probe), b.link(probe)):
         return None
-    links = " and ".join(type(fit.link).__name__.lower() for fit in (a, b))
+    links = f"{a.link.name} and {b.link.name}"
     return f"their links differ ({links}), so their coefficients are on different scales."
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.design import reads_other_rows
-from modelavg.design.frames import Variables, floats
+from modelavg.design import RawVariables, reads_other_rows
+from modelavg.design.frames import Variables, floats, plain
 from modelavg.engines.external.record import FittedModel, Regressor, same
 from modelavg.engines.external.statsmodels_parts import specification, terms_of
 from modelavg.exceptions import DataWarning, listing, warn
@@ -50,6 +50,24 @@ def variables(fit: FittedModel) -> list[Any]:
     terms = " ".join(terms_of(spec, list(spec.column_names)))
     names = dict.fromkeys(_VARIABLE.findall(terms) + _QUOTED.findall(terms))
     return [name for name in names if name in fit.frame]
+
+
+def raw_variables(fits: Collection[FittedModel]) -> RawVariables:
+    """The columns that the models' formulas read, or else the regressors themselves."""
+    columns: dict[Hashable, Any] = {}
+    for fit in fits:
+        if fit.frame is None:
+            read = {regressor.name: regressor.values for regressor in fit.regressors.values()}
+        else:
+            read = {name: plain(fit.frame[name]).array for name in variables(fit)}
+        columns |= {name: values for name, values in read.items() if name is not None}
+    terms = " ".join(term for fit in fits for term in fit.terms)
+
+    def is_label(name: str) -> bool:
+        return bool(re.search(rf"""\bC\((Q\(['"])?{re.escape(name)}(['"]\))?[,)]""", terms))
+
+    labels = frozenset(name for name in columns if is_label(str(name)))
+    return RawVariables(pd.DataFrame(columns), tuple(columns), labels)
 
 
 def _by_formula(fit: FittedModel, frame: pd.DataFrame) -> Array:

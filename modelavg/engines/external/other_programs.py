@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.distributions.links import Identity
 from modelavg.engines.covariance import cluster_facts
 from modelavg.engines.external.record import FittedModel, FittedSample, Regressor
-from modelavg.engines.external.regression_readers import families
+from modelavg.engines.external.responses import MeanOnly, Response
 from modelavg.engines.external.statsmodels_parts import INTERCEPTS, covariance_kind, group_codes
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_between, check_count, listing
@@ -211,7 +212,8 @@ def linearmodels(results: Any) -> FittedModel:
         n_params=len(names),
         form={"kinds": "a regression"},
         regressors={name: Regressor(name, columns[name]) for name in names},
-        link=families().links.Identity(),
+        response=Response(MeanOnly(Identity()), [range(len(names))], len(names)),
+        link=Identity(),
         predictor_scale=PredictorScale.RESPONSE,
         no_residuals="their predictions leave out the panel's effects" * has_effects,
     )

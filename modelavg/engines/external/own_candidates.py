@@ -11,6 +11,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
+from modelavg.distributions.links import Identity, as_link
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.record import FittedModel, FittedSample, Origin, Regressor
 
@@ -64,8 +65,6 @@ def own_submodel(results: Any) -> FittedModel:
 
 
 def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
-    from statsmodels.genmod.families.links import Identity
-
     form, conditions = _comparability(fitter, model)
     return {
         "results": None,
@@ -84,7 +83,7 @@ def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
         "conditions": conditions,
         "notes": fitter.notes,
         "facts": fitter.covariance.facts + fitter.facts,
-        "link": getattr(fitter, "link", Identity()),
+        "link": as_link(getattr(fitter, "link", Identity())),
         "predictor_scale": fitter.predictor_scale,
         "levels": fitter.levels,
         "no_residuals": fitter.no_residuals,

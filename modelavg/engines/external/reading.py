@@ -29,7 +29,7 @@ _READERS: dict[tuple[str, str], Callable[[Any], FittedModel]] = {
     ("statsmodels", "GEE"): regression_readers.gee,
     ("statsmodels", "Logit"): regression_readers.binary,
     ("statsmodels", "Probit"): regression_readers.binary,
-    ("statsmodels", "CountModel"): regression_readers.count,
+    ("statsmodels", "CountModel"): equation_readers.count,
     ("statsmodels", "GenericZeroInflated"): equation_readers.zero_inflated,
     ("statsmodels", "HurdleCountModel"): equation_readers.hurdle,
     ("statsmodels", "BetaModel"): equation_readers.beta,

@@ -13,7 +13,10 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design.environment import dumps
+from modelavg.distributions.base import Distribution
+from modelavg.distributions.links import Link
 from modelavg.engines.base import Fitter
+from modelavg.engines.external.responses import Response
 from modelavg.engines.predictor_scale import PredictorScale
 
 
@@ -108,23 +111,17 @@ class FittedModel:
 
     #: By coefficient, where it has one.
     regressors: Mapping[str, Regressor] = field(default_factory=dict)
-    #: A statsmodels link and family, where the model has them, and the error variance or scale.
-    link: Any = None
-    family: Any = None
+    #: None for a fit that predicts nothing, and for ours, which have only a `link`.
+    response: Response | None = None
+    link: Link | None = None
+    #: The error variance, or a GLM's scale.
     scale: float = np.nan
-    #: Whether the link, the family's variance and the rows' weights give its estimating equations.
+    #: Whether the link, the variance function and the rows' weights give its estimating equations.
     is_glm: bool = False
-    #: False if `family` gives only the variance of the response.
-    has_distribution: bool = True
-    #: For a model that those do not describe: its "mean", "linear" or "var", from that word, the
-    #: parameters, the regressors and the offset.
-    predict: Callable[..., Array] | None = None
     predictor_scale: PredictorScale = PredictorScale.UNKNOWN
     #: The categories of the response, each of which has a prediction.
     levels: pd.Index | None = None
     no_residuals: str = ""
-    #: What is said of a model without a link, as a sentence that goes on from its name.
-    no_predictions: str = "gives no predictions"
     #: For a time series: the means and variances of some steps, given the `future` values of these
     #: regressors. For no steps, those of the sample, one step ahead.
     forecast: Callable[[int, pd.DataFrame], tuple[Any, Any]] | None = None
@@ -154,6 +151,10 @@ class FittedModel:
     @property
     def model(self) -> Any:
         return self.results.model
+
+    @property
+    def distribution(self) -> Distribution | None:
+        return None if self.response is None else self.response.distribution
 
     @property
     def offsets(self) -> Mapping[str, Array]:

@@ -10,55 +10,71 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.distributions.base import Distribution
+from modelavg.distributions.binomial import BinomialDistribution
+from modelavg.distributions.exponential_family import ExponentialFamily
+from modelavg.distributions.from_statsmodels import from_statsmodels
+from modelavg.distributions.links import Identity, Log, as_link
+from modelavg.distributions.normal import NormalDistribution
 from modelavg.engines.covariance import cluster_facts
+from modelavg.engines.estimates import PredictionRows
 from modelavg.engines.external.record import FittedModel
+from modelavg.engines.external.responses import MeanOnly, OwnPredictions, Response
 from modelavg.engines.external.statsmodels_parts import (
     column_names,
     estimates_of,
     is_at_maximum,
 )
 from modelavg.engines.least_squares.fitter import GaussianLoglike
-from modelavg.engines.predictor_scale import PredictorScale, glm_scale
+from modelavg.engines.predictor_scale import PredictorScale, scale_of
 from modelavg.engines.reduction import rss_floor
-from modelavg.families.glm import GLM_FAMILIES, glm_name, maximized_loglike
 
 DENSITY, PROBABILITY = {"likelihoods": "a density"}, {"likelihoods": "a probability"}
 
 
-def families() -> Any:
-    from statsmodels.genmod import families
-
-    return families
-
-
-def regression(results: Any, link: Any, weights: str = "var_weights") -> FittedModel:
+def regression(results: Any, weights: str = "var_weights") -> FittedModel:
     """A model whose first parameters are the coefficients of its columns."""
     fit = estimates_of(results, column_names(results.model), weights)
+    return replace(fit, form={"kinds": "a regression"})
+
+
+def responding(fit: FittedModel, distribution: Distribution, *places: Any) -> FittedModel:
+    """The fit with this distribution. By default the first parameter has all the coefficients."""
+    first = distribution.equations[0]
     return replace(
-        fit, link=link, predictor_scale=glm_scale("Poisson", link), form={"kinds": "a regression"}
+        fit,
+        response=Response(distribution, places or [range(len(fit.names))], len(fit.params)),
+        link=distribution.link,
+        predictor_scale=scale_of(distribution.measure(first), distribution.ratio),
     )
 
 
-def _in_family(results: Any, family: Any, weights: str = "var_weights") -> FittedModel:
-    fit, name = regression(results, family.link, weights), glm_name(family)
-    scaled = name is None or GLM_FAMILIES[name].estimates_scale
+def generalized_linear(
+    results: Any, distribution: Distribution, weights: str = "var_weights"
+) -> FittedModel:
+    fit = responding(regression(results, weights), distribution)
+    has_scale = not distribution.support.discrete
     return replace(
         fit,
         llf=float(results.llf),
-        n_params=fit.n_params + scaled,
-        uncounted=int(scaled),
-        conditions=DENSITY if scaled else PROBABILITY,
-        family=family,
-        is_glm=not fit.family_names,
-        predictor_scale=glm_scale(str(name), family.link),
+        n_params=fit.n_params + has_scale,
+        uncounted=int(has_scale),
+        conditions=DENSITY if has_scale else PROBABILITY,
+        is_glm=isinstance(distribution, ExponentialFamily),
         scale=float(results.scale),
     )
+
+
+def _mean_only(family: Any) -> MeanOnly:
+    """The link and the variance function of a statsmodels family."""
+    bounds = None if (ours := from_statsmodels(family)) is None else ours.bounds
+    return MeanOnly(as_link(family.link), family.variance, bounds)
 
 
 def least_squares(results: Any) -> FittedModel:
     if results.df_resid < 1:
         raise ValueError("has no residual degrees of freedom. Leave it out.")
-    model, fit = results.model, _in_family(results, families().Gaussian(), "weights")
+    model, fit = results.model, generalized_linear(results, NormalDistribution(), "weights")
     fit, sigma = replace(fit, df=float(results.df_resid)), getattr(model, "sigma", None)
     lost = len(model.endog) - int(results.nobs)  # to GLSAR's differences
     is_glm = not lost and (sigma is None or sigma.ndim < 2)
@@ -95,7 +111,7 @@ def _has_settled(results: Any, iterates: list[Array]) -> bool:
 
 
 def robust(results: Any) -> FittedModel:
-    fit = regression(results, families().links.Identity())
+    fit = responding(regression(results), MeanOnly(Identity()))
     reason = "is a robust regression, which has no likelihood."
     converged = _has_settled(results, results.fit_history["params"])
     return replace(fit, no_likelihood=reason, converged=converged)
@@ -104,7 +120,7 @@ def robust(results: Any) -> FittedModel:
 def quantile(results: Any) -> FittedModel:
     reason = "is a QuantReg, which gives no likelihood. ModelAverage has family=Quantile(q)."
     return replace(
-        regression(results, families().links.Identity()),
+        responding(regression(results), MeanOnly(Identity())),
         kind=f"QuantReg, q={results.q:g}",
         quantile=float(results.q),
         no_likelihood=reason,
@@ -113,80 +129,48 @@ def quantile(results: Any) -> FittedModel:
 
 
 def glm(results: Any) -> FittedModel:
-    family, reason = results.model.family, ""
-    if (name := glm_name(family)) is None:
-        reason = f"has a {type(family).__name__} family, whose likelihood is not exact."
-    elif not GLM_FAMILIES[name].estimates_scale and results.scale != 1:
+    model, distribution = results.model, from_statsmodels(results.model.family)
+    if distribution is None:
+        fit, name = (
+            generalized_linear(results, _mean_only(model.family)),
+            type(model.family).__name__,
+        )
+        reason = f"has a {name} family, whose likelihood is not exact."
+        return replace(fit, kind=f"{name}, {as_link(model.family.link).name}", no_likelihood=reason)
+    fit = replace(generalized_linear(results, distribution), kind=distribution.title)
+    if distribution.scale is None:
         reason = (
             f"was fitted with a scale of {results.scale:.4g}, so its llf is a quasi-likelihood. "
             "Fit it without `scale`, and use InformationCriterion('aic', dispersion=...)."
         )
-    kind = f"{name or type(family).__name__}, {type(family.link).__name__.lower()}"
-    llf = maximized_loglike(results) if name else np.nan
-    fit = replace(_in_family(results, family), kind=kind, llf=llf, no_likelihood=reason)
+        return fit if results.scale == 1 else replace(fit, no_likelihood=reason)
     # The model's `scaletype` is that of its latest fit, which need not be this one.
     estimates = np.array([results.pearson_chi2, results.deviance]) / results.df_resid
-    if name and fit.uncounted and not np.isclose(estimates, fit.scale, 1e-6, 0).any():
+    if not np.isclose(estimates, fit.scale, 1e-6, 0).any():
         return _with_known_scale(fit, fit.scale, results.llf_scaled(fit.scale))
-    return fit
+    # statsmodels' `llf` is at Pearson's scale, and not at the maximum.
+    y, weight = model.endog, model.var_weights
+    deviance = np.array([max(results.deviance, distribution.least_deviance(y, weight))])
+    return replace(
+        fit, llf=distribution.profile_loglike(y, weight, deviance, model.freq_weights)[0]
+    )
 
 
 def gee(results: Any) -> FittedModel:
-    fit = _in_family(results, results.model.family, "weights")
+    fit = generalized_linear(results, _mean_only(results.model.family), "weights")
     if fit.kind in ("OrdinalGEE", "NominalGEE"):  # these have a row for each level of each row
-        fit = replace(fit, link=None, form={"kinds": fit.kind})
+        fit = replace(fit, response=None, link=None, form={"kinds": fit.kind})
     if fit.cov_type != "naive":
         fit = replace(fit, cov_type="cluster", facts=cluster_facts(results.model.groups))
-    reason = "is a GEE, which has no likelihood."
-    return replace(fit, no_likelihood=reason, has_distribution=False, is_glm=False)
+    return replace(fit, no_likelihood="is a GEE, which has no likelihood.", conditions={})
 
 
 def binary(results: Any) -> FittedModel:
-    return _in_family(results, families().Binomial(results.model.link))
-
-
-def count(results: Any) -> FittedModel:
-    model, kind = results.model, type(results.model).__name__
-    variant = getattr(model, "loglike_method", "")
-    if kind in ("NegativeBinomialP", "GeneralizedPoisson"):
-        variant = f"p={model.parameterization + (kind == 'GeneralizedPoisson'):g}"
-    if kind == "Poisson":
-        return _in_family(results, families().Poisson())
-    alpha = 1.0 if variant == "geometric" else float(np.asarray(results.params)[-1])
-    if kind.startswith("NegativeBinomial") and variant in ("nb2", "p=2", "geometric"):
-        fit = _in_family(results, families().NegativeBinomial(alpha=alpha))
-    elif kind.startswith("NegativeBinomial") and variant in ("nb1", "p=1"):
-        fit = replace(_in_family(results, families().Poisson()), scale=1 + alpha)
-    else:
-        fit = predicting(regression(results, families().links.Log()), {"exog": slice(None)})
-    if hasattr(model, "truncation"):
-        fit = replace(fit, form={**fit.form, "truncations": model.truncation})
-    return fit if variant in ("", "nb2") else replace(fit, kind=f"{kind}, {variant}")
-
-
-def predicting(fit: FittedModel, blocks: dict[str, slice], order: Any = slice(None)) -> FittedModel:
-    """The fit with statsmodels' own predictions. `blocks` cuts the regressors into its arguments,
-    and `order` puts the parameters in its order."""
-    predict = partial(_statsmodels_prediction, fit.model, blocks, order)
-    return replace(fit, llf=float(fit.results.llf), conditions=PROBABILITY, predict=predict)
-
-
-def _statsmodels_prediction(
-    model: Any,
-    blocks: dict[str, slice],
-    order: Any,
-    which: str,
-    params: Array,
-    exog: Array,
-    offset: Array,
-) -> Array:
-    arguments = {name: exog[:, part] for name, part in blocks.items()}
-    arguments |= {"offset": offset} if offset.any() else {}
-    return model.predict(params[order], which=which, **arguments)
+    return generalized_linear(results, BinomialDistribution(as_link(results.model.link)))
 
 
 def mixed(results: Any) -> FittedModel:
-    model, fit = results.model, _in_family(results, families().Gaussian())
+    model, fit = results.model, generalized_linear(results, NormalDistribution())
     width, random = len(fit.names), 0.0
     if model.k_re:
         random += np.sum(model.exog_re @ np.asarray(results.cov_re) * model.exog_re)
@@ -202,11 +186,9 @@ def mixed(results: Any) -> FittedModel:
         "A mixed model predicts from its fixed effects, as for a new group. Its error variance "
         "includes the random effects', averaged over the sample."
     )
+    fit = replace(fit, params=fit.params[:width], cov=fit.cov[:width, :width], family_names=())
     return replace(
-        fit,
-        params=fit.params[:width],
-        cov=fit.cov[:width, :width],
-        family_names=(),
+        responding(fit, NormalDistribution()),
         no_likelihood=reason if results.method == "REML" else "",
         uncounted=0,
         is_glm=False,
@@ -216,7 +198,7 @@ def mixed(results: Any) -> FittedModel:
 
 
 def cox(results: Any) -> FittedModel:
-    model, fit = results.model, regression(results, families().links.Log())
+    model, fit = results.model, responding(regression(results), MeanOnly(Log()))
     none = np.zeros(len(model.endog))
     entry = none if model.entry is None else np.asarray(model.entry, float)
     strata = none if model.strata is None else pd.factorize(model.strata)[0]
@@ -261,10 +243,11 @@ def any_likelihood(results: Any) -> FittedModel:
         return fit
     if names is not columns or shape != (len(model.endog),) or fit.offsets:
         return fit
-    return replace(fit, link=families().links.Identity(), predict=partial(_own_mean, model))
+    response = OwnPredictions(Identity(), partial(_own_mean, model, len(names)))
+    return replace(fit, response=response, link=Identity())
 
 
-def _own_mean(model: Any, which: str, params: Array, exog: Array, offset: Array) -> Array:
+def _own_mean(model: Any, width: int, which: str, params: Array, rows: PredictionRows) -> Array:
     if which == "mean":
-        return model.predict(params, exog=exog)
-    return exog @ params[: exog.shape[1]] if which == "linear" else np.full(len(exog), np.nan)
+        return model.predict(params, exog=rows.exog[:, :width])
+    return rows.exog @ params if which == "linear" else np.full(len(rows), np.nan)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -14,34 +14,29 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import RawVariables, Rows, warn_of_other_rows
 from modelavg.design.frames import Variables, as_frame, is_foreign_frame
-from modelavg.distributions.observation import CategoricalDistributions
+from modelavg.distributions.base import is_whole
+from modelavg.distributions.categorical import CategoricalDistributions
+from modelavg.distributions.normal import NormalDistribution
+from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
+from modelavg.distributions.weighted_mixture import WeightedMixture
 from modelavg.engines.estimates import (
+    CandidateFits,
     Estimator,
+    LinearEstimates,
     PredictionRows,
     Predictions,
-    delta_method,
     on_link_scale,
 )
 from modelavg.engines.external import new_rows
 from modelavg.engines.external.base import PrefittedEstimator, PrefittedModels
-from modelavg.engines.external.effects import (
-    PrefittedMeanSum,
-    covariance_root,
-    raw_variables,
-    slopes_along,
-)
 from modelavg.engines.external.record import FittedModel, FittedSample
+from modelavg.engines.external.responses import Response, covariance_root
 from modelavg.engines.external.statsmodels_parts import INTERCEPTS
-from modelavg.engines.likelihood.glm_response import GLMResponse, mixture_of_glms
-from modelavg.engines.likelihood_fitter import bounded_mean
+from modelavg.engines.likelihood.response import count_sizes
 from modelavg.engines.mean_sum import MeanSum
 from modelavg.engines.parts import Regressors
 from modelavg.exceptions import listing
-from modelavg.families.glm import GLM_FAMILIES, glm_name
-
-#: The step of a numerical derivative, in standard errors.
-_STEP = 1e-4
 
 
 class PrefittedRegressions(PrefittedModels):
@@ -52,12 +47,8 @@ class PrefittedRegressions(PrefittedModels):
         every = list(fits.values())
         self.link, self.levels = every[0].link, every[0].levels
         self._row_checks: dict[tuple[str, ...], list[str]] = {}
-        unable = [
-            f"{label!r} ({fit.kind}) {fit.no_predictions}"
-            for label, fit in fits.items()
-            if fit.link is None
-        ]
-        self._no_predictions = unable[0] if unable else ""
+        unable = [f"{label!r} ({fit.kind})" for label, fit in fits.items() if fit.response is None]
+        self._no_predictions = f"{unable[0]} gives no predictions" if unable else ""
         self.no_residuals = self._no_predictions or max(fit.no_residuals for fit in every)
         if unable:
             self.endog = np.full(1, np.nan)
@@ -65,9 +56,16 @@ class PrefittedRegressions(PrefittedModels):
         self.endog, self.weight = self.sample.endog, self.sample.weight
         if self.levels is not None:
             self.endog = np.eye(len(self.levels))[self.endog.astype(int)]
-        lows, highs = zip(*map(_bounds, every))
+        distributions = [response.distribution for response in self.responses]
+        lows, highs = zip(*(distribution.bounds for distribution in distributions))
         self.bounds = min(lows), max(highs)
-        self.has_fixed_scale = all(map(_has_fixed_scale, every))
+        self.has_fixed_scale = all(each.support.discrete for each in distributions) and not any(
+            fit.family_names for fit in every
+        )
+
+    @property
+    def responses(self) -> list[Response]:
+        return [cast(Response, fit.response) for fit in self.fits.values()]
 
     @cached_property
     def sample(self) -> FittedSample:
@@ -95,12 +93,12 @@ class PrefittedRegressions(PrefittedModels):
         return self.prediction_rows().exog[:, self.positions]
 
     def link_scale(self, found: Predictions) -> tuple[Array, Array]:
-        if not any(fit.predict for fit in self.fits.values()):
+        if all(response.is_plain for response in self.responses):
             return super().link_scale(found)
         return on_link_scale(self.link, found.mean, found.var, self.bounds)
 
     def inverse_link(self, linear: Array) -> Array:
-        return bounded_mean(self.link, linear, self.bounds)
+        return self.link.bounded_inverse(linear, self.bounds)
 
     def prediction_rows(self, data: Any = None, models: Models | None = None) -> PredictionRows:
         if self._no_predictions:
@@ -122,16 +120,18 @@ class PrefittedRegressions(PrefittedModels):
         if (infinite := np.asarray(np.isinf(np.hstack([exog, offset])).any(axis=1))).any():
             raise ValueError(f"The new data give an infinite value in {table.first_row(infinite)}.")
         given = {"weights": self.sample.precision, "trials": self.sample.trials}
-        found = {role: self._weight_at(table, values) for role, values in given.items()}
-        weight, trials = (np.ones(len(table)) if own is None else own for own in found.values())
-        absent = [role for role, own in found.items() if own is None]
+        read = {role: self._weight_at(table, values) for role, values in given.items()}
+        weight, trials = (
+            np.ones(len(table)) if values is None else values for values in read.values()
+        )
+        absent = [role for role, values in read.items() if values is None]
         return _rows(exog, offset, weight, trials, table.index, tuple(map(_taken_as_one, absent)))
 
     def variables(self) -> RawVariables:
         self.prediction_rows()  # models that predict nothing are refused here
         fits = self.fits.values()
         terms = (term for fit in _spanning(fits) for term in self._reading_other_rows(fit))
-        return replace(raw_variables(fits), reading_other_rows=tuple(dict.fromkeys(terms)))
+        return replace(new_rows.raw_variables(fits), reading_other_rows=tuple(dict.fromkeys(terms)))
 
     def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
         rows = self.prediction_rows()[positions]
@@ -142,9 +142,9 @@ class PrefittedRegressions(PrefittedModels):
         return replace(rows, exog=exog, missing=np.asarray(np.isnan(exog).any(axis=1)))
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
-        assert models.positions is not None
-        fits, sizes = self.of(models), (self.covariance.dispersion, self.endog[:1].size)
-        return PrefittedMeanSum(fits, list(map(self.positions_of, fits)), models.positions, *sizes)
+        return PrefittedMeanSum(
+            cast(RegressionEstimator, estimator).each(models), self.endog[:1].size
+        )
 
     def _frame(self, data: Any) -> pd.DataFrame:
         if isinstance(data, pd.Series):
@@ -229,16 +229,19 @@ def _rows(
     )
 
 
-def _has_fixed_scale(fit: FittedModel) -> bool:
-    name, is_plain = glm_name(fit.family), fit.has_distribution and not fit.family_names
-    return is_plain and name is not None and not GLM_FAMILIES[name].estimates_scale
+class SingleFit(NamedTuple):
+    """One model, as a batch of one over its own parameters."""
 
+    response: Response
+    fits: CandidateFits
+    #: Where its regressors and its offset are in the fitter's rows.
+    columns: Array
+    position: int
 
-def _bounds(fit: FittedModel) -> tuple[float, float]:
-    if (name := glm_name(fit.family)) is not None:
-        return GLM_FAMILIES[name].bounds
-    ranges = {"Log": (0.0, np.inf), "Identity": (-np.inf, np.inf)}
-    return ranges.get(type(fit.link).__name__, (0.0, 1.0) if fit.predict else ranges["Identity"])
+    def rows(self, rows: PredictionRows) -> PredictionRows:
+        exog = np.zeros((len(rows), self.fits.index.size))
+        exog[:, : len(self.columns)] = rows.exog[:, self.columns]
+        return replace(rows, exog=exog, offset=rows.offset[:, self.position])
 
 
 class RegressionEstimator(PrefittedEstimator):
@@ -247,39 +250,26 @@ class RegressionEstimator(PrefittedEstimator):
     def __init__(self, fitter: PrefittedRegressions) -> None:
         super().__init__(fitter)
         fits = fitter.fits.values()
-        #: The densities of GLM families can be mixed, or their probabilities, but not both.
+        #: Densities can be mixed, or probabilities, but not both.
         sorts = {fit.conditions.get("likelihoods") for fit in fits}
-        has_family = len(sorts) == 1 and all(
-            f.has_distribution and glm_name(f.family) for f in fits
+        self.has_predictive = len(sorts) == 1 and all(
+            fit.response and fit.response.has_density for fit in fits
         )
-        self.has_predictive = has_family or fitter.levels is not None
+
+    def each(self, models: Models) -> list[SingleFit]:
+        dispersion = self.fitter.covariance.dispersion
+
+        def single(fit: FittedModel, position: int) -> SingleFit:
+            batch = np.arange(len(fit.params))[None], fit.params[None], dispersion * fit.cov[None]
+            fits = CandidateFits(*batch, fit.llf, scale=dispersion * fit.scale, df=fit.df)
+            columns = self.fitter.positions_of(fit)
+            return SingleFit(cast(Response, fit.response), fits, columns, position)
+
+        return list(map(single, self.fitter.of(models), cast(Array, models.positions)))
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
-        assert models.positions is not None
-        offsets = rows.offset.T[models.positions]
-        each = map(partial(self._predict, rows), self.fitter.of(models), offsets)
+        each = (fit.response.predict(fit.fits, fit.rows(rows)) for fit in self.each(models))
         return Predictions(*map(np.concatenate, zip(*each)))
-
-    def _predict(self, rows: PredictionRows, fit: FittedModel, offset: Array) -> Predictions:
-        """One model's predictions, by the delta method."""
-        exog, width = rows.exog[:, self.fitter.positions_of(fit)], len(fit.names)
-        dispersion, df = self.fitter.covariance.dispersion, np.array([fit.df])
-        cov, multiplier = dispersion * fit.cov, dispersion * rows.variance_multiplier
-        if fit.predict is None:
-            loc = (exog @ fit.params[:width] + offset)[None]
-            var = np.maximum(np.sum(exog @ cov[:width, :width] * exog, axis=1), 0)[None]
-            linear = Predictions(loc, var, loc, var, fit.scale * multiplier[None], df)
-            return delta_method(linear, fit.link, partial(_variance, fit.family))
-
-        def estimate(which: str) -> tuple[Array, Array]:
-            assert fit.predict is not None
-            return _delta(partial(fit.predict, which, exog=exog, offset=offset), fit.params, cov)
-
-        (loc, loc_var), (mean, var) = estimate("linear"), estimate("mean")
-        if fit.levels is not None:
-            return Predictions(loc, loc_var, mean, var, mean * (1 - mean), df)
-        noise = fit.predict("var", fit.params, exog, offset) * multiplier
-        return Predictions(loc, loc_var, mean, var, noise[None], df)
 
     def predictive(
         self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
@@ -290,24 +280,51 @@ class RegressionEstimator(PrefittedEstimator):
                 "dist needs one distribution for the response, so it does not go with these models "
                 f"({fitter.title}). Use predict(), se_mean or se_obs."
             )
-        fits = fitter.of(models)
         if fitter.levels is not None:
             chances = np.tensordot(weights, found.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
-        counts = fitter.sample.endog * fitter.sample.trials
-        responses = [GLMResponse.of(str(glm_name(f.family)), f.family, counts) for f in fits]
-        is_identity = type(fitter.link).__name__.lower() == "identity"
-        if is_identity and all(response.name == "Gaussian" for response in responses):
+        each = self.each(models)
+        if all(fit.response.distribution == NormalDistribution() for fit in each):
             return super().predictive(models, weights, rows, found)
-        scales = fitter.covariance.dispersion * np.array([fit.scale for fit in fits])
-        return mixture_of_glms(responses, weights, scales, found, rows, fitter.inverse_link)
+        alike: dict[str, list[int]] = {}
+        for k in np.flatnonzero(weights).tolist():
+            alike.setdefault(repr(each[k].response.distribution), []).append(k)
+        is_count = is_whole(fitter.sample.endog * fitter.sample.trials)
+
+        def mixture(members: list[int]) -> PredictiveMixture:
+            by_model = (
+                each[k].response.parameters(
+                    each[k].fits, each[k].rows(rows), Predictions(*(x[k : k + 1] for x in found))
+                )
+                for k in members
+            )
+            linear, linear_var, dispersion, *others = map(np.concatenate, zip(*by_model))
+            linear[:, rows.missing] = np.nan
+            model, shares = each[members[0]].response.model, weights[members]
+            sizes = count_sizes(model.distribution, rows, is_count)
+            parameters = dispersion, sizes, *others
+            return PredictiveMixture(
+                shares / shares.sum(), linear, linear_var, model.observation, parameters, sizes
+            )
+
+        masses = np.array([weights[members].sum() for members in alike.values()])
+        return WeightedMixture(masses, list(map(mixture, alike.values())))
 
 
-def _variance(family: Any, mean: Array) -> Array:
-    return np.full(mean.shape, np.nan) if family is None else family.variance(mean[0])[None]
+class PrefittedMeanSum(MeanSum):
+    def __init__(self, each: list[SingleFit], n_levels: int) -> None:
+        self.each, self.roots = each, [covariance_root(fit.fits.cov[0]) for fit in each]
+        self.value = np.zeros((len(each), n_levels))
+        self.slopes = [np.zeros((len(root), n_levels)) for root in self.roots]
 
+    def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
+        for k in which:
+            fit, root = self.each[k], self.roots[k]
+            value, slopes = fit.response.total(fit.fits, fit.rows(rows), weights, root)
+            self.value[k] += value
+            self.slopes[k] += slopes.reshape(len(root), -1)
 
-def _delta(function: Callable[[Array], Array], params: Array, cov: Array) -> tuple[Array, Array]:
-    """A function of one model's parameters and its variance, by central differences."""
-    slopes = slopes_along(function, params, covariance_root(cov), _STEP)
-    return function(params)[None], np.square(slopes).sum(axis=0, keepdims=True)
+    def estimate(self) -> LinearEstimates:
+        var = np.array([np.sum(slopes**2, axis=0) for slopes in self.slopes])
+        scale, df = np.hstack([(fit.fits.scale, fit.fits.df) for fit in self.each])
+        return LinearEstimates(self.value, var, scale, df)

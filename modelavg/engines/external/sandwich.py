@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.distributions.base import is_whole
+from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.engines.external.record import FittedModel
 from modelavg.engines.full_fit import FullFit
-from modelavg.engines.likelihood.glm_response import is_whole
 
 #: Among more clusters than this, each moves the fit so little that one step finds where to.
 _MANY_CLUSTERS, _FURTHER_STEPS = 200, 10
@@ -54,6 +55,8 @@ def judged(fit: FittedModel) -> FittedModel:
             is_weighted_sample=True,
         )
         fit = replace(fit, sample=sample, nobs=len(weight))
+    if reason and fit.kind.startswith("Hurdle"):  # statsmodels gives it no scores
+        raise ValueError(f"has no true likelihood. {reason}")
     return replace(with_sandwich(fit), pseudo_likelihood=reason) if reason else fit
 
 
@@ -79,16 +82,17 @@ class PrefittedFullFit(FullFit):
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
         """Fisher scoring without each cluster, with the information held at the full fit's."""
         fit, sample = self._fit, self._fit.sample
-        assert sample is not None
+        assert sample is not None and isinstance(fit.distribution, ExponentialFamily)
+        link, variance = fit.distribution.link, fit.distribution.variance_function
         exog = np.column_stack([fit.regressors[name].values for name in fit.names])
         linear = exog @ fit.params + sum(fit.offsets.values())
 
         def scores(linear: Array) -> Array:
-            mean, slope = fit.link.inverse(linear), fit.link.inverse_deriv(linear)
-            return sample.weight * (sample.endog - mean) * slope / fit.family.variance(mean)
+            mean, slope = link.inverse_and_deriv(linear)
+            return sample.weight * (sample.endog - mean) * slope / variance(mean)
 
-        variance = fit.family.variance(fit.link.inverse(linear))
-        root_weights = np.sqrt(sample.weight / variance) * fit.link.inverse_deriv(linear)
+        mean, slope = link.inverse_and_deriv(linear)
+        root_weights = np.sqrt(sample.weight / variance(mean)) * slope
         basis, factor = np.linalg.qr(exog * root_weights[:, None])
         whitened, fitted_scores = np.linalg.solve(factor.T, exog.T), scores(linear)
         clusters = np.split(np.argsort(groups), np.cumsum(np.bincount(groups))[:-1])

@@ -172,9 +172,6 @@ class LinearFitter(DesignFitter):
         return ResidualBootstrap(self)
 
     def submodel(self, model: Models | None) -> Any:
-        from modelavg.engines.submodel import CandidateResults, fit_ols  # imports statsmodels
+        from modelavg.engines.submodel import fit_ols  # imports statsmodels
 
-        model, mask = self.checked_candidate(model)
-        if self.absorption.df and not mask.any():  # the effects alone, which statsmodels cannot fit
-            return CandidateResults(self, model, mask)
-        return fit_ols(self, model, mask)
+        return fit_ols(self, *self.checked_candidate(model))

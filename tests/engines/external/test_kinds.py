@@ -1,5 +1,6 @@
 """`average` over every other kind of fit, against each fit's own figures."""
 
+import copy
 import pickle
 
 import linearmodels as lm
@@ -122,6 +123,23 @@ def test_a_count_has_its_models_distribution_or_none(fitted, data):
     assert prediction.summary_frame()["obs_ci_lower"].isna().all()
     with pytest.raises(ValueError, match="dist needs"):
         _ = prediction.dist
+
+
+@pytest.mark.parametrize("kind", ["ZIP", "ZINB", "truncated", "beta"])
+def test_dist_is_statsmodels_where_the_mean_is_certain(fitted, data, kind):
+    fit, new = copy.copy(fitted[kind][1]._results), data[data["k"] > 0].iloc[:4]
+    fit.cov_params_default = 1e-20 * fit.cov_params()
+    ours, arguments = ma.average([fit], "equal").get_prediction(new).dist, own_arguments(kind, new)
+    if kind == "beta":
+        theirs = fit.get_distribution(new, sm.add_constant(new[["c"]]))
+        assert_allclose(ours.ppf(0.3), theirs.ppf(0.3))
+    elif kind == "truncated":
+        assert_allclose(ours.pdf(2), np.asarray(fit.predict(new, which="prob"))[:, 2])
+    else:  # statsmodels' own "prob" loses the exposure
+        mean, drawn = (fit.predict(new, which=w, **arguments) for w in ("mean-main", "prob-main"))
+        size = 1 / fit.params[-1]
+        counts = stats.poisson(mean) if kind == "ZIP" else stats.nbinom(size, size / (size + mean))
+        assert_allclose(ours.pdf(2), drawn * counts.pmf(2))
 
 
 def test_counts_of_several_kinds_side_by_side(fitted, data):

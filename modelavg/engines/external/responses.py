@@ -1,0 +1,155 @@
+"""What one regression that was fitted elsewhere predicts: by our distribution, or by its own code.
+
+Here a row has a column for each of the fit's own `params`, with zeros for the family's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.distributions.base import Distribution, Support
+from modelavg.distributions.categorical import LevelsDistribution
+from modelavg.distributions.exponential_family import ExponentialFamily
+from modelavg.distributions.links import Link, Log
+from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions
+from modelavg.engines.likelihood.response import ResponseModel
+
+#: The step of a numerical derivative, in standard errors.
+_STEP = 1e-4
+
+
+@dataclass(frozen=True)
+class MeanOnly(Distribution):
+    """For a fit that has a link and perhaps a variance function, but no density that we know."""
+
+    mean_link: Link
+    variance_function: Callable[[Array], Array] | None = None
+    mean_bounds: tuple[float, float] | None = None
+    ratio = "rate ratio"
+
+    @property
+    def parameters(self) -> Mapping[str, Link]:  # type: ignore[override]
+        return {"mu": self.mean_link}
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support(*self.mean_bounds or (0.0 if self.mean_link == Log() else -np.inf, np.inf))
+
+    def variance(self, mu: Array) -> Array:
+        if self.variance_function is None:
+            return np.full(mu.shape, np.nan)
+        return self.variance_function(mu.ravel()).reshape(mu.shape)
+
+
+class Response:
+    """`places` has, for each of the distribution's parameters in turn, its places in `params`.
+    A GLM's scale has none."""
+
+    def __init__(self, distribution: Distribution, places: Sequence[Any], length: int) -> None:
+        masks = (np.isin(np.arange(length), positions) for positions in places)
+        self.distribution = distribution
+        self.model = ResponseModel(
+            distribution, dict(zip(distribution.parameters, masks)), None, slice(0)
+        )
+
+    @property
+    def has_density(self) -> bool:
+        return not isinstance(self.distribution, MeanOnly)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the mean is the inverse link of one linear predictor."""
+        return self.distribution.has_plain_mean
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        distribution = self.distribution
+        linear, linear_var, mean, var = self.model.estimates(fits, rows, None)
+        if isinstance(distribution, LevelsDistribution) and distribution.has_intercept:
+            linear, linear_var = (np.pad(x, ((0, 0), (0, 0), (1, 0))) for x in (linear, linear_var))
+        else:
+            linear, linear_var = linear[..., 0], linear_var[..., 0]
+        if isinstance(distribution, LevelsDistribution):
+            return Predictions(linear, linear_var, mean, var, mean * (1 - mean), fits.df)
+        with np.errstate(all="ignore"):
+            if isinstance(distribution, ExponentialFamily):
+                noise = distribution.variance_function(mean)
+            else:
+                noise = self.model.noise(fits, rows, linear)[0]
+        noise = noise * fits.scale * rows.variance_multiplier
+        return Predictions(linear, linear_var, mean, var, noise, fits.df)
+
+    def _mean(self, params: Array, rows: PredictionRows) -> tuple[Array, Array, Array]:
+        """The mean, its slope in each index, and those as functions of the parameters."""
+        exog, offset = self.model.linear_indices(rows)
+        with np.errstate(all="ignore"):
+            mean, slopes = self.model.mean_function((exog @ params + offset)[:, None])
+        return mean[0], slopes[:, 0], exog
+
+    def total(
+        self, fits: CandidateFits, rows: PredictionRows, weights: Array, root: Array
+    ) -> tuple[Array, Array]:
+        """A weighted sum of means, and its slope along each column of `root`."""
+        mean, slopes, exog = self._mean(fits.params[0], rows)
+        gradient = np.einsum("km...,kmp->p...", slopes, exog * weights[:, None])
+        return weights @ mean, root.T @ gradient
+
+    def parameters(
+        self, fits: CandidateFits, rows: PredictionRows, predictions: Predictions
+    ) -> list[Array]:
+        """The first index, its variance, the dispersion and the other parameters, by row."""
+        linear, linear_var, _, var = predictions[:4]
+        if len(self.distribution.equations) > 1:
+            # The mean's whole error is put on the first index, as for our own fits.
+            slope = self._mean(fits.params[0], rows)[1][0]
+            linear_var = var / np.where(slope**2 > 0, slope**2, np.inf)
+        has_scale = isinstance(self.distribution, ExponentialFamily) and self.distribution.scale
+        dispersion = fits.scale * (rows.variance_multiplier if has_scale else 1.0)
+        others = self.model.values(fits, rows).values()
+        return [*np.broadcast_arrays(linear, linear_var, dispersion, *others)]
+
+
+class OwnPredictions(Response):
+    """`predict` gives the "mean", "linear" or "var", from that word, parameters and rows."""
+
+    is_plain = False
+
+    def __init__(self, link: Link, predict: Callable[..., Array]) -> None:
+        self.distribution, self._predict = MeanOnly(link), predict
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        params, root, figures = fits.params[0], covariance_root(fits.cov[0]), []
+        for which in ("linear", "mean"):
+            function = partial(self._predict, which, rows=rows)
+            figures += [function(params), np.square(_slopes(function, params, root)).sum(axis=0)]
+        noise = self._predict("var", params, rows) * fits.scale * rows.variance_multiplier
+        linear, linear_var, mean, var = np.array(figures)[:, None]
+        return Predictions(linear, linear_var, mean, var, noise[None], fits.df)
+
+    def total(
+        self, fits: CandidateFits, rows: PredictionRows, weights: Array, root: Array
+    ) -> tuple[Array, Array]:
+        def total(params: Array) -> Array:
+            return weights @ self._predict("mean", params, rows)
+
+        return total(fits.params[0]), _slopes(total, fits.params[0], root)
+
+
+def covariance_root(cov: Array) -> Array:
+    """R such that RR' is `cov`. A variance is the sum of the squared slopes along its columns."""
+    if np.isnan(cov).any():
+        return cov
+    errors = np.sqrt(cov.diagonal()) + 1e-150
+    values, vectors = np.linalg.eigh(cov / np.outer(errors, errors))
+    return errors[:, None] * vectors * np.sqrt(np.maximum(values, 0))
+
+
+def _slopes(function: Callable[[Array], Array], params: Array, root: Array) -> Array:
+    """A function's slope along each column of `root`, by central differences."""
+    rises = [function(params + _STEP * way) - function(params - _STEP * way) for way in root.T]
+    return np.array(rises) / (2 * _STEP)
