@@ -447,7 +447,7 @@ class PooledResults:
             SPREAD * (not first._average.weighting.has_standard_errors),
             scale.note,
             "The models were sampled, so the figures are approximate."
-            * any(fit._found.monte_carlo is not None for fit in self._each),
+            * any(fit._average.weights.monte_carlo is not None for fit in self._each),
         ]
         facts = [*_description(first).items(), *first._fitter.covariance.facts]
         facts.append(("Imputations", len(self._each)))

@@ -162,6 +162,9 @@ def simulated(n=1500):
         "level": np.digitize(x + rng.logistic(size=n), [-1, 1]),
         "grouped": rng.poisson(mean * np.exp(0.5 * rng.normal(size=300))[group]),
         "time": np.minimum(entry + time, stop),
+        "duration": np.minimum(time, stop - entry),
+        "censored": np.maximum(x + rng.normal(size=n), 0),
+        "share": rng.beta(8 * stats.logistic.cdf(x), 8 * stats.logistic.cdf(-x)),
     }
     return pd.DataFrame(columns).assign(
         x=x, noise=noise, group=group, entry=entry, event=1 * (entry + time < stop), trials=5
@@ -182,6 +185,9 @@ def simulated(n=1500):
         ("level", {"family": "multinomial"}, 3),
         ("grouped", {"family": ma.Mixed("group", family="poisson")}, 3),
         ("time", {"family": ma.Cox("event", entry="entry")}, 2),
+        ("duration", {"family": ma.AFT("event")}, 2),
+        ("censored", {"family": ma.Tobit()}, 2),
+        ("share", {"family": ma.Beta()}, 3),
     ],
 )
 def test_a_true_model_has_normal_quantile_residuals(response, options, panels):

@@ -154,7 +154,9 @@ def test_a_wider_model_may_score_higher_at_the_same_fit():
     data["x39"] += 0.01 * rng.normal(size=42)
     candidates = ma.AllSubsets(2, max_size=2, together=[list(data)[:28], list(data)[28:38]])
     model = ma.ModelAverage.from_formula("x39 ~ .", data, candidates=candidates)
-    target = model.fit(ma.BMA("robust"), search=ma.MCMC(200, chains=8))._found.prove.args[0]
+    target = model.fit(ma.BMA("robust"), search=ma.MCMC(200, chains=8))._average.weights.prove.args[
+        0
+    ]
     every = target.scored(target.space.all_models().members).best()
     best = best_subsets(target, target.scored(every.members[1:2]), budget=10**4)
     assert best.proven

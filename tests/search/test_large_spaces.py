@@ -144,7 +144,7 @@ def test_a_sample_stands_for_the_models_that_are_not_retained(method):
 def test_the_sample_behind_equal_weights_does_not_fall_in_step_with_the_subsets(terms):
     model = ma.ModelAverage.from_formula("y ~ " + " + ".join(numbers(terms)), frame(3, 70, terms))
     for seed in range(3):
-        models, weights = model.fit("equal", retain=1, rng=seed)._found.support
+        models, weights = model.fit("equal", retain=1, rng=seed)._average.weights.support
         joint = (models.members.T * weights) @ models.members
         close(joint, 0.25 + 0.25 * np.eye(terms), 0.03, 1)
 

@@ -166,9 +166,11 @@ def test_a_few_chains_make_no_more_steps_than_many():
 
 def test_replicates_give_the_error_of_joint_inclusion():
     model, method, exact = case("near-copies")
-    truth, z = exact._found.joint_inclusion(), []
+    truth, z = exact._average.weights.joint_inclusion(), []
     for seed in range(4):
-        found = model.fit(method, search=ma.MCMC(20_000, chains=64), retain=5, rng=seed)._found
+        found = model.fit(
+            method, search=ma.MCMC(20_000, chains=64), retain=5, rng=seed
+        )._average.weights
         members = found.support.models.members
         joint = np.array([(members.T * own) @ members for own in found.replicates()])
         errors = joint.std(axis=0, ddof=1) / np.sqrt(len(joint))

@@ -10,9 +10,8 @@ from modelavg.report.plots.coefficients import (
     plot_posterior,
     plot_variance,
 )
-from modelavg.report.plots.diagnostics import plot_calibration
+from modelavg.report.plots.diagnostics import plot_calibration, plot_losses
 from modelavg.report.plots.effects import plot_effect
-from modelavg.report.plots.losses import plot_losses
 from modelavg.report.plots.robustness import plot_jointness, plot_specifications
 from modelavg.report.plots.survival import plot_survival
 from modelavg.report.plots.terms import (
