@@ -79,7 +79,7 @@ class Distribution:
     parameters: Mapping[str, Link]
     support = Support()
     #: What is known of each row, such as its trials, with the value for a row that does not say.
-    known: Mapping[str, float] = {}
+    known: Mapping[str, Any] = {}
     #: What a coefficient is the log of, under a log link.
     ratio = "mean ratio"
     #: Whether a regression's likelihood can have several maxima.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -124,6 +124,6 @@ class RowSum:
         return total
 
 
-def rows_of(known: dict[str, Any], rows: Array) -> dict[str, Any]:
+def rows_of(known: Mapping[str, Any], rows: Array | slice) -> dict[str, Any]:
     """What is known of some of the rows."""
     return {name: values[rows] if np.ndim(values) else values for name, values in known.items()}

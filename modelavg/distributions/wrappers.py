@@ -29,7 +29,7 @@ class Wrapper(Distribution):
         return self.inner.equations
 
     @property
-    def known(self) -> Mapping[str, float]:  # type: ignore[override]
+    def known(self) -> Mapping[str, Any]:  # type: ignore[override]
         return self.inner.known
 
     @property

@@ -120,22 +120,24 @@ def maximize(
         end = _climb(function, models, params, lower[models], tolerance, evaluations)
         return end._replace(cov=_without(end.cov, held[models]))
 
+    def to_limits(models: Array) -> Array:
+        return _to_limits(objective, judge, models, best, held) if judge else models[:0]
+
     # A trial step may overflow or leave the domain; its value then rejects it.
     with np.errstate(all="ignore"):
         best = climb(every, first)
         doubtful = every[best.is_doubtful]
         if len(doubtful) and warm_start is not None:
-            again = climb(doubtful, start(doubtful) if callable(start) else start[doubtful])
-            best.put(doubtful, again, ~is_higher(best.value[doubtful], again.value))
+            cold = np.setdiff1d(doubtful, to_limits(doubtful[best.converged[doubtful]]))
+            if len(cold):
+                again = climb(cold, start(cold) if callable(start) else start[cold])
+                best.put(cold, again, ~is_higher(best.value[cold], again.value))
             doubtful = doubtful[best.is_doubtful[doubtful]]
+        to_limits(doubtful[~held[doubtful].any(axis=(1, 2))])
         # One limit can hide another, and some show only when the climb has come near them.
-        for attempt in range(width + 1):
-            moved = [k for k in doubtful if judge and _to_limit(objective, judge, k, best, held)]
-            doubtful = np.array(moved, dtype=int) if attempt else doubtful
-            if not len(doubtful):
-                break
+        while len(doubtful):
             best.put(doubtful, climb(doubtful, best.params[doubtful], _LAST_EVALUATIONS))
-            doubtful = doubtful[best.is_doubtful[doubtful]]
+            doubtful = to_limits(doubtful[best.is_doubtful[doubtful]])
     outcome = np.select(
         [~best.converged, held.any(axis=(1, 2)), (best.params <= lower).any(axis=1)],
         [Outcome.FAILED, Outcome.DIVERGED, Outcome.ON_BOUND],
@@ -162,17 +164,24 @@ class _Climb(NamedTuple):
             whole[models[which]] = part[which]
 
 
-def _to_limit(objective: Objective, judge: Judge, model: int, best: _Climb, held: Array) -> bool:
-    """Move a model far out, if it has divergent directions that are not yet `held`."""
-    params = best.params[model]
-    limit = judge(model, params) if np.isfinite(best.value[model]) else None
-    if limit is None or limit.divergent.shape[1] <= held[model].any(axis=0).sum():
-        return False
-    far = params - limit.divergent @ (params @ limit.divergent) + FAR * limit.direction
-    if is_higher(best.value[model], objective(np.array([model]), far[None]).value[0]):
-        return False
-    best.params[model], held[model, :, : limit.divergent.shape[1]] = far, limit.divergent
-    return True
+def _to_limits(
+    objective: Objective, judge: Judge, models: Array, best: _Climb, held: Array
+) -> Array:
+    """Move the models far out that have divergent directions not yet `held`, and say which."""
+    moves = {}
+    for model in models[np.isfinite(best.value[models])]:
+        limit, params = judge(model, best.params[model]), best.params[model]
+        if limit is not None and limit.divergent.shape[1] > held[model].any(axis=0).sum():
+            finite = params - limit.divergent @ (params @ limit.divergent)
+            moves[model] = finite + FAR * limit.direction, limit.divergent
+    moved = np.array(list(moves), dtype=int)
+    if len(moved):
+        there = objective(moved, np.array([far for far, _ in moves.values()]))
+        moved = moved[~is_higher(best.value[moved], there.value)]
+    for model in moved:
+        best.params[model], divergent = moves[model]
+        held[model, :, : divergent.shape[1]] = divergent
+    return moved
 
 
 def _holding(objective: Objective, held: Array) -> Objective:

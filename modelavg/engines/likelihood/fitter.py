@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -165,7 +165,7 @@ class DistributionFitter(LikelihoodFitter):
     def _likelihood_on(self, design: Design, exog: Array, offset: Array) -> RowLikelihood:
         distribution, masks = self.distribution, self.response_model.masks
         y, known, weight = observations(design, distribution, self.weighted_counts)
-        predictors = []
+        predictors: list[Predictor] = []
         for name, mask in masks.items():
             positions, is_first = np.flatnonzero(mask), not predictors
             if name not in distribution.equations:
@@ -216,7 +216,7 @@ class DistributionFitter(LikelihoodFitter):
         fits = self.likelihood.fit(index, start)
         if self._has_threshold_limit:
             fits = with_threshold_limits(
-                fits, self.exog, self._scale.units, self.endog, self.clusters
+                fits, self.exog, self._scale.units, self.endog, cast(Array, self.clusters)
             )
         return fits
 
@@ -298,7 +298,7 @@ class DistributionFitter(LikelihoodFitter):
         scores[~bread.any(axis=(1, 2))] = 0.0  # at a limit in which every parameter diverges
         return bread, self.random.clusters.row_scores(scores)
 
-    def with_covariance(self, covariance: Covariance) -> LikelihoodFitter:
+    def with_covariance(self, covariance: Covariance) -> Any:
         if covariance.robust and self.random is not None and self._has_units:
             self.random.clusters.check_robust(covariance.groups)
         return super().with_covariance(covariance)
@@ -470,4 +470,4 @@ def _interval_link(distribution: Distribution) -> Any:
     """The scale on which the mean's intervals are symmetric."""
     if distribution.has_plain_mean:
         return distribution.link
-    return {(0, 1): Logit(), (0, np.inf): Log()}.get(distribution.bounds, Identity())
+    return {(0.0, 1.0): Logit(), (0.0, np.inf): Log()}.get(distribution.bounds, Identity())

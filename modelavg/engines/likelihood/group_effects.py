@@ -13,7 +13,9 @@ from modelavg.numerics.newton import Derivatives, Objective
 from modelavg.numerics.qr import chunks
 
 #: Rows, and models times rows, that are worked at once so that the arrays stay in the cache.
-BLOCK_ROWS, _BLOCK = 2**12, 2**15
+_ROWS, _BLOCK = 2**11, 2**15
+#: With fewer models at once, the products of matrices lose more than the cache gains.
+_FEWEST = 8
 #: The most numbers that the blocks keep in their tables of products: 64 MB.
 _MAX_KEPT = 2**23
 
@@ -49,13 +51,13 @@ class NoEffects(GroupEffects):
 
     def __init__(self, rows: RowModel) -> None:
         self._rows = rows
-        self._blocks = [rows.take(part) for part in chunks(len(rows), 1, BLOCK_ROWS)]
+        self._blocks = [rows.take(part) for part in chunks(len(rows), 1, _ROWS)]
         width = sum(len(predictor.positions) for predictor in rows.predictors)
         self._keeps_tables = len(self._blocks) == 1 or width**2 * len(rows) < 2 * _MAX_KEPT
 
     def _pieces(self, subsets: Subsets) -> Iterator[tuple[RowModel, slice, Subsets]]:
-        each = len(self._blocks[0]) * min(len(self._rows.predictors), 3)
-        parts = [(at, subsets.take(at)) for at in chunks(len(subsets.selection), each, _BLOCK)]
+        size = max(_FEWEST, _BLOCK // len(self._blocks[0]) // len(self._rows.predictors) ** 2)
+        parts = [(at, subsets.take(at)) for at in chunks(len(subsets.selection), 1, size)]
         for block in self._blocks:
             yield from ((block, at, some) for at, some in parts)
             for products in () if self._keeps_tables else block.products:

@@ -21,10 +21,15 @@ class RowLimits:
     def __init__(self, rows: RowModel, scale: ParameterScale) -> None:
         self._rows, self._units, self._index_unit = rows, scale.units, scale.index_unit
         self._signs, self._limits = b"", dict[bytes, Limit | None]()
+        self._matrix = self._involved = np.zeros(0)
 
     def limit(self, index: Array, params: Array) -> Limit | None:
         """For one model that has climbed to `params`. The limit is in the parameters' units."""
-        contrasts = self._given or self._probed(index, params)
+        if self._rows.distribution.has_local_maxima:  # it may near a limit that some rows lose by
+            subsets = self._rows.subsets(index[None], len(self._units))
+            contrasts = self._probed(self._rows.indices(subsets, params[None]))
+        else:
+            contrasts = self._contrasts
         signs = np.concatenate([contrast.signs for contrast in contrasts])
         counted = ~np.isnan(signs)
         if not signs[counted].any():
@@ -32,7 +37,7 @@ class RowLimits:
         if signs.tobytes() != self._signs:
             self._signs, self._limits = signs.tobytes(), {}
             matrix = self._matrix_of(contrasts) * self._units
-            self._matrix, self._involved = matrix[counted], matrix.any(axis=0)
+            self._matrix, self._involved = matrix[counted], np.asarray(matrix.any(axis=0))
             # No column can diverge in a model unless it does in the one with every column.
             full = find_limit(self._matrix, signs[counted])
             self._involved &= np.linalg.norm(full.divergent, axis=1) > 1e-10 if full else False
@@ -69,6 +74,14 @@ class RowLimits:
     def _given(self) -> list[Contrast] | None:
         return self._rows.distribution.contrasts(self._rows.y)
 
+    @cached_property
+    def _contrasts(self) -> list[Contrast]:
+        rows = self._rows
+        rough = zip(rows.start.values.values(), rows.predictors)
+        return self._given or self._probed(
+            [np.full((1, 1 if exog is None else len(rows)), value) for value, (exog, *_) in rough]
+        )
+
     def _each_equation(self) -> list[Contrast]:
         predictors = self._rows.predictors
         return [
@@ -77,10 +90,9 @@ class RowLimits:
             if predictor.exog is not None
         ]
 
-    def _probed(self, index: Array, params: Array) -> list[Contrast]:
+    def _probed(self, indices: list[Array]) -> list[Contrast]:
         """A row may run off where its density does not fall, at once or far away."""
         rows, contrasts = self._rows, []
-        indices = rows.indices(rows.subsets(index[None], len(self._units)), params[None])
         here = rows.density(*indices)
         for contrast in self._each_equation():
             k, ways = int(np.argmax(contrast.coefficients)), []

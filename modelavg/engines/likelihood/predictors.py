@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Distribution
+from modelavg.distributions.base import Distribution, Start
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives, rows_of
 from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.products import ColumnProducts
@@ -46,7 +46,7 @@ class Subsets(NamedTuple):
     @property
     def slices(self) -> list[slice]:
         """Where each predictor's columns lie among them all."""
-        ends = np.cumsum([0, *(columns.shape[1] for columns in self.columns)]).tolist()
+        ends = accumulate((columns.shape[1] for columns in self.columns), initial=0)
         return [slice(*pair) for pair in pairwise(ends)]
 
 
@@ -80,6 +80,20 @@ class RowModel:
     def density(self) -> RowDensity:
         with np.errstate(all="ignore"):
             return self.distribution.log_density(self.y, **self.known)
+
+    @cached_property
+    def offset(self) -> Array:
+        """That of the first index."""
+        offset = self.predictors[0].offset
+        return np.zeros(len(self)) if offset is None else offset
+
+    @cached_property
+    def start(self) -> Start:
+        """The distribution's rough values, on their links' scales."""
+        with np.errstate(all="ignore"):
+            values, trust = self.distribution.start(self.y, self.weight, self.offset, **self.known)
+            links = self.distribution.parameters.items()
+            return Start({name: link(values[name]) for name, link in links}, trust)
 
     @cached_property
     def products(self) -> list[ColumnProducts]:

@@ -23,7 +23,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.distributions.derivatives import RowDerivatives
 from modelavg.distributions.links import Log
-from modelavg.engines.likelihood.group_effects import BLOCK_ROWS, GroupEffects
+from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.groups import indicators
 from modelavg.numerics.newton import Derivatives, Objective
@@ -32,6 +32,7 @@ from modelavg.numerics.qr import chunks
 _FEWEST_NODES, _MOST_NODES = 9, 2304
 _SENSITIVITY = 1e-3  # of a block's log-likelihood to its nodes; its error is a small part of that
 _BLOCK = 2**15  # models times nodes times rows worked at once
+_ROWS = 2**12  # about so many rows, in whole groups, make a block
 _LARGEST_LOG = 100.0  # keeps far nodes, which have no weight, from overflowing
 
 
@@ -41,7 +42,7 @@ class Quadrature(GroupEffects):
     def __init__(self, rows: RowModel, groups: Array, z: Array, position: int) -> None:
         sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
         starts = np.cumsum(sizes) - sizes
-        edges = starts[np.flatnonzero(np.diff(starts // BLOCK_ROWS)) + 1]
+        edges = starts[np.flatnonzero(np.diff(starts // _ROWS)) + 1]
         self._blocks = [
             _Groups(rows.take(some), groups[some] - groups[some[0]], z[some], position)
             for some in np.split(order, edges)
@@ -51,7 +52,7 @@ class Quadrature(GroupEffects):
         parts = [block.objective(subsets) for block in self._blocks]
 
         def derivatives(models: Array, params: Array) -> Derivatives:
-            return Derivatives(*map(sum, zip(*(part(models, params) for part in parts))))
+            return Derivatives(*map(np.add.reduce, zip(*(part(models, params) for part in parts))))
 
         return derivatives
 

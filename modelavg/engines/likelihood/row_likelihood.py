@@ -134,11 +134,7 @@ class RowLikelihood:
     def _normal_equations(self) -> tuple[Array, Array]:
         """Those of a least-squares fit of the indices to the distribution's rough values."""
         rows, length = self.rows, len(self.scale.units)
-        distribution, offset = rows.distribution, rows.predictors[0].offset
-        offset = np.zeros(len(rows)) if offset is None else offset
-        with np.errstate(all="ignore"):
-            values, trust = distribution.start(rows.y, rows.weight, offset, **rows.known)
-            rough = {name: link(values[name]) for name, link in distribution.parameters.items()}
+        distribution, offset, (rough, trust) = rows.distribution, rows.offset, rows.start
         gram, target = np.zeros((length, length)), np.zeros(length)
         count = len(distribution.scalars)
         gram[range(count), range(count)] = 1.0

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import nnls, rosen, rosen_der, rosen_hess
 
 from modelavg.numerics.newton import Derivatives, Outcome, maximize
+from modelavg.numerics.separation import find_limit
 
 
 def one_at_a_time(function):
@@ -78,7 +79,8 @@ def test_bounds_give_non_negative_least_squares():
 def test_a_level_with_no_events_reaches_its_limit(counts):
     exog, endog = counts
     endog[:10] = 0
-    found = maximize(poisson(exog, endog), np.zeros((1, 3)))
+    limit = find_limit(exog, -1.0 * (endog == 0))
+    found = maximize(poisson(exog, endog), np.zeros((1, 3)), judge=lambda *_: limit)
     rest = maximize(poisson(exog[10:, :2], endog[10:]), np.zeros((1, 2)))
     assert found.outcome[0] == Outcome.DIVERGED
     assert_allclose(found.value, rest.value, atol=1e-9)

@@ -5,7 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
-from modelavg.distributions import observation as d
+from modelavg.distributions.binomial import BinomialDistribution
+from modelavg.distributions.gamma import GammaDistribution
+from modelavg.distributions.inverse_gaussian import InverseGaussianDistribution
+from modelavg.distributions.negative_binomial import NegativeBinomialDistribution
+from modelavg.distributions.normal import NormalDistribution
+from modelavg.distributions.poisson import PoissonDistribution
 from modelavg.distributions.predictive import PredictiveMixture
 
 
@@ -17,42 +22,44 @@ def beta_binomial(p, trials, dispersion):
 # By name: our distribution of (eta, theta), SciPy's, and theta for each of three models.
 KINDS = {
     "normal": (
-        lambda eta, v: d.NormalDistribution(np.exp(eta), v),
+        lambda eta, v: NormalDistribution().dispersed(v, mu=np.exp(eta)),
         lambda eta, v: stats.norm(np.exp(eta), np.sqrt(v)),
         [1.0, 2.0, 0.7],
     ),
     "gamma": (
-        lambda eta, phi: d.GammaDistribution(np.exp(eta), phi),
+        lambda eta, phi: GammaDistribution().at(mu=np.exp(eta), dispersion=phi),
         lambda eta, phi: stats.gamma(1 / phi, scale=np.exp(eta) * phi),
         [0.05, 2.0, 0.3],
     ),
     "inverse Gaussian": (
-        lambda eta, phi: d.InverseGaussianDistribution(np.exp(eta), phi),
+        lambda eta, phi: InverseGaussianDistribution().at(mu=np.exp(eta), dispersion=phi),
         lambda eta, phi: stats.invgauss(np.exp(eta) * phi, scale=1 / phi),
         [0.02, 1.0, 0.2],
     ),
     "Poisson": (
-        lambda eta, _: d.CountDistribution(np.exp(eta), 0 * eta),
+        lambda eta, _: PoissonDistribution().at(mu=np.exp(eta)),
         lambda eta, _: stats.poisson(np.exp(eta)),
         [0.0] * 3,
     ),
     "negative binomial": (
-        lambda eta, alpha: d.CountDistribution(np.exp(eta), alpha),
+        lambda eta, alpha: NegativeBinomialDistribution().at(mu=np.exp(eta), alpha=alpha),
         lambda eta, alpha: stats.nbinom(1 / alpha, 1 / (1 + alpha * np.exp(eta))),
         [0.01, 0.5, 3.0],
     ),
     "binary": (
-        lambda eta, n: d.BinomialDistribution(special.expit(eta), n, 1 + 0 * n),
+        lambda eta, n: BinomialDistribution().at(mu=special.expit(eta), trials=n),
         lambda eta, n: stats.binom(n, special.expit(eta)),
         [1.0] * 3,
     ),
     "binomial": (
-        lambda eta, n: d.BinomialDistribution(special.expit(eta), n, 1 + 0 * n),
+        lambda eta, n: BinomialDistribution().at(mu=special.expit(eta), trials=n),
         lambda eta, n: stats.binom(n, special.expit(eta)),
         [40.0] * 3,
     ),
     "beta-binomial": (
-        lambda eta, c: d.BinomialDistribution(special.expit(eta), 12 + 0 * c, c),
+        lambda eta, c: BinomialDistribution().dispersed(
+            c, mu=special.expit(eta), trials=12 + 0 * c
+        ),
         lambda eta, c: beta_binomial(special.expit(eta), 12, c),
         [1.5, 3.0, 8.0],
     ),
@@ -120,7 +127,9 @@ def test_moments_match_scipy(kind):
 
 def test_uncertainty_that_dwarfs_the_noise():
     ones = np.ones((1, 1))
-    dist = PredictiveMixture(ones[0], 3 * ones, 900 * ones, d.NormalDistribution, (1.0,))
+    dist = PredictiveMixture(
+        ones[0], 3 * ones, 900 * ones, lambda mu: NormalDistribution().at(mu=mu, sigma=1)
+    )
     y = np.linspace(-100, 100, 31)[:, None]
     assert_allclose(dist.logpdf(y), stats.norm.logpdf(y, 3, np.sqrt(901)), atol=1e-8)
 
@@ -129,7 +138,7 @@ def test_uncertainty_that_dwarfs_the_noise():
 def test_beta_binomial_with_many_trials(trials):
     want = beta_binomial(0.3, trials, 5)
     y = np.round(want.mean() + want.std() * np.array([-2.0, 0, 2]))
-    got = d.BinomialDistribution(0.3 + 0 * y, trials + 0 * y, 5 + 0 * y).cdf(y)
+    got = BinomialDistribution().dispersed(5 + 0 * y, mu=0.3 + 0 * y, trials=trials + 0 * y).cdf(y)
     assert_allclose(got, want.cdf(y), atol=1e-9 if trials < 4000 else 1e-3)
 
 
