@@ -164,7 +164,7 @@ class Distribution:
     def at(self, **values: Any) -> Frozen:
         return Frozen(self, {**self.known, **values})
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         """A distribution with the same mean, and `dispersion` times the variance."""
         if np.any(dispersion != 1):
             raise ValueError(

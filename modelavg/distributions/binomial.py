@@ -51,7 +51,7 @@ class BinomialDistribution(ExponentialFamily):
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
         return rng.binomial(np.asarray(values["trials"], np.int64), values["mu"]).astype(float)
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         if np.all(dispersion <= 1):
             return self.at(**values)
         return BetaBinomialDistribution().at(**values, dispersion=dispersion)

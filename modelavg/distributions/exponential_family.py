@@ -71,7 +71,7 @@ class ExponentialFamily(Distribution, ABC):
     def mean(self, **values: Array) -> Array:
         return values["mu"] * values[self.size] if self.size else values["mu"]
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         """Without a value for the `scale`, the dispersion is the whole of it."""
         assert self.scale is not None
         name, power = self.scale

@@ -61,7 +61,7 @@ class NegativeBinomialDistribution(Distribution):
         rate[wide] *= rng.gamma(1 / alpha[wide], alpha[wide])
         return np.where(rate < LARGEST_COUNT, rng.poisson(np.minimum(rate, LARGEST_COUNT)), np.inf)
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         mu = np.clip(values["mu"], TINY, 1 / TINY)
         alpha = (dispersion - 1) / mu + dispersion * values["alpha"]
         return self.at(mu=mu, alpha=np.maximum(alpha, 0))
@@ -128,7 +128,7 @@ class FixedAlphaDistribution(ExponentialFamily):
     def variance(self, mu: Array, exposure: Array) -> Array:
         return exposure * self.variance_function(mu)
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         counts = self._counts(**values)
         return counts.distribution.dispersed(dispersion, **counts.values)
 

@@ -37,7 +37,7 @@ class PoissonDistribution(ExponentialFamily):
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
         return NegativeBinomialDistribution().rvs(rng, mu=self.mean(**values), alpha=np.zeros(()))
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         counts = NegativeBinomialDistribution()
         return counts.dispersed(dispersion, mu=self.mean(**values), alpha=np.zeros(()))
 

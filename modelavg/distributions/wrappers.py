@@ -291,7 +291,7 @@ class Inflated(Wrapper):
         draws = self.inner.rvs(rng, **self._inner(values))
         return np.where(rng.random(draws.shape) < values["pi"], 0.0, draws)
 
-    def dispersed(self, dispersion: Array, **values: Array) -> Frozen:
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         """`inner` is widened until the whole has that variance."""
         pi, values = values["pi"], self._inner(values)
         excess = np.nan_to_num(pi * self.inner.mean(**values) ** 2 / self.inner.variance(**values))

@@ -6,7 +6,7 @@ The effects are Λu for standard normal u, where Λ is the Cholesky factor of th
     log L = Σ log f(y_i | x_i'β + z_i'Λû) − û'û/2 − ½ log det H.
 
 Its gradient is exact, given the third derivatives of the rows' densities, which are differenced.
-Its Hessian is differenced from the gradient at the start and near the end, and updated between.
+Its Hessian is differenced from the gradient at the start, near the end, and if steps slow down.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ from modelavg.numerics.qr import chunks
 _BLOCK = 2**16  # numbers that are worked at once
 #: Steps of the differences, over the size of a large change: in a row's index, and in a parameter.
 _ROW_STEP, _STEP = 5e-3, 5e-4
-#: A Newton decrement that is near the end, and a move after which a Hessian is out of date.
-_NEAR, _LONG_MOVE = 1e-4, 0.5
+#: A Newton decrement that is near the end, and a fall in it that shows a Hessian to be out of date.
+_NEAR, _SLOW = 1e-4, 0.25
 
 
 class _Approximation(NamedTuple):
@@ -68,25 +68,24 @@ class Laplace(GroupEffects):
     def objective(self, subsets: Subsets) -> Objective:
         count, _, p = subsets.selection.shape
         modes, hessians = np.zeros((count, self._layout.length)), np.zeros((count, p, p))
-        # Where each model was last, with its gradient; and where its Hessian was differenced.
-        (last, last_gradient), anchor = np.zeros((2, count, p)), np.full((count, p), np.inf)
+        # Where each model was last, with its gradient and Newton decrement there.
+        (last, last_gradient), last_decrement = np.zeros((2, count, p)), np.full(count, -1.0)
         is_final, units = np.zeros(count, dtype=bool), self._units_of(subsets)
 
         def derivatives(models: Array, params: Array) -> Derivatives:
             value, gradient, mode = self._gradients(subsets.take(models), params, modes[models])
             valid = np.isfinite(value + gradient.sum(axis=1))
-            at, x, slope = models[valid], params[valid], gradient[valid]
-            moved = abs((x - anchor[at]) / units[at]).max(axis=1)
-            is_final[at] &= moved < 0.1 * _LONG_MOVE
-            some = (moved < _LONG_MOVE) & ~is_final[at]
-            change = (slope - last_gradient[at])[some]
-            hessians[at[some]] = _bfgs(hessians[at[some]], (x - last[at])[some], change)
-            ends = some & (_decrement(hessians[at], slope, units[at]) < _NEAR)
-            if (fresh := ends | (moved >= _LONG_MOVE)).any():
-                base = x[fresh], slope[fresh], mode[valid][fresh], units[at[fresh]]
+            at, x, slope, mode = (a[valid] for a in (models, params, gradient, mode))
+            updated = _bfgs(hessians[at], x - last[at], slope - last_gradient[at])
+            hessians[at] = np.where(is_final[at, None, None], hessians[at], updated)
+            decrement = _decrement(hessians[at], slope, units[at])
+            is_near, is_slow = decrement < _NEAR, decrement > _SLOW * last_decrement[at]
+            if (fresh := np.where(is_near, ~is_final[at], is_slow)).any():
+                base = x[fresh], slope[fresh], mode[fresh], units[at[fresh]]
                 hessians[at[fresh]] = self._hessians(subsets.take(at[fresh]), *base)
-                anchor[at[fresh]], is_final[at[fresh]] = x[fresh], ends[fresh]
-            last[at], last_gradient[at], modes[at] = x, slope, mode[valid]
+                decrement = _decrement(hessians[at], slope, units[at])
+            is_final[at] = (decrement < _NEAR) & (is_final[at] | fresh)
+            last[at], last_gradient[at], last_decrement[at], modes[at] = x, slope, decrement, mode
             return Derivatives(value, gradient, hessians[models])
 
         return derivatives
@@ -171,8 +170,9 @@ class Laplace(GroupEffects):
         direct = [
             half_variance * (ahead.get((0, k), 0) - behind.get((0, k), 0)) for k in range(count)
         ]
-        pull = precision.solve(layout.sums(loadings * (weight * direct[0])[:, None]))
-        pull = pull[:, layout.positions]
+        # With the score, the same solve takes out what error is left in the mode.
+        by_effect = layout.sums(loadings * (weight * (direct[0] + rows.first[0]))[:, None]) - mode
+        pull = precision.solve(by_effect)[:, layout.positions]
         shift = np.einsum("bin,bin->bn", pull, loadings)
         by_index = [
             rows.first[k] + direct[k] + shift * rows.second.get((0, k), 0) for k in range(count)

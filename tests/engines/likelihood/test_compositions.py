@@ -182,9 +182,8 @@ def test_it_works_with_the_other_features(name, wrapper, effects):
     assert "Averaged" in str(res.summary())
     average = {"random_effects": "average"} if effects != "none" else {}
     rows = model.data
-    ahead, behind = (
-        res.predict(rows.assign(b=rows["b"] + h), **average).mean() for h in (1e-4, -1e-4)
-    )
+    moved = (res.predict(rows.assign(b=rows["b"] + h), **average) for h in (1e-4, -1e-4))
+    ahead, behind = (np.average(means, 0, rows["w"]) for means in moved)
     effect = res.get_margeff().summary_frame()["coef"]["b"]
     assert_allclose(effect, (ahead - behind) / 2e-4, rtol=1e-4, atol=1e-8)
     prediction = res.get_prediction(new, **average)

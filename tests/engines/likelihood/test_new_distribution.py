@@ -1,4 +1,4 @@
-"""A distribution that is defined here, with no derivatives, gets all that the built-in ones have."""
+"""A distribution defined here, with no derivatives, gets all that the built-in ones have."""
 
 import itertools
 
