@@ -135,7 +135,9 @@ class ModelAverage:
             Factors whose fixed effects every candidate has, such as ``["firm", "year"]``: columns,
             index levels, or a label for each row. An inner list crosses its columns. The effects
             include the intercept, and rows that are alone in a level are dropped. With d degrees
-            of freedom absorbed, least squares goes on as if there were n - d rows.
+            of freedom absorbed, least squares goes on as if there were n - d rows. A
+            Poisson takes any number of factors, and drops the zeros that they fit exactly. A logit
+            takes one, and is then the conditional logit.
         sample_weight : str or array, optional
             A weight for each row. Like `offset`, `exposure` and `trials`, it is a column's name, an
             expression such as ``"log(effort)"``, or an array.
@@ -249,9 +251,10 @@ class ModelAverage:
         effects = designs.absorbed_inputs(absorb)
         if effects.absorbed and not kind._absorbs:
             raise ValueError(
-                f"absorb goes only with least squares and IV, not with family={family!r:.60}. Add "
-                "the factor to the formula and to `keep`, or give it random effects among the "
-                "groups of Mixed."
+                "absorb goes only with least squares, IV, 'poisson' and 'logit', with no random "
+                f"effects. Under family={family!r:.60} an effect for each small level can bias the "
+                "estimates (incidental parameters). With many rows a level, add the factor to the "
+                "formula and to `keep`. Otherwise give it random effects, as in (1 | firm)."
             )
         design = read(extra=kind._inputs | effects, **numbers._asdict())
         formula = kind._terms(design)

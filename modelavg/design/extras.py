@@ -40,9 +40,10 @@ class ExtraInputs:
     #: Whether the response is a set of categories, and their order if the user gave it.
     categorical_response: bool = False
     response_levels: Sequence[Any] | None = None
-    #: Further rows to drop, by the reason that the note gives ("with no other in the group").
-    #: A function gets the codes of `labels` in the rows that are left, and returns a mask of them.
-    exclusions: Mapping[str, Callable[[Mapping[str, Array]], Array]] = field(default_factory=dict)
+    #: Further rows to drop, by the reason that the note gives ("alone in a level").
+    #: They apply under `absorbed`. A function gets those factors' codes, a column each, and the
+    #: response, in the rows that are left. It returns a mask of them.
+    exclusions: Mapping[str, Callable[[Array, Array], Array]] = field(default_factory=dict)
     #: The roles of the labels whose fixed effects are absorbed, with a name for each.
     absorbed: Mapping[str, str] = field(default_factory=dict)
 
@@ -287,9 +288,8 @@ def absorbed_inputs(absorb: Any) -> ExtraInputs:
     if absorb is None or not (labels := label_columns(absorb, "absorb")):
         return ExtraInputs()
 
-    def alone(codes: Mapping[str, Array]) -> Array:
-        return singletons(np.column_stack([codes[role] for role in labels]))
-
     reason = "alone in a level of an absorbed factor (singletons)"
     names = {role: label_name(given, role) for role, given in labels.items()}
-    return ExtraInputs(labels=labels, exclusions={reason: alone}, absorbed=names)
+    return ExtraInputs(
+        labels=labels, exclusions={reason: lambda codes, _: singletons(codes)}, absorbed=names
+    )

@@ -10,6 +10,7 @@ from modelavg._typing import Array
 from modelavg.design.evaluator import learn
 from modelavg.design.expression import Expression
 from modelavg.design.extras import EVENT, OFFSETS, WEIGHTS, ExtraNumbers
+from modelavg.design.factors import numeric_response
 from modelavg.design.frames import Variables
 from modelavg.design.inputs import BoundInputs
 from modelavg.design.probes import readings
@@ -49,7 +50,8 @@ def choose_sample(
     for extra in inputs.numbers:
         notes += _drop_weightless(used, extra, data)
     evaluated = {key: learn(expression, data, used) for key, expression in expressions.items()}
-    if later := _drop_undefined(used, evaluated, data, missing) + _drop_excluded(used, inputs):
+    later = _drop_undefined(used, evaluated, data, missing)
+    if later := later + _drop_excluded(used, inputs, response, evaluated[response][1]):
         evaluated |= {key: learn(e, data, used) for key, (e, _) in evaluated.items() if e.memory}
         notes += later + _drop_undefined(used, evaluated, data, missing)
     _check_outcome_is_not_read(evaluated, response, data)
@@ -164,11 +166,15 @@ def _drop_undefined(used: Array, evaluated: Evaluated, data: Variables, missing:
     return notes
 
 
-def _drop_excluded(used: Array, inputs: BoundInputs) -> list[str]:
-    notes = []
+def _drop_excluded(used: Array, inputs: BoundInputs, response: str, values: Values) -> list[str]:
+    notes: list[str] = []
+    if not (absorbed := [each for each in inputs.labels if each.role in inputs.extra.absorbed]):
+        return notes
+    codes = np.column_stack([labels.read(inputs.data).data for labels in absorbed])
+    endog = np.zeros(len(used))
+    endog[used] = numeric_response(response, values, used, None)
     for reason, find in inputs.extra.exclusions.items():
-        codes = {labels.role: labels.read(inputs.data).data[used] for labels in inputs.labels}
-        if (excluded := find(codes)).all():
+        if (excluded := find(codes[used], endog[used])).all():
             raise ValueError(f"No rows are left: the data have only rows {reason}.")
         if excluded.any():
             used[np.flatnonzero(used)[excluded]] = False

@@ -79,18 +79,20 @@ class AbsorbedEffects(Absorption):
                 f"The effects of {factors} explain every regressor, so there is no coefficient to "
                 "estimate. Use regressors that vary within their levels, or absorb fewer factors."
             )
-        bound = " at most" * (len(self._effects.needed) > 2)
-        note = (
-            f"The absorbed effects include the intercept and take{bound} {self.df:,} degrees of "
-            f"freedom, so the likelihood and the criteria count {len(design.endog) - self.df:,} "
-            "rows. R-squared is within: the share explained of what the effects leave."
-        )
         dropped = [j for j in np.flatnonzero(self._explained) if j != design.intercept]
         if not dropped:
-            return (note,)
+            return self._df_notes()
         names = listing(design.columns[column] for column in dropped)
         message = f"Dropped {names}: explained by the absorbed effects of {factors}."
-        return note, warn(message, DataWarning)
+        return *self._df_notes(), warn(message, DataWarning)
+
+    def _df_notes(self) -> tuple[str, ...]:
+        bound, rows = " at most" * (len(self._effects.needed) > 2), len(self._design.endog)
+        return (
+            f"The absorbed effects include the intercept and take{bound} {self.df:,} degrees of "
+            f"freedom, so the likelihood and the criteria count {rows - self.df:,} rows. R-squared "
+            "is within: the share explained of what the effects leave.",
+        )
 
     def within(self, design: Design) -> Design:
         return self._within
@@ -242,3 +244,26 @@ class AbsorbedEffects(Absorption):
                     "as singletons. They have no effects, so their rows get NaN."
                 )
                 warn(message, DataWarning)
+
+
+class AbsorbedInPredictor(AbsorbedEffects):
+    """Effects in a likelihood's linear predictor. The columns are taken within the levels as for
+    least squares, which settles their rank, but the effects of y are the fitter's to find."""
+
+    def _df_notes(self) -> tuple[str, ...]:
+        return ()
+
+    def _as_within(self, rows: Rows, exog: Array, effects: Array) -> Rows:
+        return replace(super()._as_within(rows, exog, effects), offset=rows.offset)
+
+    def held_out(self, design: Design) -> Design:
+        sample = super().held_out(design).sample
+        return replace(design, sample=replace(sample, weight=design.sample.weight))
+
+    def needed_codes(self, rows: Rows) -> Array:
+        """Each row's level, or -1, of the factors that add something. The largest comes first."""
+        return self._codes(rows)[:, self._effects.needed]
+
+    def needed_labels(self, rows: Rows) -> Array:
+        """The same as the design coded them, which tells levels outside the sample apart."""
+        return np.column_stack([rows.extra[self._roles[f]] for f in self._effects.needed])

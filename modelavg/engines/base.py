@@ -78,6 +78,8 @@ class Fitter(ABC):
     weighted_counts = False
     #: Why the response has only a quasi-likelihood, if so: it is not counts, even times its weight.
     quasi = ""
+    #: Whether the user's family says that the variance is an unknown multiple of the usual one.
+    has_dispersion = False
     #: The level of the quantile that the models fit, if they fit one.
     quantile: float | None = None
     #: The levels of a categorical response. `endog` and the predictions have a column for each.

@@ -30,7 +30,7 @@ class Covariance:
     kind: str = "nonrobust"
     #: Checked `cov_kwds`, with `groups` as codes shaped (ways, rows).
     options: dict[str, Any] = field(default_factory=dict)
-    #: A quasi-likelihood's factor on every covariance, the full model's too.
+    #: A quasi-likelihood's factor on an outcome's variance, and on any covariance but a sandwich.
     dispersion: float = 1.0
     #: The degrees of freedom that absorbed effects add to the columns in a small-sample factor.
     absorbed: int = 0

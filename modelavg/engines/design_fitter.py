@@ -75,7 +75,7 @@ class DesignFitter(Fitter):
         self.clusters, self.facts = self.absorption.clusters, self.absorption.facts
         if self.absorption.df:
             self.absorbed_variance = 1 / precision(design.sample).sum()
-        if family._absorbs:
+        if family._absorbs and self.is_linear:
             self.notes += dummy_notes(design, reduction.estimable_columns[: reduction.n_kept])
 
     @property

@@ -213,16 +213,17 @@ class LikelihoodEstimator(BatchEstimator):
     def __init__(self, fitter: LikelihoodFitter) -> None:
         super().__init__(fitter.n_kept + fitter.layout.n_optional)
         self.fitter = fitter
-        self.has_predictive = fitter.levels is not None or fitter.response_distribution is not None
+        has_distribution = fitter.response_distribution is not None and not fitter.quasi
+        self.has_predictive = fitter.levels is not None or has_distribution
 
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
         fitter, covariance = self.fitter, self.fitter.covariance
         for positions, fits in fitter.fits_of(models, fitter.nobs * covariance.robust):
-            cov, dispersion = fits.cov, covariance.dispersion
+            cov, scale = covariance.dispersion * fits.cov, covariance.dispersion * fits.scale
             if covariance.robust and fitter.row_scores is not None:
                 bread, scores = fitter.row_scores.sandwich_parts(fits)
                 cov = sandwich(bread, covariance.meat(scores, None))
-            yield positions, replace(fits, cov=dispersion * cov, scale=dispersion * fits.scale)
+            yield positions, replace(fits, cov=cov, scale=scale)
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return Predictions(*self.gather(models, lambda fits: self.fitter.predict(fits, rows)))
@@ -242,7 +243,7 @@ class LikelihoodEstimator(BatchEstimator):
         if self.fitter.levels is not None:
             chances = np.tensordot(weights, found.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
-        if (fitter := self.fitter).response_distribution is None:
+        if (fitter := self.fitter).response_distribution is None or fitter.quasi:
             raise ValueError(
                 "dist needs a distribution for the response, so it does not go with these models "
                 f"({fitter.title}). Use predict() or se_mean."

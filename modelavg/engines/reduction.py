@@ -191,9 +191,11 @@ class Reduction:
         return replace(self, design=replace(self.design, endog=endog), factor=factor)
 
 
-def reduce_design(design: Design, kept: frozenset[int]) -> Reduction:
+def reduce_design(
+    design: Design, kept: frozenset[int], absorption: Absorption | None = None
+) -> Reduction:
     """Factor the design, and drop the columns that no candidate could estimate."""
-    absorption, intercept = absorb(design), design.intercept
+    absorption, intercept = absorption or absorb(design), design.intercept
     design, errors = absorption.within(design), design.rounding_errors()
     if design.listing is not None:
         always = np.asarray(design.listing.columns.all(axis=0))

@@ -34,6 +34,8 @@ SHORTHANDS: dict[str, Callable[[], Family]] = {
     "binomial": partial(Regression, BinomialDistribution()),
     "probit": partial(Regression, BinomialDistribution(Probit())),
     "poisson": partial(Regression, PoissonDistribution()),
+    "quasibinomial": partial(Regression, BinomialDistribution(), has_dispersion=True),
+    "quasipoisson": partial(Regression, PoissonDistribution(), has_dispersion=True),
     "negative-binomial": NegativeBinomial,
     "gamma": _gamma,
     "beta": Beta,

@@ -6,16 +6,22 @@ hold, the errors are the sandwich and the evidence is Wald statistics under it.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from modelavg.design import Design
 from modelavg.engines.absorption import many_dummies
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_choice, silenced
 from modelavg.methods.base import Method
-from modelavg.methods.dispersion import clear_overdispersion
+from modelavg.methods.dispersion import (
+    clear_overdispersion,
+    estimated_dispersion,
+    outcome_dispersion,
+)
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.wald import WaldCriterion
 
@@ -67,14 +73,20 @@ def choose_inference(
     fitter: DesignFitter, method: Method | None, covariance: Covariance | None
 ) -> Inference:
     """Fill in what the user left out."""
+    if covariance is not None and covariance.kind == "HAC":
+        _check_time_order(fitter.design)
     if fitter.pseudo_likelihood:
         if covariance is not None and not covariance.robust:
             raise ValueError(
                 f"cov_type='nonrobust' would give errors that mean nothing here. "
                 f"{fitter.pseudo_likelihood} Leave cov_type out, for the sandwich."
             )
-        return Inference(method or WaldCriterion(), covariance or _sandwich(fitter))
+        dispersion = outcome_dispersion(_trial(fitter)) if fitter.has_fixed_scale else 1.0
+        covariance = replace(covariance or _sandwich(fitter), dispersion=dispersion)
+        return Inference(method or WaldCriterion(), covariance)
     stated = covariance or Covariance()
+    if fitter.has_dispersion:
+        return _for_quasi_family(_trial(fitter), method or InformationCriterion("bic"), stated)
     if method is not None:
         return Inference(method, stated)
     if stated.kind in ("cluster", "HAC"):
@@ -84,13 +96,42 @@ def choose_inference(
     kept = fitter.reduction.estimable_columns[: fitter.reduction.n_kept]
     if fitter.has_linear_estimates and many_dummies(fitter.design, kept) and fitter.has_full:
         return Inference(WaldCriterion(), stated, "the kept dummies use up many of the rows")
-    if fitter.has_fixed_scale and (covariance is None or covariance.robust):
-        # On a copy, so that the candidates' fits do not depend on this one.
-        with silenced():
-            trial = fitter.with_covariance(Covariance())
-            if dispersion := clear_overdispersion(trial):
-                return _for_overdispersion(trial, covariance, dispersion)
+    may_change = fitter.has_fixed_scale and (covariance is None or covariance.robust)
+    if may_change and (excess := clear_overdispersion(trial := _trial(fitter))):
+        return _for_overdispersion(trial, covariance, excess)
     return Inference(InformationCriterion("bic"), stated)
+
+
+def _check_time_order(design: Design) -> None:
+    """HAC errors go by the order of the rows, which dates or lags may show to be wrong."""
+    if not design.is_timed:
+        return
+    before = design.neighbours(1)[:, 0]
+    if (abs(before - np.arange(len(before)))[before >= 0] != 1).any():
+        raise ValueError(
+            "cov_type='HAC' takes the rows to be in order of time, and these are not. Sort them by "
+            "time, within each unit if it is a panel; or cluster by unit."
+        )
+
+
+def _trial(fitter: DesignFitter) -> DesignFitter:
+    """A copy to fit the full model on, so that the candidates' fits do not depend on that."""
+    with silenced():
+        return fitter.with_covariance(Covariance())
+
+
+def _for_quasi_family(fitter: DesignFitter, method: Method, covariance: Covariance) -> Inference:
+    """As in R, Pearson's dispersion multiplies the covariance and divides the log-likelihood."""
+    if isinstance(method, InformationCriterion) and not covariance.robust:
+        return Inference(replace(method, dispersion=method.dispersion or "auto"), covariance)
+    if isinstance(method, InformationCriterion) and method.dispersion is None:
+        method = WaldCriterion(method.name, model_prior=method.model_prior, nobs=method.nobs)
+    elif method._uses_likelihood and not method._uses_covariance(fitter):
+        raise ValueError(
+            f"{method!r} needs a true likelihood, which these models ({fitter.title}) lack. Use "
+            "'aic', 'aicc' or 'bic', and restrict(top=1) to select; or family='negative-binomial'."
+        )
+    return Inference(method, replace(covariance, dispersion=estimated_dispersion(fitter)))
 
 
 def _sandwich(fitter: DesignFitter) -> Covariance:
@@ -113,4 +154,6 @@ def _for_overdispersion(
         has_wald = has_wald and sandwich.groups.max() + 1 >= 2 * fitter.layout.n_optional
     if covariance is None and not has_wald:
         return Inference(InformationCriterion("bic", dispersion="auto"), Covariance(), reason)
-    return Inference(WaldCriterion(), covariance or sandwich, reason)
+    return Inference(
+        WaldCriterion(), replace(covariance or sandwich, dispersion=dispersion), reason
+    )

@@ -39,8 +39,10 @@ def pearson(fitter: Fitter, model: Models) -> Pearson:
     # A count of variance v has a squared residual of variance 2 + 1/v, or less if it is binomial.
     tested = weight * variance > _LEAST_VARIANCE
     spread = np.sqrt(np.sum(2 + 1 / (weight * variance)[tested]))
-    z = np.sum(squares[tested] - 1) / spread if spread else 0.0
-    return Pearson(float(squares.sum() / max(fitter.nobs - n_params, 1)), float(z))
+    # Many parameters, as absorbed effects are, leave the residuals less than their share.
+    share = max(fitter.nobs - n_params, 1) / fitter.nobs
+    z = np.sum(squares[tested] - share) / (spread * np.sqrt(share)) if spread else 0.0
+    return Pearson(float(squares.sum() / (share * fitter.nobs)), float(z))
 
 
 def estimated_dispersion(fitter: Fitter) -> float:
@@ -72,9 +74,18 @@ def clear_overdispersion(fitter: Fitter, model: Models | None = None) -> float |
     return estimate.dispersion if estimate.is_clear else None
 
 
+def outcome_dispersion(fitter: Fitter) -> float:
+    """The factor on a new outcome's variance, under a pseudo-likelihood."""
+    is_binary = np.isin(fitter.endog, fitter.bounds).all()
+    if is_binary or not (fitter.has_fixed_scale and fitter.has_full):
+        return 1.0
+    estimate = pearson(fitter, fitter.full_candidate).dispersion
+    return estimate if fitter.quasi else max(estimate, 1.0)
+
+
 def overdispersion_notes(fitter: Fitter, models: Models, weights: Array) -> tuple[str, ...]:
     """Warn of counts that vary far more than their family allows, even about the full model."""
-    if not _can_be_overdispersed(fitter):
+    if not _can_be_overdispersed(fitter) or fitter.has_dispersion:
         return ()
     # The heaviest model is fitted already, and the full one may be slow.
     if not (estimate := pearson(fitter, models[np.argmax(weights, keepdims=True)])).is_clear:

@@ -42,7 +42,7 @@ class FoldLoss(Score):
     def __init__(
         self, fitter: DesignFitter, units: Units, splits: list[Split], workers: Workers
     ) -> None:
-        self.fitter, self.units, self.workers, sample = fitter, units, workers, fitter.design.sample
+        self.fitter, self.units, self.workers = fitter, units, workers
         self.row_loss: Any = fitter.row_loss
         self._trained = [trained_on(fitter, train, k) for k, (train, _) in enumerate(splits, 1)]
         tests = [(fold, test) for fold, (_, test) in zip(self._trained, splits)]
@@ -52,7 +52,12 @@ class FoldLoss(Score):
                 raise unfit_in_fold(
                     number, listing(dict.fromkeys(t for n, t in pairs if n in lost))
                 )
-        usable = [~fold.unsupported(sample.take(test)).any(axis=1) for fold, test in tests]
+        held_out = [fold.held_out(fitter.design.take(test)) for fold, test in tests]
+        usable = [
+            ~(fold.unsupported(rows.sample) | np.isnan(rows.sample.exog)).any(axis=1)
+            for fold, rows in zip(self._trained, held_out)
+        ]
+        self._held_out = [rows.take(np.flatnonzero(mask)) for rows, mask in zip(held_out, usable)]
         self.notes = left_out_rows(fitter, lost_test_rows(splits, usable))
         self._tests = [test[mask] for (_, test), mask in zip(splits, usable)]
         rows = np.concatenate(self._tests)
@@ -83,8 +88,8 @@ class FoldLoss(Score):
                 raise unfit_in_fold(number, culprits(self.units, models[singular], is_singular))
         # Each job has a copy, so that the folds do not keep their fits.
         jobs = (
-            (fold.with_covariance(fold.covariance), models, self.fitter.design.take(test))
-            for fold, test in zip(self._trained, self._tests)
+            (fold.with_covariance(fold.covariance), models, rows)
+            for fold, rows in zip(self._trained, self._held_out)
         )
         return np.hstack(list(self.workers.map(self._predict, jobs, len(self._tests), "Folds"))).T
 

@@ -132,6 +132,49 @@ def test_kept_dummies_weigh_about_as_absorbed_effects_do(data):
     assert_allclose(wald, ratio[wald.index] - ratio.min(), rtol=0.05, atol=1e-9)
 
 
+def test_a_new_outcome_has_the_dispersion_that_was_found(data):
+    model = build("wide ~ a", data, family="poisson", keep="a")
+    ours = model.fit().get_prediction().variance_decomposition()
+    scaled = model.fit(ma.InformationCriterion("bic", dispersion="auto")).get_prediction()
+    theirs = scaled.variance_decomposition()
+    assert_allclose(*(table["total"] - table["within_mean"] for table in (ours, theirs)))
+    first, second = (
+        build(f"I({units} * flow) ~ a", data, family="poisson").fit().get_prediction()
+        for units in (1, 1e-3)
+    )
+    assert_allclose(first.variance_decomposition(), 1e6 * second.variance_decomposition(), 1e-5)
+    with pytest.raises(ValueError, match="needs a distribution"):
+        first.dist.ppf(0.5)
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "trials"), [("wide", "poisson", None), ("successes", "binomial", "m")]
+)
+def test_the_quasi_families_are_rs(data, response, family, trials):
+    plain, quasi = (
+        build(f"{response} ~ a + b", data, family=name, trials=trials)
+        for name in (family, f"quasi{family}")
+    )
+    expected = plain.fit(ma.InformationCriterion("aicc", dispersion="auto"))
+    assert quasi.fit("aicc").weights.equals(expected.weights)
+    assert "QBIC" in weights_of(quasi.fit())
+    assert "Wald BIC" in weights_of(quasi.fit(**CLUSTERED))
+    textbook = plain.fit("equal").full_model
+    scale = textbook.pearson_chi2 / textbook.df_resid
+    for method in None, "cv", "equal", ma.WaldCriterion():
+        assert_allclose(quasi.fit(method).full_model.bse, textbook.bse * np.sqrt(scale), 1e-6)
+    with pytest.raises(ValueError, match="true likelihood"):
+        quasi.fit("bma")
+
+
+def test_hac_errors_refuse_dated_rows_that_are_out_of_order(data):
+    dated = data.set_axis(pd.period_range("2000-01", periods=240, freq="M"))
+    forward, backward = (build("y ~ a", rows).fit(**HAC) for rows in (dated, dated[::-1]))
+    assert_allclose(forward.bse, backward.bse)
+    with pytest.raises(ValueError, match="in order of time"):
+        build("y ~ a", dated.sort_values("a")).fit(**HAC)
+
+
 def test_a_default_that_cannot_be_had_says_why(data):
     with pytest.raises(ValueError, match="more clusters than columns.*default.*fit\\('bic'\\)"):
         build("y ~ a + b + c", data).fit(cov_type="cluster", cov_kwds={"groups": "treated"})

@@ -35,7 +35,7 @@ DATA = survey()
 FAMILIES = {
     "ols": ("y", {}),
     "absorbed": ("y", {"absorb": "site"}),
-    "iv": ("y", {"family": ma.IV("a", "z")}),
+    "iv": ("y", {"family": ma.IV("a", "z"), "treatment": []}),
     "gamma": ("time", {"family": sm.families.Gamma(sm.families.links.Log())}),
     "logit": ("binary", {"family": "logit"}),
     "poisson": ("k", {"family": "poisson"}),
@@ -171,6 +171,7 @@ def test_weights_that_make_whole_counts_give_the_counts_own_likelihood():
     counts = build("k ~ a + b", data, family="poisson", exposure="years").fit()
     for ours, theirs in (shares, successes), (rates, counts):
         assert_same(ours, theirs, 1e-6)
+        assert_allclose(ours.models["llf"], theirs.models["llf"])
 
 
 @pytest.mark.parametrize("name", ["ols", "poisson", "quantile"])

@@ -369,7 +369,7 @@ def test_many_kept_dummies_point_to_absorb(data):
 
 def test_what_is_not_defined_is_refused(data, monkeypatch):
     with pytest.raises(ValueError, match="absorb goes only with least squares"):
-        absorbed(data, family="poisson")
+        absorbed(data, family="gamma")
     with pytest.raises(ValueError, match="Did you mean 'firm'"):
         absorbed(data, ["frim", "year"])
     with pytest.raises(TypeError, match="absorb takes"):

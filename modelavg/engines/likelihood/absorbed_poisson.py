@@ -1,0 +1,205 @@
+"""The fitter of a Poisson with absorbed effects, which each candidate estimates for itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.units import Models
+from modelavg.design import Design, Rows
+from modelavg.distributions.base import Distribution
+from modelavg.engines.absorbed_effects import AbsorbedInPredictor
+from modelavg.engines.design_fitter import Binder, precision
+from modelavg.engines.estimates import (
+    BatchEstimator,
+    CandidateFits,
+    Estimator,
+    LinearEstimates,
+    PredictionRows,
+    Predictions,
+)
+from modelavg.engines.likelihood.fitter import DistributionFitter
+from modelavg.engines.likelihood.poisson_effects import PoissonEffects, Profile, separated_rows
+from modelavg.engines.likelihood.row_likelihood import RowLikelihood
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.mean_sum import MeanSum
+from modelavg.engines.reduction import Reduction, reduce_design
+from modelavg.numerics.fixed_effects import FixedEffects
+from modelavg.numerics.groups import renumbered
+from modelavg.numerics.subset_regression import SubsetRegression
+
+#: The roles in `Rows.extra` of held-out rows' responses and weights.
+_RESPONSE, _WEIGHT = "held-out response", "held-out weight"
+
+
+class AbsorbedPoissonFitter(DistributionFitter):
+    """Each fit, error and criterion is that of the Poisson with the dummies."""
+
+    absorption: AbsorbedInPredictor
+
+    def __init__(
+        self, family: Binder, design: Design, kept: frozenset[int], distribution: Distribution
+    ) -> None:
+        super().__init__(family, design, kept, distribution)
+        self.absorbed_variance = 0.0  # `mean_sum` has each model's own
+        self._codes = self.absorption.needed_codes(design.sample)
+        self.effects = PoissonEffects(self._codes, design.endog, precision(design.sample))
+        del self.exog
+        self.exog = np.asfortranarray(self.scaled(self.reduction.design.sample.exog))
+        self._taken = self.effects.centre(self.exog, self.offset)
+
+    def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
+        return reduce_design(design, kept, AbsorbedInPredictor(design))
+
+    @cached_property
+    def likelihood(self) -> RowLikelihood:
+        likelihood = self._likelihood_on(self.design, self.exog, self.offset)
+        rows, likelihood.effects = likelihood.rows, self.effects
+        at_one = rows.density(np.zeros((1, len(rows)))).value[0] @ rows.weight
+        self.effects.constant = at_one + precision(self.design.sample).sum()
+        return likelihood
+
+    @property
+    def criterion_nobs(self) -> int:
+        return self.nobs
+
+    def n_params(self, models: Models) -> Array:
+        return super().n_params(models) + self.absorption.df
+
+    def fit_cost(self, n_params: float) -> float:
+        return 3 * self._codes.shape[1] * super().fit_cost(n_params)
+
+    def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
+        return LikelihoodFitter.surrogate(self, around)
+
+    def submodel(self, model: Models | None) -> Any:
+        return LikelihoodFitter.submodel(self, model)
+
+    # Predictions
+
+    def rows_from(self, rows: Rows) -> PredictionRows:
+        """The columns are centred as `exog` is."""
+        ready = super().rows_from(rows)
+        places, known = self.places_of(ready)
+        for column, taken in zip(ready.exog.T, self._taken.T):
+            column -= np.sum(taken[places] * known, axis=0) * ~ready.missing
+        return ready
+
+    def places_of(self, rows: PredictionRows) -> tuple[Array, Array]:
+        """By factor and row: the place of its effect, and whether the sample had its level."""
+        codes = self.absorption.needed_codes(cast(Rows, rows.coded))
+        return self.effects.dummies.places_of(np.maximum(codes, 0)), codes.T >= 0
+
+    def held_out(self, design: Design) -> Design:
+        """A factor whose levels are all new has its effects from the held-out rows themselves."""
+        sample = super().held_out(design).sample
+        codes, dummies = self.absorption.needed_codes(sample), self.effects.dummies
+        has_events = self.effects.totals[dummies.places_of(np.maximum(codes, 0))] > 0
+        usable = (has_events | (codes.T < 0)).all(axis=0) & ~np.isnan(sample.exog[:, 0])
+        if (new := self._new_levels(sample, usable)).size:
+            usable[usable] = ~separated_rows(new, design.endog[usable])
+        exog = np.where(usable[:, None], sample.exog, np.nan)
+        extra = {**sample.extra, _RESPONSE: design.endog, _WEIGHT: precision(design.sample)}
+        return replace(design, sample=replace(sample, exog=exog, extra=extra))
+
+    def _new_levels(self, rows: Rows, usable: Array) -> Array:
+        """The codes in the `usable` rows of the factors that have none of the sample's levels."""
+        is_new = (self.absorption.needed_codes(rows) < 0).all(axis=0)
+        labels = self.absorption.needed_labels(rows)[usable][:, is_new]
+        return np.column_stack([*map(renumbered, labels.T)]) if labels.size else labels
+
+    def _linear(self, fits: CandidateFits, rows: PredictionRows) -> Iterator[tuple[Array, Profile]]:
+        """For each model: its linear predictor at the rows, and its effects in the sample."""
+        (places, known), coded = self.places_of(rows), cast(Rows, rows.coded)
+        usable, in_rows = ~rows.missing, None
+        if _RESPONSE in coded.extra and (new := self._new_levels(coded, usable)).size:
+            in_rows = PoissonEffects(new, *(coded.extra[r][usable] for r in (_RESPONSE, _WEIGHT)))
+        params = fits.padded(rows.exog.shape[1])
+        for whole, (_, profile) in zip(params, self.effects.profiles(fits.index, fits.params)):
+            linear = rows.exog @ whole + rows.offset + np.sum(profile.effects[places] * known, 0)
+            if in_rows is not None:
+                linear[usable] += in_rows.dummies.at(in_rows.profile(linear[usable]).effects)
+            yield linear, profile
+
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp([linear for linear, _ in self._linear(fits, rows)])
+
+    def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
+        total = np.zeros(len(rows))
+        for model in np.flatnonzero(weights > 1e-17):
+            total += weights[model] * self.means(fits[model : model + 1], rows)[0]
+        return total
+
+    def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
+        """The variance is that of the coefficients, times the columns given the dummies, plus that
+        of the effects given the coefficients."""
+        places, known = self.places_of(rows)
+        if not known[:, ~rows.missing].all():
+            raise ValueError(
+                "The held-out rows have new levels of an absorbed factor, whose effects have no "
+                "distribution. Use the default loss, or folds that cut across the levels."
+            )
+        linear, linear_var = np.empty((2, len(fits), len(rows)))
+        for k, (linear[k], profile) in enumerate(self._linear(fits, rows)):
+            index, fitted = fits.index[k], profile.fitted
+            explained = self.effects.regress(self.effects.columns[index], fitted)
+            given = rows.exog[:, index] - explained[places].sum(axis=0)
+            linear_var[k] = np.maximum(np.sum(given @ fits.cov[k] * given, axis=1), 0.0)
+            if rows.effect_variance is not None:
+                codes = np.maximum(self.absorption.needed_codes(cast(Rows, rows.coded)), 0)
+                weighted = FixedEffects(self._codes, np.maximum(fitted, 1e-30 * fitted.mean()))
+                linear_var[k] += fits.scale[k] * weighted.variance(codes)
+        at_limit = fits.diverges(rows.exog)
+        linear[at_limit], linear_var[at_limit] = np.copysign(np.inf, linear[at_limit]), np.inf
+        with np.errstate(all="ignore"):
+            mean = np.exp(linear)
+            var = np.where(mean > 0, mean**2 * linear_var, 0.0)
+        noise = mean * np.outer(fits.scale, rows.variance_multiplier)
+        return Predictions(linear, linear_var, mean, var, noise, fits.df)
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        return AbsorbedMeanSum(self, cast(BatchEstimator, estimator), models)
+
+
+class AbsorbedMeanSum(MeanSum):
+    """Holds each sum's gradient in the coefficients and in the effects."""
+
+    def __init__(
+        self, fitter: AbsorbedPoissonFitter, estimator: BatchEstimator, models: Models
+    ) -> None:
+        self._fitter, self._estimator, self._models = fitter, estimator, models
+        self._fits = {
+            int(position): fits[k : k + 1]
+            for positions, fits in estimator.batches(models)
+            for k, position in enumerate(positions)
+        }
+        self._value = np.zeros((len(models), 1))
+        self._slopes = np.zeros((len(models), estimator.length))
+        self._by_level: dict[int, Array] = {}
+
+    def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
+        places, dummies = self._fitter.places_of(rows)[0], self._fitter.effects.dummies
+        for model in which.tolist():
+            weighted = weights * self._fitter.means(self._fits[model], rows)[0]
+            self._value[model] += weighted.sum()
+            self._slopes[model] += weighted @ rows.exog
+            self._by_level[model] = self._by_level.get(model, 0) + dummies.sums(weighted, places)
+
+    def estimate(self) -> LinearEstimates:
+        effects, var = self._fitter.effects, np.zeros_like(self._value)
+        for model, by_level in self._by_level.items():
+            fit, by_level = self._fits[model], np.nan_to_num(by_level)
+            columns, profile = next(effects.profiles(fit.index, fit.params))
+            slopes = self._slopes[model, fit.index[0]]
+            slopes = slopes - by_level @ effects.regress(columns, profile.fitted)
+            of_effects = effects.variance(by_level, profile.fitted)
+            var[model] = max(slopes @ fit.cov[0] @ slopes, 0.0) + fit.scale[0] * of_effects
+        fits = [self._fits[model] for model in range(len(var))]
+        scale, df = np.concatenate([[fit.scale, fit.df] for fit in fits], axis=1)
+        return LinearEstimates(self._value, var, scale, df)
