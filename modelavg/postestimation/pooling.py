@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.base import PrefittedModels
@@ -21,13 +20,13 @@ from modelavg.postestimation.pooling_predictions import (
     PooledPrediction,
     PooledSurvival,
     interval_method,
-    joined,
+    mixture_interval,
     pooled_full_model,
     rubins_rules,
 )
 from modelavg.report import Summary, build_table
 from modelavg.report.columns import estimate_headings
-from modelavg.results import intervals, naming
+from modelavg.results import naming
 from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.intervals import Interval
 from modelavg.results.notes import SPREAD
@@ -290,8 +289,8 @@ class PooledResults:
         method : {"full-model", "mixture", "wald"}, optional
             With the same default as for one data set. ``"full-model"`` pools the full model by
             Rubin's rules, and ``"wald"`` the average, each with Barnard and Rubin's degrees of
-            freedom. ``"mixture"`` gives the quantiles over all the models and imputations, and
-            is too short unless the imputations are many.
+            freedom. ``"mixture"`` gives the quantiles over all the models and imputations, at a
+            level that allows for the imputations' being few.
 
         Returns
         -------
@@ -301,15 +300,11 @@ class PooledResults:
         if (method := interval_method(self._averages, alpha, method)) != "mixture":
             pooled = self._averaged if method == "wald" else self._full
             return pd.DataFrame(pooled.interval(alpha), self._names)
-        ends = [intervals.equal_tailed(self._mixture(name), 1, alpha)[0] for name in self._names]
-        return pd.DataFrame(ends, self._names)
-
-    def _mixture(self, name: str) -> StudentMixture:
-        parts = [
-            fit._average.coefficient_components(fit.params.index.get_indexer([name]), False)
+        mixtures = [
+            fit._average.coefficient_components(fit.params.index.get_indexer(self._names), False)
             for fit in self._each
         ]
-        return joined(parts)
+        return pd.DataFrame(mixture_interval(mixtures, alpha), self._names)
 
     def predict(self, exog: Any = None, which: Literal["mean", "linear"] = "mean") -> Any:
         """The mean of the averaged predictions.

@@ -53,10 +53,24 @@ def pooled_full_model(loc: Array, var: Array, df: Array) -> PooledEstimates:
     return rubins_rules(np.where(np.isinf(loc), np.nan, loc), var, df.min(axis=0))
 
 
-def joined(mixtures: Sequence[StudentMixture]) -> StudentMixture:
-    """The mixture over the models and the imputations."""
-    weights, loc, scale, df = map(np.hstack, zip(*mixtures))
-    return StudentMixture(weights / len(mixtures), loc, scale, df)
+def mixture_interval(mixtures: Sequence[StudentMixture], alpha: float) -> Array:
+    """Quantiles of the mixture over the models and the imputations.
+
+    A few imputations understate the spread of them all. So the level is raised to that at which a
+    normal mixture would give Rubin's interval.
+    """
+    from scipy.special import ndtr
+
+    count, weights = len(mixtures), [np.broadcast_to(m.weights, m.loc.shape) for m in mixtures]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        means = np.array([np.sum(w * m.loc, axis=1) for w, m in zip(weights, mixtures)])
+        squares = (m.scale**2 + (m.loc - mean[:, None]) ** 2 for m, mean in zip(mixtures, means))
+        variances = np.array([np.sum(w * square, axis=1) for w, square in zip(weights, squares)])
+        rubin = rubins_rules(means, variances)
+        z = (rubin.interval(alpha)[:, 0] - rubin.coef) / np.sqrt(variances.mean(0) + means.var(0))
+    tail = np.where(np.isfinite(z), np.maximum(ndtr(z), 1e-12), alpha / 2)
+    shares, loc, scale, df = map(np.hstack, zip(*mixtures))
+    return StudentMixture(shares / count, loc, scale, df).ppf(np.array([tail, 1 - tail])).T
 
 
 def interval_method(
@@ -107,10 +121,8 @@ class PooledPrediction:
             )
             return average.components(loc, var, predictions.df)
 
-        mixtures = (
-            joined([mixture(each, piece) for each in self._each]) for piece in self._pieces()
-        )
-        return np.vstack([intervals.equal_tailed(each, len(each.loc), alpha) for each in mixtures])
+        pieces = ([mixture(each, piece) for each in self._each] for piece in self._pieces())
+        return np.vstack([mixture_interval(mixtures, alpha) for mixtures in pieces])
 
     def _full_model(self) -> tuple[Array, PooledEstimates]:
         """Its pooled mean, and the same on the scale of the link. NaN where there is none."""

@@ -147,8 +147,10 @@ def test_what_statsmodels_doubts_is_passed_on(sample):
     )
     with pytest.warns(ma.ConvergenceWarning, match="no convergence in 8 candidates"):
         early.fit()
-    with pytest.warns(ma.InferenceWarning, match="REML"):
-        custom(lambda y, x: sm.MixedLM(y, x, sample["id"]).fit(), sample)
+    with pytest.raises(ValueError, match="REML"):
+        custom(lambda y, x: sm.MixedLM(y, x, sample["id"]).fit(), sample).fit()
+    with pytest.raises(ValueError, match="not whole counts"):
+        custom(lambda y, x: sm.Poisson(y**2, x).fit(disp=0), sample).fit()
 
 
 def changed(**attributes):

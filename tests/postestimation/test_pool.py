@@ -13,6 +13,8 @@ from scipy.special import expit
 from statsmodels.imputation.mice import MICE
 
 import modelavg as ma
+from modelavg.distributions.student_mixture import StudentMixture
+from modelavg.postestimation.pooling_predictions import mixture_interval
 
 FORMULA, M = "y ~ a + b + g", 4
 
@@ -68,7 +70,18 @@ def test_the_order_of_the_terms_does_not_matter(completed):
 def test_under_bma_the_interval_is_that_of_all_the_posteriors(completed):
     each = fit_each(completed, "bma")
     ends = ma.pool(each).conf_int().loc["a"].to_numpy()
-    assert_allclose(np.mean([fit.posterior("a").cdf(ends) for fit in each], axis=0), [0.025, 0.975])
+    below, above = np.mean([fit.posterior("a").cdf(ends) for fit in each], axis=0)
+    assert 0.02 < below < 0.025 and above == pytest.approx(1 - below)
+
+
+def test_the_mixtures_interval_keeps_its_level_with_few_imputations():
+    """Half the information is missing. The mixture's plain quantiles cover about 90%."""
+    rng, draws = np.random.default_rng(0), 4000
+    estimates = np.sqrt(2) * rng.normal(size=(draws, 1)) + rng.normal(size=(M, draws, 1))
+    ones = np.ones((draws, 1))
+    mixtures = [StudentMixture(np.ones(1), loc, ones, np.full(1, np.inf)) for loc in estimates]
+    lower, upper = mixture_interval(mixtures, 0.05).T
+    assert 0.935 < np.mean((lower < 0) & (upper > 0)) < 0.96
 
 
 def test_family_params_are_pooled_too(completed):

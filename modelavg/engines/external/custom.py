@@ -16,10 +16,11 @@ from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions, Status
 from modelavg.engines.external.reading import read
 from modelavg.engines.external.record import FittedModel, same
+from modelavg.engines.external.sandwich import judged
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.reduction import reduce_design
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
-from modelavg.exceptions import ConvergenceWarning, InferenceWarning, listing, silenced, warn
+from modelavg.exceptions import ConvergenceWarning, listing, silenced, warn
 
 #: The most values of regressors behind the results that are kept.
 _MOST_KEPT = 2**23
@@ -183,8 +184,9 @@ class CustomFitter(LikelihoodFitter):
         self.no_residuals = self._no_mean or known.no_residuals
         self._criterion_nobs = known.criterion_nobs or self.nobs
         if known.no_likelihood:
-            message = f"The weights may be wrong. The model of Custom {known.no_likelihood}"
-            self.notes += (warn(message, InferenceWarning),)
+            self.no_likelihood = f"The model of Custom {known.no_likelihood}"
+        elif reason := judged(known).pseudo_likelihood:
+            self.no_likelihood = f"{reason} Use a built-in family, which allows for that."
 
     def with_covariance(self, covariance: Covariance) -> Any:
         other: Any = super().with_covariance(covariance)
@@ -199,15 +201,17 @@ class CustomFitter(LikelihoodFitter):
         optional = columns[reduction.n_kept :][regression.basis]
         sizes = [len(optional)] * (len(optional) <= regression.max_width) + [1]
         for size in sizes:
-            own = tuple(sorted([*columns[: reduction.n_kept].tolist(), *optional[:size].tolist()]))
+            tried = tuple(
+                sorted([*columns[: reduction.n_kept].tolist(), *optional[:size].tolist()])
+            )
             try:
-                results = self.family.fit(self._response(), self._frame(own))
+                results = self.family.fit(self._response(), self._frame(tried))
             except Exception as error:  # the user's code
                 failure = error
             else:
-                return Pilot(own, self._read(results, own))
+                return Pilot(tried, self._read(results, tried))
         raise ValueError(
-            f"The function of Custom failed on {listing(self._frame(own))}: "
+            f"The function of Custom failed on {listing(self._frame(tried))}: "
             f"{type(failure).__name__}: {failure}"
         ) from failure
 
@@ -263,11 +267,11 @@ class CustomFitter(LikelihoodFitter):
         params, cov = np.zeros(index.shape), np.zeros((*index.shape, index.shape[1]))
         figures = np.tile([np.nan, np.nan, np.inf, 1.0], (len(index), 1))
         coefficients = dict(zip(self.names, self.coordinates(np.eye(len(self.names)))))
-        for k, own in enumerate(index):
-            if (fit := self._call(self._columns(own))) is None:
+        for k, positions in enumerate(index):
+            if (fit := self._call(self._columns(positions))) is None:
                 continue
             rows = np.vstack([*(coefficients[n] for n in fit.names), self.family_coordinates()])
-            inverse = np.linalg.inv(rows[:, own])
+            inverse = np.linalg.inv(rows[:, positions])
             params[k], cov[k], figures[k, 0] = (
                 inverse @ fit.params,
                 inverse @ fit.cov @ inverse.T,
@@ -307,14 +311,16 @@ class CustomFitter(LikelihoodFitter):
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """The user's own means. Their errors are known only where they follow the link."""
-        found = super().predict(fits, rows)
+        by_link = super().predict(fits, rows)
         if self._follows_link or self._no_mean or not len(rows):
-            return found
+            return by_link
         assert rows.coded is not None
         coded = replace(rows.coded, exog=np.nan_to_num(rows.coded.exog))
-        mean = np.array([self._mean(self._columns(own), coded) for own in fits.index])
-        gaps = np.where(follows(mean, found.mean), 0.0, np.nan)
-        return found._replace(mean=mean, var=found.var + gaps, linear_var=found.linear_var + gaps)
+        mean = np.array([self._mean(self._columns(positions), coded) for positions in fits.index])
+        gaps = np.where(follows(mean, by_link.mean), 0.0, np.nan)
+        return by_link._replace(
+            mean=mean, var=by_link.var + gaps, linear_var=by_link.linear_var + gaps
+        )
 
     def _mean(self, columns: tuple[int, ...], rows: Rows) -> Array:
         if (results := self._results.get(columns)) is None:

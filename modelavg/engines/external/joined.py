@@ -223,8 +223,8 @@ class JoinedModels(PrefittedModels):
     def mean_name(self, response: str) -> str:
         return self.sources[0].fitter.mean_name(response)
 
-    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
-        return on_link_scale(self.link, found.mean, found.var, self.bounds)
+    def link_scale(self, predictions: Predictions) -> tuple[Array, Array]:
+        return on_link_scale(self.link, predictions.mean, predictions.var, self.bounds)
 
     def inverse_link(self, linear: Array) -> Array:
         return self.sources[0].fitter.inverse_link(linear)
@@ -293,7 +293,7 @@ class JoinedEstimator(Estimator):
         self.has_predictive = len(sorts) == 1 and all(e.has_predictive for e in self.estimators)
 
     def _gather(self, models: Models, compute: Callable[[int, Models], Any]) -> list[Array]:
-        parts = [(mask, compute(number, own)) for number, mask, own in self.fitter.split(models)]
+        parts = [(mask, compute(number, part)) for number, mask, part in self.fitter.split(models)]
         return _in_order(len(models), parts)
 
     def _rows(self, number: int, rows: PredictionRows) -> PredictionRows:
@@ -334,10 +334,10 @@ class JoinedEstimator(Estimator):
         return self._gather(models, means)[0]
 
     def separated(self, models: Models) -> Array:
-        return self._gather(models, lambda k, own: [self.estimators[k].separated(own)])[0]
+        return self._gather(models, lambda k, part: [self.estimators[k].separated(part)])[0]
 
     def predictive(
-        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+        self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
     ) -> RowDistributions:
         if not self.has_predictive:
             raise ValueError(
@@ -348,8 +348,8 @@ class JoinedEstimator(Estimator):
         for number, mask, own_models in self.fitter.split(models):
             if mass := weights[mask].sum():
                 own_rows = replace(self._rows(number, rows), missing=rows.missing)
-                predictions = Predictions(*(values[mask] for values in found))
-                arguments = own_models, weights[mask] / mass, own_rows, predictions
+                some = Predictions(*(values[mask] for values in predictions))
+                arguments = own_models, weights[mask] / mass, own_rows, some
                 masses.append(mass)
                 parts.append(self.estimators[number].predictive(*arguments))
         return WeightedMixture(np.array(masses), parts)

@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.external.record import FittedModel, same
-from modelavg.engines.external.series_readers import SARIMAX_TREND
+from modelavg.engines.external.series_readers import SARIMAX_TREND, with_regimes_of
 
 _ONE_SAMPLE = (
     "Likelihoods compare only on one sample: drop the rows with a missing value in any model's "
@@ -32,9 +32,9 @@ _REMEDIES = {
 
 def check_comparable(fits: Mapping[str, FittedModel]) -> None:
     """Refuse fits whose coefficients cannot be averaged, with any weights."""
-    found = _differing(fits, lambda fit: fit.form) or _pairs(fits, _samples) or _pairs(fits, _links)
-    if found:
-        raise ValueError(f"{found[0]} cannot be averaged: {found[1]}")
+    fault = _differing(fits, lambda fit: fit.form) or _pairs(fits, _samples) or _pairs(fits, _links)
+    if fault:
+        raise ValueError(f"{fault[0]} cannot be averaged: {fault[1]}")
 
 
 def likelihood_objection(fits: Mapping[str, FittedModel]) -> str:
@@ -42,8 +42,8 @@ def likelihood_objection(fits: Mapping[str, FittedModel]) -> str:
     for label, fit in fits.items():
         if fit.no_likelihood:
             return f"{label!r} {fit.no_likelihood}"
-    found = _differing(fits, lambda fit: fit.conditions) or _pairs(fits, _counts)
-    return f"{found[0]} have none: {found[1]}" if found else ""
+    fault = _differing(fits, lambda fit: fit.conditions) or _pairs(fits, _counts)
+    return f"{fault[0]} have none: {fault[1]}" if fault else ""
 
 
 def _differing(
@@ -116,6 +116,8 @@ def matched(fits: Mapping[str, FittedModel]) -> dict[str, FittedModel]:
     """The same fits, with one name for each coefficient and term."""
     if {"ARIMA", "SARIMAX"} <= {fit.kind for fit in fits.values()}:
         fits = {label: _trend_set_apart(fit) for label, fit in fits.items()}
+    if (regimes := next(iter(fits.values())).regimes) is not None:
+        fits = {label: with_regimes_of(regimes, fit) for label, fit in fits.items()}
     spelt: dict[object, str] = {}
     terms: dict[object, str] = {}
     seen: dict[str, tuple[str, Array]] = {}

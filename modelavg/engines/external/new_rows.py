@@ -26,13 +26,15 @@ _QUOTED = re.compile(r"""\bQ\(['"](.*?)['"]\)""")
 def regressors_at(fit: FittedModel, table: Variables) -> Array:
     """A column for each of the model's coefficients, with NaN in a row that has a missing value."""
     coded = {} if fit.frame is None else dict(_coded(fit, table).items())
-    own = [fit.regressors[name] for name in fit.names]
-    if unknown := [name for name, r in zip(fit.names, own) if r.name is None]:
+    regressors = [fit.regressors[name] for name in fit.names]
+    if unknown := [name for name, r in zip(fit.names, regressors) if r.name is None]:
         raise ValueError(
             f"The columns behind {listing(unknown)} have no name, so they are not known for new "
             "rows. Give them to the model as a data frame."
         )
-    return np.column_stack([coded[r.name] if r.name in coded else _column(table, r) for r in own])
+    return np.column_stack(
+        [coded[r.name] if r.name in coded else _column(table, r) for r in regressors]
+    )
 
 
 def _column(table: Variables, regressor: Regressor) -> Array:
@@ -122,7 +124,7 @@ def columns_holding(values: Array, frame: pd.DataFrame | None, log: bool = False
     numbers = {} if frame is None else frame.select_dtypes("number")
     with np.errstate(all="ignore"):
         columns = ((name, floats(column)) for name, column in numbers.items())
-        return [name for name, own in columns if same(values, np.log(own) if log else own)]
+        return [name for name, column in columns if same(values, np.log(column) if log else column)]
 
 
 def read_agreeing(table: Variables, names: list[Hashable], role: str) -> Array:
@@ -143,11 +145,11 @@ def offset_at(table: Variables, role: str, values: Array, frame: pd.DataFrame | 
     column, and an exposure the exponential of one.
     """
     sources = {log: columns_holding(values, frame, log) for log in (False, True)}
-    found = []
+    readings = []
     for log in (role == "exposure", role != "exposure"):
         if names := [name for name in sources[log] if name in table]:
-            found.append((names[0], read_agreeing(table, names, role), log))
-    if not found:
+            readings.append((names[0], read_agreeing(table, names, role), log))
+    if not readings:
         if not np.ptp(values):
             return np.full(len(table), values[0])
         if names := sources[role == "exposure"] + sources[role != "exposure"]:
@@ -156,15 +158,15 @@ def offset_at(table: Variables, role: str, values: Array, frame: pd.DataFrame | 
             "The models' offset or exposure is not a column of their data, nor the log of one, "
             "so it is not known for new rows. Fit them from formulas, with it as a column."
         )
-    name, column, log = found[0]
+    name, column, log = readings[0]
     if log and (column <= 0).any():
         raise ValueError(f"{name!r} must be positive, but not in {table.first_row(column <= 0)}.")
     with np.errstate(all="ignore"):
-        offsets = [np.log(own) if is_log else own for _, own, is_log in found]
+        offsets = [np.log(source) if is_log else source for _, source, is_log in readings]
     if not same(offsets[0], offsets[-1]):
         warn(
-            f"In the sample both {name!r} and {found[1][0]!r} gave the {role}, but in the new rows "
-            f"they disagree. It was read from {name!r}. To use the other, leave that one out.",
+            f"In the sample both {name!r} and {readings[1][0]!r} gave the {role}, but in the new "
+            f"rows they disagree. It was read from {name!r}. To use the other, leave that out.",
             DataWarning,
         )
     return offsets[0]

@@ -181,7 +181,9 @@ def linearmodels(results: Any) -> FittedModel:
     kind, is_panel = type(model).__name__, hasattr(model.dependent, "dataframe")
     parts = [model.dependent, model.weights, model.exog, getattr(model, "endog", model.exog)]
     y, weights, *blocks = (part.dataframe if is_panel else part.pandas for part in parts)
-    columns = {str(name): own.to_numpy(float) for block in blocks for name, own in block.items()}
+    columns = {
+        str(name): column.to_numpy(float) for block in blocks for name, column in block.items()
+    }
     ones = np.ones(len(y))
     has_effects = kind == "AbsorbingLS" or is_panel and kind != "PooledOLS"
     cov_type, absorbed = covariance_kind(results._cov_type.lower()), _absorbed(results, y.index)

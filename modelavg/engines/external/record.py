@@ -126,6 +126,8 @@ class FittedModel:
     #: regressors. For no steps, those of the sample, one step ahead.
     forecast: Callable[[int, pd.DataFrame], tuple[Any, Any]] | None = None
     future: tuple[str, ...] = ()
+    #: For a Markov-switching model: each period's probability of each regime.
+    regimes: Array | None = None
     #: For a candidate of ours. `results` is then None, unless the user gave its submodel.
     origin: Origin | None = None
     #: The user's name for the average that it was a candidate of.

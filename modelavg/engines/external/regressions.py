@@ -92,10 +92,10 @@ class PrefittedRegressions(PrefittedModels):
     def _columns(self) -> Array:
         return self.prediction_rows().exog[:, self.positions]
 
-    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
+    def link_scale(self, predictions: Predictions) -> tuple[Array, Array]:
         if all(response.is_plain for response in self.responses):
-            return super().link_scale(found)
-        return on_link_scale(self.link, found.mean, found.var, self.bounds)
+            return super().link_scale(predictions)
+        return on_link_scale(self.link, predictions.mean, predictions.var, self.bounds)
 
     def inverse_link(self, linear: Array) -> Array:
         return self.link.bounded_inverse(linear, self.bounds)
@@ -272,7 +272,7 @@ class RegressionEstimator(PrefittedEstimator):
         return Predictions(*map(np.concatenate, zip(*each)))
 
     def predictive(
-        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+        self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
     ) -> RowDistributions:
         fitter = self.fitter
         if not self.has_predictive:
@@ -281,11 +281,11 @@ class RegressionEstimator(PrefittedEstimator):
                 f"({fitter.title}). Use predict(), se_mean or se_obs."
             )
         if fitter.levels is not None:
-            chances = np.tensordot(weights, found.mean, 1)
+            chances = np.tensordot(weights, predictions.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
         each = self.each(models)
         if all(fit.response.distribution == NormalDistribution() for fit in each):
-            return super().predictive(models, weights, rows, found)
+            return super().predictive(models, weights, rows, predictions)
         alike: dict[str, list[int]] = {}
         for k in np.flatnonzero(weights).tolist():
             alike.setdefault(repr(each[k].response.distribution), []).append(k)
@@ -294,7 +294,9 @@ class RegressionEstimator(PrefittedEstimator):
         def mixture(members: list[int]) -> PredictiveMixture:
             by_model = (
                 each[k].response.parameters(
-                    each[k].fits, each[k].rows(rows), Predictions(*(x[k : k + 1] for x in found))
+                    each[k].fits,
+                    each[k].rows(rows),
+                    Predictions(*(x[k : k + 1] for x in predictions)),
                 )
                 for k in members
             )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modelavg._typing import Array
 from modelavg.engines.external.record import FittedModel, Regressor
 from modelavg.engines.external.regression_readers import any_likelihood
 from modelavg.engines.external.statsmodels_parts import column_names, estimates_of, is_at_maximum
@@ -62,8 +63,8 @@ def _filter(results: Any, steps: int, future: pd.DataFrame) -> tuple[Any, Any]:
     if results.filter_results.memory_no_forecast_cov:  # low_memory=True kept no variances
         results = results.model.filter(results.params, includes_fixed=True, cov_type="none")
     exog = future.to_numpy() if future.shape[1] else None
-    found = results.get_forecast(steps, exog=exog) if steps else results.get_prediction()
-    return found.predicted_mean, found.var_pred_mean
+    prediction = results.get_forecast(steps, exog=exog) if steps else results.get_prediction()
+    return prediction.predicted_mean, prediction.var_pred_mean
 
 
 def arima(results: Any) -> FittedModel:
@@ -90,7 +91,7 @@ def arima(results: Any) -> FittedModel:
         fit,
         label=" + ".join([kind + order, *terms]),
         form={"kinds": "ARIMA", "orders of differencing": differencing},
-        regressors={n: Regressor(n, own) for n, own in zip(columns, values) if n in fit.names},
+        regressors={n: Regressor(n, x) for n, x in zip(columns, values) if n in fit.names},
         future=tuple(columns[len(trend) :]),
     )
 
@@ -103,7 +104,7 @@ def autoregression(results: Any) -> FittedModel:
     if fit.kind == "UECM":  # it predicts changes, and has no forecasts
         return fit
     given = {"exog_oos": model.data.orig_exog, "fixed_oos": getattr(model, "fixed", None)}
-    frames = {role: pd.DataFrame(own) for role, own in given.items() if own is not None}
+    frames = {role: pd.DataFrame(block) for role, block in given.items() if block is not None}
     unnamed = {"exog_oos": "x{}" if fit.kind == "ARDL" else "x{1}", "fixed_oos": "z.{}"}
     blocks = {
         role: {
@@ -112,7 +113,7 @@ def autoregression(results: Any) -> FittedModel:
         }
         for role, frame in frames.items()
     }
-    columns = {n: frames[role][own] for role in blocks for n, own in blocks[role].items()}
+    columns = {n: frames[role][label] for role in blocks for n, label in blocks[role].items()}
     sources = {name: re.sub(r"\.L\d+$", "", name) for name in fit.names}
     return replace(
         fit,
@@ -134,20 +135,18 @@ def _recursion(
     """`blocks` has, for each argument, our name and statsmodels' label of each column."""
     count, arguments = len(results.model.endog), {}
     if steps:
-        arguments = {role: future[list(own)].rename(columns=own) for role, own in blocks.items()}
+        arguments = {
+            role: future[list(labels)].rename(columns=labels) for role, labels in blocks.items()
+        }
         arguments |= {"start": count, "end": count + steps - 1}
-    found = results.get_prediction(**arguments)
-    return found.predicted_mean, found.var_pred_mean
+    prediction = results.get_prediction(**arguments)
+    return prediction.predicted_mean, prediction.var_pred_mean
 
 
 def markov_switching(results: Any) -> FittedModel:
     """statsmodels drops the regressors' names and numbers them, so `x1` must be one column."""
     model, fit = results.model, any_likelihood(results)
     columns = zip(column_names(model), () if model.exog is None else model.exog.T)
-    note = (
-        "Regimes are matched by their numbers, which statsmodels gives in no fixed order. Check "
-        "that regime 0 is the same in every fit before you read the averaged coefficients."
-    )
     return replace(
         fit,
         terms=[re.sub(r"\[.*\]$", "", name) for name in fit.names],
@@ -156,8 +155,41 @@ def markov_switching(results: Any) -> FittedModel:
             "numbers of regimes": model.k_regimes,
             **{f"regressors in the place of {name}": values for name, values in columns},
         },
-        notes=(note,),
+        regimes=np.asarray(results.smoothed_marginal_probabilities),
     )
+
+
+def with_regimes_of(reference: Array, fit: FittedModel) -> FittedModel:
+    """The fit with its regimes numbered so that they hold the same periods as in `reference`.
+
+    statsmodels numbers them in no fixed order, and leaves out the chance of moving to the last.
+    """
+    from scipy.optimize import linear_sum_assignment
+
+    assert fit.regimes is not None
+    periods, last = min(len(reference), len(fit.regimes)), reference.shape[1] - 1
+    overlap = reference[-periods:].T @ fit.regimes[-periods:]
+    old = linear_sum_assignment(overlap, maximize=True)[1]
+    if (old == np.arange(last + 1)).all():
+        return fit
+    if fit.model.tvtp:
+        raise ValueError(
+            "The fits number their regimes differently, and have time-varying transitions. Fit "
+            "them from start_params that put the regimes in one order."
+        )
+    rows = dict(zip(fit.names, np.eye(len(fit.names), len(fit.names) + 1)))
+    one = np.eye(len(fit.names) + 1)[-1]
+    for start in range(last + 1):
+        rows[f"p[{start}->{last}]"] = one - sum(rows[f"p[{start}->{end}]"] for end in range(last))
+
+    def old_name(name: str) -> str:
+        return re.sub(r"(?<=[\[>])\d+(?=\]$|->)", lambda number: str(old[int(number[0])]), name)
+
+    # A parameter that does not switch has the last regime's number, and no other.
+    change = np.array([rows.get(old_name(name), rows[name]) for name in fit.names])
+    slopes, constant = change[:, :-1], change[:, -1]
+    params, cov = slopes @ fit.params + constant, slopes @ fit.cov @ slopes.T
+    return replace(fit, params=params, cov=cov, regimes=fit.regimes[:, old])
 
 
 def exponential_smoothing(results: Any) -> FittedModel:

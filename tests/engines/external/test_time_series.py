@@ -216,6 +216,10 @@ def test_markov_switching_regressors_are_matched_by_their_values():
     results, weights = ma.average([first, both], "aic"), softmax([-first.aic / 2, -both.aic / 2])
     assert_allclose(results.inclusion["x2"], weights[1])
     assert_allclose(results.params["sigma2"], weights @ [first.params[-1], both.params[-1]])
-    assert "Regimes are matched" in str(results.summary())
+    swapped = both.model.fit(np.r_[1 - both.params[[1, 0]], both.params[[3, 2]], both.params[4:]])
+    assert_allclose(swapped.params[[2, 3]], both.params[[3, 2]], atol=1e-3)
+    again = ma.average([first, swapped], "aic")
+    assert_allclose(again.variance_decomposition(), results.variance_decomposition(), atol=1e-3)
+    assert_allclose(again.params, results.params, atol=1e-3)
     with pytest.raises(ValueError, match="regressors in the place of x1 differ"):
         ma.average([second, both])
