@@ -1,0 +1,142 @@
+"""Data at the edge of what a composed model can fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import modelavg as ma
+
+pytestmark = pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, n = np.random.default_rng(0), 240
+    data = pd.DataFrame(rng.normal(size=(n, 3)), columns=list("abc"))
+    data = data.assign(g=np.arange(n) % 12, h=np.arange(n) // 40, row=np.arange(n))
+    data["effect"] = rng.normal(size=12)[data["g"]] / 2 + rng.normal(size=6)[data["h"]] / 2
+    data["y"] = 1 + data["a"] + rng.normal(size=n)
+    data["k"] = rng.poisson(np.exp(0.5 + data["a"] / 2 + data["effect"]))
+    return data
+
+
+def fit(formula, data, family, **options):
+    return ma.ModelAverage.from_formula(formula, data, family=family, **options).fit("aic")
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative-binomial"])
+@pytest.mark.parametrize("terms", ["(1 | g)", "(1 | g) + (1 | h)"])
+@pytest.mark.parametrize("size", [1e4, 1e8])
+def test_huge_counts_pin_the_effects_down(data, family, terms, size):
+    """So the coefficients are those of a fit with a dummy for each group."""
+    rng, effect = np.random.default_rng(1), data["effect"]
+    effect = effect if "h" in terms else effect.groupby(data["g"]).transform("mean")
+    huge = data.assign(k=rng.poisson(size * np.exp(data["a"] / 10 + effect)))
+    res = fit(f"k ~ a + b + c + {terms}", huge, family)
+    dummies = smf.poisson("k ~ a + b + c + C(g)" + " + C(h)" * ("h" in terms), huge)
+    expected = dummies.fit(np.linalg.lstsq(dummies.exog, np.log(huge["k"]))[0], disp=0)
+    assert res.n_models == 8
+    assert abs(res.full_model.params["a"] - expected.params["a"]) < 0.1 * expected.bse["a"]
+    assert_allclose(res.full_model.bse["a"], expected.bse["a"], rtol=0.1)
+    assert 0.05 < res.bse["Intercept"] < 0.5
+
+
+@pytest.mark.parametrize("terms", ["(1 | g) + (1 | h)", "(a | g)", "(a || g)", "(1 | g/h)"])
+def test_variances_of_zero_leave_the_plain_regression(data, terms):
+    same = pd.concat(data.head(20).assign(g=g, h=h) for g in range(3) for h in range(3))
+    res, plain = (
+        fit(f"k ~ a + b + {terms}", same, "poisson", keep="a"),
+        fit("k ~ a + b", same, "poisson", keep="a"),
+    )
+    assert_allclose(res.family_params["coef"], 0, atol=1e-9)
+    assert_allclose(res.params, plain.params, rtol=1e-5)
+    assert_allclose(res.bse, plain.bse, rtol=2e-3)
+    assert "is 0" in str(res.summary())
+
+
+def test_a_level_with_no_events_keeps_its_limit_under_two_factors(data):
+    rare = data.assign(d=(data["k"] == 0) & (data["b"] > 0))
+    with pytest.warns(ma.ConvergenceWarning, match="never occurs where d is True"):
+        res = fit("k ~ a + d + (1 | g) + (1 | h)", rare, "poisson", keep=["a", "d"])
+    rest = fit("k ~ a + (1 | g) + (1 | h)", rare[~rare["d"]], "poisson", keep="a")
+    assert_allclose(res.params.dropna(), rest.params, rtol=1e-3)
+    assert_allclose(res.models["llf"], rest.models["llf"], atol=1e-5)
+
+
+def test_an_effect_for_each_row_is_overdispersion_or_is_refused(data):
+    assert fit("k ~ a + (1 | row) + (1 | g)", data, "poisson").family_params["coef"].min() > 0.01
+    for formula, family in [
+        ("y ~ a", ma.Tobit(None, 9)),
+        ("I(1 * (k > 1)) ~ a", "logit"),
+        ("k.clip(0, 2) ~ a", "ordinal"),
+    ]:
+        for terms in ("(1 | row)", "(1 | row) + (1 | g)"):
+            with pytest.raises(ValueError, match="Each group of 'row' has one row"):
+                fit(f"{formula} + {terms}", data, family)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9, 1e9])
+def test_a_tobit_with_no_censoring_is_least_squares(data, unit):
+    data = data.assign(y=(data["y"] + 100) * unit)
+    res, ols = fit("y ~ a + b", data, "tobit"), fit("y ~ a + b", data, None)
+    assert_allclose(res.weights, ols.weights, atol=1e-8)
+    assert_allclose(res.fittedvalues, ols.fittedvalues, rtol=1e-8)
+    assert_allclose(res.full_model.family_params["coef"], np.sqrt(ols.full_model.ssr / len(data)))
+
+
+def test_a_tobit_predicts_the_response_as_it_is_seen(data):
+    seen = data.assign(y=data["y"].clip(0.5, 2.5))
+    res = fit("y ~ a", seen, ma.Tobit(0.5, 2.5), keep="a")
+    new, sigma = seen.head(3), res.family_params["coef"]["sigma"]
+    errors = sigma * np.random.default_rng(0).normal(size=(200_000, 1))
+    draws = np.clip(res.predict(new, which="linear").to_numpy() + errors, 0.5, 2.5)
+    prediction = res.get_prediction(new)
+    assert_allclose(prediction.predicted_mean, draws.mean(axis=0), atol=0.005)
+    assert_allclose(prediction.dist.cdf(0.5), (draws == 0.5).mean(axis=0), atol=0.01)
+    assert_allclose(
+        prediction.dist.ppf([0.001, 0.5, 0.999]), [0.5, np.median(draws[:, 1]), 2.5], atol=0.02
+    )
+
+
+def test_a_level_that_is_always_censored_keeps_its_limit(data):
+    seen = data.assign(y=data["y"].clip(0) * (data["h"] > 0), d=data["h"] == 0)
+    with pytest.warns(ma.ConvergenceWarning, match="d is True"):
+        res = fit("y ~ a + d", seen, "tobit", keep=["a", "d"])
+    rest = fit("y ~ a", seen[~seen["d"]], "tobit", keep="a")
+    assert_allclose(res.params.dropna(), rest.params, rtol=1e-7)
+    assert not res.fittedvalues[seen["d"]].any()
+
+
+def test_a_hurdle_whose_counts_are_all_one_in_a_level_keeps_its_limit(data):
+    ones = data.assign(
+        k=np.where(data["h"] == 0, data["k"].clip(0, 1), data["k"]), d=data["h"] == 0
+    )
+    with pytest.warns(ma.ConvergenceWarning, match="no maximum"):
+        res = fit("k ~ a + d", ones, ma.Hurdle(), keep=["a", "d"])
+    assert_allclose(res.fittedvalues[ones["d"]], (ones["k"] > 0).mean())
+    assert np.isfinite(res.get_prediction(ones.head(2)).summary_frame()).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "message"),
+    [
+        ("I(k + 1) ~ a", ma.Hurdle(), "never 0"),
+        ("I(k / 100) ~ a", "beta", r"Hurdle\('beta'\).*fractional logit"),
+        ("I(k + 0.5) ~ a", "beta", "above 0 and below 1"),
+        ("y ~ a", "tobit", "beyond the limits"),
+        ("k.clip(0, 1) ~ a", ma.Tobit(0, 1), "Every row .* is at a limit"),
+        ("y.clip(upper=0) ~ a", ma.Hurdle("gamma"), "zero or more"),
+        ("k ~ a + (1 | g)", "multinomial", "takes no random effects"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused(data, formula, family, message):
+    with pytest.raises(ValueError, match=message):
+        fit(formula, data, family)
+
+
+def test_a_multinomial_with_too_many_coefficients_is_refused():
+    wide = pd.DataFrame({"y": np.arange(4000) % 50, "f": np.arange(4000) // 20})
+    with pytest.raises(ValueError, match="9,800 coefficients, and the limit is 2,000"):
+        ma.ModelAverage.from_formula("y ~ C(f)", wide, family="multinomial")
