@@ -1,11 +1,13 @@
 """What the package exports, and what importing it costs."""
 
 import ast
+import importlib
 import inspect
 import re
 import subprocess
 import sys
 from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import modelavg as ma
@@ -96,3 +98,36 @@ def test_only_the_families_know_which_family_they_have():
 
 def descendants(cls):
     return [each for child in cls.__subclasses__() for each in (child, *descendants(child))]
+
+
+def modules():
+    root = Path(ma.__file__).parent
+    parts = {
+        file: file.relative_to(root.parent).with_suffix("").parts for file in root.rglob("*.py")
+    }
+    return {".".join(names).removesuffix(".__init__"): file for file, names in parts.items()}
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports inside functions, and those for type checking, count too."""
+    files, graph = modules(), {}
+    for name, file in files.items():
+        nodes = list(ast.walk(ast.parse(file.read_text(encoding="utf-8"))))
+        graph[name] = {a.name for n in nodes if isinstance(n, ast.Import) for a in n.names}
+        for node in (n for n in nodes if isinstance(n, ast.ImportFrom)):
+            inner = (f"{node.module}.{alias.name}" for alias in node.names)
+            graph[name] |= {module if module in files else node.module for module in inner}
+    assert "modelavg.engines.base" in graph["modelavg.engines.design_fitter"]
+    TopologicalSorter(graph).prepare()
+
+
+def test_no_class_has_more_than_four_bases_of_ours():
+    classes = {
+        member
+        for name in modules()
+        if not name.endswith("__main__")
+        for member in vars(importlib.import_module(name)).values()
+        if inspect.isclass(member) and member.__module__ == name
+    }
+    bases = {cls: len(classes.intersection(cls.__mro__[1:])) for cls in classes}
+    assert 3 <= max(bases.values()) <= 4, max(bases, key=bases.get)

@@ -56,7 +56,7 @@ class Start(NamedTuple):
     trust: Array | float = 1.0
 
 
-class Contrast(NamedTuple):
+class RowContrast(NamedTuple):
     """A combination of a row's indices, and the way in which it may run off."""
 
     #: A coefficient for each index: numbers, or arrays by row.
@@ -220,7 +220,7 @@ class Distribution:
         equations', the matrix that picks them."""
         return None
 
-    def contrasts(self, y: Array) -> list[Contrast] | None:
+    def contrasts(self, y: Array) -> list[RowContrast] | None:
         """The ways in which rows can be separated, unless each index can be judged alone."""
         return None
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Contrast, Distribution, Start
+from modelavg.distributions.base import Distribution, RowContrast, Start
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives
 from modelavg.distributions.links import CDFLink, Identity, Link
 
@@ -66,9 +66,9 @@ class CumulativeLinkDistribution(LevelsDistribution):
         cuts = np.arange(len(self.levels) - 1)
         return [((y - below)[:, None] == cuts).astype(float) for below in (1, 0)]
 
-    def contrasts(self, y: Array) -> list[Contrast]:
-        below = Contrast((-1, 1, 0), np.where(y > 0, -1, np.nan))
-        return [below, Contrast((-1, 0, 1), np.where(y < len(self.levels) - 1, 1, np.nan))]
+    def contrasts(self, y: Array) -> list[RowContrast]:
+        below = RowContrast((-1, 1, 0), np.where(y > 0, -1, np.nan))
+        return [below, RowContrast((-1, 0, 1), np.where(y < len(self.levels) - 1, 1, np.nan))]
 
     def log_density(self, y: Array, **known: Array) -> RowDensity:
         below, above = -_OUTER_CUT * (y == 0), _OUTER_CUT * (y == len(self.levels) - 1)
@@ -128,11 +128,11 @@ class MultinomialLogit(LevelsDistribution):
         shares = self.shares(y, weight)
         return Start(dict(zip(self.parameters, np.log(shares[1:] / shares[0]))))
 
-    def contrasts(self, y: Array) -> list[Contrast]:
+    def contrasts(self, y: Array) -> list[RowContrast]:
         """The row's own level against each other."""
         codes = range(len(self.levels))
         return [
-            Contrast([1.0 * (y == k) - (j == k) for k in codes[1:]], np.where(y == j, np.nan, 1))
+            RowContrast([1.0 * (y == k) - (j == k) for k in codes[1:]], np.where(y == j, np.nan, 1))
             for j in codes
         ]
 

@@ -56,6 +56,7 @@ class Laplace(GroupEffects):
         self, rows: RowModel, random: RandomPart, design: Design, scale: ParameterScale
     ) -> None:
         self._rows, self._units, self._groups = rows, scale.units, random.groups_in(design)
+        self._lower_bounds = scale.lower
         self._entries, self._index_unit = scale.variances, scale.index_unit
         sizes = [factor.n_effects for factor in random.factors]
         self._firsts = np.cumsum([0, *sizes])
@@ -125,6 +126,10 @@ class Laplace(GroupEffects):
         self, subsets: Subsets, params: Array, gradient: Array, mode: Array, units: Array
     ) -> Array:
         (count, p), steps = params.shape, _STEP * units
+        # Near its bound a dispersion counts in proportion to the response, however large that is.
+        for j in np.flatnonzero(np.isfinite(self._lower_bounds)):
+            room = params[:, j] - self._lower_bounds[j] + 1 / max(self._rows.y.mean(), 1)
+            steps[:, j] = np.minimum(steps[:, j], _STEP * room)
         hessians = np.empty((count, p, p))
         for part in chunks(count, p * mode.shape[1], 2**22):
             each = np.repeat(np.arange(count)[part], p)

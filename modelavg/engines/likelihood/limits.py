@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Contrast
+from modelavg.distributions.base import RowContrast
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.likelihood.parameters import ParameterScale
 from modelavg.engines.likelihood.predictors import RowModel
@@ -57,7 +57,7 @@ class RowLimits:
             [fits.diverges(self._matrix_of([c])) & ~np.isnan(c.signs) for c in contrasts], 0
         )
 
-    def _matrix_of(self, contrasts: list[Contrast]) -> Array:
+    def _matrix_of(self, contrasts: list[RowContrast]) -> Array:
         """Each contrast's rows over the parameter vector, one under another."""
         rows, length = self._rows, len(self._units)
         blocks = [
@@ -71,26 +71,26 @@ class RowLimits:
         return np.vstack(blocks)
 
     @cached_property
-    def _given(self) -> list[Contrast] | None:
+    def _given(self) -> list[RowContrast] | None:
         return self._rows.distribution.contrasts(self._rows.y)
 
     @cached_property
-    def _contrasts(self) -> list[Contrast]:
+    def _contrasts(self) -> list[RowContrast]:
         rows = self._rows
         rough = zip(rows.start.values.values(), rows.predictors)
         return self._given or self._probed(
             [np.full((1, 1 if exog is None else len(rows)), value) for value, (exog, *_) in rough]
         )
 
-    def _each_equation(self) -> list[Contrast]:
+    def _each_equation(self) -> list[RowContrast]:
         predictors = self._rows.predictors
         return [
-            Contrast(np.arange(len(predictors)) == k, np.zeros(len(self._rows)))
+            RowContrast(np.arange(len(predictors)) == k, np.zeros(len(self._rows)))
             for k, predictor in enumerate(predictors)
             if predictor.exog is not None
         ]
 
-    def _probed(self, indices: list[Array]) -> list[Contrast]:
+    def _probed(self, indices: list[Array]) -> list[RowContrast]:
         """A row may run off where its density does not fall, at once or far away."""
         rows, contrasts = self._rows, []
         here = rows.density(*indices)
