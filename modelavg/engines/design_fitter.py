@@ -173,7 +173,8 @@ class DesignFitter(Fitter):
         return self.absorption.held_out(design)
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
-        return replace(rows, effect_variance=self.absorption.variance(rows.coded))
+        variance = self.absorption.variance(rows.coded)
+        return replace(rows, effect_variance=variance, has_effect_errors=True)
 
     def rows_from(self, rows: Rows) -> PredictionRows:
         """Rows in the design's columns, ready to predict at."""

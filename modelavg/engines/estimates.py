@@ -174,6 +174,8 @@ class PredictionRows:
     effect_variance: Array | None = None
     #: Whether to add the random effects of the rows' groups, or to average the mean over them.
     random_effects: RandomEffectsChoice = False
+    #: Whether the variance includes the error of effects that are added. Residuals leave it out.
+    has_effect_errors: bool = False
 
     def __len__(self) -> int:
         return len(self.index)
@@ -188,6 +190,7 @@ class PredictionRows:
             None if self.coded is None else self.coded.take(part),
             None if self.effect_variance is None else self.effect_variance[part],
             self.random_effects,
+            self.has_effect_errors,
         )
 
     def labelled(self, values: Array, levels: pd.Index | None) -> Any:

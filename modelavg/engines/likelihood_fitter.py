@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -60,10 +60,13 @@ class LikelihoodFitter(DesignFitter):
         self, family: Binder, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
     ) -> None:
         super().__init__(family, self.reduce(design, kept), family_names)
-        #: The sample's rows over the parameter vector. The family's own parameters have zeros.
-        self.exog = self.scaled(self.design.sample.exog)
         self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
         self._cache = FitCache()
+
+    @cached_property
+    def exog(self) -> Array:
+        """The sample's rows over the parameter vector. The family's own parameters have zeros."""
+        return self.scaled(self.design.sample.exog)
 
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
         """The columns that the parameters belong to. A family with several equations has more."""

@@ -151,6 +151,7 @@ class RandomPart(Part):
 
     def __init__(self, design: Design, terms: Sequence[RandomTerm]) -> None:
         self._design, roles = design, dict.fromkeys(term.role for term in terms)
+        self.sample = design.sample
         #: The factors in the user's order.
         self.shown = [RandomFactor(design, [t for t in terms if t.role == role]) for role in roles]
         self.factors = sorted(self.shown, key=lambda factor: -factor.n_groups)
@@ -214,7 +215,7 @@ class RandomPart(Part):
     @cached_property
     def mean_variance_columns(self) -> Array:
         """`variance_columns`, averaged over the sample."""
-        return self.variance_columns(self._design.sample).mean(axis=0)
+        return self.variance_columns(self.sample).mean(axis=0)
 
     def at_boundary(self, variances: Array) -> Array:
         """By model, whether a variance is 0 or some effects are perfectly correlated."""
@@ -248,7 +249,7 @@ class RandomPart(Part):
                     f"random_effects=True needs the column {factor.name!r} in the new rows, "
                     "and groups must name it and not give an array."
                 )
-            known = self._design.sample.extra[factor.role]
+            known = self.sample.extra[factor.role]
             yield lookup(known, factor.codes, rows.extra[factor.role])
 
     def table(self, modes: Sequence[Array]) -> pd.DataFrame:
@@ -256,7 +257,7 @@ class RandomPart(Part):
         effects, tables = dict(zip(self.factors, modes)), {}
         for factor in self.shown:
             levels = self._design.levels[factor.role]
-            codes = by_level(factor.codes, self._design.sample.extra[factor.role])
+            codes = by_level(factor.codes, self.sample.extra[factor.role])
             labels = pd.Index([levels[code] for code in codes], dtype=object, tupleize_cols=False)
             values = effects[factor] @ factor.to_raw.T
             tables[factor.name] = pd.DataFrame(values, labels, factor.effect_names)

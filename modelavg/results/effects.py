@@ -144,7 +144,7 @@ def _nonlinear(
         estimate = split(weights, estimates.loc, estimates.var)
     if not full:
         return estimate, estimates, None
-    df = fitter.full_estimates(average.rows[:1]).df
+    df = np.full(1, fitter.full_estimates(average.rows).df.min())  # an effect needs them all
     return estimate, estimates, _side_by_side(full)._replace(df=df)
 
 

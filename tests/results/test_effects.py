@@ -158,14 +158,16 @@ def test_every_family_agrees_with_its_predictions(data, response, family):
     res = fit(f"{response} ~ x0 + d", data, family=family)
     table = res.get_margeff().summary_frame()
 
+    over_groups = {"random_effects": "average"} if isinstance(family, ma.Mixed) else {}
+
     def mean(**changes):
-        return res.predict(data.assign(**changes)).mean()
+        return res.predict(data.assign(**changes), **over_groups).mean()
 
     slope = (mean(x0=data.x0 + 1e-5) - mean(x0=data.x0 - 1e-5)) / 2e-5
     close(table.coef["x0"], slope, 1e-6)
     close(table.coef["d"], mean(d=1) - mean(d=0), 1e-9, 1)
     at = {"x0": 0.3, "d": 1} | ({"x2": 0.0} if "x2" in table.index else {})
-    want = res.get_prediction(pd.DataFrame(at, [0])).summary_frame()
+    want = res.get_prediction(pd.DataFrame(at, [0]), **over_groups).summary_frame()
     ours = res.effect("x0", at)[["coef", "std_err", "full_lower", "full_upper"]]
     close(ours, want.iloc[:, :4], 1e-6)
     assert "dy/dx" in res.get_margeff().summary().as_text() and res.plot_effect("x0", by="d", top=2)

@@ -41,8 +41,8 @@ class Errors:
     #: About the multiplications in one whitening, beyond those for each column.
     cost = 0.0
 
-    def __init__(self, design: Design) -> None:
-        self.weight = precision(design.sample)
+    def __init__(self, design: Design, weight: Array | None = None) -> None:
+        self.weight = precision(design.sample) if weight is None else weight
         #: For each parameter, the values of θ that the search may start from.
         self.starts: list[Array] = []
 
@@ -63,7 +63,7 @@ class Errors:
 
     def prepare(self, columns: Array) -> Array:
         """The part of the whitening that needs no parameter. It comes first, once."""
-        return columns * np.sqrt(self.weight)
+        return columns if (self.weight == 1).all() else columns * np.sqrt(self.weight)
 
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
         """The whitened columns, and each row's part in the log determinant, (S, n)."""

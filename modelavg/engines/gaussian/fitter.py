@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design
-from modelavg.distributions.observation import NormalDistribution, ResponseDistribution
+from modelavg.distributions.base import Frozen
+from modelavg.distributions.normal import NormalDistribution
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, DesignFitter, precision
 from modelavg.engines.estimates import (
@@ -33,6 +34,7 @@ from modelavg.engines.random_part import Clusters, RandomPart
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.numerics.groups import indicators, is_nested
+from modelavg.numerics.qr import chunks
 
 
 class GaussianFitter(LikelihoodFitter):
@@ -60,6 +62,8 @@ class GaussianFitter(LikelihoodFitter):
         super().__init__(family, design, kept, names)
         self.errors, self.random, self.link = errors, random, Identity()
         self._k, self._n_variances = len(names), len(variances)
+        self._mean_variance = np.mean(1 / errors.weight)
+        self._length = self.n_kept + self.layout.n_optional
         self.title, self._clusters = errors.title, errors.clusters
         self.has_free_scale, self.has_correlated_errors = errors.has_scale, errors.are_correlated
         if random is not None:
@@ -80,15 +84,20 @@ class GaussianFitter(LikelihoodFitter):
 
     @cached_property
     def _likelihood(self) -> ProfileLikelihood:
-        data = self.exog[:, self._k :], self.endog - self.offset
+        data = np.empty((self._length - self._k + 1, self.nobs))
+        for rows in chunks(self.nobs, len(data)):
+            data[:-1, rows] = self.reduction.scaled(self.design.sample.exog[rows]).T
+        data[-1] = self.endog - self.offset
         floor = self.regression.floor * np.mean(self.errors.weight / precision(self.design.sample))
-        return ProfileLikelihood(*data, self.errors, self.random, self.design, floor)
+        return ProfileLikelihood(data, self.errors, self.random, self.design, floor)
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         params, cov, llf = self._likelihood.fit(index[:, self._k :] - self._k)
         status = np.where(np.isnan(llf), Status.NOT_CONVERGED, Status.CONVERGED)
         fits = CandidateFits(index, params, cov, llf, status, self._scale(params)[:, 0])
-        return replace(fits, statistics=self._shares_of_variance(fits))
+        factor, coefs = self.reduction.factor, fits.padded(self._length)[:, self._k :]
+        ssr = np.sum((coefs @ factor[:, :-2].T - factor[:, -2]) ** 2, axis=1)
+        return replace(fits, statistics={"ssr": ssr, **self._shares_of_variance(fits)})
 
     def fit_cost(self, n_params: float) -> float:
         return self._likelihood.cost
@@ -140,14 +149,15 @@ class GaussianFitter(LikelihoodFitter):
             return {"tau2": tau2, "i2": tau2 / (tau2 + typical)}
         if self.random is None:
             return {}
-        coefs = fits.padded(self.exog.shape[1])
+        coefs = fits.padded(self._length)
         fixed = np.sum(coefs @ self._exog_cov * coefs, axis=1)
-        return self.random.rsquared(fixed, variances, fits.scale * np.mean(1 / self.errors.weight))
+        return self.random.rsquared(fixed, variances, fits.scale * self._mean_variance)
 
     @cached_property
     def _exog_cov(self) -> Array:
-        total = self.exog.sum(axis=0)
-        return (self.exog.T @ self.exog - np.outer(total, total) / self.nobs) / (self.nobs - 1)
+        exog, mean = self.design.sample.exog, self.design.sample.exog.mean(axis=0)
+        pieces = (self.scaled(exog[rows] - mean) for rows in chunks(*exog.shape))
+        return reduce(np.add, (piece.T @ piece for piece in pieces)) / (self.nobs - 1)
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         notes = super().weight_notes(models, weights)
@@ -162,7 +172,7 @@ class GaussianFitter(LikelihoodFitter):
 
     def group_effects(self, fits: CandidateFits) -> list[Array]:
         """They are kept, since rows are predicted a piece at a time."""
-        params = fits.padded(self.exog.shape[1])
+        params = fits.padded(self._length)
         if (key := params.tobytes()) not in self._modes:
             if sum(part.size for modes in self._modes.values() for part in modes) > MAX_STORED:
                 self._modes.clear()
@@ -175,15 +185,26 @@ class GaussianFitter(LikelihoodFitter):
             means += self.random.effects_at(self.group_effects(fits), rows.coded)
         return means
 
+    def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
+        mean = rows.exog @ (weights @ fits.padded(self._length)) + weights.sum() * rows.offset
+        if rows.random_effects is True and self.random is not None and rows.coded is not None:
+            modes = [
+                np.tensordot(weights, effects, 1)[None] for effects in self.group_effects(fits)
+            ]
+            mean += self.random.effects_at(modes, rows.coded)[0]
+        return mean
+
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """With the groups' effects, the variance is that of Henderson's prediction error."""
         predicted, k = super().predict(fits, rows), self._k
         if rows.random_effects is not True or rows.coded is None:
             return predicted
+        mean = self.means(fits, rows)
+        if not rows.has_effect_errors:
+            return predicted._replace(linear=mean, mean=mean)
         var, slopes = self._likelihood.prediction_errors(self._relative(fits.params), rows.coded)
         exog = np.take_along_axis(rows.exog[:, k:] - slopes, fits.index[:, None, k:] - k, axis=2)
         var = fits.scale[:, None] * var + np.sum(exog @ fits.cov[:, k:, k:] * exog, axis=2)
-        mean = self.means(fits, rows)
         return predicted._replace(linear=mean, linear_var=var, mean=mean, var=var)
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
@@ -198,8 +219,8 @@ class GaussianFitter(LikelihoodFitter):
         predicted = self.predict(fits, rows)  # a sum of normals needs no quadrature
         return predicted.mean, np.zeros(1), predicted.var + predicted.noise
 
-    def response_distribution(self, linear: Array, *parameters: Array) -> ResponseDistribution:
-        return NormalDistribution(linear, *parameters)
+    def response_distribution(self, linear: Array, *parameters: Array) -> Frozen:
+        return NormalDistribution().dispersed(parameters[0], mu=linear)
 
     # Intervals
 
@@ -272,7 +293,9 @@ class GaussianFitter(LikelihoodFitter):
     def with_covariance(self, covariance: Covariance) -> Any:
         if covariance.robust and self._is_product and self._clusters is not None:
             self._clusters.check_robust(covariance.groups)
-        return super().with_covariance(covariance)
+        other = super().with_covariance(covariance)
+        vars(other)["_likelihood"] = self._likelihood  # a copy drops it, as a pickle does
+        return other
 
     def _whitened(self, params: Array, design: Design, columns: Array) -> tuple[Array, Array]:
         """Columns, (B, c, n), whitened of σ²H; and each row's part in log det 2πσ²H."""

@@ -21,6 +21,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.numerics.groups import by_level, indicators
+from modelavg.numerics.qr import chunks
 
 _MAX_TABLE = 2**22  # numbers in the table of products by group: 32 MB
 
@@ -36,10 +37,13 @@ class GroupProducts:
         levels, q = int(groups[0].max()) + 1, z.shape[1]
         orthonormal, factors = _qr_by_group(groups[0], z, levels)
         basis = indicators(groups[0], orthonormal, levels)
-        of_sparse, of_dense = basis.T @ sparse, basis.T @ dense
-        left = dense - basis @ of_dense
-        corner, edge = (sparse.T @ sparse - of_sparse.T @ of_sparse).toarray(), sparse.T @ left
-        self.within = np.block([[corner, edge], [edge.T, left.T @ left]])
+        of_sparse, of_dense = basis.T @ sparse, np.column_stack([x @ basis for x in dense.T])
+        corner = (sparse.T @ sparse - of_sparse.T @ of_sparse).toarray()
+        edge, square = np.zeros((len(corner), dense.shape[1])), np.zeros(2 * dense.shape[1:])
+        for rows in chunks(len(dense), dense.shape[1], 2**20):
+            left = dense[rows] - basis[rows] @ of_dense
+            edge, square = edge + sparse[rows].T @ left, square + left.T @ left
+        self.within = np.block([[corner, edge], [edge.T, square]])
         self.between = np.hstack([of_sparse.toarray(), of_dense]).reshape(levels, q, -1)
 
         rounded = (factors / abs(factors).max()).round(13)
@@ -77,6 +81,12 @@ class GroupProducts:
             log_det += np.log(growth).sum(axis=0)
             a, b = a / growth, b / growth[..., None]
         return products, log_det
+
+    def modes(self, covariance: Array, residual: Array) -> Array:
+        """DZ'H⁻¹r, (B, G, q), for the residuals r = W·`residual`, if there is no coarser factor."""
+        inner = self._inverses(covariance)[0][:, :, self._kind]
+        solved = np.einsum("ijgb,gjb->gib", inner, self.between @ residual.T)
+        return (self._factors.swapaxes(1, 2) @ solved).transpose(2, 0, 1) @ covariance
 
     def products_by_group(self, count: int) -> Array:
         """Z_g'W_g for the first `count` columns, (G, q, count)."""

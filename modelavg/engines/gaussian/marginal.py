@@ -44,8 +44,10 @@ class MarginalCovariance:
     ) -> None:
         """The first `blocked` factors are blocked; by default all that can be."""
         self.errors, self.random, factors = errors, random, [] if random is None else random.factors
-        self.codes = [factor.groups_in(design) for factor in factors]
-        self.z = [errors.prepare(factor.columns_at(design.sample).T) for factor in factors]
+        self.codes, z = [f.codes for f in factors], [f.z for f in factors]
+        if random is not None and design.sample is not random.sample:
+            self.codes, z = random.groups_in(design), [f.columns_at(design.sample) for f in factors]
+        self.z = [errors.prepare(columns.T) for columns in z]
         self.n_variances, most = 0, 0
         if random is not None:
             self.n_variances = len(random)
@@ -145,8 +147,8 @@ class WhitenedProducts:
             groups = marginal.codes[: marginal.n_blocked]
             sparse = csr_array(self._dummies.multiply(np.sqrt(errors.weight)[:, None]))
             self._table = GroupProducts(groups, marginal.z[0].T, sparse, columns.T)
-        else:
-            self._rows = self._with_dummies()
+        #: The columns that are whitened row by row, if that is ever needed.
+        self._rows = columns if tabulated else self._with_dummies()
         self._error_table = errors.tabulate(columns) if random is None else None
         #: About how many numbers are held for each point at once, and its multiplications.
         self.held = self.n_columns**2 if self._table is None else self._table.size
@@ -167,28 +169,32 @@ class WhitenedProducts:
 
     def modes(self, relative: Array, residual: Array) -> list[Array]:
         """Each factor's DZ'H⁻¹r, (B, groups, q), for the residuals r = `residual`·W."""
-        marginal, dense, modes = self._marginal, self._n_dense, []
-        resid = residual @ self._columns
+        marginal, dense = self._marginal, self._n_dense
+        effects = np.empty((len(relative), 0))
         if dense:
             gram = self._penalized(relative)[0]
             target = gram[:, :dense, dense:] @ residual[..., None]
-            effects = self._scale(relative, np.linalg.solve(gram[:, :dense, :dense], target), False)
-            resid -= marginal.errors.prepare(effects[..., 0] @ self._dummies.T)
-            for factor, at in zip(self._dense, self._dense_slices):
-                modes.append(
-                    effects[:, at].reshape(len(resid), factor.n_effects, -1).swapaxes(1, 2)
-                )
-        return [*marginal.blocked_modes(relative, resid), *modes]
+            spherical = np.linalg.solve(gram[:, :dense, :dense], target)
+            effects = self._scale(relative, spherical, False)[..., 0]
+        of_dense = [
+            effects[:, at].reshape(len(effects), factor.n_effects, -1).swapaxes(1, 2)
+            for factor, at in zip(self._dense, self._dense_slices)
+        ]
+        combination = np.hstack([-effects, residual])
+        if self._table is not None and marginal.n_blocked == 1:
+            return [self._table.modes(marginal.covariances(relative)[0], combination), *of_dense]
+        parts = [
+            marginal.blocked_modes(relative[at], combination[at] @ self._rows)
+            for at in chunks(len(relative), self._rows.shape[1])
+        ]
+        return [*map(np.concatenate, zip(*parts)), *of_dense]
 
     def prediction_errors(self, relative: Array, rows: Rows) -> tuple[Array, Array]:
         """For Σ z'u in some rows: its variance over σ² given the data and the coefficients, (B, r),
         and its mean were each column of W the residual, (B, r, m). A new group's u has its prior.
         """
         marginal = self._marginal
-        if self._table is None:
-            posteriors = marginal.posteriors(relative, self._rows[None])
-        else:
-            posteriors = marginal.posteriors(relative, self._columns[None])
+        posteriors = marginal.posteriors(relative, self._rows[None])
         if self._table is not None and self._dense:  # their columns stay sparse
             (modes, root), products = posteriors[0], self._table.products_by_group(self._n_dense)
             modes = np.concatenate([root.swapaxes(2, 3) @ root @ products, modes], axis=3)

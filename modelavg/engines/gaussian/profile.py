@@ -69,7 +69,7 @@ class _Models(NamedTuple):
 
 
 class ProfileLikelihood:
-    """Fits any subsets of the columns of `exog`, (n, P).
+    """Fits any subsets of the P columns in `data`, (P + 1, n), which ends in y and is overwritten.
 
     The variance parameters are those of `random`, those of `errors`, and σ² if it is estimated. A
     residual sum of squares below `floor` is rounding error, in which no likelihood is gained.
@@ -77,8 +77,7 @@ class ProfileLikelihood:
 
     def __init__(
         self,
-        exog: Array,
-        endog: Array,
+        data: Array,
         errors: Errors,
         random: RandomPart | None,
         design: Design,
@@ -86,10 +85,11 @@ class ProfileLikelihood:
     ) -> None:
         from scipy.linalg import qr
 
-        self._errors, self._nobs, self._floor = errors, len(endog), floor
+        self._errors, self._nobs, self._floor = errors, data.shape[1], floor
+        self._constant = np.log(errors.weight / (2 * np.pi)).sum() / 2
         self._factors = [] if random is None else random.factors
         self._n_variances = 0 if random is None else len(random)
-        data = errors.prepare(np.vstack([exog.T, endog])).T
+        data = errors.prepare(data).T
         columns, self._coordinates = qr(data, overwrite_a=True, mode="economic", check_finite=False)
         self._columns, self._products = columns, WhitenedProducts(errors, random, design, columns.T)
         self._to_z = [_from_orthogonal(factor, errors.weight) for factor in self._factors]
@@ -132,7 +132,7 @@ class ProfileLikelihood:
         `coefs`, (B, P), is zero for the columns that a model leaves out.
         """
         residual = np.column_stack([-coefs, np.ones(len(coefs))]) @ self._coordinates.T
-        parts = chunks(len(coefs), self._products.held + 8 * self._nobs, 8 * CHUNK)
+        parts = chunks(len(coefs), self._products.held + self._nobs // 4, 8 * CHUNK)
         modes = (self._products.modes(relative[part], residual[part]) for part in parts)
         return list(map(np.concatenate, zip(*modes)))
 
@@ -147,9 +147,13 @@ class ProfileLikelihood:
 
     def typical_variance(self, index: Array) -> Array:
         """Higgins and Thompson's (n − p) / Σ w(1 − h), with h the leverage under the weights w."""
-        basis, weight = self._models(index).basis[..., :-1], self._errors.weight
-        explained = np.sum(self._columns.T * weight @ self._columns @ basis * basis, axis=(1, 2))
-        return (self._nobs - index.shape[1]) / (weight.sum() - explained)
+        basis, (total, gram) = self._models(index).basis[..., :-1], self._weighted_products
+        return (self._nobs - index.shape[1]) / (total - np.sum(gram @ basis * basis, axis=(1, 2)))
+
+    @cached_property
+    def _weighted_products(self) -> tuple[float, Array]:
+        weight = self._errors.weight
+        return weight.sum(), self._columns.T * weight @ self._columns
 
     def _models(self, index: Array) -> _Models:
         with_endog = np.column_stack([index, np.full(len(index), -1)])
@@ -162,7 +166,7 @@ class ProfileLikelihood:
         gls, variances = self._gls(models, around), self._relative(around)
         of_errors = variances[..., self._n_variances :]
         of_errors[:] = self._errors.reported(of_errors)
-        scale, constant = np.ones((count, 1, 1)), np.log(self._errors.weight / (2 * np.pi)).sum()
+        scale = np.ones((count, 1, 1))
         # The mask of the parameters that are in proportion to σ², whose log has variance 2 / n.
         scaled = np.arange(variances.shape[2]) < self._n_variances * self._errors.has_scale
         if self._errors.has_scale:
@@ -178,7 +182,7 @@ class ProfileLikelihood:
         cov[:, :k, :k] += 2 / n * along.swapaxes(1, 2) @ along
         cov[:, k:, k:] = scale[:, :1] * root @ root.swapaxes(1, 2)
         params = np.hstack([variances[:, 0], (root @ gls[:, 0, :p, p:])[..., 0]])
-        return GaussianFits(params, cov, value + constant / 2)
+        return GaussianFits(params, cov, value + self._constant)
 
     def _maximize(self, models: _Models, restricted: bool) -> tuple[Array, Array, Array]:
         """θ, the maximum and θ's covariance. There can be several modes, so each of the highest

@@ -23,6 +23,7 @@ from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, DesignFitter, precision
 from modelavg.engines.estimates import (
     CandidateFits,
+    LinearEstimates,
     LinearIndices,
     PredictionRows,
     Predictions,
@@ -34,6 +35,7 @@ from modelavg.engines.likelihood.glm import GLMLikelihood, working_regression
 from modelavg.engines.likelihood.group_effects import GroupEffects, NoEffects
 from modelavg.engines.likelihood.joint_reduction import JointReduction, reduce_equations
 from modelavg.engines.likelihood.laplace import Laplace
+from modelavg.engines.likelihood.mixed_inference import MixedInference
 from modelavg.engines.likelihood.parameters import ParameterScale
 from modelavg.engines.likelihood.predictors import Predictor, RowModel
 from modelavg.engines.likelihood.quadrature import Quadrature
@@ -149,7 +151,11 @@ class DistributionFitter(LikelihoodFitter):
 
     def __getstate__(self) -> dict[str, Any]:
         """The likelihood's tables are large, and quick to make again."""
-        return {name: value for name, value in vars(self).items() if name != "likelihood"}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("likelihood", "_mixed")
+        }
 
     def on_rows(self, positions: Array) -> DesignFitter:
         other = self.family._bind(self._source.take(positions), self.layout.kept)
@@ -361,6 +367,43 @@ class DistributionFitter(LikelihoodFitter):
             notes += zeros.notes(models, weights, deflated)
         return *notes, *separation_notes(self, models[~deflated], weights[~deflated])
 
+    # What is reported of a mixed model
+
+    @cached_property
+    def _mixed(self) -> MixedInference | None:
+        if self.random is None:
+            return None
+        sample = self.design.sample
+        missing, ones = np.zeros(self.nobs, dtype=bool), np.ones(self.nobs)
+        rows = PredictionRows(self.exog, self.offset, ones, missing, sample.index, sample)
+        return MixedInference(self.random, self.response_model, self.design, rows)
+
+    def statistics(self, models: Models) -> dict[str, Array]:
+        columns = super().statistics(models)
+        if self._mixed is not None:
+            for positions, fits in self.fits_of(models):
+                for name, values in self._mixed.rsquared(fits).items():
+                    columns.setdefault(name, np.empty(len(models)))[positions] = values
+        return columns
+
+    @property
+    def interval_method(self) -> str:
+        counts_groups = self.random is not None and not self.covariance.robust
+        return "maximum likelihood, with degrees of freedom that count groups" * counts_groups
+
+    def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
+        estimates = super().interval_estimates(model, rows)
+        if self._mixed is None or self.covariance.robust:
+            return estimates
+        return estimates._replace(df=self._mixed.df(self.parameter_mask(model)[0], rows)[None])
+
+    def full_predictions(self, rows: PredictionRows) -> Predictions:
+        full = super().full_predictions(rows)
+        if self._mixed is None:
+            return full
+        every = np.ones((1, rows.exog.shape[1]))
+        return full._replace(df=self.interval_estimates(self.full_candidate, every).df.ravel())
+
     # Predictions
 
     def linear_indices(self, rows: PredictionRows) -> LinearIndices:
@@ -391,6 +434,14 @@ class DistributionFitter(LikelihoodFitter):
             linear, linear_var = self._reported_index(fits, rows, shift, linear, linear_var)
         with np.errstate(all="ignore"):
             noise = self._noise(finite, rows, shift, mean)
+            if shift is not None and rows.has_effect_errors and self._mixed is not None:
+                with_effects = self._mixed.prediction_variances(
+                    self.likelihood.rows, fits, self.group_effects(fits), rows
+                )
+                linear_var, var = (
+                    np.where(np.isfinite(old), new, old)
+                    for old, new in zip((linear_var, var), with_effects)
+                )
         return Predictions(linear, linear_var, mean, var, noise, fits.df)
 
     def _reported_index(
