@@ -13,6 +13,7 @@ F = ma.ModelAverage.from_formula
 N = 60
 NAMES = [f"s{k}" for k in range(N)]
 CLADES = pd.DataFrame(np.equal.outer(*2 * [np.arange(N) // 6]) + np.eye(N) / 2, NAMES, NAMES)
+TWICE = {"sample_weight": "2 * one", "weight_type": "frequency"}
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +108,8 @@ def test_the_checks_do_not_flag_a_correlation_that_the_models_have(data):
         ({"correlation": ma.Pagel(CLADES.iloc[1:, 1:], "species")}, "no row for 's0'"),
         ({"correlation": ma.Pagel(CLADES * np.eye(N), "species")}, "is diagonal"),
         ({"correlation": ma.Pagel(2 - CLADES, "species")}, "negative eigenvalue"),
+        ({"correlation": ma.Spatial("east"), **TWICE}, "share a place are exact copies"),
+        ({"correlation": ma.Pagel(CLADES, "species"), **TWICE}, "share a label are exact copies"),
         ({"correlation": "ar1"}, "must be AR1"),
         ({"correlation": ma.AR1("t"), "family": "poisson"}, "needs a normal response"),
         ({"correlation": ma.AR1("t"), "absorb": "g"}, "absorb does not go with"),

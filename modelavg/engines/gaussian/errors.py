@@ -222,6 +222,7 @@ class SpatialErrors(Errors):
 
         super().__init__(design)
         _check_rows("Spatial", len(coordinates), MAX_SPATIAL_ROWS)
+        _check_copies(design, coordinates, "a place")
         self._distance, self.cost = cdist(coordinates, coordinates), len(coordinates) ** 3 / 10
         if not (farthest := self._distance.max()):
             raise ValueError("Spatial needs rows in different places, and all are in one.")
@@ -267,6 +268,7 @@ class PagelErrors(Errors):
         super().__init__(design)
         _check_rows("Pagel", len(design.endog), MAX_PAGEL_ROWS)
         levels, codes = design.levels["labels"], design.sample.extra["labels"]
+        _check_copies(design, codes[:, None], "a label")
         positions = matrix.index.get_indexer(pd.Index(levels))
         if absent := [level for level, at in zip(levels, positions) if at < 0]:
             raise ValueError(
@@ -330,6 +332,16 @@ def _numbers(times: tuple[Any, ...]) -> Array:
     if not pd.api.types.is_numeric_dtype(index):
         raise TypeError(f"AR1's time must be numbers, dates or periods, not {times[0]!r}.")
     return index.to_numpy(float)
+
+
+def _check_copies(design: Design, places: Array, what: str) -> None:
+    """If all twins are exact copies, the likelihood grows without end as they correlate fully."""
+    whole = np.column_stack([places, design.endog, design.sample.exog])
+    if len(np.unique(whole, axis=0)) == len(np.unique(places, axis=0)) < len(places):
+        raise ValueError(
+            f"The rows that share {what} are exact copies, so the likelihood has no maximum. Keep "
+            "one of each, and give no frequency weights."
+        )
 
 
 def _check_rows(name: str, count: int, limit: int) -> None:

@@ -291,6 +291,11 @@ class GaussianFitter(LikelihoodFitter):
         return RowScores(self._sandwich_parts) if self._is_product else None
 
     def with_covariance(self, covariance: Covariance) -> Any:
+        if covariance.robust and self.errors.are_correlated and self._clusters is None:
+            raise ValueError(
+                "Robust errors and sampling weights need independent groups of rows, so that does "
+                f"not go with these models ({self.title}). Leave out either that or `correlation`."
+            )
         if covariance.robust and self._is_product and self._clusters is not None:
             self._clusters.check_robust(covariance.groups)
         other = super().with_covariance(covariance)
