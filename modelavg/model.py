@@ -436,7 +436,9 @@ def procedure_of(
 ) -> Procedure:
     """The checked options of a fit, with the defaults that suit the data."""
     named = None if method is None else as_method(method)
-    method, covariance, reason = defaults.choose_inference(model._fitter, named, covariance)
+    method, covariance, reason = defaults.choose_inference(
+        model._fitter, model._space, named, covariance
+    )
     if named is None and model._treatment is not None:
         method = default_method(method, covariance, model._fitter, model._space)
     if not isinstance(search, MCMC | Guided):

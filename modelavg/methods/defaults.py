@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modelavg.candidates.base import Space
+from modelavg.candidates.priors import BetaBinomial
 from modelavg.design import Design
 from modelavg.engines.absorption import many_dummies
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_choice, silenced
 from modelavg.methods.base import Method
+from modelavg.methods.checks import saturated
 from modelavg.methods.dispersion import (
     clear_overdispersion,
     estimated_dispersion,
@@ -70,7 +73,7 @@ class Inference(NamedTuple):
 
 
 def choose_inference(
-    fitter: DesignFitter, method: Method | None, covariance: Covariance | None
+    fitter: DesignFitter, space: Space, method: Method | None, covariance: Covariance | None
 ) -> Inference:
     """Fill in what the user left out."""
     if covariance is not None and covariance.kind == "HAC":
@@ -93,6 +96,9 @@ def choose_inference(
         return Inference(WaldCriterion(), stated, "the rows depend on each other")
     if fitter.quantile is not None:
         return Inference(WaldCriterion(), stated, "a quantile's likelihood is only a working one")
+    if space.penalized and saturated(fitter):
+        sparse = InformationCriterion("bic", model_prior=BetaBinomial())
+        return Inference(sparse, stated)
     kept = fitter.reduction.estimable_columns[: fitter.reduction.n_kept]
     if fitter.has_linear_estimates and many_dummies(fitter.design, kept) and fitter.has_full:
         return Inference(WaldCriterion(), stated, "the kept dummies use up many of the rows")

@@ -9,6 +9,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter, with_random_effects
+from modelavg.engines.parts import Deviance
 from modelavg.exceptions import InferenceWarning, warn
 
 #: Overdispersion is clear where the estimate is above this, and 1 is this many errors away.
@@ -31,16 +32,19 @@ class Pearson(NamedTuple):
 def pearson(fitter: Fitter, model: Models) -> Pearson:
     rows, weight = fitter.prediction_rows(), 1.0 if fitter.weight is None else fitter.weight
     rows = with_random_effects(fitter, rows, fitter.random is not None)
-    found, n_params = fitter.estimator().predict(model, rows), fitter.n_params(model)[0]
-    variance = found.noise[0] / rows.variance_multiplier / fitter.covariance.dispersion
-    squares = (
-        weight * (fitter.endog - found.mean[0]) ** 2 / np.where(variance > 0, variance, np.inf)
-    )
+    if isinstance(loss := fitter.row_loss, Deviance):  # a GLM, whose mean is all that is needed
+        mean = fitter.estimator().means(model, rows)[0]
+        variance = loss.variance(mean)
+    else:
+        predicted = fitter.estimator().predict(model, rows)
+        mean, noise = predicted.mean[0], predicted.noise[0]
+        variance = noise / rows.variance_multiplier / fitter.covariance.dispersion
+    squares = weight * (fitter.endog - mean) ** 2 / np.where(variance > 0, variance, np.inf)
     # A count of variance v has a squared residual of variance 2 + 1/v, or less if it is binomial.
     tested = weight * variance > _LEAST_VARIANCE
     spread = np.sqrt(np.sum(2 + 1 / (weight * variance)[tested]))
     # Many parameters, as absorbed effects are, leave the residuals less than their share.
-    share = max(fitter.nobs - n_params, 1) / fitter.nobs
+    share = max(fitter.nobs - fitter.n_params(model)[0], 1) / fitter.nobs
     z = np.sum(squares[tested] - share) / (spread * np.sqrt(share)) if spread else 0.0
     return Pearson(float(squares.sum() / (share * fitter.nobs)), float(z))
 

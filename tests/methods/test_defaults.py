@@ -175,6 +175,13 @@ def test_hac_errors_refuse_dated_rows_that_are_out_of_order(data):
         build("y ~ a", dated.sort_values("a")).fit(**HAC)
 
 
+def test_a_path_through_more_columns_than_rows_gets_a_sparse_prior():
+    rng = np.random.default_rng(0)
+    wide = pd.DataFrame(rng.normal(size=(50, 120))).add_prefix("x")
+    wide["y"] = 2 * wide["x0"] + rng.normal(size=50)
+    assert build("y ~ .", wide, candidates=ma.PenalizedPath()).fit().median_model == ["x0"]
+
+
 def test_a_default_that_cannot_be_had_says_why(data):
     with pytest.raises(ValueError, match="more clusters than columns.*default.*fit\\('bic'\\)"):
         build("y ~ a + b + c", data).fit(cov_type="cluster", cov_kwds={"groups": "treated"})

@@ -84,6 +84,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
 
     def rows_from(self, rows: Rows) -> PredictionRows:
         """The columns are centred as `exog` is."""
+        if rows is self.design.sample:  # to spare a copy of the columns
+            multiplier = 1 / precision(self.design.as_outcomes(rows))
+            missing = np.zeros(self.nobs, dtype=bool)
+            return PredictionRows(self.exog, self.offset, multiplier, missing, rows.index, rows)
         ready = super().rows_from(rows)
         places, known = self.places_of(ready)
         for column, taken in zip(ready.exog.T, self._taken.T):
@@ -148,7 +152,7 @@ class AbsorbedPoissonFitter(DistributionFitter):
         linear, linear_var = np.empty((2, len(fits), len(rows)))
         for k, (linear[k], profile) in enumerate(self._linear(fits, rows)):
             index, fitted = fits.index[k], profile.fitted
-            explained = self.effects.regress(self.effects.columns[index], fitted)
+            explained = self.effects.regress([self.effects.columns[j] for j in index], fitted)
             given = rows.exog[:, index] - explained[places].sum(axis=0)
             linear_var[k] = np.maximum(np.sum(given @ fits.cov[k] * given, axis=1), 0.0)
             if rows.effect_variance is not None:

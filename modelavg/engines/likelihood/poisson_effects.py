@@ -8,7 +8,7 @@ that of the columns less the same regression.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -187,7 +187,9 @@ class PoissonEffects(GroupEffects):
         self._start = self.profile(offset).effects
         return taken
 
-    def regress(self, columns: Array, weight: Array, error: float = 1e-18) -> Array:
+    def regress(
+        self, columns: Sequence[Array] | Array, weight: Array, error: float = 1e-18
+    ) -> Array:
         """The effects of each column, (levels, p), under weights that sum to the `totals`."""
         sums, squares = np.empty((self.dummies.n_levels, len(columns))), np.empty(len(columns))
         for j, column in enumerate(columns):
@@ -238,11 +240,17 @@ class PoissonEffects(GroupEffects):
             best = trial
         return best._replace(value=np.nan)
 
-    def profiles(self, index: Array, params: Array) -> Iterator[tuple[Array, Profile]]:
+    def _model(self, positions: Array, params: Array) -> tuple[list[Array], Array]:
+        """A model's columns, which are not copied, and its linear predictor without the effects."""
+        columns, linear = [self.columns[j] for j in positions], self.offset.copy()
+        for column, coefficient in zip(columns, params):
+            linear += coefficient * column
+        return columns, linear
+
+    def profiles(self, index: Array, params: Array) -> Iterator[tuple[list[Array], Profile]]:
         """For each model: its columns, and its profile."""
-        for positions, coefficients in zip(index, params):
-            columns = self.columns[positions]
-            yield columns, self.profile(coefficients @ columns + self.offset)
+        for columns, linear in map(self._model, index, params):
+            yield columns, self.profile(linear)
 
     def objective(self, subsets: Subsets) -> Objective:
         def derivatives(models: Array, params: Array) -> Derivatives:
@@ -252,21 +260,22 @@ class PoissonEffects(GroupEffects):
         return derivatives
 
     def _derivatives(self, positions: Array, params: Array) -> tuple[float, Array, Array]:
-        columns, p = self.columns[positions], len(params)
-        value, _, fitted = self.profile(params @ columns + self.offset, error=1e-8)
+        (columns, linear), p = self._model(positions, params), len(params)
+        value, _, fitted = self.profile(linear, error=1e-8)
         if not np.isfinite(value):
             return np.nan, np.zeros(p), -np.eye(p)
         # The residuals come last. Their regression is the step that the effects have yet to take.
         sums, gram = np.empty((self.dummies.n_levels, p + 1)), np.empty((p, p))
         for j, column in enumerate(columns):
             weighted = fitted * column
-            sums[:, j], gram[j, j:] = self.dummies.sums(weighted), columns[j:] @ weighted
-            gram[j:, j] = gram[j, j:]
+            sums[:, j] = self.dummies.sums(weighted)
+            gram[j:, j] = gram[j, j:] = [other @ weighted for other in columns[j:]]
         totals = self.dummies.sums(fitted)
         sums[:, p] = self.totals - totals
         errors = np.append(1e-9 * gram.diagonal(), 1e-14 * self._size)
         explained = sums.T @ self.dummies.solve(fitted, sums, errors, totals)
-        gradient = columns @ (self._events - fitted) - explained[:p, p]
+        resid = self._events - fitted
+        gradient = np.array([column @ resid for column in columns]) - explained[:p, p]
         hessian = (explained[:p, :p] + explained[:p, :p].T) / 2 - gram
         return self.constant + value + explained[p, p] / 2, gradient, hessian
 
