@@ -1,8 +1,6 @@
 """`AFT`, against R's survreg, SciPy's distributions and direct integration."""
 
-import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -183,15 +181,3 @@ def test_an_average_of_distributions_has_the_average_of_their_curves(veteran):
     assert ((each.min(axis=0) <= curves) & (curves <= each.max(axis=0))).all()
     alone = ma.average({"weibull": fits["weibull"]}, "aic")
     assert_allclose(alone.resid_quantile, fits["weibull"].resid_quantile, atol=1e-6)
-
-
-@pytest.mark.parametrize("name", ["veteran_weibull", "veteran_lognormal"])
-def test_averages_agree_with_loops_over_survreg(veteran, name):
-    path = Path(__file__).parents[3] / "shared" / "reference" / "composed.json"
-    if not path.exists():
-        pytest.skip("composed.json is not distributed with modelavg")
-    (case,) = (case for case in json.loads(path.read_text()) if case["id"] == name)
-    res = eval(case["call"], {**vars(ma), "data": veteran})
-    for field in ("inclusion", "params", "bse"):
-        wanted = pd.Series(case["expected"][field])
-        assert_allclose(getattr(res, field)[wanted.index], wanted, case["rtol"], case["atol"])

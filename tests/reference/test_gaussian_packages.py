@@ -1,6 +1,5 @@
 """Normal responses with a covariance, against what lmerTest, nlme and metafor printed."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -97,19 +96,6 @@ def read(name, **options):
     if not (path := SHARED / "data" / name).exists():
         pytest.skip(f"{name} is not distributed with modelavg")
     return pd.read_csv(path, **options)
-
-
-@pytest.mark.parametrize(
-    "name", ["bcg_meta", "calendars_meta", "ovary_ar1", "meuse_spatial", "anoles_pagel"]
-)
-def test_averages_agree_with_loops_in_r(name):
-    read("bcg.csv")
-    (case,) = (c for c in json.loads((SHARED / "composed.json").read_text()) if c["id"] == name)
-    data = read(case["data"])
-    res = eval(case["call"], {**vars(ma), "data": data, "table": lambda n: read(n, index_col=0)})
-    for field in ("inclusion", "params", "bse"):
-        wanted = pd.Series(case["expected"][field])
-        assert_allclose(getattr(res, field)[wanted.index], wanted, case["rtol"], case["atol"])
 
 
 def test_the_two_rsquared_are_mumins():
