@@ -95,7 +95,7 @@ def _candidates(key: object, results: ModelAverageResults) -> FittedCandidates:
     """All that could be fitted, or after `restrict` those that are left."""
     fitter, space = results._fitter, results._space
     if results._restrictions:
-        models = results._found.retained.models
+        models = results._model_weights.retained.models
     elif space.count <= MAX_CANDIDATES:
         models = space.all_models()
         models = models[fitter.is_fitted(models)]

@@ -83,7 +83,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
         "Weights": weighting.title if chosen is None else f"best {chosen}",
         "Covariance": weighting.covariance_name,
         "No. Observations": results.nobs,
-        **results._rsquared_facts,
+        **results._fit_facts,
         **dict(fitter.covariance.facts + fitter.facts),
     }
     can_standardize = fitter.regressors is not None and fitter.regressors.known
@@ -133,7 +133,7 @@ def _pooled(results: PooledResults) -> ComparedFit:
         .mean()
     )
     rows = fit.rows.assign(coef=results.params, std_err=results.bse, **means.loc[names])
-    facts = fit.facts | dict.fromkeys([*results._each[0]._rsquared_facts, "Mean model size"])
+    facts = fit.facts | dict.fromkeys([*results._each[0]._fit_facts, "Mean model size"])
     facts |= {"Imputations": len(each)}
     # Each data set has standard deviations of its own.
     rows = rows.assign(present=rows["std_err"] != 0)

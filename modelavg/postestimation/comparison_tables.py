@@ -14,14 +14,14 @@ from modelavg.report import Table
 from modelavg.report.columns import COLUMNS
 from modelavg.results import naming
 from modelavg.results.notes import SPREAD
-from modelavg.results.tables import FOLDED, PSEUDO_RSQUARED
+from modelavg.results.tables import FIT_MEASURES, FOLDED
 
 COMPARED = ("coef", "std_err", "inclusion", "pvalue")
 
 #: The facts about a fit. The first four go above the tables where all fits agree.
 _FACTS = ["Dep. Variable", "Model", "Covariance", "No. Observations", "No. Clusters"]
 _FACTS += ["Absorbed", "Groups", "No. Events", "Weights", "Imputations", "No. Models"]
-_FACTS += ["Mean model size", "R-squared", *PSEUDO_RSQUARED.values()]
+_FACTS += ["Mean model size", "R-squared", *FIT_MEASURES.values()]
 
 
 def side_by_side(columns: Mapping[str, pd.Series | None], index: str | None = None) -> pd.DataFrame:

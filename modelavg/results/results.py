@@ -81,7 +81,7 @@ class ModelAverageResults(MakeTablesPlugin):
         space = weighting.space or space
         self._average = AveragedEstimates(weighting, space)
         self._space, self._procedure = space, procedure
-        self._fitter, self._found = weighting.fitter, weighting.weights
+        self._fitter, self._model_weights = weighting.fitter, weighting.weights
         self._model, self._restrictions = model, restrictions
 
     def __repr__(self) -> str:
@@ -141,18 +141,18 @@ class ModelAverageResults(MakeTablesPlugin):
     @property
     def n_models(self) -> int:
         """The number of candidates, after exclusions and `restrict`."""
-        return int(self._found.n_models)
+        return int(self._model_weights.n_models)
 
     @property
     def n_fitted(self) -> int:
         """The number of models that have been fitted for these results, which `Guided` caps."""
-        counts = (n for n in (self._fitter.n_fitted, self._found.n_scored) if n is not None)
+        counts = (n for n in (self._fitter.n_fitted, self._model_weights.n_scored) if n is not None)
         return int(next(counts, 0) or self.n_models)
 
     @property
     def criterion(self) -> float:
         """The minimised value, for Mallows, the jackknife, CV and `Select`; else NaN."""
-        return self._found.criterion
+        return self._model_weights.criterion
 
     @property
     def optimality_gap(self) -> float:
@@ -160,7 +160,7 @@ class ModelAverageResults(MakeTablesPlugin):
 
         It is NaN where there is no proof, as after a local search.
         """
-        return self._found.gap
+        return self._model_weights.gap
 
     @property
     def sigma2(self) -> float:
@@ -172,14 +172,16 @@ class ModelAverageResults(MakeTablesPlugin):
     def shrinkage(self) -> float:
         """Under BMA, the posterior mean of t = g/(1 + g), over g and the models; else NaN."""
         shrinkage = self._average.weighting.shrinkage
-        return np.nan if shrinkage is None else shrinkage(self._found)
+        return np.nan if shrinkage is None else shrinkage(self._model_weights)
 
     @property
     def diagnostics(self) -> pd.Series:
         """How the weights were found and, after sampling, how well the chains agree."""
-        run = self._found.proven.monte_carlo
+        run = self._model_weights.proven.monte_carlo
         sampled = {} if run is None else run.diagnostics
-        return pd.Series({"search": self._found.search, "converged": True, **sampled}, dtype=object)
+        return pd.Series(
+            {"search": self._model_weights.search, "converged": True, **sampled}, dtype=object
+        )
 
     def submodel(self, label: str | Sequence[str]) -> Any:
         """One candidate as statsmodels results, whose predictions take raw rows.
@@ -197,7 +199,7 @@ class ModelAverageResults(MakeTablesPlugin):
         if pd.api.types.is_list_like(label):
             label = tables.label_of_terms(self._space.units, label)
         label = str(label)
-        if self._found.best.labels is None and label in self._weights.index:
+        if self._model_weights.best.labels is None and label in self._weights.index:
             position = self._weights.index.get_indexer_for([label])[:1]
             return self._fitter.submodel(tables.listed(self._average).models[position])
         return self._fitter.submodel(self._space.find(label, "submodel"))
@@ -252,13 +254,15 @@ class ModelAverageResults(MakeTablesPlugin):
     @property
     def inclusion(self) -> pd.Series:
         """The weight of the models that hold each term."""
-        return tables.by_term(self._space.units, self._found.inclusion, 1.0).rename("inclusion")
+        return tables.by_term(self._space.units, self._model_weights.inclusion, 1.0).rename(
+            "inclusion"
+        )
 
     @property
     def inclusion_se(self) -> pd.Series:
         """The Monte Carlo error of `inclusion`; 0 when it is exact."""
-        self._found.require_models()
-        sampled = self._found.monte_carlo
+        self._model_weights.require_models()
+        sampled = self._model_weights.monte_carlo
         errors = np.zeros(len(self._space.units)) if sampled is None else sampled.inclusion_se
         return tables.by_term(self._space.units, errors, 0.0).rename("inclusion_se")
 
@@ -275,7 +279,7 @@ class ModelAverageResults(MakeTablesPlugin):
         DataFrame
             Term by term, with `inclusion` on the diagonal.
         """
-        joint = np.pad(self._found.joint_inclusion(), (0, 1), constant_values=1.0)
+        joint = np.pad(self._model_weights.joint_inclusion(), (0, 1), constant_values=1.0)
         joint[-1] = joint[:, -1] = joint.diagonal().copy()
         where = self._space.units.by_term()
         units = np.array(list(where.values()), dtype=int)
@@ -289,9 +293,9 @@ class ModelAverageResults(MakeTablesPlugin):
         DataFrame
             A row a size, with `weight`, and `prior` if the method has one.
         """
-        columns: dict[str, Any] = {"weight": self._found.sizes}
+        columns: dict[str, Any] = {"weight": self._model_weights.sizes}
         if self._average.weighting.has_prior:
-            columns["prior"] = self._found.prior_sizes
+            columns["prior"] = self._model_weights.prior_sizes
         return pd.DataFrame(columns).rename_axis("size")
 
     # The coefficients
@@ -313,25 +317,25 @@ class ModelAverageResults(MakeTablesPlugin):
     @property
     def bse_buckland(self) -> pd.Series:
         """Σ w_k √(V_k + (b_k − b)²) (Buckland, Burnham and Augustin 1997)."""
-        self._found.require_models()
+        self._model_weights.require_models()
         return self._by_coefficient(self._average.buckland)
 
     @property
     def conditional_params(self) -> pd.Series:
         """`params` over the models that hold the coefficient; NaN if none has weight."""
-        self._found.require_models()
+        self._model_weights.require_models()
         return self._by_coefficient(self._average.conditional.mean)
 
     @property
     def conditional_bse(self) -> pd.Series:
         """`bse` over the models that hold the coefficient; NaN if none has weight."""
-        self._found.require_models()
+        self._model_weights.require_models()
         return self._by_coefficient(self._average.conditional.se)
 
     @property
     def prob_positive(self) -> pd.Series:
         """The mixture's probability that a coefficient is positive, given that it is in."""
-        self._found.require_models()
+        self._model_weights.require_models()
         return self._by_coefficient(self._average.positive(np.arange(len(self._fitter.names))))
 
     @property
@@ -368,7 +372,7 @@ class ModelAverageResults(MakeTablesPlugin):
         """
         check_choice("part", part, ("total", "within", "between"))
         if part != "total":
-            self._found.require_models()
+            self._model_weights.require_models()
         cov = self._average.cov(("within", "between") if part == "total" else (part,))
         return pd.DataFrame(cov, self._fitter.names, self._fitter.names)
 
@@ -380,7 +384,7 @@ class ModelAverageResults(MakeTablesPlugin):
         DataFrame
             A row a coefficient, with `within`, `between`, `total` and `between_share`.
         """
-        self._found.require_models()
+        self._model_weights.require_models()
         _, within, between = self._average.coefficients
         total = within + between
         share = between / np.where(total > 0, total, np.nan)
@@ -470,7 +474,7 @@ class ModelAverageResults(MakeTablesPlugin):
         -------
         Mixture
         """
-        self._found.require_models()
+        self._model_weights.require_models()
         which = np.array([naming.position_of(self._fitter, name)])
         components = self._average.coefficient_components(which, conditional)
         return Mixture(self._average, partial(_same, components))
@@ -575,7 +579,7 @@ class ModelAverageResults(MakeTablesPlugin):
         Figure
         """
         treatment.confounding_of(self._average)
-        self._found.require_models()
+        self._model_weights.require_models()
         known = naming.checked_labels(labels, self._average)
         return plots.plot_confounders(self._confounders.rename(index=known), ax)
 
@@ -583,7 +587,7 @@ class ModelAverageResults(MakeTablesPlugin):
 
     @cached_property
     def _coverage(self) -> Coverage:
-        self._found.require_models()
+        self._model_weights.require_models()
         return Coverage(self._average.weighting, self._space, self._procedure)
 
     def model_table(self, top: int | None = None) -> pd.DataFrame:
@@ -722,14 +726,15 @@ class ModelAverageResults(MakeTablesPlugin):
         return np.nan if self._fitter.no_residuals else 1 - self.ssr / self._fitter.tss
 
     @cached_property
-    def _pseudo_rsquared(self) -> dict[str, float]:
-        return tables.pseudo_rsquared(self._average)
+    def _fit_measures(self) -> dict[str, float]:
+        return tables.fit_measures(self._average)
 
     @property
-    def _rsquared_facts(self) -> dict[str, float]:
-        """By heading. A mixed model's `rsquared` leaves out the groups, so it is not shown."""
-        facts = {tables.PSEUDO_RSQUARED[name]: x for name, x in self._pseudo_rsquared.items()}
-        if self._fitter.random is None and not np.isnan(self.rsquared):
+    def _fit_facts(self) -> dict[str, float]:
+        """By heading. `rsquared` ignores groups and known variances, so is then left out."""
+        facts = {tables.FIT_MEASURES[name]: x for name, x in self._fit_measures.items()}
+        is_plain = self._fitter.random is None and "tau2" not in self._fit_measures
+        if is_plain and not np.isnan(self.rsquared):
             return {"R-squared": self.rsquared} | facts
         return facts
 
@@ -740,7 +745,7 @@ class ModelAverageResults(MakeTablesPlugin):
         The null model has no term, not even a kept one. It is NaN for a continuous response, where
         it would depend on the units, and for mixed models and those that were fitted elsewhere.
         """
-        return self._pseudo_rsquared.get("prsquared", np.nan)
+        return self._fit_measures.get("prsquared", np.nan)
 
     @property
     def rsquared_marginal(self) -> float:
@@ -748,12 +753,12 @@ class ModelAverageResults(MakeTablesPlugin):
 
         It is the weighted mean over the models of Nakagawa, Johnson and Schielzeth's (2017).
         """
-        return self._pseudo_rsquared.get("rsquared_marginal", np.nan)
+        return self._fit_measures.get("rsquared_marginal", np.nan)
 
     @property
     def rsquared_conditional(self) -> float:
         """`rsquared_marginal`, with the share of the random effects added."""
-        return self._pseudo_rsquared.get("rsquared_conditional", np.nan)
+        return self._fit_measures.get("rsquared_conditional", np.nan)
 
     def predict(
         self,
@@ -1112,7 +1117,7 @@ class ModelAverageResults(MakeTablesPlugin):
         return summarise(
             self._average,
             self._space,
-            self._rsquared_facts,
+            self._fit_facts,
             alpha=alpha,
             digits=digits,
             labels=labels,
@@ -1140,7 +1145,7 @@ class ModelAverageResults(MakeTablesPlugin):
         -------
         Figure
         """
-        return plots.plot_weights(self.weights, self._found.ordered, ax)
+        return plots.plot_weights(self.weights, self._model_weights.ordered, ax)
 
     def plot_inclusion(self, ax: Axes | None = None, *, labels: Labels | None = None) -> Figure:
         """A bar for each term's inclusion, with a mark at its prior where that is known.

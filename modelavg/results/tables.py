@@ -19,7 +19,7 @@ from modelavg.search.weights import RankedModels
 #: A kept term with more columns than this is one line in a summary, and none in a plot.
 FOLDED = 20
 #: What stands in for R-squared outside least squares, as a report's header calls it.
-PSEUDO_RSQUARED = {
+FIT_MEASURES = {
     "prsquared": "McFadden R-squared",
     "rsquared_marginal": "Marginal R-squared",
     "rsquared_conditional": "Conditional R-squared",
@@ -84,20 +84,18 @@ def mcfadden(average: AveragedEstimates, llf: Array) -> Array:
     return 1 - llf / average.null_llf
 
 
-def pseudo_rsquared(average: AveragedEstimates) -> dict[str, float]:
-    """Those of `PSEUDO_RSQUARED` that the models have, each as its weighted mean over them."""
+def fit_measures(average: AveragedEstimates) -> dict[str, float]:
+    """Those of `FIT_MEASURES` that the models have, each as its weighted mean over them."""
     if not average.weighting.has_models:
         return {}
     fitter, (models, weights) = average.fitter, average.weights.support
     models, weights = models[weights > 1e-14], weights[weights > 1e-14]
     # The statistics may take a pass over the rows for each model, so first see which there are.
-    is_wanted = (
-        not fitter.is_linear and PSEUDO_RSQUARED.keys() & fitter.statistics(models[:1]).keys()
-    )
+    is_wanted = not fitter.is_linear and FIT_MEASURES.keys() & fitter.statistics(models[:1]).keys()
     figures = fitter.statistics(models) if is_wanted else {}
     if not np.isnan(average.null_llf):
         figures = {"prsquared": mcfadden(average, fitter.loglike(models))}
-    return {name: float(weights @ figures[name]) for name in PSEUDO_RSQUARED if name in figures}
+    return {name: float(weights @ figures[name]) for name in FIT_MEASURES if name in figures}
 
 
 def _cumulative(weights: Array) -> Array:
