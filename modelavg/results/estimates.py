@@ -189,7 +189,8 @@ class AveragedEstimates:
         if fitter.no_likelihood or fitter.random is not None or not self.is_discrete:
             return np.nan
         # Without an intercept of its own a family may need a term, which is then left optional.
-        design = _intercept_only(fitter.design) if fitter.has_intercept else fitter.design
+        has_intercept = fitter.has_intercept and not fitter.design.absorbed
+        design = _intercept_only(fitter.design) if has_intercept else fitter.design
         with silenced():
             null = fitter.family._bind(replace(design, listing=None), frozenset())
         empty = np.zeros((1, null.layout.n_optional), dtype=bool)
