@@ -25,7 +25,7 @@ from modelavg.families.mixed import composed_family
 from modelavg.methods import as_method, defaults
 from modelavg.methods.base import space_of
 from modelavg.methods.procedure import Procedure
-from modelavg.methods.treatment import Treatment, default_method
+from modelavg.methods.treatment import Treatment, for_many_controls
 from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import MCMC, FitSettings, Guided
 
@@ -436,11 +436,10 @@ def procedure_of(
 ) -> Procedure:
     """The checked options of a fit, with the defaults that suit the data."""
     named = None if method is None else as_method(method)
-    method, covariance, reason = defaults.choose_inference(
-        model._fitter, model._space, named, covariance
-    )
+    inference = defaults.choose_inference(model._fitter, model._space, named, covariance)
     if named is None and model._treatment is not None:
-        method = default_method(method, covariance, model._fitter, model._space)
+        inference = for_many_controls(inference, model._fitter, model._space)
+    method, covariance, reason = inference
     if not isinstance(search, MCMC | Guided):
         choices = "auto", "enumerate", "mcmc", "guided", "local"
         check_choice("search", search, choices, also="MCMC(...) or Guided(...)")

@@ -38,6 +38,7 @@ from modelavg.families.least_squares import LeastSquares
 from modelavg.methods import checks
 from modelavg.methods.base import Confounding, Method, Weighting, log_prior, space_of
 from modelavg.methods.bayes import BMA
+from modelavg.methods.defaults import Inference
 from modelavg.methods.fixed import Fixed
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.select import Select
@@ -110,7 +111,7 @@ class Treatment:
             "controls are adjusted for, and none may be a mediator."
         )
         if has_many_controls(record.fitter, record.space):
-            note += " The controls are many for the rows, so few of them are taken to matter."
+            note += " Of so many controls, few are taken to matter."
         return replace(weighting, space=space, confounding=record, notes=(note, *weighting.notes))
 
     def _coefficient_names(self, fitter: DesignFitter) -> tuple[str, ...]:
@@ -228,13 +229,15 @@ def has_many_controls(fitter: DesignFitter, space: Space) -> bool:
     ) and layout.n_optional > layout.max_width / 2
 
 
-def default_method(
-    usual: Method, covariance: Covariance, fitter: DesignFitter, space: Space
-) -> Method:
-    """With many controls BMA takes BIC's place, if it goes with the family and the errors."""
+def for_many_controls(usual: Inference, fitter: DesignFitter, space: Space) -> Inference:
+    """The default method with many controls: BMA, or under robust errors BIC."""
+    if not has_many_controls(fitter, space) or fitter.pseudo_likelihood:
+        return usual
+    if usual.reason and usual.covariance.groups is None:  # it answers a fault of the likelihood
+        return usual
     has_posterior = isinstance(fitter, LinearFitter) or fitter.information is not None
-    is_plain = usual == InformationCriterion("bic") and not covariance.robust
-    return BMA() if is_plain and has_posterior and has_many_controls(fitter, space) else usual
+    method = BMA() if has_posterior and not usual.covariance.robust else InformationCriterion("bic")
+    return Inference(method, usual.covariance, "the controls are many for the rows")
 
 
 def _sparse_prior(space: Space) -> ModelPrior:

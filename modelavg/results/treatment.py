@@ -11,6 +11,7 @@ from modelavg._typing import Array
 from modelavg.candidates.units import Models, Units
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.methods.base import Confounding, Weighting
 from modelavg.report import Table, build_table
@@ -112,7 +113,8 @@ def _differs_on_response(fitter: DesignFitter, confounding: Confounding) -> bool
         term.variables for j, term in enumerate(terms) if not _is_control(fitter, confounding, j)
     ]
     interacts = sum(map(len, made)) > len(frozenset().union(*made))
-    return (interacts or not fitter.is_linear) and fitter.survival_curves is None
+    has_link = fitter.predictor_scale is not PredictorScale.RESPONSE
+    return (interacts or has_link) and fitter.survival_curves is None
 
 
 def _on_response(fit: AveragedEstimates, confounding: Confounding, alpha: float) -> pd.DataFrame:

@@ -241,15 +241,21 @@ def test_instruments_have_a_first_step_too():
     assert abs(unadjusted.params["x"] - full.params["x"]) > full.std_errors["x"]
 
 
+@pytest.mark.filterwarnings("ignore:The errors are clustered, but")
 @pytest.mark.parametrize(
-    ("method", "options"), [(None, {}), (None, {"cov_type": "HC1"}), ("bic", {})], ids=str
+    ("options", "title"),
+    [
+        ({}, "Bayesian"),
+        ({"cov_type": "cluster", "cov_kwds": {"groups": np.arange(60) // 2}}, "BIC"),
+    ],
 )
-def test_more_controls_than_rows(method, options):
+def test_more_controls_than_rows(options, title):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(60, 70))).add_prefix("x")
     data["d"] = data.eval("x0 + x1") + rng.normal(size=60)
     data["y"] = data.eval("0.5 * d + 0.2 * x0 + 0.2 * x1 + x2") + rng.normal(size=60)
-    res = model(data, "y ~ .").fit(method, **options)
+    res = model(data, "y ~ .").fit(**options)
+    assert title in repr(res)
     assert res.diagnostics["search"] == "mcmc"
     assert (res.inclusion[["x0", "x1", "x2"]] > 0.99).all()
     oracle = smf.ols("y ~ d + x0 + x1 + x2", data).fit()
