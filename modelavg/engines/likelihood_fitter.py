@@ -262,7 +262,3 @@ class LikelihoodEstimator(BatchEstimator):
 
     def separated(self, models: Models) -> Array:
         return self.fitter.separated(models)
-
-
-def bounded_mean(link: Any, linear: Array, bounds: tuple[float, float]) -> Array:
-    return as_link(link).bounded_inverse(linear, bounds)

@@ -165,12 +165,19 @@ class CandidateResults(Submodel):
 
     @cached_property
     def _tests(self) -> LikelihoodModelResults:
-        """statsmodels' Wald tests need only the estimates, their names and their covariance."""
+        """statsmodels' Wald tests need only the estimates, their names and their covariance.
+        They are given the least of the coefficients' degrees of freedom."""
         model = SimpleNamespace(data=SimpleNamespace(cov_names=list(self.params.index)))
-        tests = LikelihoodModelResults(model, self.params.to_numpy(), use_t=self.use_t)
-        tests.cov_params_default = self._cov.to_numpy()
-        spare_rows = self.nobs - self._fitter.absorption.df - len(self.params)
-        tests.df_resid = self._df if self.use_t else spare_rows
+        fitter, (params, bse, df) = self._fitter, self._tested
+        cov, df = self._cov.to_numpy(), np.min(df)
+        if fitter.interval_method:  # a covariance follows from the variance of a sum
+            rows = self._coordinates / bse.to_numpy()[:, None]
+            sums = (rows[:, None] + rows).reshape(-1, rows.shape[1])
+            variances = fitter.interval_estimates(self._model, sums).var.reshape(cov.shape)
+            cov = (variances / 2 - 1) * np.outer(bse, bse)
+        tests = LikelihoodModelResults(model, params.to_numpy(), use_t=bool(df < np.inf))
+        tests.cov_params_default = cov
+        tests.df_resid = df if df < np.inf else self.nobs - fitter.absorption.df - len(params)
         return tests
 
     def t_test(self, r_matrix: Any) -> Any:
@@ -330,10 +337,8 @@ def fit_ols(fitter: DesignFitter, model: Models, mask: Array) -> Submodel:
     return CandidateResults(fitter, model, mask)
 
 
-def fit_glm(fitter: DesignFitter, mask: Array, rank: int, family: Any, start: Array) -> Submodel:
+def fit_glm(fitter: DesignFitter, model: Models, mask: Array, family: Any) -> Submodel:
     """A GLM's candidate; if it can be, as the GLM of this statsmodels `family`."""
-    columns = np.isin(np.arange(fitter.layout.n_optional) + fitter.n_kept, fitter.positions[mask])
-    model = fitter.full_candidate if mask.all() else Models(columns[None, :0], columns[None])
     if _suits_statsmodels(fitter, model, mask):
         return _GLMResults(fitter, model, mask, family)
     return CandidateResults(fitter, model, mask)

@@ -172,3 +172,15 @@ def test_a_clustered_submodel_has_the_interval_of_its_average():
 def test_what_statsmodels_cannot_do_without_the_formula_is_refused(sample, member):
     with pytest.raises(TypeError, match="cannot be removed|Use t_test"):
         eval(f"fit.{member}", {"fit": ours(sample, "y")})
+
+
+def test_a_mixed_models_wald_tests_are_those_of_its_intervals(sample):
+    data = sample.assign(site=sample["id"] % 6, treated=sample["id"] % 2)
+
+    def full_model(side):
+        model = ma.ModelAverage.from_formula(f"y ~ {side}", data, family=ma.Mixed("site"))
+        return model.fit().full_model
+
+    full, recoded = full_model("treated + a"), full_model("treated + I(a - treated)")
+    assert_allclose(full.t_test("treated + a").tvalue, recoded.tvalues["treated"], rtol=1e-5)
+    assert full.pvalues["treated"] <= full.t_test("treated").pvalue < 1.05 * full.pvalues["treated"]

@@ -14,6 +14,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import RawVariables, Rows
+from modelavg.distributions.links import Identity
 from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.distributions.weighted_mixture import WeightedMixture
 from modelavg.engines.base import Fitter
@@ -79,7 +80,8 @@ class JoinedModels(PrefittedModels):
         self.sources = list(self._sources())
         fitters, first = [source.fitter for source in self.sources], next(iter(fits.values()))
         self.endog, self.weight, self.levels = fitters[0].endog, fitters[0].weight, first.levels
-        self.link, self.no_residuals = first.link, max(fitter.no_residuals for fitter in fitters)
+        self.link = getattr(fitters[0], "link", Identity())
+        self.no_residuals = max(fitter.no_residuals for fitter in fitters)
         lows, highs = zip(*(fitter.bounds for fitter in fitters))
         self.bounds = min(lows), max(highs)
         self.absorbed_variance = max(fitter.absorbed_variance for fitter in fitters)

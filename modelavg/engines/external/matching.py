@@ -116,6 +116,8 @@ def matched(fits: Mapping[str, FittedModel]) -> dict[str, FittedModel]:
     """The same fits, with one name for each coefficient and term."""
     if {"ARIMA", "SARIMAX"} <= {fit.kind for fit in fits.values()}:
         fits = {label: _trend_set_apart(fit) for label, fit in fits.items()}
+    if any(fit.kind.startswith("Zero") for fit in fits.values()):
+        fits = {label: _hurdle_set_apart(fit) for label, fit in fits.items()}
     if (regimes := next(iter(fits.values())).regimes) is not None:
         fits = {label: with_regimes_of(regimes, fit) for label, fit in fits.items()}
     spelt: dict[object, str] = {}
@@ -150,6 +152,17 @@ def _trend_set_apart(fit: FittedModel) -> FittedModel:
     if fit.kind != "SARIMAX":
         return fit
     return replace(fit, names=list(map(apart, fit.names)), terms=list(map(apart, fit.terms)))
+
+
+def _hurdle_set_apart(fit: FittedModel) -> FittedModel:
+    """Its zero part is the chance of any zero, and not of an extra one."""
+    if not fit.kind.startswith("Hurdle"):
+        return fit
+    names, terms = (
+        [re.sub("^inflate_", "hurdle_", name) for name in each] for each in (fit.names, fit.terms)
+    )
+    regressors = {new: fit.regressors[old] for new, old in zip(names, fit.names)}
+    return replace(fit, names=names, terms=terms, regressors=regressors)
 
 
 def _key(name: str) -> tuple[str, ...]:

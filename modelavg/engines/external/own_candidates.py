@@ -83,7 +83,7 @@ def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
         "conditions": conditions,
         "notes": fitter.notes,
         "facts": fitter.covariance.facts + fitter.facts,
-        "link": as_link(getattr(fitter, "link", Identity())),
+        "link": as_link(getattr(getattr(fitter, "distribution", fitter), "link", Identity())),
         "predictor_scale": fitter.predictor_scale,
         "levels": fitter.levels,
         "no_residuals": fitter.no_residuals,
@@ -123,7 +123,8 @@ def _comparability(fitter: DesignFitter, model: Models) -> tuple[dict[str, Any],
     conditions = {"likelihoods": _measure(fitter, model), "absorbed effects": np.array(absorbed)}
     if fitter.weighted_counts:
         conditions["likelihoods"] = "that of the counts behind the weights"
-    return {"kinds": "a regression"}, conditions
+    zeros = {"links for the extra zeros": "logit"} if fitter.title.startswith("Zero-") else {}
+    return {"kinds": "a regression", **zeros}, conditions
 
 
 def _partition(codes: Array) -> Array:
@@ -140,7 +141,8 @@ def _measure(fitter: DesignFitter, model: Models) -> str:
     if not estimator.has_predictive:
         return f"that of {fitter.title}"
     predictive = estimator.predictive(model, np.ones(1), rows, estimator.predict(model, rows))
-    if not (predictive.mass(fitter.endog[None]) > 0).any():
+    if not (censored := np.count_nonzero(predictive.mass(fitter.endog[None]) > 0)):
         return "a density"
     values = predictive.ppf(np.repeat([[0.001], [0.999]], len(rows), axis=1))
-    return "a probability" if (predictive.mass(values) > 0).all() else "a censored density"
+    is_discrete = (predictive.mass(values) > 0).all()
+    return "a probability" if is_discrete else f"a density with {censored:,} censored rows"

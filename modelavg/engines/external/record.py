@@ -177,7 +177,7 @@ def _unpickled(fields: bytes) -> FittedModel:
 
 def same(first: Array, second: Array) -> bool:
     """Equal but for rounding, in any units."""
-    if first is second:
+    if first is second or np.array_equal(first, second):
         return True
     slack = 1e-12 * np.max(abs(first), initial=0, where=np.isfinite(first))
     return first.shape == second.shape and np.allclose(first, second, 0, slack, equal_nan=True)

@@ -271,6 +271,11 @@ class RegressionEstimator(PrefittedEstimator):
         each = (fit.response.predict(fit.fits, fit.rows(rows)) for fit in self.each(models))
         return Predictions(*map(np.concatenate, zip(*each)))
 
+    def means(self, models: Models, rows: PredictionRows) -> Array:
+        return np.concatenate(
+            [fit.response.means(fit.fits, fit.rows(rows)) for fit in self.each(models)]
+        )
+
     def predictive(
         self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
     ) -> RowDistributions:

@@ -84,6 +84,9 @@ class Response:
         noise = noise * fits.scale * rows.variance_multiplier
         return Predictions(linear, linear_var, mean, var, noise, fits.df)
 
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        return self.model.means(fits, rows, None)
+
     def _mean(self, params: Array, rows: PredictionRows) -> tuple[Array, Array, Array]:
         """The mean, its slope in each index, and those as functions of the parameters."""
         exog, offset = self.model.linear_indices(rows)
@@ -130,6 +133,9 @@ class OwnPredictions(Response):
         noise = self._predict("var", params, rows) * fits.scale * rows.variance_multiplier
         linear, linear_var, mean, var = np.array(figures)[:, None]
         return Predictions(linear, linear_var, mean, var, noise[None], fits.df)
+
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        return self._predict("mean", fits.params[0], rows)[None]
 
     def total(
         self, fits: CandidateFits, rows: PredictionRows, weights: Array, root: Array

@@ -341,9 +341,7 @@ class DistributionFitter(LikelihoodFitter):
         # Under separation statsmodels would report where its iterations stopped.
         if self.glm is None or self.separated(candidate)[0]:
             return super().submodel(model)
-        # From its own start, statsmodels may not converge.
-        start = self.estimator().project(candidate, self.coordinates(np.diag(mask)[mask])).loc[0]
-        return fit_glm(self, mask, self.n_params(candidate)[0], to_statsmodels(self.glm), start)
+        return fit_glm(self, candidate, mask, to_statsmodels(self.glm))
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         notes, deflated = [], np.zeros(len(models), dtype=bool)

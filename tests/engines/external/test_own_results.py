@@ -103,6 +103,17 @@ def test_ours_beside_statsmodels_count_their_parameters_alike(data):
         assert_allclose(read(ours).summary_frame(), read(expected).summary_frame(), rtol=1e-6)
 
 
+def test_a_hurdles_zeros_are_not_averaged_with_extra_zeros(data):
+    families = {"ZIP": ma.ZeroInflated("poisson"), "hurdle": ma.Hurdle("poisson")}
+    homes = {name: fit(data, "k0 ~ a", family=each, keep=["a"]) for name, each in families.items()}
+    results = ma.average(homes, "equal")
+    assert_allclose(
+        results.conditional_params[["inflate_Intercept", "hurdle_Intercept"]],
+        [home.params["inflate_Intercept"] for home in homes.values()],
+    )
+    assert_allclose(results.predict(), sum(home.predict() for home in homes.values()) / 2)
+
+
 def test_a_restricted_average_brings_only_the_models_that_are_left(data):
     home = fit(data, "y ~ a + b + c + e").restrict(top=3)
     assert_allclose(ma.average([home], "aicc").bse[home.params.index[:2]], home.bse.iloc[:2])
@@ -120,6 +131,7 @@ UNLIKE = {
     "kinds differ": [("p", {"family": GAMMA}), ("p", {"family": ma.Cox("z")})],
     "strata differ": [("p", {"family": ma.Cox("z")}), ("p", {"family": ma.Cox("z", strata="g")})],
     "weight the rows": [("y", {}), ("y", {"sample_weight": "w"})],
+    "censored rows and a density": [("k", {"family": ma.Tobit(left=0)}), ("k", {})],
     "same model": [("y", {}), ("y", {})],
     "contains all the others": [
         ("p", {"family": "poisson"}),
