@@ -1,21 +1,32 @@
-"""Fitting each candidate only once, starting from the smaller ones that are already fitted."""
+"""Fitting each candidate only once, from a good start, unless a polynomial stands in for it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.terms import TermLayout
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import by_width, with_kept
 
-if TYPE_CHECKING:
-    from modelavg.engines.likelihood_fitter import LikelihoodFitter
+
+class BatchFitter(Protocol):
+    """What the cache needs of a `LikelihoodFitter`."""
+
+    nobs: int
+    n_kept: int
+    layout: TermLayout
+    has_local_maxima: bool
+
+    def fit(self, index: Array, start: Array | None) -> CandidateFits: ...
+
+    def expanded_fits(self, index: Array) -> CandidateFits | None: ...
 
 
 class FitCache:
@@ -30,12 +41,15 @@ class FitCache:
         self._rows: dict[bytes, int] = {}
         self._restarted: set[bytes] = set()
         self._room: float = MAX_STORED
+        #: The sorted keys of the models that the polynomial stands in for, until they are fitted.
+        self._approximated = np.empty(0, dtype="V1")
 
     def copy(self) -> FitCache:
         """The same fits, in a cache that grows apart from this one."""
         other = FitCache()
         other._tables, other._rows, other._room = dict(self._tables), dict(self._rows), self._room
         other._restarted = set(self._restarted)
+        other._approximated = self._approximated
         return other
 
     def keep_all(self) -> None:
@@ -48,21 +62,49 @@ class FitCache:
         """Mask of the models that reached a higher maximum from a submodel's estimates."""
         return np.array([key in self._restarted for key in _keys(columns)], dtype=bool)
 
+    def approximate(self, columns: Array) -> None:
+        """Let the polynomial stand in for these models, and for no others."""
+        self._approximated = np.sort(_key_array(columns))
+
+    def approximates(self, columns: Array) -> Array:
+        """Mask of the models that are to come from the polynomial."""
+        if not len(known := self._approximated):
+            return np.zeros(len(columns), dtype=bool)
+        keys = _key_array(columns)
+        return (known.take(np.searchsorted(known, keys), mode="clip") == keys) & ~self.has(columns)
+
+    def has(self, columns: Array) -> Array:
+        """Mask of the models that have been fitted."""
+        return np.array([key in self._rows for key in _keys(columns)], dtype=bool)
+
+    def fit(self, fitter: BatchFitter, columns: Array) -> None:
+        """Fit those of the models that are new."""
+        new = {
+            key: position for position, key in enumerate(_keys(columns)) if key not in self._rows
+        }
+        if new:
+            self._fit(fitter, columns[list(new.values())])
+
     def batches(
-        self, fitter: LikelihoodFitter, columns: Array, rows: int = 0, cov: bool = True
+        self, fitter: BatchFitter, columns: Array, rows: int = 0, cov: bool = True
     ) -> Iterator[tuple[Array, CandidateFits]]:
         """The positions and fits of the models with these masks of optional columns."""
-        keys = _keys(columns)
-        new = {key: position for position, key in enumerate(keys) if key not in self._rows}
-        self._fit(fitter, columns[list(new.values())])
-        where = np.array([self._rows[key] for key in keys], dtype=np.intp)
-        for positions, index in by_width(columns, rows, fitter.n_kept):
-            fits = self._tables[len(index)][where[positions]]
+        if (stands_in := self.approximates(columns)).any():
+            positions, room = np.flatnonzero(stands_in), rows + columns.shape[1]
+            for batch, index in by_width(columns[positions], room, fitter.n_kept):
+                fits = fitter.expanded_fits(with_kept(index, fitter.n_kept))
+                assert fits is not None
+                yield positions[batch], fits
+        exact = np.flatnonzero(~stands_in)
+        self.fit(fitter, columns := columns[exact])
+        where = np.array([self._rows[key] for key in _keys(columns)], dtype=np.intp)
+        for batch, index in by_width(columns, rows, fitter.n_kept):
+            fits = self._tables[len(index)][where[batch]]
             if cov and fits.cov.shape[1] < fits.params.shape[1]:
                 fits = replace(fits, cov=fitter.fit(fits.index, fits.params).cov)
-            yield positions, fits
+            yield exact[batch], fits
 
-    def _fit(self, fitter: LikelihoodFitter, columns: Array) -> None:
+    def _fit(self, fitter: BatchFitter, columns: Array) -> None:
         """Narrow models come first, and give the wider ones their starting values."""
         batches = by_width(columns, fitter.nobs // (columns.shape[1] + 1), fitter.n_kept)
         for width, same in groupby(batches, lambda batch: len(batch[1])):
@@ -78,18 +120,23 @@ class FitCache:
             self._tables[width] = CandidateFits.concatenate(parts)
             self._rows.update(zip(keys, range(first, first + len(keys))))
 
-    def _fit_batch(self, fitter: LikelihoodFitter, columns: Array, index: Array) -> CandidateFits:
+    def _fit_batch(self, fitter: BatchFitter, columns: Array, index: Array) -> CandidateFits:
         parameters = with_kept(index, fitter.n_kept)
         if not fitter.has_local_maxima:
-            return fitter.fit(parameters, self._start(columns, index))
+            guess = fitter.expanded_fits(parameters)
+            start = self._start(columns, index) if guess is None else guess.params
+            return fitter.fit(parameters, start)
         # `_start` depends on the order of the terms, and so would the maximum that it led to.
         return self._not_below_submodels(fitter, columns, fitter.fit(parameters, None))
 
     def _not_below_submodels(
-        self, fitter: LikelihoodFitter, columns: Array, fits: CandidateFits
+        self, fitter: BatchFitter, columns: Array, fits: CandidateFits
     ) -> CandidateFits:
         """A fit below one with a term less is made again, from that one's estimates."""
-        best, start = np.full(len(fits), -np.inf), np.zeros((len(fits), fitter.exog.shape[1]))
+        best, start = (
+            np.full(len(fits), -np.inf),
+            np.zeros((len(fits), fitter.n_kept + columns.shape[1])),
+        )
         for term in filter(len, fitter.layout.term_columns):
             smaller = columns.copy()
             smaller[:, term] = False
@@ -130,5 +177,12 @@ class FitCache:
         return params
 
 
+def _key_array(columns: Array) -> Array:
+    if not columns.shape[1]:
+        return np.zeros(len(columns), dtype="V1")
+    packed = np.ascontiguousarray(np.packbits(columns, axis=1))
+    return packed.view(f"V{packed.shape[1]}")[:, 0]
+
+
 def _keys(columns: Array) -> list[bytes]:
-    return [row.tobytes() for row in np.packbits(columns, axis=1)]
+    return _key_array(columns).tolist()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -40,6 +41,7 @@ from modelavg.engines.quadratic import quadratic_approximation
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.engines.refitted_full_fit import RefittedFullFit
 from modelavg.engines.separation_notes import separation_notes
+from modelavg.engines.taylor import TaylorPolynomial
 from modelavg.numerics.subset_regression import SubsetRegression
 
 
@@ -62,6 +64,7 @@ class LikelihoodFitter(DesignFitter):
         super().__init__(family, self.reduce(design, kept), family_names)
         self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
         self._cache = FitCache()
+        self._taylor: TaylorPolynomial | None = None
 
     @cached_property
     def exog(self) -> Array:
@@ -125,6 +128,11 @@ class LikelihoodFitter(DesignFitter):
     def expansion(self) -> Expansion | None:
         return None
 
+    @property
+    def has_nested_maxima(self) -> bool:
+        """Whether no model's maximum can be above that of a model that holds it."""
+        return self.expansion is not None
+
     # All else follows from the methods above.
 
     def with_covariance(self, covariance: Covariance) -> LikelihoodFitter:
@@ -142,6 +150,39 @@ class LikelihoodFitter(DesignFitter):
         A batch is small enough to hold `rows` values for each parameter of each model.
         """
         return self._cache.batches(self, models.columns, rows)
+
+    def expand(self) -> TaylorPolynomial | None:
+        """The polynomial about the full fit, if it has one. From now on it starts the fits."""
+        if self._taylor is None and (expansion := self.expansion) is not None:
+            full = next(self.fits_of(self.full_candidate))[1]
+            self._taylor = TaylorPolynomial.about(full, self.n_kept, expansion)
+        return self._taylor
+
+    def expanded_fits(self, index: Array) -> CandidateFits | None:
+        """As `fit`, from the polynomial if there is one. They have no `statistics`."""
+        if self._taylor is None or (expansion := self.expansion) is None:
+            return None
+        fits = self._taylor.fits(index)
+        return expansion.reported(fits) if self.family_names else fits
+
+    def approximate(self, models: Models | None) -> None:
+        """Let the polynomial stand in for these models, and no others, until they are fitted."""
+        self._cache.approximate((self.full_candidate[:0] if models is None else models).columns)
+
+    def fit_exactly(self, models: Models) -> None:
+        self._cache.fit(self, models.columns)
+
+    def is_exact(self, models: Models) -> Array:
+        return self._cache.has(models.columns)
+
+    def _exact_for(self, models: Models) -> LikelihoodFitter:
+        """This fitter; or if it approximates some of the models, a copy that does not."""
+        if not self._cache.approximates(models.columns).any():
+            return self
+        other = copy.copy(self)
+        other._cache = self._cache.copy()
+        other.approximate(None)
+        return other
 
     def _by_model(self, models: Models, read: Callable[[CandidateFits], Array]) -> Array:
         """A number from each model's fit; NaN for a model that is not of full rank."""
@@ -172,6 +213,8 @@ class LikelihoodFitter(DesignFitter):
         return separation_notes(self, models, weights)
 
     def statistics(self, models: Models) -> dict[str, Array]:
+        if (exact := self._exact_for(models)) is not self:
+            return exact.statistics(models)
         columns: dict[str, Array] = {}
         for positions, fits in self._cache.batches(self, models.columns, cov=False):
             for name, values in fits.statistics.items():
@@ -191,7 +234,7 @@ class LikelihoodFitter(DesignFitter):
         return LikelihoodEstimator(self)
 
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
-        return quadratic_approximation(self, around), partial(np.multiply, -0.5)
+        return quadratic_approximation(self, self.fits_of, around), partial(np.multiply, -0.5)
 
     @property
     def n_fitted(self) -> int:
@@ -207,7 +250,8 @@ class LikelihoodFitter(DesignFitter):
     def submodel(self, model: Models | None) -> Any:
         from modelavg.engines.submodel import CandidateResults  # imports statsmodels
 
-        return CandidateResults(self, *self.checked_candidate(model))
+        candidate, mask = self.checked_candidate(model)
+        return CandidateResults(self._exact_for(candidate), candidate, mask)
 
 
 class LikelihoodEstimator(BatchEstimator):

@@ -5,18 +5,19 @@ Only the family's fits are used, so this serves any likelihood.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.estimates import CandidateFits
 from modelavg.numerics.qr import r_factor, square_factor
 from modelavg.numerics.subset_regression import SubsetRegression
 
-if TYPE_CHECKING:
-    from modelavg.engines.likelihood_fitter import LikelihoodFitter
+#: A `LikelihoodFitter`'s `fits_of`.
+FitsOf = Callable[[Models], Iterator[tuple[Array, CandidateFits]]]
 
 #: With fewer observations than this for each optional column, the full model is a poor guide.
 _ROWS_PER_COLUMN = 3
@@ -24,11 +25,12 @@ _ROWS_PER_COLUMN = 3
 _RIDGE = 1e-3
 
 
-def quadratic_approximation(fitter: LikelihoodFitter, around: Array | None) -> SubsetRegression:
+def quadratic_approximation(
+    fitter: DesignFitter, fits_of: FitsOf, around: Array | None
+) -> SubsetRegression:
     """The full model's Wald statistic if it has one; else built from fits near `around`."""
-    matrix = _wald(fitter)
-    matrix = _from_likelihood_ratios(fitter, around) if matrix is None else matrix
-    return with_rank_of(fitter.regression, matrix)
+    wald = wald_regression(fitter, fits_of)
+    return wald or with_rank_of(fitter.regression, _from_likelihood_ratios(fitter, fits_of, around))
 
 
 def guiding_columns(fitter: DesignFitter) -> Array | None:
@@ -46,12 +48,12 @@ def with_rank_of(regression: SubsetRegression, matrix: Array) -> SubsetRegressio
     return SubsetRegression(matrix * scales, regression.tolerance, 0.0, regression.max_width)
 
 
-def _wald(fitter: LikelihoodFitter) -> Array | None:
+def wald_regression(fitter: DesignFitter, fits_of: FitsOf) -> SubsetRegression | None:
     """A model's RSS is 1 plus the Wald statistic of the columns that it leaves out."""
     regression, optional = fitter.regression, slice(fitter.n_kept, None)
     if guiding_columns(fitter) is None:
         return None
-    full = next(fitter.fits_of(fitter.full_candidate))[1]
+    full = next(fits_of(fitter.full_candidate))[1]
     if not np.isfinite(cov := full.cov[0, optional, optional]).all():
         return None
     try:
@@ -62,10 +64,10 @@ def _wald(fitter: LikelihoodFitter) -> Array | None:
     matrix[:-1, np.flatnonzero(regression.basis)] = root
     matrix[:-1, np.flatnonzero(~regression.basis)] = root @ regression.aliases
     matrix[:, -1] = np.append(root @ full.params[0, optional], 1.0)
-    return square_factor(matrix)
+    return with_rank_of(regression, square_factor(matrix))
 
 
-def _from_likelihood_ratios(fitter: LikelihoodFitter, around: Array | None) -> Array:
+def _from_likelihood_ratios(fitter: DesignFitter, fits_of: FitsOf, around: Array | None) -> Array:
     """The design's own columns, with a response made to match some likelihood ratios.
 
     They are those of `around` against the kept terms alone, and of each term added to `around`.
@@ -79,7 +81,7 @@ def _from_likelihood_ratios(fitter: LikelihoodFitter, around: Array | None) -> A
     masks = np.tile(base, (len(terms) + 1, 1))
     for mask, own in zip(masks[1:], terms):
         mask[own] = True
-    llf, params = _estimates(fitter, masks)
+    llf, params = _estimates(fitter, fits_of, masks)
     response = _with_length(columns @ params[0], llf[0] - null)
     basis = np.linalg.qr(columns[:, base])[0]
     left, directions, targets = columns - basis @ (basis.T @ columns), [], []
@@ -101,11 +103,11 @@ def _with_length(direction: Array, gain: float) -> Array:
     return direction * (np.sqrt(2 * gain) / length if gain > 0 and length > 0 else 0.0)
 
 
-def _estimates(fitter: LikelihoodFitter, masks: Array) -> tuple[Array, Array]:
+def _estimates(fitter: DesignFitter, fits_of: FitsOf, masks: Array) -> tuple[Array, Array]:
     """Each model's log-likelihood and optional coefficients; NaN and zeros if it has none."""
     llf, params = fitter.loglike(_models(masks)), np.zeros(masks.shape)
     fitted = np.flatnonzero(np.isfinite(llf))
-    for positions, fits in fitter.fits_of(_models(masks[fitted])):
+    for positions, fits in fits_of(_models(masks[fitted])):
         params[fitted[positions]] = fits.padded(fitter.n_kept + masks.shape[1])[:, fitter.n_kept :]
     return llf, params
 

@@ -83,14 +83,16 @@ def global_g(
     level = _reweighted(evidence, covered, None)
     if covered.monte_carlo is not None:
         level = _reweighted(evidence, weigh(np.expm1(level)), np.expm1(level))
-    elif covered.approximate:  # the tree covered more models than it kept
+    elif (
+        covered.approximate and covered.population is None
+    ):  # the tree covered more models than it kept
         level = _maximise(log_total, max(level - 0.5, 0.0), level + 0.5, 1e-7)
     return float(np.expm1(level))
 
 
 def _reweighted(evidence: Evidence, covered: ModelWeights, g: float | None) -> float:
     """The best log(1 + g), judged from the models that have weight under `g`, or the local one."""
-    models, weights = covered.support
+    models, weights = covered.population or covered.support
     log_marginal, local = evidence.profile(models)
     base = np.log(weights) - log_marginal(local if g is None else g)
 

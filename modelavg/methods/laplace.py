@@ -27,7 +27,7 @@ from modelavg.methods.evidence import Evidence, Posterior
 from modelavg.methods.g_integrals import MAX_WALD
 from modelavg.methods.g_priors import PriorOnG, wald_table
 from modelavg.numerics.moments import ShrinkageMoments
-from modelavg.search.scores import RssScore, Score
+from modelavg.search.scores import LikelihoodScore, RssScore
 from modelavg.search.weights import ModelWeights
 
 #: From Q and j: the log Occam factor, the posterior mean of u = 1 − t, and the variance of t.
@@ -65,8 +65,8 @@ class LaplaceEvidence(Evidence):
         self._shrunk, self.n_shrunk = shrunk, int(shrunk.sum())
         self.n_flat = fitter.n_kept - len(information.variance_params) - self.n_shrunk
         self._empty = Models(np.ones((1, 0), bool), np.zeros((1, fitter.layout.n_optional), bool))
-        self._null_llf = fitter.loglike(self._empty)[0]
-        if not np.isfinite(self._null_llf):
+        self.null_llf = fitter.loglike(self._empty)[0]
+        if not np.isfinite(self.null_llf):
             raise ValueError(
                 "BMA compares each model with the kept terms alone, and that model cannot be "
                 "fitted. Keep fewer terms, or use 'bic'."
@@ -150,7 +150,7 @@ class LaplaceEvidence(Evidence):
         return wald, log_det
 
     def _statistics(self, fits: CandidateFits, normal: NormalLikelihood) -> FitStatistics:
-        gain, (wald, log_det) = fits.llf - self._null_llf, self._wald_and_log_det(normal)
+        gain, (wald, log_det) = fits.llf - self.null_llf, self._wald_and_log_det(normal)
         wald = np.where(normal.shrinkable, wald, self._null_wald + 2 * np.maximum(gain, 0.0))
         log_det = np.where(self._has_log_det(fits, normal), log_det - self._null_log_det, 0.0)
         j = np.full(len(fits), len(normal.free) - self.n_flat)
@@ -176,7 +176,7 @@ class LaplaceEvidence(Evidence):
 
 
 @dataclass(frozen=True)
-class LaplaceScore(Score):
+class LaplaceScore(LikelihoodScore):
     """The log Bayes factor against the kept terms, whose log Occam factor is `null`."""
 
     evidence: LaplaceEvidence
@@ -187,8 +187,21 @@ class LaplaceScore(Score):
         log_ratio, wald, j = self.evidence.statistics(models)
         return log_ratio + self.occam(wald, j)[0] - self.null
 
+    @property
+    def reads_rows(self) -> bool:
+        """The observed information does, where the fit's covariance is another."""
+        fitter = self.evidence.fitter
+        full = next(fitter.fits_of(fitter.full_candidate))[1]
+        return self.evidence.information.inverse(full) is not full.cov
+
+    def given_loglike(self, llf: Array, models: Models) -> Array:
+        """With the likelihood ratio in the place of Q."""
+        gain = llf - self.evidence.null_llf
+        wald, j = np.clip(2 * gain, 0.0, MAX_WALD), models.widths + self.evidence.n_shrunk
+        return gain + self.occam(wald, j)[0]
+
     def shrinkage(self, weights: ModelWeights) -> float:
-        models, shares = weights.support
+        models, shares = weights.population or weights.support
         return float(1 - shares @ self.occam(*self.evidence.statistics(models)[1:])[1])
 
     def surrogate(self, around: Array | None) -> RssScore:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.exceptions import silenced
 from modelavg.methods import checks
 from modelavg.methods.base import Method, Weighting, space_of
 from modelavg.methods.dispersion import overdispersion_notes
 from modelavg.methods.treatment import Treatment
 from modelavg.numerics.workers import Workers
 from modelavg.search.settings import FitSettings
+from modelavg.search.weights import ModelWeights
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Procedure:
             checks.refuse_pseudo_likelihood(fitter, method)
         weighting = self._weigh(fitter, space)
         space = weighting.space or space
+        if weighting.weights.has_unlisted:
+            later = partial(self.enumerated, weighting.fitter, space, self.settings.retain)
+            weighting = replace(weighting, weights=replace(weighting.weights, enumerate=later))
         notes = self._choice_notes(weighting)
         notes += weighting.fitter.weight_notes(*weighting.weights.support)
         if weighting.data_driven and weighting.has_models:
@@ -47,6 +53,12 @@ class Procedure:
         ):
             notes += overdispersion_notes(weighting.fitter, *weighting.weights.support)
         return replace(weighting, notes=weighting.notes + notes)
+
+    def enumerated(self, fitter: Fitter, space: Space, retain: int) -> ModelWeights:
+        """The weights again from every model, with no warnings, since the fit has given them."""
+        settings = replace(self.settings, search="enumerate", retain=retain)
+        with silenced():
+            return replace(self, settings=settings)._weigh(fitter, space).weights
 
     def _weigh(self, fitter: Fitter, space: Space) -> Weighting:
         """A refusal explains the method too, if the user did not name it."""

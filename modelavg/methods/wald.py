@@ -24,7 +24,7 @@ from modelavg.methods.criteria import CRITERIA, Criteria, check_nobs
 from modelavg.numerics.qr import square_factor
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.by_score import weigh_by_score
-from modelavg.search.scores import PenalizedRule, RssScore, Score
+from modelavg.search.scores import LikelihoodScore, PenalizedRule, RssScore, Score
 from modelavg.search.settings import FitSettings
 
 #: The fitters that have a `full_fit`.
@@ -153,12 +153,15 @@ def wald_score(fitter: Fitter, name: str, nobs: float | None = None) -> WaldScor
 
 
 @dataclass(frozen=True)
-class FittedWaldScore(Score):
+class FittedWaldScore(LikelihoodScore):
     """For a family whose candidates must each be fitted to be averaged, though not to be scored."""
 
     score: RssScore
 
     def __call__(self, models: Models) -> Array:
+        return self.score(models)
+
+    def given_loglike(self, llf: Array, models: Models) -> Array:
         return self.score(models)
 
     def surrogate(self, around: Array | None) -> RssScore:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.units import Models
 from modelavg.engines.base import require
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.exceptions import big_number, silenced
+from modelavg.exceptions import big_number
 from modelavg.methods.base import Weighting
 from modelavg.methods.procedure import Procedure
 from modelavg.search import limits
@@ -51,11 +51,10 @@ class Coverage:
         """Every model that has any weight, if that is feasible, and else the listed ones."""
         model_weights = self.weighting.weights
         if model_weights.complete or not self.feasible:
-            return model_weights.proven.retained
-        settings = replace(self.procedure.settings, search="enumerate", retain=self.space.count)
-        with silenced():  # the fit has given these warnings
-            again = replace(self.procedure, settings=settings)
-            return again.weigh(self.weighting.fitter, self.space).weights.retained
+            return model_weights.listed.retained
+        return self.procedure.enumerated(
+            self.weighting.fitter, self.space, self.space.count
+        ).retained
 
     @cached_property
     def candidates(self) -> RankedModels:

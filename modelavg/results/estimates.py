@@ -78,7 +78,8 @@ class AveragedEstimates:
 
     @cached_property
     def moments(self) -> Moments:
-        return self.estimator.moments(*self.weights.support, self.weights.exact_moments)
+        models, weights = self.weights.population or self.weights.support
+        return self.estimator.moments(models, weights, self.weights.exact_moments)
 
     @cached_property
     def rows(self) -> Array:

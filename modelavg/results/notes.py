@@ -12,6 +12,7 @@ from modelavg.report.columns import meanings
 from modelavg.results import intervals
 from modelavg.results.coefficient_tables import FULL, CoefficientTables
 from modelavg.results.estimates import AveragedEstimates
+from modelavg.search.weights import ExpansionError
 
 SPREAD = (
     "The spread is the root of the variance within models plus that between them. Under these "
@@ -25,6 +26,7 @@ _RSQUARED = {
     "tau-squared": "tau-squared is the variance of the true effects that the terms leave, and "
     "I-squared its share of a typical estimate's variance. Each is a mean over the models.",
 }
+
 _SEARCHES = {
     "branch-and-bound": "Branch and bound proved that no other candidate is better.",
     "local": "The weights come from a local search, and are not proven optimal.",
@@ -127,6 +129,9 @@ def on_search(average: AveragedEstimates) -> str:
             f"{weights.monte_carlo.description}, so all averages are approximate. The Monte Carlo "
             f"error of inclusion is at most {weights.monte_carlo.inclusion_se.max():.2g}."
         )
+    elif (error := weights.expansion) is not None:
+        sentences += [_on_expansion(error)] * bool(error.n_approximated or error.n_skipped)
+        sentences += ["Predictions take a sample of the lighter models."] * weights.approximate
     elif weights.approximate:
         errors = "robust errors" if fitter.covariance.robust else "errors"
         approximate = [errors] * average.estimator.errors_by_model
@@ -137,6 +142,15 @@ def on_search(average: AveragedEstimates) -> str:
                 f"The {' and '.join(approximate)} are approximate: a sample stands for the rest."
             )
     return " ".join(sentences)
+
+
+def _on_expansion(error: ExpansionError) -> str:
+    return (
+        f"An expansion about the full fit stands for {error.n_approximated:,} candidates, and "
+        f"{error.n_skipped:,} of no weight are skipped. By its errors on those fitted exactly, "
+        f"inclusion is right to {error.inclusion_error:.1g}, coefficients to "
+        f"{error.params_error:.1g} standard errors, and those to {100 * error.bse_error:.1g}%."
+    )
 
 
 def from_the_fit(

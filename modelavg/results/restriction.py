@@ -13,6 +13,7 @@ from modelavg.methods.base import Weighting
 from modelavg.numerics.qr import chunks
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights
 
+_FOR_A_LONGER_LIST = {"guided": " and Guided(fits=).", "expansion": " and search='enumerate'."}
 _ROUNDING = 1e-12
 
 
@@ -45,7 +46,9 @@ class Restriction(Option):
                 f"restrict() is not defined for {weighting.title} weights, since a part of them no "
                 "longer minimises the criterion. Fit again with fewer candidates."
             )
-        before = self._proven(weighting.weights)
+        before = self._proven(
+            weighting.weights.listed if weighting.weights.has_unlisted else weighting.weights
+        )
         order = np.argsort(before.retained.delta, kind="stable")
         best = order[: self._count(before, before.retained[order])]
         unproven = before.n_proven is not None and before.n_proven < len(best)
@@ -64,6 +67,7 @@ class Restriction(Option):
         ) + " They are not proven to be the best of all." * unproven
         notes = (*before.notes, *weighting.notes, note)
         after = replace(after, search=before.search, n_scored=before.n_scored or before.n_models)
+        after = replace(after, expansion=before.expansion)
         return replace(weighting, weights=after, notes=notes)
 
     def _proven(self, weights: ModelWeights) -> ModelWeights:
@@ -93,7 +97,7 @@ class Restriction(Option):
                 f"restrict({self._options}) reaches past the {have:,} retained models, which "
                 f"hold {100 * ranked.weights.sum():.4g}% of the weight, with delta up to "
                 f"{ranked.delta[-1]:.4g}. Cut higher, or fit again with a larger retain="
-                + (" and Guided(fits=)." if weights.search == "guided" else ".")
+                + (_FOR_A_LONGER_LIST.get(weights.search, "."))
             )
         return min(*counts, have)
 

@@ -176,12 +176,11 @@ class ModelAverageResults(MakeTablesPlugin):
 
     @property
     def diagnostics(self) -> pd.Series:
-        """How the weights were found and, after sampling, how well the chains agree."""
-        run = self._model_weights.proven.monte_carlo
-        sampled = {} if run is None else run.diagnostics
-        return pd.Series(
-            {"search": self._model_weights.search, "converged": True, **sampled}, dtype=object
-        )
+        """How the weights were found and, after sampling or an expansion, how well."""
+        weights = self._model_weights.proven
+        figures = {} if weights.monte_carlo is None else weights.monte_carlo.diagnostics
+        figures = figures if weights.expansion is None else weights.expansion._asdict()
+        return pd.Series({"search": weights.search, "converged": True, **figures}, dtype=object)
 
     def submodel(self, label: str | Sequence[str]) -> Any:
         """One candidate as statsmodels results, whose predictions take raw rows.

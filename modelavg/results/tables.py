@@ -30,7 +30,7 @@ FIT_MEASURES = {
 
 def listed(average: AveragedEstimates) -> RankedModels:
     """The models that `weights` shows."""
-    ranked = average.weights.proven.retained
+    ranked = average.weights.listed.retained
     if average.weights.ordered:
         return ranked
     return ranked[

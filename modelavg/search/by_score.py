@@ -10,6 +10,7 @@ from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.search import limits
 from modelavg.search.enumeration import Enumeration, enumerate_subsets
+from modelavg.search.expansion import weigh_from_full_fit
 from modelavg.search.guided import guided_weights
 from modelavg.search.sampling import sample_and_prove
 from modelavg.search.scored_subsets import SubsetWeights
@@ -25,6 +26,8 @@ def weigh_by_score(
     cover = limits.choose_search(
         fitter, space, settings, "BMA or the information criteria", "sample"
     )
+    if weights := weigh_from_full_fit(fitter, space, score, prior, settings):
+        return weights
     if (subsets := space.subsets) is not None and cover == "sample":
         return _sample(fitter, subsets, score, prior, settings)
     if subsets is not None and isinstance(score, RssScore):

@@ -30,6 +30,10 @@ _AUTO_FITS = 2048, 8192
 _LISTED_BYTES, _MOST_SEARCHED = 2**31, 2**20
 #: The elements of covariance matrices that a guided search holds: by its own choice, and at most.
 _AUTO_ELEMENTS, _MOST_ELEMENTS = 2**24, 2**28
+#: With fewer rows, or less work in fitting every candidate, none is approximated.
+_MANY_ROWS, _EXPANSION_WORK = 5000, 2**24
+#: The most candidates, times their parameters, that are each given a bound.
+_MOST_BOUNDED = 2**25
 
 Cover = Literal["enumerate", "sample", "local"]
 
@@ -125,8 +129,26 @@ def choose_search(
 
 
 def auto_enumerates(fitter: Fitter, space: SubsetSpace) -> bool:
-    """Whether that takes seconds, or no more fits than a guided search would."""
-    return space.count <= max(affordable(fitter, space, AUTO_BUDGET), _AUTO_FITS[0])
+    return space.count <= exact_fits_allowed(fitter, space)
+
+
+def exact_fits_allowed(fitter: Fitter, space: SubsetSpace) -> int:
+    """What `search="auto"` may fit: as many as take seconds, or as a guided search would."""
+    return max(affordable(fitter, space, AUTO_BUDGET), _AUTO_FITS[0])
+
+
+def suits_bounds(fitter: DesignFitter, space: SubsetSpace) -> bool:
+    """Whether the subsets are few enough to hold at once, and enough for bounds to save fits."""
+    size, count = fitter.n_kept + fitter.layout.n_optional, space.count
+    few = count * size <= _MOST_BOUNDED and size**3 <= _AUTO_ELEMENTS
+    return few and count >= 8 * len(space.units) > 0 and bool(fitter.regression.basis.all())
+
+
+def suits_expansion(fitter: DesignFitter, space: SubsetSpace) -> bool:
+    """Whether there are the rows for a Taylor polynomial to be close, and fits for it to pay."""
+    work = space.count * fitter.fit_cost(fitter.n_kept + _typical_width(space))
+    enough = space.count >= 2 * fitter.layout.n_optional
+    return fitter.nobs >= _MANY_ROWS and work >= _EXPANSION_WORK and enough
 
 
 def is_within_cap(space: Space, settings: FitSettings) -> bool:

@@ -113,8 +113,21 @@ class PenalizedRule:
         return self.log_marginal(rss, width), self.no_shrinkage.moments(rss, width)
 
 
+class LikelihoodScore(Score):
+    """A score that rises with a model's log-likelihood, so that a bound on that bounds it."""
+
+    @property
+    def reads_rows(self) -> bool:
+        """Whether a model's score takes a pass over the rows, beside its fit."""
+        return False
+
+    @abstractmethod
+    def given_loglike(self, llf: Array, models: Models) -> Array:
+        """The scores, or nearly, that models would have with these log-likelihoods."""
+
+
 @dataclass(frozen=True)
-class LoglikeScore(Score):
+class LoglikeScore(LikelihoodScore):
     """The log-likelihood over `dispersion`, less a penalty. Each model must be fitted."""
 
     fitter: Fitter
@@ -122,8 +135,10 @@ class LoglikeScore(Score):
     dispersion: float
 
     def __call__(self, models: Models) -> Array:
-        llf, n_params = self.fitter.loglike(models), self.fitter.n_params(models)
-        return llf / self.dispersion - self.penalty(n_params)
+        return self.given_loglike(self.fitter.loglike(models), models)
+
+    def given_loglike(self, llf: Array, models: Models) -> Array:
+        return llf / self.dispersion - self.penalty(self.fitter.n_params(models))
 
     def surrogate(self, around: Array | None) -> RssScore:
         fitter = require(self.fitter, DesignFitter, "Sampling", "search='auto'")

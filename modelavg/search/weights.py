@@ -61,6 +61,17 @@ class MonteCarloError(NamedTuple):
     description: str
 
 
+class ExpansionError(NamedTuple):
+    """How many models an expansion stood in for or left out, and the error that this may cause."""
+
+    n_approximated: int
+    n_skipped: int
+    #: In any inclusion; in any of `params`, over its `bse`; and in any `bse`, as a share.
+    inclusion_error: float
+    params_error: float
+    bse_error: float
+
+
 @dataclass(frozen=True)
 class ModelWeights:
     n_models: int
@@ -81,11 +92,14 @@ class ModelWeights:
     #: further pass for their joint inclusion.
     exact_moments: Moments | None = None
     exact_joint: Callable[[], Array] | None = None
+    #: Where an expansion did: all those models, of which `support` is a sample.
+    population: WeightedModels | None = None
     #: For weights that minimise a criterion: its value, and a bound on its excess.
     criterion: float = np.nan
     gap: float = np.nan
     search: str = "enumerate"
     monte_carlo: MonteCarloError | None = None
+    expansion: ExpansionError | None = None
     notes: tuple[str, ...] = ()
     #: How many models were scored exactly, if not all `n_models`.
     n_scored: int | None = None
@@ -93,6 +107,14 @@ class ModelWeights:
     #: far as a number of models and a delta.
     n_proven: int | None = None
     prove: Callable[[ModelWeights, int, float], ModelWeights] | None = None
+    #: Whether bounds kept out models of no weight that belong in the list, and a way to fit them.
+    has_unlisted: bool = False
+    enumerate: Callable[[], ModelWeights] | None = None
+
+    @cached_property
+    def listed(self) -> ModelWeights:
+        """The same weights, for when their whole list is read."""
+        return self.proven if self.enumerate is None else self.enumerate()
 
     @cached_property
     def proven(self) -> ModelWeights:
@@ -115,7 +137,7 @@ class ModelWeights:
     def joint_inclusion(self) -> Array:
         if self.exact_joint is not None:
             return self.exact_joint()
-        models, weights = self.support
+        models, weights = self.population or self.support
         return (models.members.T * weights) @ models.members.astype(float)
 
     def replicates(self) -> Array:

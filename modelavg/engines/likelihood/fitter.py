@@ -321,9 +321,7 @@ class DistributionFitter(LikelihoodFitter):
         return self.likelihood.inverse_information(fits)
 
     @property
-    def expansion(self) -> Expansion | None:
-        if self.has_free_scale:
-            return None
+    def expansion(self) -> Expansion:
         return Expansion(self.likelihood.derivatives, self._scale.fitted, self.likelihood.reported)
 
     @property

@@ -81,6 +81,19 @@ class GLMLikelihood(RowLikelihood):
 
         return concentrated
 
+    def derivatives(self, params: Array) -> Derivatives:
+        """With a free scale, those of the profile likelihood, to first order in the deviance."""
+        value, gradient, hessian = super().derivatives(params)
+        if not self._family.scale:
+            return Derivatives(value, gradient, hessian)
+        deviance, ones = np.maximum(-2 * value, self._floor), np.ones(len(self.rows))
+        llf, beside = (
+            self._family.profile_loglike(self._y, self._precision, deviance * factor, ones)
+            for factor in (1.0, 1.0001)
+        )
+        slope = (llf - beside) / (0.00005 * deviance)
+        return Derivatives(llf, gradient * slope[:, None], hessian * slope[:, None, None])
+
     def _maximize(self, index: Array, warm: Array | None) -> Maximum:
         """Where a link reaches an end of the mean's range, a start may lie beyond it, and steps may
         stall against it. A model that fails starts again from a constant mean, with the responses

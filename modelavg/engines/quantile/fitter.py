@@ -79,6 +79,10 @@ class QuantileFitter(LikelihoodFitter):
             statistics={"ssr": resid**2 @ (1 / self._weight), "check_loss": loss},
         )
 
+    @property
+    def has_nested_maxima(self) -> bool:
+        return True
+
     def fit_cost(self, n_params: float) -> float:
         return 6 * super().fit_cost(n_params)
 
