@@ -25,8 +25,8 @@ def compare(results: Mapping[str, Any]) -> Comparison:
     Parameters
     ----------
     results : dict
-        From a column's heading to `ModelAverageResults`, to the results of statsmodels or
-        linearmodels, or to `Estimates` or what `pool` returns.
+        From a column's heading to `ModelAverageResults`, to the results of statsmodels,
+        linearmodels, pyfixest or lifelines, or to `Estimates` or what `pool` returns.
 
     Returns
     -------

@@ -66,6 +66,7 @@ def own_submodel(results: Any) -> FittedModel:
 
 def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
     form, conditions = _comparability(fitter, model)
+    lacks_likelihood = bool(fitter.no_likelihood or fitter.has_dispersion)
     return {
         "results": None,
         "kind": fitter.title,
@@ -74,7 +75,7 @@ def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
         "nobs": fitter.nobs,
         "family_names": fitter.family_names,
         "cov_type": fitter.covariance.kind,
-        "no_likelihood": fitter.no_likelihood and f"({fitter.title}) has no likelihood.",
+        "no_likelihood": f"({fitter.title}) has no likelihood." * lacks_likelihood,
         "pseudo_likelihood": fitter.pseudo_likelihood,
         "quantile": fitter.quantile,
         "uncounted": fitter.n_scale_params,

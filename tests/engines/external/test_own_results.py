@@ -132,6 +132,10 @@ UNLIKE = {
     "strata differ": [("p", {"family": ma.Cox("z")}), ("p", {"family": ma.Cox("z", strata="g")})],
     "weight the rows": [("y", {}), ("y", {"sample_weight": "w"})],
     "censored rows and a density": [("k", {"family": ma.Tobit(left=0)}), ("k", {})],
+    "Quasi-Poisson.* has no likelihood": [
+        ("k", {"family": "quasipoisson"}),
+        ("k", {"family": "negative-binomial"}),
+    ],
     "same model": [("y", {}), ("y", {})],
     "contains all the others": [
         ("p", {"family": "poisson"}),
