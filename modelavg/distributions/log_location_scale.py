@@ -60,8 +60,8 @@ class LogLocationScale(Distribution):
     def log_density(self, y: Array, **known: Array) -> RowDensity:
         log_y = np.log(y)
 
-        def density(*indices: Array) -> RowDerivatives:
-            of_log = location_scale(self.error.log_pdf, log_y, *indices, is_density=True)  # type: ignore[misc]
+        def density(eta: Array, log_sigma: Array) -> RowDerivatives:
+            of_log = location_scale(self.error.log_pdf, log_y, eta, log_sigma, is_density=True)
             return of_log._replace(value=of_log.value - log_y)
 
         return density

@@ -217,11 +217,11 @@ class CoxFitter(LikelihoodFitter):
         return means
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
-        found = super().predict(fits, rows)
+        predictions = super().predict(fits, rows)
         for some, centred in by_origin(self._mean_rows(fits), rows) if fits.n_divergent else ():
-            for whole, part in zip(found[:4], super().predict(fits[some], centred)):
+            for whole, part in zip(predictions[:4], super().predict(fits[some], centred)):
                 whole[some] = part
-        return found
+        return predictions
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
         batched = cast(BatchEstimator, estimator)

@@ -56,7 +56,7 @@ def monotone_limit(risk_sets: RiskSets, x: Array) -> Limit | None:
             neglected = diverges(x[more[0]] - x[more[1]], limit.divergent)
         known = np.isin(more[0] * len(x) + more[1], pairs[0] * len(x) + pairs[1])
         if not (neglected := neglected & ~known).any():
-            # Hazards that are needlessly far apart cannot share a unit, and are slow to sum.
+            # Hazards that are needlessly far apart cannot share a scale, and are slow to sum.
             gaps = np.diff(np.unique(linear))
             reach = min(_REACH / gaps[gaps > _LEVEL].min(), 1.0)
             return limit._replace(direction=reach * limit.direction)

@@ -17,8 +17,8 @@ from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
 
 _BLOCK = 2**15  # models times columns times rows worked at once
-#: So many models or rows are worth a fit of the full model, if that has few enough columns.
-_MANY, _MANY_ROWS, _MOST_COLUMNS = 8, 10_000, 100
+#: Up to so many columns, the full model is fitted to guide the others.
+_MOST_COLUMNS = 100
 #: Quasi-Newton steps stop at this decrement, where one Hessian will do to finish.
 _CHEAP_STEPS, _SETTLED = 8, 1e-8
 
@@ -44,13 +44,20 @@ class PartialLikelihood:
         return other
 
     def fit(self, index: Array, start: Array | None = None) -> Maximum:
-        def objective(models: Array, params: Array) -> Derivatives:
-            return self.derivatives(index[models], params)
-
-        is_large = len(index) >= _MANY or (start is not None and len(self.weight) >= _MANY_ROWS)
-        if is_large and self._full is not None:
+        if start is None and index.shape == (1, len(self.x.columns)):
+            return Maximum(*map(np.copy, self._full_maximum))
+        if (len(index) > 1 or start is not None) and self._full is not None:
             with np.errstate(all="ignore"):
                 start = self._approach(index, start, *self._full)
+        return self._maximize(index, start)
+
+    @cached_property
+    def _full_maximum(self) -> Maximum:
+        return self._maximize(np.arange(len(self.x.columns))[None], None)
+
+    def _maximize(self, index: Array, start: Array | None) -> Maximum:
+        def objective(models: Array, params: Array) -> Derivatives:
+            return self.derivatives(index[models], params)
 
         def judge(model: int, _: Array) -> Limit | None:
             return self._limits.limit(index[model])
@@ -67,7 +74,7 @@ class PartialLikelihood:
         width = len(self.x.columns)
         if width > min(len(self.risk_sets.rows) / 3, _MOST_COLUMNS):
             return None
-        maximum = self.fit(np.arange(width)[None])
+        maximum = self._full_maximum
         if maximum.outcome[0] != Outcome.CONVERGED or np.linalg.cond(maximum.cov[0]) > 1e8:
             return None
         return maximum.params[0], np.linalg.inv(maximum.cov[0])
@@ -119,7 +126,7 @@ class PartialLikelihood:
 
         def compute(at: Hazards, models: slice) -> Derivatives:
             columns = index[models]
-            value = (at.eta[:, rows] - at.log_unit) @ self._observed[rows] - np.log(
+            value = (at.eta[:, rows] - at.log_scale) @ self._observed[rows] - np.log(
                 at.total
             ) @ weight
             expected = self._expected(at)

@@ -11,20 +11,20 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.cox.risk_sums import BlockSums, RiskSums, RunningSums, ones
 
-#: Log hazards further apart than this cannot share one unit.
+#: Log hazards further apart than this cannot share one scale.
 _WIDEST = 250.0
 
 
 class Hazards(NamedTuple):
-    """The relative hazards of B models, in a unit that may differ by event."""
+    """The relative hazards of B models, on a scale that may differ by event."""
 
     #: (B, n): the logs, and what `sums` takes: the weighted hazards.
     eta: Array
     risk: Array
     sums: RiskSums
-    #: (B, events): the sum of `risk` over each risk set, and the log of its unit.
+    #: (B, events): the sum of `risk` over each risk set, and the log of its scale.
     total: Array
-    log_unit: Array
+    log_scale: Array
 
 
 def latest_first(time: Array, event: Array, strata: Array) -> Array:
@@ -144,7 +144,7 @@ class RiskSets:
         """The arrays by model that `compute` draws from the hazards of some of the models.
 
         Near the limit of a monotone likelihood the hazards span more than a float does. The models
-        then go one by one, with a unit for each event.
+        then go one by one, with a scale for each event.
         """
         largest = eta.max(axis=1, keepdims=True)
         is_wide = largest[:, 0] - eta.min(axis=1) > _WIDEST
@@ -155,15 +155,17 @@ class RiskSets:
             total = self._sums.over_rows(risk)
             return compute(Hazards(eta, risk, self._sums, total, largest), slice(None))
         parts = []
-        for k, own in enumerate(eta[:, None]):
-            sums, log_unit = self._blocks.tilted(own[0])
-            hazards = Hazards(own, weight[None], sums, sums.over_rows(weight[None]), log_unit[None])
+        for k, linear in enumerate(eta[:, None]):
+            sums, log_scale = self._blocks.tilted(linear[0])
+            hazards = Hazards(
+                linear, weight[None], sums, sums.over_rows(weight[None]), log_scale[None]
+            )
             parts.append(compute(hazards, slice(k, k + 1)))
         return [np.concatenate(each) for each in zip(*parts)]
 
     def log_totals(self, eta: Array, weight: Array) -> Array:
         """For each event, the log of its risk set's total hazard: (B, n) to (B, events)."""
-        return self.evaluate(eta, weight, lambda at, _: [np.log(at.total) + at.log_unit])[0]
+        return self.evaluate(eta, weight, lambda at, _: [np.log(at.total) + at.log_scale])[0]
 
     def log_chances(self, eta: Array, weight: Array) -> Array:
         """For each row, the log of its hazard's share in its risk set; 0 if it is censored."""
