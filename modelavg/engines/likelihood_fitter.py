@@ -113,8 +113,10 @@ class LikelihoodFitter(DesignFitter):
         return weighted_in_pieces(partial(self.means, fits), weights, rows)
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        """The linear predictor, its variance, and any further
-        arguments of `response_distribution`. Each broadcasts to (models, rows)."""
+        """The linear predictor, its variance, and any further arguments of `response_distribution`.
+
+        Each broadcasts to (models, rows).
+        """
         return self.predict(fits, rows)[:2]
 
     def response_divisor(self, rows: PredictionRows) -> Array | float:
@@ -210,7 +212,10 @@ class LikelihoodFitter(DesignFitter):
         return np.any([fits.diverges(exog) for exog in indices], axis=0)
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
-        return separation_notes(self, models, weights)
+        def rows_at_limit(model: Models) -> Array:
+            return self.rows_at_limit(next(self.fits_of(model))[1])[0]
+
+        return separation_notes(self, rows_at_limit, models, weights)
 
     def statistics(self, models: Models) -> dict[str, Array]:
         if (exact := self._exact_for(models)) is not self:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,18 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import Estimator
 from modelavg.exceptions import ConvergenceWarning, listing, warn
 from modelavg.numerics.qr import chunks
-
-if TYPE_CHECKING:
-    from modelavg.engines.likelihood_fitter import LikelihoodFitter
 
 #: A share of the weight that is not worth a note.
 NEGLIGIBLE = 1e-6
 #: A number with more distinct values than this has no levels to name, unless it is a factor.
 _MOST_VALUES = 2
+
+#: For one model, the mask of the sample's rows whose prediction is a limit.
+RowsAtLimit = Callable[[Models], Array]
 
 
 def divergent_functions(
@@ -44,9 +45,12 @@ def share_of_candidates(weights: Array) -> str:
     return f"{count}, with {100 * weights.sum():.3g}% of the weight"
 
 
-def separation_notes(fitter: LikelihoodFitter, models: Models, weights: Array) -> tuple[str, ...]:
+def separation_notes(
+    fitter: DesignFitter, rows_at_limit: RowsAtLimit, models: Models, weights: Array
+) -> tuple[str, ...]:
     """Warn if models with weight are at a limit of their likelihood, and say where."""
-    estimator, separated = fitter.estimator(), fitter.separated(models)
+    estimator = fitter.estimator()
+    separated = estimator.separated(models)
     if not separated.any():
         return ()
     rows = fitter.coordinates(np.eye(len(fitter.names)))
@@ -57,21 +61,22 @@ def separation_notes(fitter: LikelihoodFitter, models: Models, weights: Array) -
     diverges = np.isinf(estimator.project(models, rows).loc)
     message = (
         f"The likelihood has no maximum (separation) in {share_of_candidates(weights[separated])}: "
-        f"{_cause(fitter, models, diverges)}. Weights and predictions are those of its limit."
+        f"{_cause(fitter, rows_at_limit, models, diverges)}. Weights and predictions are those of its limit."
     )
     if len(names):
         message += f" The coefficients that diverge are NaN: {listing(names)}."
     return (warn(message, ConvergenceWarning),)
 
 
-def _cause(fitter: LikelihoodFitter, models: Models, diverges: Array) -> str:
+def _cause(
+    fitter: DesignFitter, rows_at_limit: RowsAtLimit, models: Models, diverges: Array
+) -> str:
     """Each term is judged in the narrowest model where it diverges."""
     terms, places = np.array(fitter.coefficient_terms, dtype=object), []
     order = np.argsort(models.widths, kind="stable")
 
     def at_limit(position: int) -> Array:
-        fit = next(fitter.fits_of(models[position : position + 1]))[1]
-        return fitter.rows_at_limit(fit)[0]
+        return rows_at_limit(models[position : position + 1])
 
     for term in filter(None, dict.fromkeys(terms[diverges.any(axis=0)])):
         rows = at_limit(order[diverges[order][:, terms == term].any(axis=1)][0])
@@ -84,7 +89,7 @@ def _cause(fitter: LikelihoodFitter, models: Models, diverges: Array) -> str:
     return f"the fit of {at_limit(order[0]).sum():,} rows improves without end{along}"
 
 
-def _levels(fitter: LikelihoodFitter, term: str, at_limit: Array) -> list[str]:
+def _levels(fitter: DesignFitter, term: str, at_limit: Array) -> list[str]:
     """The values of the term's variables at which every row is separated."""
     data = fitter.design.data
     names = [name for name in data if re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", term)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
@@ -33,7 +33,6 @@ from modelavg.engines.external.base import PrefittedEstimator, PrefittedModels
 from modelavg.engines.external.record import FittedModel, FittedSample
 from modelavg.engines.external.responses import Response, covariance_root
 from modelavg.engines.external.statsmodels_parts import INTERCEPTS
-from modelavg.engines.likelihood.response import count_sizes
 from modelavg.engines.mean_sum import MeanSum
 from modelavg.engines.parts import Regressors
 from modelavg.exceptions import listing
@@ -296,22 +295,19 @@ class RegressionEstimator(PrefittedEstimator):
             alike.setdefault(repr(each[k].response.distribution), []).append(k)
         is_count = is_whole(fitter.sample.endog * fitter.sample.trials)
 
+        def parameters(fit: SingleFit) -> Sequence[Array]:
+            model = replace(fit.response.model, is_count=is_count)
+            values = model.observation_parameters(fit.fits, fit.rows(rows), model.predict)
+            return np.broadcast_arrays(*values)
+
         def mixture(members: list[int]) -> PredictiveMixture:
-            by_model = (
-                each[k].response.parameters(
-                    each[k].fits,
-                    each[k].rows(rows),
-                    Predictions(*(x[k : k + 1] for x in predictions)),
-                )
-                for k in members
-            )
-            linear, linear_var, dispersion, *others = map(np.concatenate, zip(*by_model))
+            by_model = (parameters(each[k]) for k in members)
+            linear, linear_var, *others = map(np.concatenate, zip(*by_model))
             linear[:, rows.missing] = np.nan
             model, shares = each[members[0]].response.model, weights[members]
-            sizes = count_sizes(model.distribution, rows, is_count)
-            parameters = dispersion, sizes, *others
+            sizes = replace(model, is_count=is_count).sizes(rows)
             return PredictiveMixture(
-                shares / shares.sum(), linear, linear_var, model.observation, parameters, sizes
+                shares / shares.sum(), linear, linear_var, model.observation, tuple(others), sizes
             )
 
         masses = np.array([weights[members].sum() for members in alike.values()])

@@ -14,8 +14,6 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import Distribution, Support
-from modelavg.distributions.categorical import LevelsDistribution
-from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import Link, Log
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions
 from modelavg.engines.likelihood.response import ResponseModel
@@ -54,9 +52,7 @@ class Response:
     def __init__(self, distribution: Distribution, places: Sequence[Any], length: int) -> None:
         masks = (np.isin(np.arange(length), positions) for positions in places)
         self.distribution = distribution
-        self.model = ResponseModel(
-            distribution, dict(zip(distribution.parameters, masks)), None, slice(0)
-        )
+        self.model = ResponseModel(distribution, dict(zip(distribution.parameters, masks)))
 
     @property
     def has_density(self) -> bool:
@@ -68,53 +64,23 @@ class Response:
         return self.distribution.has_plain_mean
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
-        distribution = self.distribution
-        linear, linear_var, mean, var = self.model.estimates(fits, rows, None)
-        if isinstance(distribution, LevelsDistribution) and distribution.has_intercept:
-            linear, linear_var = (np.pad(x, ((0, 0), (0, 0), (1, 0))) for x in (linear, linear_var))
-        else:
-            linear, linear_var = linear[..., 0], linear_var[..., 0]
-        if isinstance(distribution, LevelsDistribution):
-            return Predictions(linear, linear_var, mean, var, mean * (1 - mean), fits.df)
-        with np.errstate(all="ignore"):
-            if isinstance(distribution, ExponentialFamily):
-                noise = distribution.variance_function(mean)
-            else:
-                noise = self.model.noise(fits, rows, linear)[0]
-        noise = noise * fits.scale * rows.variance_multiplier
-        return Predictions(linear, linear_var, mean, var, noise, fits.df)
+        predictions = self.model.predict(fits, rows)
+        if self.has_density:
+            return predictions
+        return predictions._replace(noise=predictions.noise * rows.variance_multiplier)
 
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
-        return self.model.means(fits, rows, None)
-
-    def _mean(self, params: Array, rows: PredictionRows) -> tuple[Array, Array, Array]:
-        """The mean, its slope in each index, and those as functions of the parameters."""
-        exog, offset = self.model.linear_indices(rows)
-        with np.errstate(all="ignore"):
-            mean, slopes = self.model.mean_function((exog @ params + offset)[:, None])
-        return mean[0], slopes[:, 0], exog
+        return self.model.means(fits, rows)
 
     def total(
         self, fits: CandidateFits, rows: PredictionRows, weights: Array, root: Array
     ) -> tuple[Array, Array]:
         """A weighted sum of means, and its slope along each column of `root`."""
-        mean, slopes, exog = self._mean(fits.params[0], rows)
-        gradient = np.einsum("km...,kmp->p...", slopes, exog * weights[:, None])
-        return weights @ mean, root.T @ gradient
-
-    def parameters(
-        self, fits: CandidateFits, rows: PredictionRows, predictions: Predictions
-    ) -> list[Array]:
-        """The first index, its variance, the dispersion and the other parameters, by row."""
-        linear, linear_var, _, var = predictions[:4]
-        if len(self.distribution.equations) > 1:
-            # The mean's whole error is put on the first index, as for our own fits.
-            slope = self._mean(fits.params[0], rows)[1][0]
-            linear_var = var / np.where(slope**2 > 0, slope**2, np.inf)
-        has_scale = isinstance(self.distribution, ExponentialFamily) and self.distribution.scale
-        dispersion = fits.scale * (rows.variance_multiplier if has_scale else 1.0)
-        others = self.model.values(fits, rows).values()
-        return [*np.broadcast_arrays(linear, linear_var, dispersion, *others)]
+        exog, offset = self.model.linear_indices(rows)
+        with np.errstate(all="ignore"):
+            mean, slopes = self.model.mean_function((exog @ fits.params[0] + offset)[:, None])
+        gradient = np.einsum("km...,kmp->p...", slopes[:, 0], exog * weights[:, None])
+        return weights @ mean[0], root.T @ gradient
 
 
 class OwnPredictions(Response):

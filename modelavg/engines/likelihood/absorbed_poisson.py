@@ -58,7 +58,7 @@ class AbsorbedPoissonFitter(DistributionFitter):
 
     @cached_property
     def likelihood(self) -> RowLikelihood:
-        likelihood = self._likelihood_on(self.design, self.exog, self.offset)
+        likelihood = super().likelihood
         rows, likelihood.effects = likelihood.rows, self.effects
         at_one = rows.density(np.zeros((1, len(rows)))).value[0] @ rows.weight
         self.effects.constant = at_one + precision(self.design.sample).sum()

@@ -21,7 +21,8 @@ class RowLimits:
     def __init__(self, rows: RowModel, scale: ParameterScale) -> None:
         self._rows, self._units, self._index_unit = rows, scale.units, scale.index_unit
         self._signs, self._limits = b"", dict[bytes, Limit | None]()
-        self._matrix = self._involved = np.zeros(0)
+        self._matrix: Array = np.zeros(0)
+        self._involved: Array = np.zeros(0, dtype=bool)
 
     def limit(self, index: Array, params: Array) -> Limit | None:
         """For one model that has climbed to `params`. The limit is in the parameters' units."""

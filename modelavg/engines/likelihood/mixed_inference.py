@@ -33,17 +33,15 @@ class MixedInference:
     design: Design
     sample: PredictionRows
 
-    @cached_property
-    def _first(self) -> Array:
-        """The mask of the first equation's coefficients."""
-        return next(iter(self.model.masks.values()))
-
     # Degrees of freedom
 
     def df(self, parameters: Array, rows: Array) -> Array:
         """For linear functions of the `parameters` (a mask) of one model. Cut points stand for an
         intercept. The coefficients of another equation have no random effects, and get infinity."""
-        columns, has_intercept = parameters & self._first, self.model.distribution.has_intercept
+        columns, has_intercept = (
+            parameters & self.model.first,
+            self.model.distribution.has_intercept,
+        )
         exog, involved = self.sample.exog[:, columns], rows[:, columns]
         if not has_intercept:
             exog = np.column_stack([exog, np.ones(len(exog))])
@@ -56,7 +54,7 @@ class MixedInference:
 
     def rsquared(self, fits: CandidateFits) -> dict[str, Array]:
         """Nakagawa, Johnson and Schielzeth's (2017), on the scale of the link."""
-        coefs = fits.padded(len(self._first)) * self._first
+        coefs = fits.padded(len(self.model.first)) * self.model.first
         variances, (mean_row, cov) = fits.params[:, self.model.variances], self._moments
         fixed = np.sum(coefs @ cov * coefs, axis=1)
         spread = fixed + variances @ self.random.mean_variance_columns + self.sample.offset.var()
@@ -104,7 +102,7 @@ class MixedInference:
         error, with the rows' curvatures as their weights (Booth and Hobert 1998).
         """
         assert rows.coded is not None
-        length, indices = len(self._first), self.model.linear_indices(rows)
+        length, indices = len(self.model.first), self.model.linear_indices(rows)
         exog, params = indices.exog, fits.padded(length)
         values = params @ exog.swapaxes(1, 2) + indices.offset[:, None]
         values[0] += self.random.effects_at(modes, rows.coded)
@@ -130,7 +128,7 @@ class MixedInference:
     ) -> tuple[Array, Array]:
         """Each row's curvature in its first index; and for each parameter, the change in that
         index which would move the row's score as much, (p, n)."""
-        length, scalars = len(self._first), self.model.distribution.scalars
+        length, scalars = len(self.model.first), self.model.distribution.scalars
         params, slopes = fit.params.copy(), np.ones(fit.params.shape[1])
         for j, name in enumerate(scalars):
             link = self.model.distribution.parameters[name]

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import Distribution, Frozen
+from modelavg.distributions.categorical import LevelsDistribution
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily
-from modelavg.distributions.links import Log
-from modelavg.engines.estimates import CandidateFits, LinearIndices, PredictionRows
-from modelavg.engines.likelihood.threshold_limit import FAR_DEVIATION
+from modelavg.distributions.links import Identity, Link, Log, Logit
+from modelavg.engines.estimates import (
+    CandidateFits,
+    LinearIndices,
+    PredictionRows,
+    Predictions,
+    delta_method,
+    linear_predictions,
+)
+from modelavg.engines.likelihood.threshold_limit import FAR_DEVIATION, far_along
 from modelavg.engines.random_part import RandomPart
 from modelavg.numerics.qr import chunks
+
+
+def glm_of(distribution: Distribution, random: RandomPart | None) -> ExponentialFamily | None:
+    """The distribution, if the model is a GLM and so follows statsmodels' conventions."""
+    return distribution if isinstance(distribution, ExponentialFamily) and not random else None
 
 
 @dataclass(frozen=True)
@@ -28,20 +41,45 @@ class ResponseModel:
     distribution: Distribution
     #: By name, the mask of the parameters that it has. A scale that is concentrated out has none.
     masks: dict[str, Array]
-    random: RandomPart | None
+    random: RandomPart | None = None
     #: The variances' place in the parameter vector.
-    variances: slice
+    variances: slice = field(default_factory=lambda: slice(0, 0))
+    #: What centring took from x'β, as a row over the parameters, if no intercept makes up for it.
+    centre: Array | float = 0.0
+    #: Whether the sample's response is whole numbers.
+    is_count: bool = True
 
-    def linear_indices(self, rows: PredictionRows, names: Sequence[str] = ()) -> LinearIndices:
-        """By default those of the mean. For a mean over the random effects, their variance too."""
-        distribution, is_for_mean = self.distribution, not names
-        names = names or distribution.mean_parameters
+    @property
+    def glm(self) -> ExponentialFamily | None:
+        return glm_of(self.distribution, self.random)
+
+    @property
+    def first(self) -> Array:
+        """The mask of the first equation's coefficients."""
+        return next(iter(self.masks.values()))
+
+    @property
+    def link(self) -> Link:
+        """The scale on which the mean's intervals are symmetric."""
+        if self.distribution.has_plain_mean:
+            return self.distribution.link
+        return {(0.0, 1.0): Logit(), (0.0, np.inf): Log()}.get(self.distribution.bounds, Identity())
+
+    def is_plain(self, rows: PredictionRows) -> bool:
+        """Whether the mean is the inverse link of one linear predictor."""
+        return self.distribution.has_plain_mean and rows.random_effects != "average"
+
+    # The mean as a function of linear indices
+
+    def linear_indices(self, rows: PredictionRows) -> LinearIndices:
+        """Those of the mean. For a mean over the random effects, their variance too."""
+        distribution, names = self.distribution, self.distribution.mean_parameters
         if len(distribution.equations) == len(names) == 1:
             exog = [rows.exog]
         else:
             ones, equations = np.ones((len(rows), 1)), distribution.equations
             exog = [(rows.exog if n in equations else ones) * self.masks[n] for n in names]
-        if is_for_mean and self.random is not None and rows.random_effects == "average":
+        if self.random is not None and rows.random_effects == "average":
             assert rows.coded is not None
             exog.append(np.zeros(rows.exog.shape))
             exog[-1][:, self.variances] = self.random.variance_columns(rows.coded)
@@ -101,50 +139,46 @@ class ResponseModel:
                 total[..., is_step] = (low + chance * (high - low))[..., is_step]
         return totals
 
-    def values(self, fits: CandidateFits, rows: PredictionRows) -> dict[str, Array]:
-        """The parameters but the first, by model and row."""
-        params, values = fits.padded(rows.exog.shape[1]), {}
-        for name, mask in list(self.masks.items())[1:]:
-            link = self.distribution.parameters[name]
-            if name in self.distribution.equations:
-                values[name] = link.inverse(params * mask @ rows.exog.T)
-            else:
-                values[name] = np.maximum(params[:, mask], link.inverse(np.array(link.lower)))
-        return values
+    # Predictions. `shift` is what the rows' own groups add to the first index, by model and row.
 
-    def effect_variance(self, fits: CandidateFits, rows: PredictionRows) -> Array:
-        """That of a new group's random part, by model and row. Effects that are added are known."""
-        if self.random is None or rows.random_effects is True:
-            return np.zeros((len(fits), len(rows)))
-        assert rows.coded is not None
-        return self.random.variance_at(fits.params[:, self.variances], rows.coded)
+    def first_index(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        return fits.padded(len(self.first)) * self.first @ rows.exog.T + rows.offset
 
-    def noise(self, fits: CandidateFits, rows: PredictionRows, eta: Array) -> tuple[Array, Array]:
-        """A new observation's variance given its group's effects, and its mean's over them."""
-        distribution, values = self.distribution, self.values(fits, rows)
-
-        def moments(linear: Array, _: float) -> list[Array]:
-            at = distribution.at(
-                **{distribution.equations[0]: distribution.link.inverse(linear)}, **values
-            )
-            return [at.variance, at.mean, at.mean**2]
-
-        deviation = np.sqrt(self.effect_variance(fits, rows))
-        given, mean, square = self._over_effects(moments, eta, deviation)
-        return given, np.where(deviation > 0, np.maximum(square - mean**2, 0.0), 0.0)
-
-    def observation(self, linear: Array, dispersion: Array, size: Array, *others: Array) -> Frozen:
-        """From the first index, the dispersion, `count_sizes`, and the `values`."""
-        return observation(
-            self.distribution, linear, dispersion, size, dict(zip(list(self.masks)[1:], others))
-        )
-
-    def means(self, fits: CandidateFits, rows: PredictionRows, shift: Array | None) -> Array:
-        """`shift` is added to the first index, by model and row."""
+    def means(self, fits: CandidateFits, rows: PredictionRows, shift: Array | None = None) -> Array:
+        if fits.n_divergent and self.is_plain(rows):
+            return self.predict(fits, rows, shift).mean
         parts = [self._at(fits, indices, moved)[1] for indices, moved in self._pieces(rows, shift)]
         return np.concatenate(parts, axis=1)
 
-    def estimates(
+    def predict(
+        self, fits: CandidateFits, rows: PredictionRows, shift: Array | None = None
+    ) -> Predictions:
+        """The variances are by the delta method."""
+        finite, added = self._finite(fits), 0.0 if shift is None else shift
+        fits = finite if rows.random_effects else fits
+        if self.is_plain(rows):
+            index = linear_predictions(
+                fits.project(rows.exog), replace(rows, offset=rows.offset + added)
+            )
+            linear, linear_var, mean, var = delta_method(index, self.link, np.ones_like)[:4]
+        else:
+            linear, linear_var, mean, var = self._estimates(fits, rows, shift)
+            # ``which="linear"`` shows the first index; or each level's, the base level too.
+            if not self.distribution.has_intercept:
+                linear, linear_var, *_ = fits.project(rows.exog + self.centre)
+                linear = linear + rows.offset + added
+            elif isinstance(self.distribution, LevelsDistribution):
+                linear, linear_var = (np.insert(x, 0, 0.0, axis=2) for x in (linear, linear_var))
+            else:
+                linear, linear_var = linear[..., 0], linear_var[..., 0]
+        with np.errstate(all="ignore"):
+            noise = self._noise(finite, rows, added, mean)
+        return Predictions(linear, linear_var, mean, var, noise, fits.df)
+
+    def _finite(self, fits: CandidateFits) -> CandidateFits:
+        return far_along(fits) if self.random else fits
+
+    def _estimates(
         self, fits: CandidateFits, rows: PredictionRows, shift: Array | None
     ) -> list[Array]:
         """The indices of the mean and their variances, (B, m, K); the mean and its variance."""
@@ -180,6 +214,92 @@ class ResponseModel:
         with np.errstate(all="ignore"):
             return linear, *self.mean_function(linear)
 
+    # A new observation, which is from a new group unless the rows' effects are added
+
+    def values(self, fits: CandidateFits, rows: PredictionRows) -> dict[str, Array]:
+        """The parameters but the first, by model and row."""
+        params, values = fits.padded(rows.exog.shape[1]), {}
+        for name, mask in list(self.masks.items())[1:]:
+            link = self.distribution.parameters[name]
+            if name in self.distribution.equations:
+                values[name] = link.inverse(params * mask @ rows.exog.T)
+            else:
+                values[name] = np.maximum(params[:, mask], link.inverse(np.array(link.lower)))
+        return values
+
+    def effect_variance(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        """That of a new group's random part, by model and row. Effects that are added are known."""
+        if self.random is None or rows.random_effects is True:
+            return np.zeros((len(fits), len(rows)))
+        assert rows.coded is not None
+        return self.random.variance_at(fits.params[:, self.variances], rows.coded)
+
+    def _noise(
+        self, fits: CandidateFits, rows: PredictionRows, added: Array | float, mean: Array
+    ) -> Array:
+        """Its variance: that given its group's effects, plus that of its mean over them."""
+        distribution, scale = self.distribution, fits.scale[:, None]
+        if isinstance(distribution, LevelsDistribution):
+            return mean * (1 - mean)
+        if self.glm:
+            return self.glm.variance_function(mean) * scale * rows.variance_multiplier
+        values, deviation = self.values(fits, rows), np.sqrt(self.effect_variance(fits, rows))
+
+        def moments(linear: Array, _: float) -> list[Array]:
+            first = {distribution.equations[0]: distribution.link.inverse(linear)}
+            at = distribution.at(**first, **values)
+            return [at.variance, at.mean, at.mean**2]
+
+        linear = self.first_index(fits, rows) + added
+        given, mean, square = self._over_effects(moments, linear, deviation)
+        between = np.where(deviation > 0, np.maximum(square - mean**2, 0.0), 0.0)
+        return given * scale / self.sizes(rows) + between
+
+    def sizes(self, rows: PredictionRows) -> Array:
+        """The trials or exposure behind each row, by which a count is divided to give the response.
+
+        A response that `is_count` stays one whatever its weight. Otherwise the weight is the size.
+        """
+        if not (size := getattr(self.distribution, "size", None)):
+            return np.ones(len(rows))
+        sizes = 1 / rows.variance_multiplier
+        if self.is_count:
+            trials = None if rows.coded is None else rows.coded.trials
+            sizes = np.ones(len(rows)) if trials is None else np.where(trials > 0, trials, np.nan)
+        return np.maximum(np.round(sizes), 1) if size == "trials" else sizes
+
+    def observation_parameters(
+        self, fits: CandidateFits, rows: PredictionRows, predict: Callable[..., Predictions]
+    ) -> tuple[Array, ...]:
+        """The first index and its variance, and the further arguments of `observation`."""
+        fits, rows = self._finite(fits), replace(rows, random_effects=rows.random_effects is True)
+        linear, linear_var, _, var = predict(fits, rows)[:4]
+        with np.errstate(all="ignore"):
+            if len(self.distribution.equations) > 1:
+                # The mean's whole error is put on the first index. The others are far from normal.
+                indices = fits.padded(len(self.first)) @ self.linear_indices(rows).exog.swapaxes(
+                    1, 2
+                )
+                indices[0] = linear
+                slope = self.mean_function(indices)[1][0]
+                linear_var = np.where(slope**2 > 0, var / slope**2, 0.0)
+            others = self.values(fits, rows).values()
+        has_free_scale = self.glm and self.glm.scale
+        dispersion = fits.scale[:, None] * (rows.variance_multiplier if has_free_scale else 1.0)
+        linear_var = linear_var + self.effect_variance(fits, rows)
+        return linear, linear_var, dispersion, self.sizes(rows), *others
+
+    def observation(self, linear: Array, dispersion: Array, size: Array, *others: Array) -> Frozen:
+        """Its distribution, from the first index, the dispersion, `sizes` and the `values`."""
+        distribution, bounds = self.distribution, self.distribution.bounds_of_first
+        first = distribution.link.bounded_inverse(linear, bounds)
+        if bounds == (0, np.inf):
+            first = np.clip(first, TINY, 1 / TINY)
+        values = {**distribution.known, **dict(zip(self.masks, (first, *others)))}
+        if name := getattr(distribution, "size", None):
+            values[name] = size
+        return distribution.dispersed(dispersion, **values)
+
 
 @cache
 def _normal_rule(count: int) -> tuple[Array, Array]:
@@ -201,32 +321,3 @@ def _delta_variance(fits: CandidateFits, exog: Array, slopes: Array) -> tuple[Ar
         total = np.einsum("j...bm,j...bm->...bm", np.einsum("jkbm,k...bm->j...bm", cov, s), s)
         var[part] = np.moveaxis(total, (-2, -1), (0, 1))
     return np.maximum(linear_var, 0.0), np.maximum(var, 0.0)
-
-
-def count_sizes(distribution: Distribution, rows: PredictionRows, is_count: bool) -> Array:
-    """The trials or exposure behind each row, by which a count is divided to give the response.
-
-    A response that `is_count` stays one whatever its weight. Otherwise the weight is the size.
-    """
-    if not (isinstance(distribution, ExponentialFamily) and distribution.size):
-        return np.ones(len(rows))
-    sizes = 1 / rows.variance_multiplier
-    if is_count:
-        trials = None if rows.coded is None else rows.coded.trials
-        sizes = np.ones(len(rows)) if trials is None else np.where(trials > 0, trials, np.nan)
-    return np.maximum(np.round(sizes), 1) if distribution.size == "trials" else sizes
-
-
-def observation(
-    distribution: Distribution, linear: Array, dispersion: Array, size: Array, others: dict
-) -> Frozen:
-    """A new observation's distribution, given its first index and its `others` by name."""
-    first = distribution.link.bounded_inverse(linear, distribution.bounds_of_first)
-    if distribution.bounds_of_first == (0, np.inf):
-        first = np.clip(first, TINY, 1 / TINY)
-    known = dict(distribution.known)
-    if isinstance(distribution, ExponentialFamily) and distribution.size:
-        known[distribution.size] = size
-    return distribution.dispersed(
-        dispersion, **{distribution.equations[0]: first}, **others, **known
-    )

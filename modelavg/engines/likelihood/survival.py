@@ -71,7 +71,7 @@ class SurvivalFitter(DistributionFitter):
         """By model, row and time, with its slopes in the indices."""
         links = [self._times.parameters[name] for name in self._times.scalars]
         scalars = [link(values[:, None, None]) for link, values in zip(links, fits.params.T)]
-        linear = self._first_index(fits, rows, None)[..., None]
+        linear = self.response_model.first_index(fits, rows)[..., None]
         return self._times.log_tail(np.clip(times, 1e-300, 1e300), upper=True)(linear, *scalars)
 
     def _log_cumulative_hazard(

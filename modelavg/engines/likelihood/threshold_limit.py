@@ -18,6 +18,10 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.estimates import CandidateFits
+from modelavg.engines.likelihood.group_effects import GroupEffects
+from modelavg.engines.likelihood.parameters import ParameterScale
+from modelavg.engines.likelihood.predictors import RowModel
+from modelavg.engines.likelihood.row_likelihood import RowLikelihood
 from modelavg.numerics.newton import Derivatives, maximize
 
 _SOFTNESS = 10.0 ** -np.arange(1, 9)
@@ -26,26 +30,37 @@ FAR_DEVIATION = 300.0
 _LARGE_VARIANCE = 10.0
 
 
-def with_threshold_limits(
-    fits: CandidateFits, exog: Array, units: Array, endog: Array, groups: Array
-) -> CandidateFits:
-    """The fits, each replaced by its limit if that is as high. The variance leads the parameters.
+class BinaryInterceptLikelihood(RowLikelihood):
+    """A binomial with one random intercept, whose variance leads the parameters."""
 
-    Newton's method stops on the way there: its steps gain nothing, or the nodes run out.
-    """
-    doubtful = np.isnan(fits.llf) | (fits.params[:, 0] > _LARGE_VARIANCE)
-    if not doubtful.any():
-        return fits
-    each = [fits[k : k + 1] for k in range(len(fits))]
-    for k in np.flatnonzero(doubtful):
-        columns, last = fits.index[k, 1:], fits.params[k]
-        limit = ThresholdLimit(exog[:, columns] * units[columns], endog > 0, endog < 1, groups)
-        gamma, llf = limit.fit(last[1:] / units[columns] / np.sqrt(max(last[0], 1.0)))
-        if np.isfinite(llf) and not llf < fits.llf[k] - 1e-4:
-            params = FAR_DEVIATION * np.append(FAR_DEVIATION, gamma * units[columns])
-            every = np.eye(len(last))[None]
-            each[k] = CandidateFits(each[k].index, params[None], 0 * every, llf, divergent=every)
-    return CandidateFits.concatenate(each)
+    def __init__(
+        self, rows: RowModel, effects: GroupEffects, scale: ParameterScale, groups: Array
+    ) -> None:
+        super().__init__(rows, effects, scale)
+        self._groups = groups
+
+    def fit(self, index: Array, start: Array | None) -> CandidateFits:
+        fits = super().fit(index, start)
+        # Newton's method stops on the way there: its steps gain nothing, or the nodes run out.
+        doubtful = np.isnan(fits.llf) | (fits.params[:, 0] > _LARGE_VARIANCE)
+        if not doubtful.any():
+            return fits
+        each = (fits[k : k + 1] for k in range(len(fits)))
+        return CandidateFits.concatenate(
+            [self._or_limit(fit) if doubt else fit for fit, doubt in zip(each, doubtful)]
+        )
+
+    def _or_limit(self, fit: CandidateFits) -> CandidateFits:
+        """One fit, or the limit of an infinite variance if that is as high."""
+        rows, columns, last = self.rows, fit.index[0, 1:], fit.params[0]
+        units = self.scale.units[columns]
+        exog = rows.matrix(0, len(self.scale.units))[:, columns] * units
+        limit = ThresholdLimit(exog, rows.y > 0, rows.y < rows.known["trials"], self._groups)
+        gamma, llf = limit.fit(last[1:] / units / np.sqrt(max(last[0], 1.0)))
+        if np.isnan(llf) or llf < fit.llf[0] - 1e-4:
+            return fit
+        params, every = FAR_DEVIATION * np.append(FAR_DEVIATION, gamma * units), np.eye(len(last))
+        return CandidateFits(fit.index, params[None], 0 * every[None], llf, divergent=every[None])
 
 
 def far_along(fits: CandidateFits) -> CandidateFits:
