@@ -125,10 +125,12 @@ class ModelAverage:
             `ModelAverageResults.treatment_effect`. Under `IV` the endogenous terms are
             treatments, unless this is ``[]``.
         family : str or object, optional
-            By default least squares. ``"logit"``, ``"probit"``, ``"poisson"``, ``"gamma"``,
-            ``"negative-binomial"``, ``"ordinal"`` or ``"multinomial"``; one of statsmodels' GLM
-            families; or a `NegativeBinomial`, `ZeroInflated`, `Ordinal`, `Multinomial`, `Cox`,
-            `Mixed`, `Quantile`, `IV`, `MetaRegression` or `Custom`.
+            By default least squares, ``"gaussian"``. ``"logit"`` (``"binomial"``), ``"probit"``,
+            ``"poisson"``, ``"quasibinomial"``, ``"quasipoisson"``, ``"negative-binomial"``,
+            ``"gamma"``, ``"beta"``, ``"tobit"``, ``"ordinal"`` or ``"multinomial"``; one of
+            statsmodels' GLM families; or a `NegativeBinomial`, `ZeroInflated`, `Hurdle`, `Beta`,
+            `Tobit`, `Ordinal`, `Multinomial`, `Cox`, `AFT`, `Mixed`, `MetaRegression`, `Quantile`,
+            `IV` or `Custom`.
         correlation : AR1, Spatial or Pagel, optional
             For a normal response, how the errors are correlated.
         absorb : str, array or list, optional

@@ -59,9 +59,10 @@ def separation_notes(
     if weights[separated].sum() <= NEGLIGIBLE and not blank.any():
         return ()
     diverges = np.isinf(estimator.project(models, rows).loc)
+    cause = _cause(fitter, rows_at_limit, models, diverges)
     message = (
         f"The likelihood has no maximum (separation) in {share_of_candidates(weights[separated])}: "
-        f"{_cause(fitter, rows_at_limit, models, diverges)}. Weights and predictions are those of its limit."
+        f"{cause}. Weights and predictions are those of its limit."
     )
     if len(names):
         message += f" The coefficients that diverge are NaN: {listing(names)}."

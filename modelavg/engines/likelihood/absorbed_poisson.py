@@ -49,7 +49,6 @@ class AbsorbedPoissonFitter(DistributionFitter):
         self.absorbed_variance = 0.0  # `mean_sum` has each model's own
         self._codes = self.absorption.needed_codes(design.sample)
         self.effects = PoissonEffects(self._codes, design.endog, precision(design.sample))
-        del self.exog
         self.exog = np.asfortranarray(self.scaled(self.reduction.design.sample.exog))
         self._taken = self.effects.centre(self.exog, self.offset)
 

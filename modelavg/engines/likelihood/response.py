@@ -158,7 +158,8 @@ class ResponseModel:
         fits = finite if rows.random_effects else fits
         if self.is_plain(rows):
             index = linear_predictions(
-                fits.project(rows.exog), replace(rows, offset=rows.offset + added)
+                fits.project(self.linear_indices(rows).exog[0]),
+                replace(rows, offset=rows.offset + added),
             )
             linear, linear_var, mean, var = delta_method(index, self.link, np.ones_like)[:4]
         else:
