@@ -1,4 +1,4 @@
-"""The time and memory of absorbed effects, as ratios to linearmodels in the same run.
+"""The time and memory of absorbed effects, as ratios to linearmodels and pyfixest in the same run.
 
 python benchmarks/panels.py [words]
 
@@ -47,9 +47,31 @@ def against_panelols(share):
     )
 
 
+def against_fepois(absorb, rows=100_000):
+    from pyfixest import fepois
+
+    rng, (formula, data) = np.random.default_rng(1), frame(10, rows)
+    unit, year = rng.integers(rows // 10, size=rows), rng.integers(20, size=rows)
+    effects = rng.normal(size=rows // 10)[unit] / 2 + rng.normal(size=20)[year] / 3
+    linear = data.drop(columns="y").to_numpy()[:, :6] @ [0.3, -0.2, 0.1, 0.008, 0.008, 0.008]
+    data = data.assign(y=rng.poisson(np.exp(0.5 + linear + effects)), unit=unit, year=year)
+    ours = partial(fit, formula, data, None, family="poisson", absorb=absorb)
+    seconds, plain = (
+        best(ours, 2),
+        best(partial(fepois, f"{formula} | {'+'.join(absorb)}", data), 2),
+    )
+    return (
+        f"{seconds / plain:.1f} times one fepois fit (at most 20) in {seconds:.1f} s; "
+        f"allocates {traced(ours) / (8 * rows * 11):.1f} times the design (at most 5)"
+    )
+
+
 CASES = {
     "BMA, 10^6 rows, 10^5 units, 10 years, 15 terms": partial(against_panelols, 1),
     "The same rows from 125,000 units, with gaps": partial(against_panelols, 0.8),
+    "Poisson, 10^5 rows, 10^4 units, 10 terms": partial(against_fepois, ["unit"]),
+    "Poisson, the same with 20 years": partial(against_fepois, ["unit", "year"]),
+    "Poisson, ten times the rows and units": partial(against_fepois, ["unit", "year"], 10**6),
 }
 
 if __name__ == "__main__":
