@@ -422,7 +422,6 @@ def cluster_codes_of(model: ModelAverage, labels: Any, argument: str) -> Array:
     """Codes for the sample's rows, from a column's name or a label for each row."""
     design = model._fitter.design
     design.check_ungrouped(argument)
-    design.check_ungrouped(argument)
     return designs.group_codes(labels, argument, design.used, model._frame, design.frequency)
 
 
