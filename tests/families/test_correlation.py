@@ -137,3 +137,12 @@ def test_too_many_rows_are_refused_before_any_matrix_is_made(data):
     for correlation in [ma.Spatial(["east", "north"]), ma.Pagel(CLADES, "species")]:
         with pytest.raises(ValueError, match="There are 120,000, and the limit is"):
             F("y ~ a", many, correlation=correlation)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_white_noise_in_shared_places_is_fitted_at_least_as_well_as_by_least_squares(data, seed):
+    rows = data.head(12).assign(y=np.random.default_rng(seed).normal(size=12))
+    rows[["east", "north"]] = rows[["east", "north"]].to_numpy()[np.arange(12) // 2]
+    llf = fitted(rows, ma.Spatial(["east", "north"])).models["llf"]
+    assert (llf >= F("y ~ a + b", rows).fit().models["llf"][llf.index] - 1e-6).all()
+    assert len(llf) == 4

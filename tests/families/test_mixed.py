@@ -158,7 +158,8 @@ def test_a_gaussian_fit_is_generalised_least_squares_at_its_variances(data, kind
 
 @pytest.mark.parametrize("kind", GENERALIZED)
 def test_a_generalised_fit_maximises_the_integrated_likelihood(data, kind):
-    res = generalized(data, kind, candidates=[["a", "b"]]).fit()
+    with ma.exceptions.silenced():  # the Poisson is overdispersed
+        res = generalized(data, kind, candidates=[["a", "b"]]).fit("bic")
     params, errors = every_param(res), every_error(res)
 
     def loglike(steps):

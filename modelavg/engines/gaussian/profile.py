@@ -26,8 +26,9 @@ from modelavg.numerics.differences import STEP, central_differences
 from modelavg.numerics.newton import Derivatives, maximize
 from modelavg.numerics.qr import CHUNK, chunks
 
-#: Of θ, for random effects and for errors. Beyond it a row's own variance is lost in rounding.
-_LARGEST = 14.0, 18.0
+#: Of θ: for random effects, where a row's own variance is lost in rounding; and for errors, where
+#: overflow nears. A nugget of 1 is a limit that the search must be free to approach.
+_LARGEST = 14.0, 100.0
 _ZERO = 1e-4  # a θ below this is 0
 _PEAKS = 3  # the most peaks of the grid that one model climbs
 
@@ -161,7 +162,7 @@ class ProfileLikelihood:
 
     def _fit(self, index: Array) -> GaussianFits:
         (count, p), n, models = index.shape, self._nobs, self._models(index)
-        theta, value, theta_cov = self._maximize(models, False)
+        theta, value, theta_cov = self._maximize(models, False, self._guess)
         around = theta[:, None] + self._around
         gls, variances = self._gls(models, around), self._relative(around)
         of_errors = variances[..., self._n_variances :]
@@ -184,13 +185,19 @@ class ProfileLikelihood:
         params = np.hstack([variances[:, 0], (root @ gls[:, 0, :p, p:])[..., 0]])
         return GaussianFits(params, cov, value + self._constant)
 
-    def _maximize(self, models: _Models, restricted: bool) -> tuple[Array, Array, Array]:
+    def _maximize(
+        self, models: _Models, restricted: bool, guess: tuple[Array, Array, Array] | None = None
+    ) -> tuple[Array, Array, Array]:
         """θ, the maximum and θ's covariance. There can be several modes, so each of the highest
-        peaks in a grid of starts is climbed."""
+        peaks in a grid of starts is climbed. A lone peak gives way to a `guess` that is higher."""
         count = len(models.basis)
         grid = self._value(models, restricted, *self._grid_products)
         owner, peak = _peaks(grid.reshape(count, *self._grid_shape))
 
+        starts, warm = self._starts[peak], None
+        if guess is not None:
+            is_higher = self._value(models, restricted, *guess[1:])[:, 0] > grid.max(axis=1)
+            warm = np.where((is_higher & (np.bincount(owner) == 1))[owner, None], guess[0], starts)
         largest = np.where(np.arange(self._starts.shape[1]) < self._n_variances, *_LARGEST)
 
         def profile(climbs: Array, theta: Array) -> Array:
@@ -202,7 +209,7 @@ class ProfileLikelihood:
         def objective(climbs: Array, theta: Array) -> Derivatives:
             return central_differences(partial(profile, climbs), theta)
 
-        ends = maximize(objective, self._starts[peak])
+        ends = maximize(objective, starts, warm_start=warm)
         best = np.lexsort([-ends.value, owner])[np.searchsorted(owner, range(count))]
         theta = np.where(abs(ends.params[best]) < _ZERO, 0.0, ends.params[best])
         # If the climb from the highest peak failed, a lower maximum is no answer.
@@ -222,6 +229,16 @@ class ProfileLikelihood:
         """The triangular factor of the whitened [X y], by model and θ."""
         factors = _factorize(models.basis, self._products_at(theta)[0])
         return factors.swapaxes(2, 3) @ models.triangle[:, None]
+
+    @cached_property
+    def _guess(self) -> tuple[Array, Array, Array] | None:
+        """θ with every column, and its products. A grid in several parameters is far coarser."""
+        m = len(self._coordinates)
+        if self._starts.shape[1] == 1 or self._nobs < 3 * m:
+            return None
+        theta, value, _ = self._maximize(_Models(np.eye(m)[None], self._coordinates[None]), False)
+        theta = np.where(abs(theta) < GRID[0], GRID[0], theta)  # 0 may be another model's saddle
+        return None if np.isnan(value[0]) else (theta[0], *self._products_at(theta[None]))
 
     @cached_property
     def _grid_products(self) -> tuple[Array, Array]:
