@@ -86,6 +86,8 @@ class RawVariables:
     labels: frozenset[Hashable] = frozenset()
     #: The terms whose value in one row depends on the other rows.
     reading_other_rows: tuple[str, ...] = ()
+    #: The variables of each term and offset, if those are known.
+    by_term: tuple[frozenset[Hashable], ...] | None = None
     _levels: dict[Hashable, pd.Index | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -113,6 +115,12 @@ class RawVariables:
         in_order = tuple(dict.fromkeys(name for names in inputs for name in names))
         others = (f.expression.code for f in regressors if f.expression.reads_other_rows)
         return cls(frame, in_order, frozenset(labels), tuple(others))
+
+    def are_additive(self, varied: Collection[Hashable], fixed: Collection[Hashable]) -> bool:
+        """Whether changing the `varied` moves all rows alike, as no term mixes them with others."""
+        return self.by_term is not None and all(
+            term <= {*varied, *fixed} for term in self.by_term if not term.isdisjoint(varied)
+        )
 
     def is_number(self, name: Hashable) -> bool:
         """Whether it may take values between those that it has."""
@@ -282,7 +290,13 @@ class Encoder:
         """What the regressors and the offset are made from, on those rows of `source`."""
         sides = [self.regressors, *self.equations.values()]
         regressors = [factor for side in sides for factor in side.factors.values()]
-        return RawVariables.of(source, positions, regressors, [f for _, f in self._offsets])
+        offsets = [factor for _, factor in self._offsets]
+        terms = [[side.factors[code] for code in term] for side in sides for term in side.terms]
+        by_term = tuple(
+            frozenset(name for factor in term for name in factor.expression.columns.values())
+            for term in (*terms, *([factor] for factor in offsets))
+        )
+        return replace(RawVariables.of(source, positions, regressors, offsets), by_term=by_term)
 
     def recode(self, frame: pd.DataFrame, rows: Rows) -> Rows:
         """Rows of the sample, had their `variables` been those in `frame`."""

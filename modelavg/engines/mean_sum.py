@@ -17,6 +17,7 @@ from modelavg.engines.estimates import (
     LinearIndices,
     PredictionRows,
 )
+from modelavg.numerics.chebyshev import chebyshev_rule
 from modelavg.numerics.qr import chunks
 
 #: From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index.
@@ -29,10 +30,14 @@ _EXACT_REACH = 0.2
 _LEAST_CHANCE = 0.01
 #: An expansion's greatest error in an average, or in its standard error, in standard errors.
 _TOLERANCE = 1e-3
+#: The numbers of nodes that are tried in place of the rows.
+_NODES = 16, 24, 32, 48, 64, 96, 128, 192
 
+#: Rows with their weights, in pieces.
+Sample = Sequence[tuple[PredictionRows, Array]]
 #: A piece of an effect: the same rows under one or two settings, each with signed weights, and the
 #: positions of the models in which that changes anything.
-Piece = tuple[Sequence[tuple[PredictionRows, Array]], Array]
+Piece = tuple[Sample, Array]
 
 
 def index_blocks(params: Array, indices: LinearIndices) -> Iterator[tuple[slice, slice, Array]]:
@@ -58,6 +63,12 @@ class MeanSum(ABC):
         """Nearly what `estimate` would be after adding these pieces, found more quickly; or None.
 
         It is accurate on average over the models, under their `weights`.
+        """
+        return None
+
+    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+        """The sums over a `sample` whose rows all move as one row does from its first point to
+        each of the `points`, side by side and exact to rounding; or None if there is no quick way.
         """
         return None
 
@@ -108,9 +119,7 @@ class IndexMeanSum(MeanSum):
             return None
         return self._estimate(values.mean(axis=0), gradients.mean(axis=0))
 
-    def _expansions(
-        self, sides: Sequence[tuple[PredictionRows, Array]], params: Array, importance: Array
-    ) -> tuple[Array, Array]:
+    def _expansions(self, sides: Sample, params: Array, importance: Array) -> tuple[Array, Array]:
         """Two estimates of `_sums`, added over the sides.
 
         On many rows the models that matter lie close together, so each one's sum is nearly the
@@ -137,6 +146,54 @@ class IndexMeanSum(MeanSum):
                 )
         values, gradients = (np.reshape(p, (len(sides), 2, *p[0].shape)) for p in zip(*parts))
         return values.sum(axis=0), gradients.sum(axis=0)
+
+    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+        """If the rows differ only in their first index, the mean is a smooth function of one
+        number, and Chebyshev nodes stand in for the rows at every point."""
+        at, parts = self.linear_indices(points), []
+        for rows, weights in sample:
+            exog, offset = self.linear_indices(rows)
+            if not np.allclose(exog[1:], at.exog[1:, :1], 1e-14, 0):
+                return None
+            parts.append((exog[0] - at.exog[0, 0], offset[0] - at.offset[0, 0], weights))
+        exog, offset, weights = map(np.concatenate, zip(*parts))
+        # A node gets a weight, and the weighted sum of the columns that the gradient needs.
+        columns = weights[:, None] * np.column_stack([np.ones(len(exog)), exog])
+        counts = [count for count in _NODES if count < len(exog)]
+        each = max(len(exog) // 8, len(at.exog) ** 2 * len(points) * _NODES[0])
+        sums = []
+        for models in chunks(len(self.params), each, _BLOCK):
+            deviations = self.params[models] @ exog.T + offset
+            with np.errstate(all="ignore"):
+                while counts and not (
+                    part := self._at_nodes(self.params[models], at, deviations, columns, counts[0])
+                ):
+                    del counts[0]
+            if not counts:
+                return None
+            sums.append(part)
+        return self._estimate(*map(np.concatenate, zip(*sums)))
+
+    def _at_nodes(
+        self, params: Array, at: LinearIndices, deviations: Array, columns: Array, count: int
+    ) -> tuple[Array, ...]:
+        """`_sums` at T points, or nothing if `count` nodes are too few. The `deviations`, (B, m),
+        are what the rows add to the points' first index."""
+        rule, low, high = chebyshev_rule(count), deviations.min(axis=1), deviations.max(axis=1)
+        middle, radius = (high + low)[:, None] / 2, (high - low)[:, None] / 2
+        indices = (params @ at.exog.swapaxes(1, 2) + at.offset[:, None])[..., None].repeat(count, 3)
+        indices[0] += (middle + radius * rule.nodes)[:, None]
+        mean, slopes = self.mean_function(indices.reshape(*indices.shape[:2], -1))
+        mean = mean.reshape(*indices.shape[1:], -1).swapaxes(-1, -2)  # (B, T, L, nodes)
+        slopes = slopes.reshape(*indices.shape, -1).swapaxes(-1, -2)
+        if not rule.resolves(mean):
+            return ()
+        scaled = (deviations - middle) / np.where(radius > 0, radius, 1.0)
+        weights = rule.weights(scaled, columns)[:, None]
+        gradient = slopes[0] @ weights[..., 1:]
+        gradient += np.sum(slopes @ weights[..., :1] * at.exog[:, None, :, None], axis=0)
+        value = (mean @ weights[..., :1]).reshape(len(params), -1)
+        return value, gradient.reshape(*value.shape, -1)
 
     def _sums(self, params: Array, indices: LinearIndices, weights: Array) -> tuple[Array, Array]:
         """The weighted sums of the mean and of its gradient, by model and level."""
@@ -181,6 +238,9 @@ class CentredMeanSum(MeanSum):
 
     def by_expansion(self, pieces: Sequence[Piece], weights: Array) -> LinearEstimates | None:
         return None if self.origins.any() else self.total.by_expansion(pieces, weights)
+
+    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+        return None if self.origins.any() else self.total.shifted(sample, points)
 
     def estimate(self) -> LinearEstimates:
         return self.total.estimate()

@@ -47,7 +47,7 @@ class Regressors(Part):
     columns: Callable[[], Array]
     variables: Callable[[], RawVariables]
     #: Some rows of the sample: as they are, or with the `variables` in a frame.
-    rows_with: Callable[[slice, pd.DataFrame | None], PredictionRows]
+    rows_with: Callable[[Any, pd.DataFrame | None], PredictionRows]
     #: False if some of the models were fitted elsewhere, and came without their data.
     known: bool = True
 

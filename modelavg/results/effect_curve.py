@@ -13,7 +13,7 @@ from modelavg.exceptions import check_between, check_count
 from modelavg.report import plots
 from modelavg.report.plots.effects import Curve
 from modelavg.results import intervals, naming
-from modelavg.results.effects import Effects, average_effects
+from modelavg.results.effects import Effects, average_effects, shifted_means
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.naming import Labels
 from modelavg.results.scenarios import Scenarios
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _POINTS = 50
 #: `by` takes every value of a number that has no more than this many, and else these quantiles.
 _FEW_VALUES, _QUANTILES = 5, (0.1, 0.5, 0.9)
-#: The most points on all the curves together. Each takes a pass over the sample.
+#: The most points on all the curves together. Each may take a pass over the sample.
 MAX_POINTS = 5000
 
 
@@ -69,8 +69,13 @@ class EffectCurve:
         return pd.Index(sample.unique(), name=name).sort_values()
 
     def _means(self) -> Effects:
-        settings = (dict(zip(self.grid, point)) for point in product(*self.grid.values()))
-        return average_effects(self.average, map(self.scenarios.mean, settings), are_means=True)
+        settings = [dict(zip(self.grid, point)) for point in product(*self.grid.values())]
+        means, points = map(self.scenarios.mean, settings), pd.DataFrame(settings)
+        if (moved := self.scenarios.first_row(points)) is not None:
+            sample = list(self.scenarios.mean(settings[0]))
+            if (curve := shifted_means(self.average, sample, moved)) is not None:
+                return curve
+        return average_effects(self.average, means, are_means=True)
 
     @property
     def _index(self) -> pd.Index:

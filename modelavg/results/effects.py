@@ -12,7 +12,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.engines.base import Fitter
-from modelavg.engines.estimates import Estimator, LinearEstimates, on_link_scale
+from modelavg.engines.estimates import Estimator, LinearEstimates, PredictionRows, on_link_scale
 from modelavg.engines.mean_sum import MeanSum, Piece
 from modelavg.engines.parts import Regressors
 from modelavg.exceptions import check_between
@@ -26,6 +26,8 @@ _ROUNDING = 1e-16
 #: With fewer rows than this, or fewer rows times models, every model is evaluated at every row.
 _MANY_ROWS, _MANY_MEANS = 20_000, 2**21
 
+_Computed = tuple[VarianceSplit, LinearEstimates, LinearEstimates | None]
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -38,6 +40,7 @@ class Effects:
     full: LinearEstimates | None
     #: Whether they are means, whose intervals are found on the link's scale to keep them in range.
     are_means: bool
+    is_approximate: bool
 
     def frame(self, alpha: float, index: pd.Index) -> pd.DataFrame:
         """The table of effects. `index` labels them, apart from the response's levels."""
@@ -67,10 +70,11 @@ class Effects:
         whose = "The intervals are quantiles of the posterior over all models."
         if self.full is not None:
             whose = intervals.mixture_note(self.average)
-        return whose + (
+        approximate = (
             " The figures are approximate, to about 0.001 standard errors: what the models differ "
             "by, beyond the first order, is from two samples of the rows, where those agree."
-        ) * _expands(self.average)
+        )
+        return whose + approximate * self.is_approximate
 
     def _on_link_scale(self, estimates: LinearEstimates) -> tuple[Array, Array]:
         fitter = self.average.fitter
@@ -86,9 +90,46 @@ def average_effects(
     average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], are_means: bool = False
 ) -> Effects:
     """Each effect is the sum of its contrasts, which are visited once, in order."""
-    is_linear = average.fitter.is_linear or average.fitter.has_linear_effects
-    compute = _linear if is_linear else _nonlinear
-    estimate, by_model, full = compute(average, effects, intervals.default(average) == "full-model")
+    if _is_linear(average.fitter):
+        table = np.array([sum(contrast.total for contrast in effect) for effect in effects])
+        return _effects(average, _linear(average, table), are_means)
+    return _effects(average, _nonlinear(average, effects), are_means, _expands(average))
+
+
+def shifted_means(
+    average: AveragedEstimates, sample: Sequence[Contrast], points: PredictionRows
+) -> Effects | None:
+    """The means of a `sample` that stands at the first of the `points`, as all its rows move to
+    each of them, from one pass over it. None if the family needs a pass for each."""
+    fitter, models = average.fitter, average.weights.support.models
+    if _is_linear(fitter):
+        table = np.column_stack([points.exog, points.offset])
+        table += sum(contrast.total for contrast in sample) - table[0]
+        return _effects(average, _linear(average, table), True)
+    _check_mean_function(fitter, average.estimator, models)
+    pieces, full = [(contrast.high, contrast.weights) for contrast in sample], None
+    if _shows_full(average):
+        if any(fitter.unidentified(rows.exog).any() for rows, _ in [*pieces, (points, None)]):
+            return None
+        full = fitter.mean_sum(fitter.estimator(), fitter.full_candidate).shifted(pieces, points)
+        if full is None:
+            return None
+    by_model = fitter.mean_sum(average.estimator, models).shifted(pieces, points)
+    return None if by_model is None else _effects(average, _averaged(average, by_model, full), True)
+
+
+def _is_linear(fitter: Fitter) -> bool:
+    return fitter.is_linear or fitter.has_linear_effects
+
+
+def _shows_full(average: AveragedEstimates) -> bool:
+    return intervals.default(average) == "full-model"
+
+
+def _effects(
+    average: AveragedEstimates, computed: _Computed, are_means: bool, is_approximate: bool = False
+) -> Effects:
+    estimate, by_model, full = computed
     if are_means and (absorbed := average.fitter.absorbed_variance):
         estimate = estimate._replace(within=estimate.within + absorbed * average.moments.noise)
         for estimates in filter(None, (by_model, full)):
@@ -96,21 +137,15 @@ def average_effects(
     if full is None and not average.weighting.posterior:
         blank = np.full((1, len(estimate.mean)), np.nan)
         full = LinearEstimates(blank, blank, np.ones(1), np.full(1, np.inf))
-    return Effects(average, estimate, by_model, full, are_means)
+    return Effects(average, estimate, by_model, full, are_means, is_approximate)
 
 
-_Computed = tuple[VarianceSplit, LinearEstimates, LinearEstimates | None]
-
-
-def _linear(
-    average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], with_full: bool
-) -> _Computed:
-    """An effect is then a linear function of the parameters, so its moments are exact."""
-    table = np.array([sum(contrast.total for contrast in effect) for effect in effects])
+def _linear(average: AveragedEstimates, table: Array) -> _Computed:
+    """For effects that are linear in the parameters, as in `Contrast.total`."""
     blank = np.where(np.isnan(table).any(axis=1), np.nan, 0.0)
     rows, shift = np.nan_to_num(table[:, :-1]), table[:, -1] + blank
     estimate, by_model = average.of(rows), average.by_model(rows)
-    full = average.fitter.full_estimates(rows) if with_full else None
+    full = average.fitter.full_estimates(rows) if _shows_full(average) else None
     return (
         estimate._replace(mean=estimate.mean + shift),
         by_model._replace(loc=by_model.loc + shift),
@@ -118,9 +153,7 @@ def _linear(
     )
 
 
-def _nonlinear(
-    average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], with_full: bool
-) -> _Computed:
+def _nonlinear(average: AveragedEstimates, effects: Iterable[Iterable[Contrast]]) -> _Computed:
     fitter, (models, weights) = average.fitter, average.weights.support
     _check_mean_function(fitter, average.estimator, models)
     # Last, as in `Contrast.changed`, comes the offset, which every model has.
@@ -136,16 +169,20 @@ def _nonlinear(
             yield contrast.terms, _not_negligible(weights * holds[:, contrast.changed].any(axis=1))
 
     for effect in effects:
-        full_total = fitter.mean_sum(usual, fitter.full_candidate) if with_full else None
+        full_total = fitter.mean_sum(usual, fitter.full_candidate) if _shows_full(average) else None
         by_model.append(_summed(average, pieces_of(effect, full_total)))
         full += [] if full_total is None else [full_total.estimate()]
-    estimates = _side_by_side(by_model)
+    return _averaged(average, _side_by_side(by_model), _side_by_side(full) if full else None)
+
+
+def _averaged(
+    average: AveragedEstimates, by_model: LinearEstimates, full: LinearEstimates | None
+) -> _Computed:
     with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
-        estimate = split(weights, estimates.loc, estimates.var)
-    if not full:
-        return estimate, estimates, None
-    df = np.full(1, fitter.full_estimates(average.rows).df.min())  # an effect needs them all
-    return estimate, estimates, _side_by_side(full)._replace(df=df)
+        estimate = split(average.weights.support.weights, by_model.loc, by_model.var)
+    if full is not None:  # an effect needs all the coefficients
+        full = full._replace(df=np.full(1, average.fitter.full_estimates(average.rows).df.min()))
+    return estimate, by_model, full
 
 
 def _summed(average: AveragedEstimates, pieces: Iterable[Piece]) -> LinearEstimates:
@@ -167,7 +204,8 @@ def _expands(average: AveragedEstimates) -> bool:
     fitter, scale = average.fitter, average.fitter.predictor_scale
     is_unitless = fitter.bounds == (0, 1) or (scale.has_ratio and scale is not scale.UNKNOWN)
     rows, models = len(fitter.endog), len(average.weights.support.weights)
-    return is_unitless and rows >= _MANY_ROWS and rows * models >= _MANY_MEANS
+    is_large = rows >= _MANY_ROWS and rows * models >= _MANY_MEANS
+    return average.may_approximate and is_unitless and is_large
 
 
 def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -> None:

@@ -63,7 +63,11 @@ def _intercept_only(design: Design) -> Design:
 class AveragedEstimates:
     """The averages that follow from one weighting, computed when they are first asked for."""
 
-    def __init__(self, weighting: Weighting, space: Space | None = None) -> None:
+    def __init__(
+        self, weighting: Weighting, space: Space | None = None, *, may_approximate: bool = False
+    ) -> None:
+        #: Whether effects on many rows may be approximate, as a search that is not exact may.
+        self.may_approximate = may_approximate
         #: Whether some terms may not meet. The full model then says nothing of the average.
         self.terms_barred = bool(
             space and space.subsets and space.subsets.constraints.clashes.any()

@@ -79,7 +79,8 @@ class ModelAverageResults(MakeTablesPlugin):
         restrictions: tuple[Restriction, ...] = (),
     ) -> None:
         space = weighting.space or space
-        self._average = AveragedEstimates(weighting, space)
+        is_exact = procedure.settings.search == "enumerate"
+        self._average = AveragedEstimates(weighting, space, may_approximate=not is_exact)
         self._space, self._procedure = space, procedure
         self._fitter, self._model_weights = weighting.fitter, weighting.weights
         self._model, self._restrictions = model, restrictions

@@ -208,8 +208,8 @@ class Scenarios:
         for piece in chunks(len(self.weights), len(self._extent), _ROOM, _LEAST_ROWS):
             yield piece, self.weights[piece]
 
-    def _coded(self, piece: slice, settings: Settings) -> PredictionRows:
-        frame = self.variables.frame.iloc[piece].copy()
+    def _coded(self, piece: slice | Array, settings: Settings) -> PredictionRows:
+        frame = self.variables.frame.iloc[piece].reset_index(drop=True)
         changes = {**self.fixed, **settings}
         for name, value in changes.items():
             frame[name] = self.variables.column(name, value, frame.index)
@@ -236,6 +236,12 @@ class Scenarios:
         """The mean response."""
         for piece, weights in self._pieces():
             yield Contrast(weights, self.rows(piece, settings))
+
+    def first_row(self, points: pd.DataFrame) -> PredictionRows | None:
+        """The sample's first row at each of some settings, if every row moves as that one does."""
+        if not self.variables.are_additive(list(points), self.fixed):
+            return None
+        return self._coded(np.zeros(len(points), int), {n: points[n].array for n in points})
 
     def change(self, name: Hashable, high: Any, low: Any) -> Iterator[Contrast]:
         """The change in the mean response as a variable goes from `low` to `high`."""

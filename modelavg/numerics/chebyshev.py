@@ -1,0 +1,53 @@
+"""Sums of a smooth function over many points, from its values at a few.
+
+On [−1, 1] a smooth f is, to rounding, the polynomial through K Chebyshev nodes. Then
+Σ_i w_i f(x_i) = Σ_k a_k f(node_k), with weights a that depend on the points but not on f.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
+
+from modelavg._typing import Array
+from modelavg.numerics.qr import chunks
+
+_TOLERANCE = 1e-12
+_BLOCK = 2**12  # points whose polynomials fit in the cache
+
+
+class ChebyshevRule:
+    """The nodes, and what turns values there into the coefficients of T_0, T_1, ..."""
+
+    def __init__(self, count: int) -> None:
+        self.nodes = chebpts1(count)
+        self._transform = np.linalg.inv(chebvander(self.nodes, count - 1))
+
+    def resolves(self, values: Array) -> bool:
+        """Whether the series of some functions, whose last axis is the nodes, have died out."""
+        tail = abs(values @ self._transform[-3:].T).max(axis=-1)
+        return bool((tail <= _TOLERANCE * abs(values).max(axis=-1)).all())
+
+    def weights(self, points: Array, weights: Array) -> Array:
+        """The nodes' weights, (B, K, c), for B sets of m `points` with c sets of `weights`."""
+        count = len(self.nodes)
+        moments = np.zeros((len(points), count, weights.shape[1]))
+        for rows in chunks(points.shape[1], 1, _BLOCK):
+            for sets in chunks(len(points), len(weights[rows]), _BLOCK):
+                moments[sets] += _polynomials(points[sets, rows], count) @ weights[rows]
+        return self._transform.T @ moments
+
+
+def _polynomials(x: Array, count: int) -> Array:
+    """`chebvander` as (B, K, m), in half its time."""
+    table, twice = np.empty((count, *x.shape)), 2 * x
+    table[0], table[1] = 1.0, x
+    for k in range(2, count):
+        np.multiply(twice, table[k - 1], out=table[k])
+        table[k] -= table[k - 2]
+    return table.swapaxes(0, 1)
+
+
+chebyshev_rule = cache(ChebyshevRule)
