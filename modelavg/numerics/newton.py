@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +28,7 @@ _FIRST_EVALUATIONS, _LAST_EVALUATIONS = 25, 300
 _FIRST_RADIUS = 2.0  # the most that the first step changes a parameter
 _FLAT = 1e-10  # a Newton decrement below which nothing is left to gain
 _NEARLY_FLAT = 1e-6  # one that will do, if rounding stops it from falling further
+_NEAR_LIMIT = 1e-2  # one below which steps may be repeating themselves
 _LARGE_VARIANCE = 100.0  # below this a parameter is surely finite
 #: A predictor at which the usual links have reached their limit to the last bit.
 FAR = 1000.0
@@ -121,7 +122,9 @@ def maximize(
         return end._replace(cov=_without(end.cov, held[models]))
 
     def to_limits(models: Array) -> Array:
-        return _to_limits(objective, judge, models, best, held) if judge else models[:0]
+        if judge is None or not len(models):
+            return models[:0]
+        return _to_limits(objective, judge, models, best, held)
 
     # A trial step may overflow or leave the domain; its value then rejects it.
     with np.errstate(all="ignore"):
@@ -138,11 +141,10 @@ def maximize(
         while len(doubtful):
             best.put(doubtful, climb(doubtful, best.params[doubtful], _LAST_EVALUATIONS))
             doubtful = to_limits(doubtful[best.is_doubtful[doubtful]])
-    outcome = np.select(
-        [~best.converged, held.any(axis=(1, 2)), (best.params <= lower).any(axis=1)],
-        [Outcome.FAILED, Outcome.DIVERGED, Outcome.ON_BOUND],
-        Outcome.CONVERGED,
-    )
+    outcome = np.full(count, Outcome.CONVERGED)
+    outcome[(best.params <= lower).any(axis=1)] = Outcome.ON_BOUND
+    outcome[held.any(axis=(1, 2))] = Outcome.DIVERGED
+    outcome[~best.converged] = Outcome.FAILED
     value = np.where(best.converged, best.value, np.nan)
     return Maximum(best.params, value, best.cov, outcome, held)
 
@@ -216,54 +218,69 @@ def _climb(
     tolerance: float,
     evaluations: int,
 ) -> _Climb:
+    """Small fits spend their time on the number of calls here, so the usual step skips several."""
     count, width = start.shape
     params, (step, last_newton) = np.maximum(start, lower), np.zeros((2, count, width))
     value, decrement = np.full(count, -np.inf), np.full(count, np.inf)
-    information = np.tile(np.eye(width), (count, 1, 1))
+    information = np.eye(width)[None].repeat(count, axis=0)
     radius, converged = np.full(count, _FIRST_RADIUS), np.zeros(count, dtype=bool)
-    running = np.flatnonzero(np.isfinite(params).all(axis=1))
+    running, is_bounded = np.isfinite(params).all(axis=1), bool((lower > -np.inf).any())
     for _ in range(evaluations):
-        if not len(running):
+        if not (left := np.count_nonzero(running)):
             break
-        trial = np.maximum(params[running] + step[running], lower[running])
-        at = objective(models[running], trial)
+        on: Any = slice(None) if left == count else np.flatnonzero(running)
+        trial = np.maximum(params[on] + step[on], lower[on])
+        at = objective(models[on], trial)
         finite = np.isfinite(at.value + at.gradient.sum(axis=1) + at.hessian.sum(axis=(1, 2)))
-        # The last steps gain less than the value's rounding error.
-        allowance = 1e-12 * np.abs(at.value) + np.where(decrement[running] < _NEARLY_FLAT, 1e-6, 0)
-        # Huge counts make that error far larger, but a whole Newton step this short is safe.
-        whole = (step[running] == last_newton[running]) & (np.abs(step[running]) < 1e-3)
-        allowance[whole.all(axis=1) & (decrement[running] < 1e-3)] += 1e-2
-        better = finite & (at.value >= value[running] - allowance)
+        loss = np.where(finite, value[on] - at.value - 1e-12 * abs(at.value), np.inf)
+        if not loss.max() <= 0:
+            better = loss <= _rounding(step[on], last_newton[on], decrement[on])
+            back, on = (np.flatnonzero(running)[mask] for mask in (~better, better))
+            step[back] /= 2
+            radius[back] = _length(step[back])
+            stuck = back[radius[back] < 1e-12]
+            converged[stuck], running[stuck] = decrement[stuck] < _NEARLY_FLAT, False
+            trial, at = trial[better], Derivatives(*(part[better] for part in at))
 
-        back = running[~better]
-        step[back] /= 2
-        radius[back] = np.abs(step[back]).max(axis=1, initial=0)
-        stuck = radius[back] < 1e-12
-        converged[back[stuck]] = decrement[back[stuck]] < _NEARLY_FLAT
-
-        on, previous = running[better], decrement[running[better]]
-        params[on], value[on] = trial[better], at.value[better]
-        free = (params[on] > lower[on]) | (at.gradient[better] >= 0)
-        gradient = at.gradient[better] * free
-        information[on] = _hold_fixed(-at.hessian[better], free)
-        newton, at_saddle = _newton_step(information[on], gradient)
-        decrement[on] = now = np.sum(newton * gradient, axis=1)
+        gradient, curvature = at.gradient, -at.hessian
+        if is_bounded:
+            free = (trial > lower[on]) | (gradient >= 0)
+            gradient, curvature = gradient * free, _hold_fixed(curvature, free)
+        newton, at_saddle = _newton_step(curvature, gradient)
+        now, previous = np.einsum("bi,bi->b", newton, gradient), decrement[on]
         # Towards a limit the decrement falls by a steady factor, and far faster near a maximum.
-        close = (now < tolerance**2) & (
-            (now < _FLAT) | (now < 1e-3 * previous) & (previous < np.inf)
-        )
-        done = ~at_saddle & (close | (now < 100 * _FLAT) & (now >= previous))
-        stride = _stride(newton, last_newton[on], now)
-        last_newton[on] = newton * (stride == 1)
-        step[on] = _shorten(stride * newton, radius[on], params[on] - lower[on])
-        radius[on] = np.maximum(radius[on], 3 * np.abs(step[on]).max(axis=1, initial=0))
-        converged[on[done]] = True
-        running = np.sort(np.concatenate([back[~stuck], on[~done]]))
+        is_quick, done = now < 1e-3 * previous, now < max(tolerance**2, 100 * _FLAT)
+        if done.any():
+            close = (now < tolerance**2) & ((now < _FLAT) | is_quick & (previous < np.inf))
+            done = ~at_saddle & (close | (now < 100 * _FLAT) & (now >= previous))
+            converged[on], running[on] = done, ~done
+        if (is_quick | (now >= _NEAR_LIMIT)).all():
+            last_newton[on] = newton
+        else:
+            stride = _stride(newton, last_newton[on], now)
+            last_newton[on], newton = newton * (stride == 1), stride * newton
+        length = _length(newton)
+        share = np.minimum(radius[on] / length, 1)
+        if is_bounded:
+            share = np.minimum(share, _share_to_bound(newton, trial - lower[on]))
+        step[on], radius[on] = newton * share[:, None], np.maximum(radius[on], 3 * share * length)
+        params[on], value[on], decrement[on], information[on] = trial, at.value, now, curvature
     # The last step is not checked, so it is taken only where it is too short to do harm.
-    last = converged & (np.abs(step).max(axis=1, initial=0) < 1e-2)
-    params[last] = np.maximum(params[last] + step[last], lower[last])
-    value[converged] += decrement[converged] / 2
+    last = converged & (_length(step) < 1e-2)
+    params = np.where(last[:, None], np.maximum(params + step, lower), params)
+    value += np.where(converged, decrement / 2, 0.0)
     return _Climb(params, value, _covariance(information, params > lower), converged)
+
+
+def _length(step: Array) -> Array:
+    return abs(step).max(axis=1, initial=0)
+
+
+def _rounding(step: Array, last_newton: Array, decrement: Array) -> Array:
+    """What a step may seem to lose. The last ones gain less than the value's rounding error."""
+    # Huge counts make that error far larger, but a whole Newton step this short is safe.
+    is_whole = ((step == last_newton) & (abs(step) < 1e-3)).all(axis=1)
+    return 1e-6 * (decrement < _NEARLY_FLAT) + 1e-2 * (is_whole & (decrement < 1e-3))
 
 
 def _newton_step(information: Array, gradient: Array) -> tuple[Array, Array]:
@@ -294,16 +311,13 @@ def _stride(newton: Array, before: Array, decrement: Array) -> Array:
     That overshoots in the other directions, so the caller lets two plain steps follow.
     """
     steady = np.sum((newton - before) ** 2, axis=1) < 1e-4 * np.sum(newton**2, axis=1)
-    return np.where(steady & (decrement < 1e-2), 8.0, 1.0)[:, None]
+    return np.where(steady & (decrement < _NEAR_LIMIT), 8.0, 1.0)[:, None]
 
 
-def _shorten(step: Array, radius: Array, room: Array) -> Array:
-    """Scale each step down to its radius, and to the first bound that it would cross."""
-    to_bound = np.where((room > 0) & (step < 0), room / -step * (1 + 1e-12), np.inf)
-    to_radius = radius / np.abs(step).max(axis=1, initial=0)
-    return (
-        step * np.minimum(np.minimum(to_radius, to_bound.min(axis=1, initial=np.inf)), 1)[:, None]
-    )
+def _share_to_bound(step: Array, room: Array) -> Array:
+    """How much of each step reaches the first bound that it would cross."""
+    shares = np.where((room > 0) & (step < 0), room / -step * (1 + 1e-12), np.inf)
+    return shares.min(axis=1, initial=np.inf)
 
 
 def _hold_fixed(information: Array, free: Array) -> Array:
@@ -315,8 +329,10 @@ def _hold_fixed(information: Array, free: Array) -> Array:
 
 def _unit_diagonal(information: Array) -> tuple[Array, Array]:
     """The matrices scaled to a unit diagonal, with a ridge the size of rounding, and the scales."""
-    root = np.sqrt(np.maximum(np.abs(np.einsum("bii->bi", information)), 1e-100))
-    return information / root[:, :, None] / root[:, None, :] + 1e-14 * np.eye(root.shape[1]), root
+    root = np.sqrt(np.maximum(abs(information.diagonal(0, 1, 2)), 1e-100))
+    scaled = np.divide(information, root[:, :, None] * root[:, None, :], order="C")
+    scaled.reshape(len(root), root.shape[1] ** 2)[:, :: root.shape[1] + 1] += 1e-14
+    return scaled, root
 
 
 def _inverse_root(information: Array) -> Array:

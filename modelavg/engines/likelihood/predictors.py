@@ -39,15 +39,11 @@ class Subsets(NamedTuple):
     columns: list[Array]
     #: (B, sum of m_k, p): 1 where a column meets its parameter, and 0 for padding.
     selection: Array
+    #: Where each predictor's columns lie among them all.
+    slices: list[slice]
 
     def take(self, models: Array | slice) -> Subsets:
-        return Subsets([columns[models] for columns in self.columns], self.selection[models])
-
-    @property
-    def slices(self) -> list[slice]:
-        """Where each predictor's columns lie among them all."""
-        ends = accumulate((columns.shape[1] for columns in self.columns), initial=0)
-        return [slice(*pair) for pair in pairwise(ends)]
+        return Subsets([each[models] for each in self.columns], self.selection[models], self.slices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +103,7 @@ class RowModel:
     def subsets(self, index: Array, length: int) -> Subsets:
         """For the models whose positions in a vector of this `length` are the rows of `index`."""
         has = np.zeros((len(index), length), dtype=bool)
-        np.put_along_axis(has, index, True, axis=1)
+        has[np.arange(len(index))[:, None], index] = True
         columns, selections = [], []
         for _, positions, _ in self.predictors:
             present = has[:, positions]
@@ -115,7 +111,9 @@ class RowModel:
             order = np.argsort(~present, axis=1, kind="stable")
             columns.append(order[:, : present.sum(axis=1).max(initial=0)])
             selections.append(positions[columns[-1]][:, :, None] == index[:, None, :])
-        return Subsets(columns, np.concatenate(selections, axis=1).astype(float))
+        ends = accumulate((each.shape[1] for each in columns), initial=0)
+        slices = [slice(*pair) for pair in pairwise(ends)]
+        return Subsets(columns, np.concatenate(selections, axis=1).astype(float), slices)
 
     def indices(self, subsets: Subsets, params: Array) -> list[Array]:
         """Each predictor's values, (B, n) or (B, 1)."""
