@@ -21,6 +21,9 @@ def is_whole(values: Array) -> bool:
     return bool(np.allclose(values, np.round(values), rtol=1e-12, atol=1e-9))
 
 
+MeanAndSlopes = tuple[Array, Array]
+
+
 class Support(NamedTuple):
     """The values that a response can have."""
 
@@ -246,13 +249,21 @@ class Distribution:
         """Whether the mean is the first parameter."""
         return type(self).mean is Distribution.mean
 
-    def mean_function(self, indices: Array) -> tuple[Array, Array]:
+    def mean_function(self, indices: Array) -> MeanAndSlopes:
         """From the indices of the `mean_parameters`, (K, ...): the mean, and its slopes in them."""
         if self.has_plain_mean:
             mean, slope = self.link.inverse_and_deriv(indices[0])
             return mean, slope[None]
         scales = self._scales(list(indices), self.known)
         return slopes_by_differences(partial(_mean_at, self), list(indices), scales)
+
+    def censored_mean(self, indices: Array, left: float, right: float) -> MeanAndSlopes | None:
+        """The `mean_function` of the response clipped to these ends, if it has a closed form."""
+        return None
+
+    def positive_mean(self, indices: Array) -> MeanAndSlopes | None:
+        """The same for the response given that it is above 0."""
+        return None
 
 
 def _mean_at(distribution: Distribution, *indices: Array) -> Array:

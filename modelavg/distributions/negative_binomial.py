@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import COUNTS, LARGEST_COUNT, Distribution, Frozen, Start
+from modelavg.distributions.base import (
+    COUNTS,
+    LARGEST_COUNT,
+    Distribution,
+    Frozen,
+    MeanAndSlopes,
+    Start,
+)
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives, chained
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import Identity, Log
@@ -65,6 +72,15 @@ class NegativeBinomialDistribution(Distribution):
         mu = np.clip(values["mu"], TINY, 1 / TINY)
         alpha = (dispersion - 1) / mu + dispersion * values["alpha"]
         return self.at(mu=mu, alpha=np.maximum(alpha, 0))
+
+    def positive_mean(self, indices: Array) -> MeanAndSlopes:
+        """mu / (1 − p), where the chance of a zero has log p = −log(1 + alpha mu) / alpha."""
+        mu, alpha = np.maximum(np.exp(indices[0]), TINY), np.maximum(indices[1], 0.0)
+        _, q, remainder, _ = _log1p_parts(alpha * mu)
+        log_zero = -mu * (q + alpha * mu * remainder)
+        mean = -mu / np.expm1(log_zero)
+        zeros = mean * np.exp(log_zero)
+        return mean, mean * np.array([1 - zeros * q, zeros * mu * remainder])
 
     def log_density(self, y: Array, **known: Array) -> RowDensity:
         return NegativeBinomialDensity(y)

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.distributions.base import MeanAndSlopes
 from modelavg.distributions.derivatives import RowDensity, location_scale
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import Identity, Link, Probit
@@ -47,6 +48,25 @@ class NormalDistribution(ExponentialFamily):
         if power == 1:
             return mu * tail + sigma * pdf
         return (mu**2 + sigma**2) * tail + sigma * (mu + x) * pdf
+
+    def censored_mean(self, indices: Array, left: float, right: float) -> MeanAndSlopes | None:
+        """The clipped response is left + (y − left)⁺ − (y − right)⁺, or right − (right − y)⁺."""
+        if not self.is_canonical:
+            return None
+        mu, sigma = indices[0], np.exp(indices[1])
+
+        def positive_part(centre: Array) -> Array:
+            """Its mean, and the slopes in the `centre` and in log sigma."""
+            chance, _, pdf, _ = Probit().latent(centre / sigma)
+            return np.array([centre * chance + sigma * pdf, chance, sigma * pdf])
+
+        if np.isinf(left):
+            short, by_mu, by_sigma = positive_part(right - mu)
+            return right - short, np.array([by_mu, -by_sigma])
+        parts = positive_part(mu - left)
+        if np.isfinite(right):
+            parts -= positive_part(mu - right)
+        return np.clip(left + parts[0], left, right), parts[1:]
 
     def variance_function(self, mu: Array) -> Array:
         return np.ones_like(mu)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import COUNTS, Frozen
+from modelavg.distributions.base import COUNTS, Frozen, MeanAndSlopes
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives, of_one_index
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import Log
@@ -40,6 +40,13 @@ class PoissonDistribution(ExponentialFamily):
     def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         counts = NegativeBinomialDistribution()
         return counts.dispersed(dispersion, mu=self.mean(**values), alpha=np.zeros(()))
+
+    def positive_mean(self, indices: Array) -> MeanAndSlopes | None:
+        if not self.is_canonical:
+            return None
+        mu = np.maximum(np.exp(indices[0]), TINY)
+        mean = -mu / np.expm1(-mu)
+        return mean, (mean * (1 - mean * np.exp(-mu)))[None]
 
     def variance_function(self, mu: Array) -> Array:
         return mu

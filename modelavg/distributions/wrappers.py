@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Distribution, Frozen, Start, Support
+from modelavg.distributions.base import Distribution, Frozen, MeanAndSlopes, Start, Support
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives, RowSum, rows_of
 from modelavg.distributions.links import Link, Logit, logistic_parts
 
@@ -130,6 +130,10 @@ class Censored(Wrapper):
             return self.inner.mean(**values)
         return np.clip(self.upper_moment(1, -np.inf, **values), *self.bounds)
 
+    def mean_function(self, indices: Array) -> MeanAndSlopes:
+        closed = self._censors and self.inner.censored_mean(indices, self.left, self.right)
+        return closed or super().mean_function(indices)
+
     def variance(self, **values: Array) -> Array:
         if not self._censors:
             return self.inner.variance(**values)
@@ -210,6 +214,10 @@ class Truncated(Wrapper):
         if not self._truncates:
             return self.inner.mean(**values)
         return self.upper_moment(1, self.lower, **values)
+
+    def mean_function(self, indices: Array) -> MeanAndSlopes:
+        closed = self.lower == 0 and self.inner.positive_mean(indices)
+        return closed or super().mean_function(indices)
 
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
         return super().rvs(rng, **values) if self._truncates else self.inner.rvs(rng, **values)
@@ -302,7 +310,7 @@ class Inflated(Wrapper):
     def mean_parameters(self) -> tuple[str, ...]:
         return *self.inner.mean_parameters, "pi"
 
-    def mean_function(self, indices: Array) -> tuple[Array, Array]:
+    def mean_function(self, indices: Array) -> MeanAndSlopes:
         (mean, slopes), (_, pi, drawn) = (
             self.inner.mean_function(indices[:-1]),
             logistic_parts(indices[-1]),
