@@ -18,7 +18,8 @@ class ColumnProducts:
     """Products with column subsets of ``exog``, (n, P), the rows' weights included."""
 
     def __init__(self, exog: Array, weight: Array, offset: Array) -> None:
-        self.columns, self.weight = np.ascontiguousarray(exog.T), weight
+        is_by_column = exog.strides[0] == exog.itemsize  # BLAS then takes a block of rows as it is
+        self.columns, self.weight = exog.T if is_by_column else np.ascontiguousarray(exog.T), weight
         self.offset = offset if offset.any() else None
         self.weighted = self.columns if np.all(weight == 1) else self.columns * weight
         self.extent = np.abs(self.columns).max(axis=1)

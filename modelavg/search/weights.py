@@ -203,7 +203,7 @@ def explicit_weights(
 def margins(models: Models, weights: Array) -> tuple[Array, Array]:
     """The weight by unit, and by size."""
     sizes = np.bincount(models.sizes, weights, models.members.shape[1] + 1)
-    return np.minimum(weights @ models.members, 1.0), sizes
+    return np.minimum(np.einsum("k,kj->j", weights, models.members), 1.0), sizes
 
 
 def prior_inclusion(
