@@ -117,6 +117,10 @@ class DesignFitter(Fitter):
         """About what one fit costs, in leaves of the tree of least-squares subsets."""
         return max(self.nobs, 200) * max(2, (n_params / 8) ** 2)
 
+    def for_estimates(self) -> DesignFitter:
+        """Tell a new fitter that only its estimates are needed, so its fits may stop sooner."""
+        return self
+
     def on_rows(self, positions: Array) -> DesignFitter:
         """The same family on some rows of the sample, which may repeat."""
         other = self.family._bind(self.design.take(positions), self.layout.kept)

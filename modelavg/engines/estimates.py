@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -64,7 +65,14 @@ class CandidateFits:
         return len(self.index)
 
     def __getitem__(self, which: Array | slice) -> CandidateFits:
-        return self._combine([self], lambda parts: parts[0][which])
+        if self.n_divergent:
+            return self._combine([self], lambda parts: parts[0][which])
+        part = copy.copy(self)  # which is far quicker than checking every field again
+        arrays = {
+            name: values[which] for name, values in vars(self).items() if name != "statistics"
+        }
+        vars(part).update(arrays, statistics={k: v[which] for k, v in self.statistics.items()})
+        return part
 
     @classmethod
     def concatenate(cls, batches: Sequence[CandidateFits]) -> CandidateFits:

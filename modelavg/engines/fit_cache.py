@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import combinations, groupby
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +14,9 @@ from modelavg.candidates.terms import TermLayout
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import by_width, with_kept
+
+#: The columns of each model from whose submodels its start is made.
+_START_ORDER = 3
 
 
 class BatchFitter(Protocol):
@@ -157,12 +160,16 @@ class FitCache:
         return CandidateFits.concatenate([fits, again])[order]
 
     def _start(self, columns: Array, index: Array) -> Array | None:
-        """Each model's parent, plus the change that its last column made to the grandparent."""
-        parent = self._without(columns, index, [-1]) if len(index) else None
-        if parent is None or len(index) < 2:
-            return parent
-        uncle, grandparent = (self._without(columns, index, out) for out in ([-2], [-2, -1]))
-        return parent if uncle is None or grandparent is None else parent + uncle - grandparent
+        """Each model as if its last few columns had no effect together beyond that of any fewer.
+
+        For two, that is its parent plus the change that its last column made to the grandparent.
+        """
+        for count in range(min(len(index), _START_ORDER), 0, -1):
+            subsets = [s for k in range(count) for s in combinations(range(-count, 0), k + 1)]
+            known = [self._without(columns, index, list(out)) for out in subsets]
+            if all(params is not None for params in known):
+                return np.tensordot([1 if len(out) % 2 else -1 for out in subsets], known, 1)
+        return None
 
     def _without(self, columns: Array, index: Array, out: list[int]) -> Array | None:
         """The estimates with the columns at `out` left out and set to 0, if all are known."""

@@ -44,7 +44,9 @@ class FoldLoss(Score):
     ) -> None:
         self.fitter, self.units, self.workers = fitter, units, workers
         self.row_loss: Any = fitter.row_loss
-        self._trained = [trained_on(fitter, train, k) for k, (train, _) in enumerate(splits, 1)]
+        self._trained = [
+            trained_on(fitter, train, k).for_estimates() for k, (train, _) in enumerate(splits, 1)
+        ]
         tests = [(fold, test) for fold, (_, test) in zip(self._trained, splits)]
         for number, fold in enumerate(self._trained):
             if lost := set(fitter.layout.optional_names) - set(fold.layout.optional_names):

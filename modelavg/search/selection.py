@@ -21,6 +21,7 @@ from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import one_blas_thread
 from modelavg.search.branch_bound import best_subsets
 from modelavg.search.enumeration import Enumeration, count_is_known
+from modelavg.search.expansion import weigh_from_full_fit
 from modelavg.search.guided import guided_best
 from modelavg.search.limits import (
     PROOF_BUDGET,
@@ -60,6 +61,8 @@ def select_best(
     """All the weight on the highest score and prior. `column` names the criterion."""
     if is_within_cap(space, settings):
         settings = replace(settings, search="enumerate")
+    if (weights := weigh_from_full_fit(fitter, space, score, prior, settings)) is not None:
+        return _select_heaviest(weights, space, score, settings, column)
     if isinstance(score, LoglikeScore) and (subsets := space.subsets) is not None:
         too_many = settings.search == "auto" and not is_exhaustive(fitter, subsets, settings)
         if too_many or isinstance(settings.search, Guided):
@@ -82,6 +85,20 @@ def select_best(
     return weights if choice is None else searched(weights, choice.search, choice.n_scored)
 
 
+def _select_heaviest(
+    weights: ModelWeights, space: Space, score: Score, settings: FitSettings, column: str
+) -> ModelWeights:
+    values, notes = score.criterion(weights.best), score.notes
+    if weights.expansion is not None:
+        notes += (
+            "The best few candidates were fitted exactly. The others were ranked by an expansion "
+            "about the full fit, or ruled out by a bound.",
+        )
+    solution = one_hot(values, 0)
+    best = minimum(space, weights.best, {column: values}, solution, space.count, settings, notes)
+    return searched(best, weights.search, None)
+
+
 def _select_guided(
     fitter: Fitter,
     space: SubsetSpace,
@@ -100,7 +117,7 @@ def _select_guided(
 
 def searched(weights: ModelWeights, search: str, n_scored: int | None) -> ModelWeights:
     """The record, with how its minimum was sought. A local search leaves the gap unknown."""
-    gap = np.nan if search in ("local", "stepwise", "guided") else weights.gap
+    gap = np.nan if search in ("local", "stepwise", "guided", "expansion") else weights.gap
     return replace(weights, search=search, gap=gap, n_scored=n_scored)
 
 

@@ -129,6 +129,15 @@ def test_other_weights(kind, method, options):
     check(model_of(kind), method, **options)
 
 
+@pytest.mark.parametrize("kind", ["logit", "outliers", "near-copies"])
+def test_selection_finds_the_best_model(kind):
+    res, exact = (model_of(kind).fit(ma.Select("aic"), search=s) for s in ("auto", "enumerate"))
+    assert res.diagnostics["search"] == "expansion" and res.n_fitted < exact.n_fitted
+    assert list(res.weights.index) == list(exact.weights.index)
+    assert_allclose(res.params, exact.params, atol=1e-8)
+    assert_allclose(res.criterion, exact.criterion, rtol=1e-12)
+
+
 def test_constraints_factors_and_a_term_of_no_weight():
     data = sample().assign(g=lambda d: d.group % 40)
     rules = ma.AllSubsets(max_size=6, exclusive=[["x4", "x5"]])

@@ -48,6 +48,10 @@ from modelavg.engines.reduction import Reduction
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.numerics.subset_regression import SubsetRegression
 
+#: A last Newton step of so many standard errors leaves about 1e-7 of one in the estimates. Only
+#: the covariance needs the further step.
+_LAST_STEP = 3e-3
+
 
 class DistributionFitter(LikelihoodFitter):
     """The parameters are the distribution's scalars, the variances of any `random` effects, and the
@@ -56,6 +60,8 @@ class DistributionFitter(LikelihoodFitter):
     A sample weight multiplies its row's log density, inside any integral. With trials, the response
     is a proportion. A new observation is from a new group.
     """
+
+    _least_tolerance = 0.0
 
     def __init__(
         self,
@@ -162,7 +168,9 @@ class DistributionFitter(LikelihoodFitter):
         rows, weight = self._rows_of(self.design, self.exog, self.offset), self.design.sample.weight
         model, total = self.response_model, self.nobs if weight is None else weight.sum()
         scale = parameter_scale(model, rows, total)
-        return likelihood_of(model, rows, self.design, scale, bool(self.quasi))
+        likelihood = likelihood_of(model, rows, self.design, scale, bool(self.quasi))
+        likelihood.tolerance = max(likelihood.tolerance, self._least_tolerance)
+        return likelihood
 
     def _rows_of(self, design: Design, exog: Array, offset: Array) -> RowModel:
         observed = observations(design, self.distribution, self.weighted_counts)
@@ -170,6 +178,10 @@ class DistributionFitter(LikelihoodFitter):
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         return self.likelihood.fit(index, start)
+
+    def for_estimates(self) -> DesignFitter:
+        self._least_tolerance = _LAST_STEP
+        return self
 
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:

@@ -143,7 +143,10 @@ class RowLikelihood:
             if name in distribution.equations and exog is not None:
                 is_first = name == distribution.equations[0]
                 weight = rows.weight * (trust / np.mean(trust) if is_first else 1.0)
-                gram[np.ix_(positions, positions)] = exog.T @ (exog * weight[:, None])
+                blocks = chunks(len(exog), len(positions))
+                gram[np.ix_(positions, positions)] = sum(
+                    exog[part].T @ (exog[part] * weight[part, None]) for part in blocks
+                )
                 target[positions] = (weight * (rough[name] - offset * is_first)) @ exog
         if (random := self.scale.random) is not None:
             at = np.arange(length)[self.scale.variances]
