@@ -174,6 +174,9 @@ class LikelihoodFitter(DesignFitter):
     def fit_exactly(self, models: Models) -> None:
         self._cache.fit(self, models.columns)
 
+    def forget_fits(self) -> None:
+        self._cache, self._taylor = FitCache(), None
+
     def is_exact(self, models: Models) -> Array:
         return self._cache.has(models.columns)
 

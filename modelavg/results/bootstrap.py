@@ -142,7 +142,7 @@ class Resampler:
     def _refit(self, fitter: DesignFitter, rows: Array | None) -> Array | str:
         with silenced():
             try:
-                fitter = fitter if rows is None else fitter.on_rows(rows).for_estimates()
+                fitter = fitter if rows is None else fitter.on_rows(rows)
                 space = space_of(self.procedure.candidates, fitter)
                 weighting = self.procedure.repeat(fitter, rows, self.fitter.covariance, space)
                 for restriction in self.restrictions:

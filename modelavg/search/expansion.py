@@ -11,6 +11,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -65,15 +66,18 @@ def weigh_from_full_fit(
     fitter.approximate(None)
     if not (fitter.has_nested_maxima and limits.suits_bounds(fitter, subsets)):
         return None
-    with one_blas_thread():
+    if fitter.has_local_maxima and not limits.suits_expansion(fitter, subsets):
+        return None
+    weights = None
+    with one_blas_thread(), suppress(Irregular):
         wald = wald_regression(fitter, fitter.fits_of)
-        if wald is None or not _may_pay(fitter, subsets, wald):
-            return None
-        try:
-            return _weigh(Bounds(fitter, subsets, score, prior, wald), subsets, settings)
-        except Irregular:
-            fitter.approximate(None)
-            return None
+        if wald is not None and _may_pay(fitter, subsets, wald):
+            weights = _weigh(Bounds(fitter, subsets, score, prior, wald), subsets, settings)
+    if weights is None:
+        fitter.approximate(None)
+        if fitter.has_local_maxima:  # each fit is then to be checked against its submodels
+            fitter.forget_fits()
+    return weights
 
 
 def _may_pay(fitter: LikelihoodFitter, space: SubsetSpace, wald: SubsetRegression) -> bool:
