@@ -166,8 +166,8 @@ class FitCache:
         """
         for count in range(min(len(index), _START_ORDER), 0, -1):
             subsets = [s for k in range(count) for s in combinations(range(-count, 0), k + 1)]
-            known = [self._without(columns, index, list(out)) for out in subsets]
-            if all(params is not None for params in known):
+            smaller = (self._without(columns, index, list(out)) for out in subsets)
+            if len(known := [params for params in smaller if params is not None]) == len(subsets):
                 return np.tensordot([1 if len(out) % 2 else -1 for out in subsets], known, 1)
         return None
 

@@ -51,6 +51,8 @@ _HEAVIEST, _SAMPLED = 5, 5
 _SAFETY = 1.5
 #: A model whose log weight has a wider margin is not listed or averaged over until it is fitted.
 _WIDEST_MARGIN = 0.02
+#: A full fit so many standard errors from any limit is taken to have no rival maximum.
+_WELL_IDENTIFIED = 10.0
 #: Elements in the estimates of the models that are handled at once.
 _ROOM = 2**18
 
@@ -81,7 +83,11 @@ def weigh_from_full_fit(
 
 
 def _may_pay(fitter: LikelihoodFitter, space: SubsetSpace, wald: SubsetRegression) -> bool:
-    """Without the polynomial, some terms must be strong enough to leave few models to fit."""
+    """Whether to go on. Without the polynomial, strong terms must leave few models to fit."""
+    if fitter.has_local_maxima:  # they arise where a part of the model could vanish
+        full, information = next(fitter.fits_of(fitter.full_candidate))[1], fitter.information
+        if information is None or not information.boundary_distance(full)[0] > _WELL_IDENTIFIED:
+            return False
     if fitter.expansion is not None and limits.suits_expansion(fitter, space):
         return True
     without = space.units.models(~np.eye(len(space.units), dtype=bool))

@@ -110,8 +110,12 @@ def test_where_the_polynomial_is_poor_it_fits_more(kind, method):
 
 
 @pytest.mark.filterwarnings("ignore:The likelihood has no maximum")
-def test_separation_is_left_to_exact_fits():
-    res, exact = (model_of("separation").fit(search=search) for search in ("auto", "enumerate"))
+@pytest.mark.parametrize(
+    ("kind", "family"), [("separation", "logit"), ("poisson", ma.ZeroInflated())]
+)
+def test_separation_and_inflation_near_0_are_left_to_exact_fits(kind, family):
+    model = ma.ModelAverage.from_formula(FORMULA, sample(kind), family=family, keep="x6")
+    res, exact = (model.fit("bic", search=search) for search in ("auto", "enumerate"))
     assert res.diagnostics["search"] == "enumerate"
     assert_allclose(res.inclusion, exact.inclusion, rtol=1e-9)
 
