@@ -173,7 +173,7 @@ class AbsorbedEffects(Absorption):
     def within_rows(self, rows: Rows) -> Rows:
         if _WITHIN in rows.extra:
             return rows
-        if rows is self._design.sample:
+        if rows is self._design.sample and self._within.sample.exog.size:
             within = self._within.sample
             return self._as_within(rows, within.exog, within.extra[_WITHIN])
         self._check_levels(rows)
@@ -259,6 +259,12 @@ class AbsorbedInPredictor(AbsorbedEffects):
     def held_out(self, design: Design) -> Design:
         sample = super().held_out(design).sample
         return replace(design, sample=replace(sample, weight=design.sample.weight))
+
+    def release_columns(self) -> Design:
+        """Free the columns within the levels, which are then found as new rows' are."""
+        none = replace(self._design.sample, exog=np.empty((len(self._design.endog), 0)))
+        self._within = replace(self._within, endog=self._design.endog, sample=none)
+        return self._within
 
     def needed_codes(self, rows: Rows) -> Array:
         """Each row's level, or -1, of the factors that add something. The largest comes first."""

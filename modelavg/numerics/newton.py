@@ -29,6 +29,7 @@ _FIRST_RADIUS = 2.0  # the most that the first step changes a parameter
 _FLAT = 1e-10  # a Newton decrement below which nothing is left to gain
 _NEARLY_FLAT = 1e-6  # one that will do, if rounding stops it from falling further
 _NEAR_LIMIT = 1e-2  # one below which steps may be repeating themselves
+_NO_CURVATURE = 1e-14
 _LARGE_VARIANCE = 100.0  # below this a parameter is surely finite
 #: A predictor at which the usual links have reached their limit to the last bit.
 FAR = 1000.0
@@ -285,7 +286,8 @@ def _rounding(step: Array, last_newton: Array, decrement: Array) -> Array:
 
 def _newton_step(information: Array, gradient: Array) -> tuple[Array, Array]:
     """An ascent direction for each model, and which models are at a saddle point."""
-    scaled, root = _unit_diagonal(information)
+    # At a limit a column has only rounding error left, which must not be followed without end.
+    scaled, root = _unit_diagonal(information + _NO_CURVATURE * np.eye(gradient.shape[1]))
     at_saddle = np.zeros(len(gradient), dtype=bool)
     try:
         np.linalg.cholesky(scaled)

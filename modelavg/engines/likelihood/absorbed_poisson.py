@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from modelavg.numerics.qr import row_chunks
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, Rows
@@ -49,17 +50,21 @@ class AbsorbedPoissonFitter(DistributionFitter):
         self.absorbed_variance = 0.0  # `mean_sum` has each model's own
         self._codes = self.absorption.needed_codes(design.sample)
         self.effects = PoissonEffects(self._codes, design.endog, precision(design.sample))
-        self.exog = np.asfortranarray(self.scaled(self.reduction.design.sample.exog))
+        self.exog = np.empty((self.nobs, len(self.names)), order="F")
+        for part in row_chunks(*self.exog.shape):
+            within = self.absorption.within_rows(design.sample.take(part))
+            self.exog[part] = self.scaled(within.exog)
         self._taken = self.effects.centre(self.exog, self.offset)
 
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
-        return reduce_design(design, kept, AbsorbedInPredictor(design))
+        reduction = reduce_design(design, kept, absorption := AbsorbedInPredictor(design))
+        return replace(reduction, design=absorption.release_columns())
 
     @cached_property
     def likelihood(self) -> RowLikelihood:
         likelihood = super().likelihood
         rows, likelihood.effects = likelihood.rows, self.effects
-        at_one = rows.density(np.zeros((1, len(rows)))).value[0] @ rows.weight
+        at_one = self.distribution.logpdf(rows.y, mu=np.ones(1), **rows.known) @ rows.weight
         self.effects.constant = at_one + precision(self.design.sample).sum()
         return likelihood
 

@@ -56,7 +56,9 @@ class GLMLikelihood(RowLikelihood):
         assert isinstance(family := rows.distribution, ExponentialFamily)
         size = rows.known[family.size] if family.size else 1.0
         #: The response as a proportion or a rate, and its precision.
-        self._family, self._y, self._precision = family, rows.y / size, rows.weight * size
+        self._family, self._y, self._precision = family, rows.y, rows.weight
+        if np.any(size != 1):
+            self._y, self._precision = rows.y / size, rows.weight * size
         if family.scale:
             rows = replace(rows, distribution=QuasiLikelihood(family))
         super().__init__(rows, NoEffects(rows), scale)

@@ -175,7 +175,7 @@ class PoissonEffects(GroupEffects):
         #: The mean count, by which every tolerance goes.
         self._size = float(self._events.mean())
         #: The columns, (P, n), the offset, and the part of the likelihood with no parameter.
-        self.columns, self.offset, self.constant = np.empty((0, len(endog))), 0 * endog, 0.0
+        self.columns, self.offset, self.constant = np.empty((0, len(endog))), np.empty(0), 0.0
         self._start = np.zeros(self.dummies.n_levels)
 
     def centre(self, exog: Array, offset: Array) -> Array:
