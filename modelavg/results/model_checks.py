@@ -19,7 +19,7 @@ from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import PredictionRows, Predictions
-from modelavg.exceptions import check_between, listing
+from modelavg.exceptions import check_between, listing, silenced
 from modelavg.report import Summary, Table, build_table
 from modelavg.results import naming
 from modelavg.results.estimates import AveragedEstimates
@@ -56,6 +56,11 @@ class FullModel:
 
     def __init__(self, average: AveragedEstimates, alpha: float) -> None:
         self.average, self.fitter, self.alpha = average, average.fitter, alpha
+        #: That of the fit's errors.
+        self.covariance = self.fitter.covariance
+        if self.covariance.dispersion != 1:  # which would hide the very excess that it measures
+            with silenced():
+                self.fitter = self.fitter.with_covariance(replace(self.covariance, dispersion=1.0))
         self.design = self.fitter.design if isinstance(self.fitter, DesignFitter) else None
         #: How many rows each counts for. Sampling weights add up to Kish's effective size.
         self.counts = np.ones(len(self.fitter.endog))
@@ -158,6 +163,7 @@ def dispersion(model: FullModel) -> Iterator[Finding]:
     pvalue = 2 * min(row.pvalue, 1 - row.pvalue) if fitter.random is None else row.pvalue
     remedy = "The counts vary less than the family allows, so the usual errors are too large."
     if row.figure > 1:
+        covariance = model.covariance
         remedy = (
             (
                 "Use InformationCriterion('aicc', dispersion='auto')"
@@ -166,7 +172,7 @@ def dispersion(model: FullModel) -> Iterator[Finding]:
                 else "Look for outliers or a missing term, or use robust errors"
             )
             + "."
-            + _allowed_for(fitter.covariance, fitter.covariance.robust)
+            + _allowed_for(covariance, covariance.robust or covariance.dispersion > 1)
         )
     yield Finding(
         [_ratio_flagged(row._replace(pvalue=pvalue), model.alpha)],
@@ -206,7 +212,7 @@ def heteroskedasticity(model: FullModel) -> Iterator[Finding]:
         return
     if model.fitter.has_correlated_errors:
         return  # the test takes the rows to be independent
-    squares, covariance = model.resid**2, model.fitter.covariance
+    squares, covariance = model.resid**2, model.covariance
     (ssr, rank), (tss, _) = (
         model.regress(squares, model.exog),
         model.regress(squares, model.exog[:, :1]),
@@ -227,7 +233,7 @@ def heteroskedasticity(model: FullModel) -> Iterator[Finding]:
 
 
 def serial_correlation(model: FullModel) -> Iterator[Finding]:
-    design, resid, covariance = model.design, model.resid, model.fitter.covariance
+    design, resid, covariance = model.design, model.resid, model.covariance
     if resid is None or design is None or design.frequency is not None:
         return
     if model.fitter.has_correlated_errors:
@@ -310,7 +316,8 @@ def _ratio_flagged(row: Check, alpha: float) -> Check:
 
 
 def _allowed_for(covariance: Covariance, allowed: bool) -> str:
-    return f" This fit's errors ({covariance.kind}) allow for it already." * allowed
+    kind = covariance.kind if covariance.robust else "scaled by the dispersion"
+    return f" This fit's errors ({kind}) allow for it already." * allowed
 
 
 CHECKS = (
