@@ -9,7 +9,8 @@ from typing import Literal
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.student_mixture import RowDistributions
+from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
+from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, listing, warn
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit
 
@@ -148,6 +149,45 @@ def quantiles(
     return ends
 
 
+def _linear_quantiles(
+    average: AveragedEstimates,
+    rows: Array,
+    mixtures: Callable[[slice], StudentMixture],
+    alpha: float,
+) -> Array:
+    """Equal-tailed intervals of the mixtures of some linear functions."""
+
+    def widened(piece: slice) -> StudentMixture:
+        mixture, factors = mixtures(piece), _small_sample_factors(average, rows[piece], alpha)
+        return mixture._replace(scale=mixture.scale * factors[:, None])
+
+    return quantiles(average, len(rows), widened, alpha)
+
+
+def _small_sample_factors(average: AveragedEstimates, rows: Array, alpha: float) -> Array:
+    """How much one model's interval is widened for having few groups, as by REML and t.
+
+    A mixture that is the default interval must allow for them too. Each linear function takes the
+    factor of the heaviest model that estimates it.
+    """
+    fitter, factors = average.fitter, np.ones(len(rows))
+    if not (average.has_default_mixture and isinstance(fitter, DesignFitter)):
+        return factors
+    if fitter.covariance.robust or not average.weighting.has_models or not fitter.interval_method:
+        return factors
+    (models, weights), usual = average.weights.support, average.by_model(rows)
+    heaviest = np.argmax(weights[:, None] * (usual.var > 0), axis=0)
+    for k in np.unique(heaviest):
+        which = (heaviest == k) & (usual.var[k] > 0)
+        if which.any():
+            adjusted = fitter.interval_estimates(models[k : k + 1], rows[which])
+            centre = np.zeros(which.sum())
+            wide = symmetric(centre, np.sqrt(adjusted.var[0]), adjusted.df[0], alpha)
+            narrow = symmetric(centre, np.sqrt(usual.var[k, which]), usual.df[k], alpha)
+            factors[which] = wide[:, 1] / narrow[:, 1]
+    return factors
+
+
 def equal_tailed(mixtures: RowDistributions, count: int, alpha: float) -> Array:
     return mixtures.ppf(np.repeat([[alpha / 2], [1 - alpha / 2]], count, axis=1)).T
 
@@ -159,7 +199,7 @@ def of_rows(average: AveragedEstimates, rows: Array, alpha: float, method: Inter
     if method == "full-model":
         full = average.fitter.full_estimates(rows)
         return symmetric(full.loc[0], np.sqrt(full.var[0]), full.df[0], alpha)
-    return quantiles(average, len(rows), lambda piece: average.components_of(rows[piece]), alpha)
+    return _linear_quantiles(average, rows, lambda piece: average.components_of(rows[piece]), alpha)
 
 
 def of_coefficients(
@@ -187,4 +227,6 @@ def coefficient_quantiles(
     average: AveragedEstimates, which: Array, alpha: float, conditional: bool
 ) -> Array:
     mixtures = partial(average.coefficient_components, conditional=conditional)
-    return quantiles(average, len(which), lambda piece: mixtures(which[piece]), alpha)
+    return _linear_quantiles(
+        average, average.rows[which], lambda piece: mixtures(which[piece]), alpha
+    )

@@ -83,7 +83,8 @@ def _fits(average: AveragedEstimates) -> dict[str, AveragedEstimates]:
     for name, model in models.items():
         if fitter.is_fitted(model)[0]:
             weights = explicit_weights(RankedModels(model, np.ones(1)), 1, False, 1)
-            fits[name] = AveragedEstimates(Weighting(name, "", fitter, weights), confounding.space)
+            weighting = Weighting(name, "", fitter, weights, confounding=confounding)
+            fits[name] = AveragedEstimates(weighting, confounding.space)
     return fits
 
 
@@ -114,7 +115,7 @@ def _differs_on_response(fitter: DesignFitter, confounding: Confounding) -> bool
     ]
     interacts = sum(map(len, made)) > len(frozenset().union(*made))
     has_link = fitter.predictor_scale is not PredictorScale.RESPONSE
-    return (interacts or has_link) and fitter.survival_curves is None
+    return (interacts or has_link) and not fitter.no_residuals
 
 
 def _on_response(fit: AveragedEstimates, confounding: Confounding, alpha: float) -> pd.DataFrame:
