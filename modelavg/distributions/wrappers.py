@@ -12,6 +12,7 @@ from modelavg._typing import Array
 from modelavg.distributions.base import Distribution, Frozen, MeanAndSlopes, Start, Support
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives, RowSum, rows_of
 from modelavg.distributions.links import Link, Logit, logistic_parts
+from modelavg.distributions.negative_binomial import NegativeBinomialDistribution
 
 
 @dataclass(frozen=True)
@@ -227,6 +228,14 @@ class Truncated(Wrapper):
             return self.inner.variance(**values)
         return np.maximum(self.upper_moment(2, self.lower, **values) - self.mean(**values) ** 2, 0)
 
+    def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
+        """What a count has above its least value is taken to be negative binomial."""
+        if not (self.support.discrete and np.any(dispersion != 1)):
+            return super().dispersed(dispersion, **values)
+        mu = np.maximum(self.mean(**values) - self.support.low, 1e-100)
+        alpha = np.maximum(dispersion * self.variance(**values) / mu - 1, 0.0) / mu
+        return Shifted(NegativeBinomialDistribution(), self.support.low).at(mu=mu, alpha=alpha)
+
     def log_density(self, y: Array, **known: Array) -> RowDensity:
         lower = known.get("entry", self.lower) + np.zeros(len(y))
         inner, known = self.inner, {name: v for name, v in known.items() if name != "entry"}
@@ -235,6 +244,33 @@ class Truncated(Wrapper):
         return density.add(
             is_cut, lambda at: inner.log_tail(lower[at], True, **rows_of(known, at)), -1
         )
+
+
+@dataclass(frozen=True)
+class Shifted(Wrapper):
+    """A draw from `inner`, plus `shift`. It serves predictions, and is not fitted."""
+
+    shift: float = 0.0
+
+    @property
+    def support(self) -> Support:  # type: ignore[override]
+        support = self.inner.support
+        return support._replace(low=support.low + self.shift, high=support.high + self.shift)
+
+    def logpdf(self, y: Array, **values: Array) -> Array:
+        return self.inner.logpdf(y - self.shift, **values)
+
+    def logcdf(self, y: Array, **values: Array) -> Array:
+        return self.inner.logcdf(y - self.shift, **values)
+
+    def mean(self, **values: Array) -> Array:
+        return self.inner.mean(**values) + self.shift
+
+    def variance(self, **values: Array) -> Array:
+        return self.inner.variance(**values)
+
+    def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
+        return self.inner.rvs(rng, **values) + self.shift
 
 
 class Inflated(Wrapper):

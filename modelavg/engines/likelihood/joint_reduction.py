@@ -12,7 +12,9 @@ from modelavg.design import Design
 from modelavg.design.equations import prefixed, repeated, with_equation
 from modelavg.distributions.base import Distribution
 from modelavg.distributions.categorical import MultinomialLogit
+from modelavg.distributions.wrappers import Inflated
 from modelavg.engines.reduction import Reduction, Scaling, reduce_design
+from modelavg.exceptions import DataWarning, silenced, warn
 from modelavg.numerics.qr import r_factor
 
 #: The role of the formula for extra zeros, and what its terms' names begin with.
@@ -63,11 +65,24 @@ def reduce_equations(design: Design, kept: frozenset[int], distribution: Distrib
         return reduce_design(design, kept)
     side, first = prefixed(design.equations[INFLATION], INFLATE), len(design.terms)
     parts = [
-        reduce_design(design, frozenset(term for term in kept if term < first)),
+        _reduce_first(design, frozenset(term for term in kept if term < first), distribution),
         reduce_design(side, frozenset(term - first for term in kept if term >= first)),
     ]
     joined = with_equation(design, INFLATION, INFLATE)
     return join_reductions(replace(joined, notes=design.notes + side.notes), kept, parts)
+
+
+def _reduce_first(design: Design, kept: frozenset[int], distribution: Distribution) -> Reduction:
+    """A hurdle's zeros say nothing of its first equation, and do not count in its rank."""
+    if not isinstance(distribution, Inflated) or distribution.inner.support.contains(np.zeros(())):
+        return reduce_design(design, kept)
+    with silenced():
+        reduction = reduce_design(design.take(np.flatnonzero(design.endog)), kept)
+    where = (
+        f" Under a hurdle, only the rows in which {design.response!r} is above 0 count for that."
+    )
+    notes = tuple(warn(note + where, DataWarning) for note in reduction.notes)
+    return replace(reduction, notes=notes)
 
 
 def join_reductions(
