@@ -302,6 +302,10 @@ class _GLMResults(_StatsmodelsResults, GLMResultsWrapper):
         self._results.scale = float(self._results.scale)  # get_prediction fails on a fixed one
         if not _has_likelihood(fitter):
             self._results._cache["llf"] = self._results._cache["llnull"] = np.nan
+        elif fitter.weighted_counts:  # statsmodels' constant is that of other counts
+            shift = float(fitter.loglike(candidate)[0]) - self._results.llf
+            self._results._cache["llnull"] = self._results.llnull + shift
+            self._results._cache["llf"] += shift
 
     def get_prediction(self, exog: Any = None) -> Any:
         """statsmodels' prediction results, at rows of raw data or in the sample."""

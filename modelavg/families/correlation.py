@@ -49,7 +49,8 @@ class AR1(Correlation):
     Parameters
     ----------
     time : str or array
-        Numbers, dates, which count days, or periods. The rows may be in any order.
+        Numbers, periods or dates. Monthly, quarterly or yearly dates count those, and others
+        count days. The rows may be in any order.
     groups : str, array or list, optional
         The independent series, such as subjects. A list of columns is crossed.
 

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from modelavg._options import Option
+from modelavg._typing import Array
 from modelavg.design import Design
 from modelavg.distributions.normal import NormalDistribution
 from modelavg.distributions.wrappers import Censored
-from modelavg.exceptions import check_between
+from modelavg.engines.design_fitter import Binder
+from modelavg.engines.likelihood.fitter import DistributionFitter
+from modelavg.engines.random_part import RandomPart
+from modelavg.exceptions import DataWarning, check_between, warn
 from modelavg.families.distribution import DistributionFamily
+
+#: How far a limit may be from the rows at it, as a share: single precision, or six digits typed.
+_ROUND_OFF = 1e-5
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +33,7 @@ class Tobit(Option, DistributionFamily):
     Parameters
     ----------
     left, right : float or None
-        The limits. A row at one of them is censored, and None is no limit.
+        The limits. A row at one of them, but for round-off, is censored, and None is no limit.
 
     References
     ----------
@@ -64,6 +71,24 @@ class Tobit(Option, DistributionFamily):
     def _distribution(self) -> Censored:
         return Censored(NormalDistribution(), *self._limits)
 
+    def _bind_random(
+        self, binder: Binder, design: Design, kept: frozenset[int], random: RandomPart | None
+    ) -> DistributionFitter:
+        y, notes = design.endog, design.notes
+        for side, sign, limit in (("left", 1, self.left), ("right", -1, self.right)):
+            if limit is None:
+                continue
+            extreme = sign * np.min(sign * y)
+            if abs(extreme - limit) <= _ROUND_OFF * abs(limit):
+                y = np.where((y == extreme) | (sign * y < sign * limit), limit, y)
+            elif sign * extreme > sign * limit and _is_piled(y, extreme):
+                message = (
+                    f"No row of {design.response!r} is at the {side} limit, {limit:g}, but many "
+                    f"are at {extreme:g}. If those are censored, give Tobit({side}={extreme:g})."
+                )
+                notes += (warn(message, DataWarning),)
+        return super()._bind_random(binder, replace(design, endog=y, notes=notes), kept, random)
+
     def _check(self, design: Design) -> None:
         y, (left, right) = design.endog, self._limits
         if y.min() < left or y.max() > right:
@@ -77,3 +102,9 @@ class Tobit(Option, DistributionFamily):
                 f"Every row of {design.response!r} is at a limit, so there is no sigma to "
                 "estimate. Use family='probit' for which limit it is."
             )
+
+
+def _is_piled(y: Array, value: float) -> bool:
+    """Whether `value` is far more common than any other."""
+    count, others = np.sum(y == value), np.unique(y[y != value], return_counts=True)[1]
+    return bool(count > 4 * others.max(initial=1))

@@ -322,12 +322,19 @@ def _divide(columns: Array, variances: Array) -> tuple[Array, Array]:
 
 
 def _numbers(times: tuple[Any, ...]) -> Array:
-    """Times as numbers. Dates count days, and periods count periods."""
+    """Times as numbers. Periods count periods, and so do monthly, quarterly or yearly dates.
+
+    Other dates count days.
+    """
     index = pd.Index(times)
     if isinstance(index, pd.PeriodIndex):
         return index.asi8.astype(float)
     if index.inferred_type in ("datetime64", "datetime", "date"):
         dates = pd.DatetimeIndex(index)
+        if len(dates) > 1 and (dates.day.nunique() == 1 or dates.is_month_end.all()):
+            months = np.asarray(12 * dates.year + dates.month)
+            if len(np.unique(months)) == len(months):
+                return (months - months.min()) / np.gcd.reduce(months - months.min())
         return np.asarray((dates - dates.min()) / pd.Timedelta(days=1))
     if not pd.api.types.is_numeric_dtype(index):
         raise TypeError(f"AR1's time must be numbers, dates or periods, not {times[0]!r}.")

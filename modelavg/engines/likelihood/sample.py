@@ -8,6 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
+from modelavg.design.precision import SINGLE, is_single
 from modelavg.distributions.base import Distribution, is_whole
 from modelavg.distributions.exponential_family import ExponentialFamily
 
@@ -27,7 +28,12 @@ def has_weighted_counts(design: Design, distribution: Distribution) -> bool:
         return False
     if sample.weight is None or sample.trials is not None or is_whole(design.endog):
         return False
-    return design.weight_type in (None, "precision") and is_whole(design.endog * sample.weight)
+    if design.weight_type not in (None, "precision"):
+        return False
+    counts = design.endog * sample.weight
+    if is_single(design.endog) or is_single(sample.weight):
+        return bool((abs(counts - counts.round()) <= np.minimum(SINGLE * counts, 0.01)).all())
+    return is_whole(counts)
 
 
 def observations(design: Design, distribution: Distribution, weighted_counts: bool) -> Observations:
