@@ -366,8 +366,9 @@ class ModelAverage:
             and weights that minimise a criterion use ``"local"``, which proves nothing.
         cov_type : {"nonrobust", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC"}, optional
             Each model's covariance, as in statsmodels. The default is ``"nonrobust"``, but
-            ``"HC0"`` where there is no true likelihood, or where the default method finds
-            overdispersion. Only `PlugIn`, Wald criteria and the FIC use it for the weights.
+            ``"HC0"`` (``"HC1"`` with `absorb`) where there is no true likelihood, and where the
+            default method finds overdispersion, or 50 rows beyond a quantile.
+            Only `PlugIn`, Wald criteria and the FIC use it for the weights.
         cov_kwds : dict, optional
             As in statsmodels. ``"groups"`` may be a column's name.
         retain : int

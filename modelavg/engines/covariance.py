@@ -93,7 +93,8 @@ class Covariance:
     def meat(self, scores: Array, leverage: Array | None) -> Array:
         """The covariance of the sum of `scores`, which are shaped (models, rows, columns).
 
-        Without `leverage`, as for a GLM, HC1 to HC3 are HC0, as they are in statsmodels.
+        Without `leverage`, as for a GLM, HC1 to HC3 are HC0, as they are in statsmodels. But
+        with absorbed effects, which may be half as many as the rows, they are HC1.
         """
         rows, columns = scores.shape[1], scores.shape[2] + self.absorbed
         if self.groups is not None:
@@ -103,9 +104,9 @@ class Covariance:
         if self.kind == "HAC":
             factor = rows / (rows - columns) if self.options.get("use_correction") else 1.0
             return factor * _newey_west(scores, self._lag_weights()[:rows])
-        if leverage is None or self.kind == "HC0":
+        if self.kind == "HC0" or (leverage is None and not self.absorbed):
             return _outer(scores)
-        if self.kind == "HC1":
+        if self.kind == "HC1" or leverage is None:
             return rows / (rows - columns) * _outer(scores)
         # A row that is fitted exactly has no residual to scale up.
         slack = np.where(leverage < 1 - FULL_LEVERAGE, 1 - leverage, np.inf)

@@ -21,7 +21,8 @@ class Quantile(Option, Family):
         \text{llf} = n \Bigl(\log q(1 - q) - 1 - \log \frac1n \sum_i \rho_q(y_i - x_i'\beta)\Bigr)
 
     That is the asymmetric Laplace likelihood at its best scale. The criteria count the
-    coefficients, and the errors are those of statsmodels' ``QuantReg``. Where the minimum is not
+    coefficients. The errors are those of statsmodels' ``QuantReg``, but Powell's sandwich under the
+    default method if 50 rows or more lie beyond the quantile. Where the minimum is not
     unique, as for the median of an even number of values, the lowest fit is taken.
 
     Parameters

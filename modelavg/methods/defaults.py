@@ -14,6 +14,7 @@ import numpy as np
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import BetaBinomial
 from modelavg.design import Design
+from modelavg.design.timeline import index_keys
 from modelavg.engines.absorption import many_dummies
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
@@ -29,6 +30,8 @@ from modelavg.methods.information import InformationCriterion
 from modelavg.methods.wald import WaldCriterion
 
 WEIGHT_TYPES = ("frequency", "sampling", "precision")
+#: With fewer rows beyond a quantile, its sandwich is so noisy that it finds terms in pure noise.
+_ROWS_FOR_POWELL = 50
 
 
 def check_weight_type(weight_type: Any, sample_weight: Any) -> None:
@@ -93,8 +96,12 @@ def choose_inference(
     if method is not None:
         return Inference(method, stated)
     if stated.kind in ("cluster", "HAC"):
+        if fitter.has_fixed_scale:  # the sandwich needs no dispersion, but a new outcome does
+            stated = replace(stated, dispersion=clear_overdispersion(_trial(fitter)) or 1.0)
         return Inference(WaldCriterion(), stated, "the rows depend on each other")
-    if fitter.quantile is not None:
+    if (q := fitter.quantile) is not None:
+        if covariance is None and min(q, 1 - q) * fitter.nobs > _ROWS_FOR_POWELL - 0.5:
+            stated = _sandwich(fitter)
         return Inference(WaldCriterion(), stated, "a quantile's likelihood is only a working one")
     if space.penalized and saturated(fitter):
         sparse = InformationCriterion("bic", model_prior=BetaBinomial())
@@ -109,8 +116,8 @@ def choose_inference(
 
 
 def _check_time_order(design: Design) -> None:
-    """HAC errors go by the order of the rows, which dates or lags may show to be wrong."""
-    if not design.is_timed:
+    """HAC errors go by the order of the rows, which lags or the index may show to be wrong."""
+    if not design.is_timed and index_keys(design.source.index)[1] is None:
         return
     before = design.neighbours(1)[:, 0]
     if (abs(before - np.arange(len(before)))[before >= 0] != 1).any():
@@ -141,10 +148,16 @@ def _for_quasi_family(fitter: DesignFitter, method: Method, covariance: Covarian
 
 
 def _sandwich(fitter: DesignFitter) -> Covariance:
-    """A likelihood that ties the rows of a group together has a score only for the group."""
-    if fitter.random is None or fitter.clusters is None:
-        return Covariance("HC0")
-    return Covariance("cluster", {"groups": fitter.clusters[None]})
+    """A likelihood that ties the rows of a group together has a score only for the group.
+
+    Absorbed effects shrink the residuals, to half their variance with two rows a level.
+    """
+    if (fitter.random is not None or fitter.has_correlated_errors) and fitter.clusters is not None:
+        return Covariance("cluster", {"groups": fitter.clusters[None]})
+    kept = fitter.reduction.estimable_columns[: fitter.reduction.n_kept]
+    has_dummies = fitter.is_linear and many_dummies(fitter.design, kept)
+    has_effects = fitter.absorption.df and not fitter.no_residuals  # not if conditioned away
+    return Covariance("HC1" if has_dummies or has_effects else "HC0")
 
 
 def _for_overdispersion(

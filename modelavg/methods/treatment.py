@@ -29,6 +29,7 @@ from modelavg.candidates.subsets import AllSubsets
 from modelavg.candidates.units import Models, Units, make_units
 from modelavg.design import Design
 from modelavg.design.equations import with_intercept
+from modelavg.design.precision import SINGLE, is_single
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter, precision
 from modelavg.engines.least_squares.fitter import LinearFitter
@@ -188,7 +189,7 @@ class Treatment:
         sample = replace(sample, exog=controls, weight=weight, offset=None, trials=None)
         kept = frozenset(term for term in self.kept if term < len(design.terms))
         for name, response in responses:
-            if np.ptp(response):
+            if np.ptp(response) and (name or not _is_absorbed(fitter, response)):
                 equation = replace(design, endog=response, sample=sample)
                 yield name, LeastSquares()._bind(equation, kept)
 
@@ -243,6 +244,13 @@ def for_many_controls(usual: Inference, fitter: DesignFitter, space: Space) -> I
 def _sparse_prior(space: Space) -> ModelPrior:
     """It expects the root of n controls, about as many as double selection can bear."""
     return Bernoulli(min(space.units.layout.nobs**0.5 / max(len(space.units), 1), 0.5))
+
+
+def _is_absorbed(fitter: DesignFitter, column: Array) -> bool:
+    """Whether the absorbed effects explain a column, but for its rounding."""
+    left = fitter.absorption.residuals(column[:, None])
+    rounding = SINGLE * np.linalg.norm(column) if is_single(column) else 0.0
+    return bool(np.linalg.norm(left) <= 1e-8 * np.linalg.norm(column - column.mean()) + rounding)
 
 
 def _takes_prior(method: Method) -> bool:

@@ -64,8 +64,8 @@ def test_robust_errors_allow_a_density_that_varies():
     x = rng.choice([-2.0, -0.5, 0.5, 2.0], n)
     model = quantile({"x": x, "y": x + abs(x) * rng.normal(size=n)}, 0.5, "y ~ x", keep=["x"])
     true = np.sqrt(np.mean(x**2) / 4 / n) / np.mean(abs(x) * stats.norm.pdf(0))
-    assert_allclose(model.fit(cov_type="HC0").bse["x"], true, rtol=0.06)
-    assert model.fit().bse["x"] < 0.6 * true
+    assert_allclose(model.fit().bse["x"], true, rtol=0.06)
+    assert model.fit(cov_type="nonrobust").bse["x"] < 0.6 * true
 
 
 def test_copies_of_a_cluster_add_nothing(sample):

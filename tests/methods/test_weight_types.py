@@ -113,7 +113,8 @@ def test_the_scale_of_sampling_weights_changes_nothing(name):
     assert "Wald BIC" in str(first.summary())
     assert "bic" not in first.models
     as_precisions = model(name, sample_weight="w", weight_type="precision")
-    assert_same(first, as_precisions.fit(ma.WaldCriterion(), cov_type="HC0"), 1e-5)
+    sandwich = "HC1" if name == "absorbed" else "HC0"
+    assert_same(first, as_precisions.fit(ma.WaldCriterion(), cov_type=sandwich), 1e-5)
 
 
 #: R 4, survey: svyglm, svyolr and svycoxph under svydesign(~1, weights=~w). The coefficients of

@@ -11,6 +11,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, Rows
+from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import LINKS, Identity, Link
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions, Status
@@ -163,6 +164,8 @@ class CustomFitter(LikelihoodFitter):
     """A model is known here by its columns of the design."""
 
     family: Any
+    #: The distribution, if the function fits counts whose mean fixes their variance.
+    _counts: ExponentialFamily | None = None
 
     def __init__(self, family: Any, design: Design, kept: frozenset[int]) -> None:
         self.family, self.design = family, design
@@ -183,6 +186,11 @@ class CustomFitter(LikelihoodFitter):
         self.n_scale_params = max(known.n_params - n_params, 0)
         self.no_residuals = self._no_mean or known.no_residuals
         self._criterion_nobs = known.criterion_nobs or self.nobs
+        counts, sample = known.distribution, known.sample
+        if isinstance(counts, ExponentialFamily) and counts.support.discrete and sample is not None:
+            is_plain = same(sample.endog, self.endog) and (sample.weight == 1).all()
+            if is_plain and self._follows_link and not self.family_names:
+                self._counts, self.has_fixed_scale, self.bounds = counts, True, counts.bounds
         if known.no_likelihood:
             self.no_likelihood = f"The model of Custom {known.no_likelihood}"
         elif reason := judged(known).pseudo_likelihood:
@@ -307,7 +315,9 @@ class CustomFitter(LikelihoodFitter):
             )
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
-        return np.full(mean.shape, np.nan)
+        if self._counts is None:
+            return np.full(mean.shape, np.nan)
+        return fits.scale[:, None] * self._counts.variance_function(mean)
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """The user's own means. Their errors are known only where they follow the link."""

@@ -81,9 +81,9 @@ def test_a_poisson_is_that_with_the_dummies(factors):
 @pytest.mark.parametrize(
     ("response", "options", "errors"),
     [
-        ("flow", {}, {}),
+        ("flow", {}, {"cov_type": "HC0"}),
         ("flow", {}, CLUSTERED),
-        ("k", {"sample_weight": "years"}, {}),
+        ("k", {"sample_weight": "years"}, {"cov_type": "HC0"}),
         ("I(k / years)", {"sample_weight": "years"}, {}),
     ],
     ids=["flow", "clustered", "sampling", "rate"],

@@ -1,0 +1,184 @@
+"""Defaults where two features meet."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from statsmodels.datasets import grunfeld
+from statsmodels.discrete.discrete_model import Poisson
+
+import modelavg as ma
+from modelavg.distributions.poisson import PoissonDistribution
+from modelavg.distributions.wrappers import hurdle
+
+build = ma.ModelAverage.from_formula
+CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "site"}}
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng, n = np.random.default_rng(4), 240
+    frame = pd.DataFrame(rng.normal(size=(n, 4)), columns=list("abze"))
+    site, pair = np.arange(n) // 40, np.arange(n) // 2
+    effect, mean = 0.6 * rng.normal(size=6)[site], np.exp(1.5 + 0.4 * frame["a"])
+    return frame.assign(
+        site=site,
+        pair=pair,
+        time=np.arange(n),
+        treated=site % 2,
+        weight=rng.uniform(0.5, 2, n),
+        y=1 + 0.5 * frame["a"] + effect + frame["e"],
+        count=rng.poisson(mean * np.exp(effect)),
+        wide=rng.poisson(mean * rng.gamma(2, 0.5, n)),
+        flow=mean * rng.gamma(2, 0.5, n),
+    )
+
+
+def test_a_default_sandwich_counts_the_absorbed_effects(data):
+    model = build("y ~ a + b", data, absorb="pair", sample_weight="weight", weight_type="sampling")
+    dummies = smf.wls("y ~ a + b + C(pair)", data, weights=data["weight"]).fit(cov_type="HC1")
+    assert_allclose(model.fit().full_model.bse, dummies.bse[["a", "b"]])
+    with pytest.warns(ma.InferenceWarning, match="name them in absorb"):
+        kept = build(
+            "y ~ a + b + C(pair)",
+            data,
+            keep="C(pair)",
+            sample_weight="weight",
+            weight_type="sampling",
+        )
+    assert_allclose(kept.fit().full_model.bse[["a", "b"]], dummies.bse[["a", "b"]])
+
+    flows = build("flow ~ a + b", data, absorb="pair", family="poisson").fit().full_model
+    dummies = smf.poisson("flow ~ a + b + C(pair)", data).fit(cov_type="HC0", disp=False)
+    assert_allclose(flows.bse, dummies.bse[["a", "b"]] * np.sqrt(240 / (240 - 122)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "errors"),
+    [
+        ("y ~ treated + a + (1 | site)", {}, {}),
+        ("count ~ treated + a + (1 | site)", {"family": "poisson"}, {}),
+        ("y ~ treated + a", {"family": ma.MetaRegression("weight")}, {}),
+        ("y ~ treated + a", {}, CLUSTERED),
+    ],
+)
+def test_a_treatments_interval_counts_the_groups(data, formula, options, errors):
+    """With all the weight on the full model, the interval must be that model's."""
+    res = build(formula, data, treatment="treated", **options).fit(
+        "bic" if not errors else None, **errors
+    )
+    only = build(formula, data, treatment="treated", keep="a", **options).fit(**errors)
+    expected = only.full_model.conf_int().loc["treated"].to_numpy()
+    assert_allclose(np.diff(only.conf_int().loc["treated"]), np.diff(expected), rtol=1e-6)
+    table = res.treatment_effect().loc["treated"]
+    assert_allclose(table["upper"] - table["lower"], np.diff(expected)[0], rtol=0.2)
+
+
+def test_the_interval_among_barred_terms_counts_the_groups(data):
+    candidates = ma.AllSubsets(exclusive=[["a", "b"]])
+    res = build(
+        "y ~ treated + a + b + (1 | site)", data, keep="treated", candidates=candidates
+    ).fit()
+    expected = res.submodel(["a"]).conf_int().loc["treated"]
+    assert_allclose(res.conf_int().loc["treated"], expected, rtol=1e-2)
+
+
+def test_an_absorbed_instrument_is_dropped(data):
+    data = data.assign(x=data["z"] + data["e"], of_site=np.sqrt(data["site"]))
+    expected = build("y ~ x + a + b", data, family=ma.IV("x", "z"), absorb="site").fit()
+    with pytest.warns(ma.DataWarning, match="Dropped the instruments 'of_site'"):
+        model = build("y ~ x + a + b", data, family=ma.IV("x", "z + of_site"), absorb="site")
+    assert_allclose(model.fit().params, expected.params)
+
+
+@pytest.mark.parametrize(("left", "right"), [(0.1, 1.7), (0.7, 1.1)])
+def test_a_tobit_finds_its_limits_in_single_precision(data, left, right):
+    data, family = data.assign(y=data["y"].clip(left, right)), ma.Tobit(left, right)
+    single = build("y ~ a + b", data.astype("float32"), family=family).fit()
+    assert_allclose(single.params, build("y ~ a + b", data, family=family).fit().params, rtol=1e-4)
+
+
+def test_a_tobit_points_out_a_pile_that_is_not_at_its_limit(data):
+    with pytest.warns(ma.DataWarning, match=r"give Tobit\(left=1\)"):
+        build("y ~ a", data.assign(y=data["y"].clip(lower=1)), family="tobit")
+
+
+def test_a_proportion_in_single_precision_is_still_counts(data):
+    trials = data["count"] + data["wide"] + 1
+    data = data.assign(share=(data["count"] / trials).astype("float32"), trials=trials)
+    res = build("share ~ a + b", data, family="logit", sample_weight="trials").fit()
+    expected = build("count ~ a + b", data, family="logit", trials="trials").fit()
+    assert_allclose(res.full_model.llf, expected.full_model.llf)
+    assert_allclose(res.params, expected.params, rtol=1e-5)
+
+
+@pytest.mark.parametrize("frequency", ["MS", "QE", "YS"])
+def test_calendar_dates_allow_a_negative_autocorrelation(data, frequency):
+    data = data.assign(y=data["e"].diff(), date=pd.date_range("1900", periods=240, freq=frequency))
+    dated, counted = (build("y ~ a", data, correlation=ma.AR1(t)).fit() for t in ("date", "time"))
+    assert counted.family_params.loc["rho", "coef"] < -0.3
+    assert_allclose(dated.family_params, counted.family_params)
+
+
+def test_sampling_weights_cluster_by_the_series(data):
+    errors = ma.AR1("time", "site")
+    model = build("y ~ a", data, correlation=errors, sample_weight="weight", weight_type="sampling")
+    assert_allclose(model.fit().bse, model.fit(**CLUSTERED).bse)
+
+
+def test_hac_refuses_a_panel_that_is_sorted_by_year():
+    panel = grunfeld.load_pandas().data.set_index(["firm", "year"]).sort_index(level="year")
+    with pytest.raises(ValueError, match="in order of time"):
+        build("invest ~ value", panel).fit(cov_type="HAC", cov_kwds={"maxlags": 2})
+
+
+def test_clusters_leave_a_new_count_overdispersed(data):
+    model = build("wide ~ a", data, keep="a", family="poisson")
+    plain, clustered = (model.fit(**errors).resid_pearson for errors in ({}, CLUSTERED))
+    assert_allclose(clustered, plain)
+    assert 0.9 < clustered.std() < 1.1
+
+
+def test_an_overdispersed_hurdle_has_a_distribution(data):
+    res = build("wide ~ a", data, keep="a", family=ma.Hurdle()).fit()
+    assert "Wald BIC" in str(res.summary())
+    assert 0.85 < res.resid_quantile.std() < 1.15
+
+    values, counts = {"mu": np.array([0.2, 6.0]), "pi": np.array(0.3)}, np.arange(400.0)[:, None]
+    usual = hurdle(PoissonDistribution())
+    wider = usual.dispersed(np.array(2.5), **values, **usual.known)
+    chances = np.exp(wider.distribution.logpdf(counts, **wider.values))
+    mean = (counts * chances).sum(axis=0)
+    assert_allclose(chances[0], 0.3)
+    assert_allclose(mean, usual.at(**values).mean)
+    assert_allclose(((counts - mean) ** 2 * chances).sum(axis=0), 2.5 * usual.at(**values).variance)
+
+
+@pytest.mark.parametrize(("response", "inner"), [("count", "poisson"), ("flow", "gamma")])
+def test_a_hurdle_has_no_coefficient_for_a_level_of_zeros(data, response, inner):
+    data = data.assign(y=data[response] * (data["site"] != 2), bare=data["site"] == 2)
+    with pytest.warns(ma.DataWarning, match=r"Dropped 'bare\[T.True\]'.*above 0"):
+        model = build("y ~ a + bare", data, family=ma.Hurdle(inner))
+    expected = build("y ~ a", data, family=ma.Hurdle(inner)).fit("equal")
+    assert_allclose(model.fit("equal").params, expected.params)
+
+
+def test_a_conditional_logit_has_no_effect_on_the_response(data):
+    model = build("I(e > 0) ~ a + b", data, family="logit", absorb="site", treatment="a")
+    assert set(model.fit().treatment_effect().index.get_level_values("effect")) == {"a"}
+
+
+def test_a_custom_poisson_allows_for_overdispersion(data):
+    family = ma.Custom(lambda endog, exog: Poisson(endog, exog).fit(disp=False))
+    res = build("wide ~ a + b + z", data, family=family).fit()
+    expected = build("wide ~ a + b + z", data, family="quasipoisson").fit()
+    assert_allclose(res.weights, expected.weights, rtol=1e-6)
+    assert_allclose(res.bse, expected.bse, rtol=1e-6)
+
+
+def test_a_quantiles_default_errors_allow_for_unequal_spread(data):
+    model = build("I(e * a) ~ a + b", data, family=ma.Quantile(0.5))
+    assert_allclose(model.fit().bse, model.fit(cov_type="HC0").bse)
+    in_tail = build("y ~ a + b", data, family=ma.Quantile(0.9))
+    assert_allclose(in_tail.fit().bse, in_tail.fit(cov_type="nonrobust").bse)
