@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from scipy import stats
 from statsmodels.datasets import grunfeld
 from statsmodels.discrete.discrete_model import Poisson
 
@@ -82,6 +83,27 @@ def test_the_interval_among_barred_terms_counts_the_groups(data):
     ).fit()
     expected = res.submodel(["a"]).conf_int().loc["treated"]
     assert_allclose(res.conf_int().loc["treated"], expected, rtol=1e-2)
+    ends = res.get_prediction(data.head(1).assign(treated=0, a=0)).summary_frame().iloc[0]
+    intercept = res.submodel(["a"]).conf_int().loc["Intercept"]
+    assert_allclose(ends[["mean_ci_lower", "mean_ci_upper"]], intercept, atol=0.02)
+
+
+def test_a_treatments_effect_on_the_response_counts_the_groups(data):
+    model = build("count ~ treated + (1 | site)", data, family="poisson", treatment="treated")
+    table = model.fit().treatment_effect()
+    critical = (table["upper"] - table["coef"]) / table["std_err"]
+    assert_allclose(critical, critical["treated", "full model"])
+    assert critical.min() > stats.t.ppf(0.975, 4)
+
+
+def test_frequency_weights_refuse_a_term_that_reads_the_row_above(data):
+    with pytest.raises(ValueError, match="own copies"):
+        build(
+            "y ~ a.shift(1, fill_value=0)",
+            data,
+            sample_weight="I(1 + treated)",
+            weight_type="frequency",
+        )
 
 
 def test_an_absorbed_instrument_is_dropped(data):

@@ -85,6 +85,12 @@ def assemble(
         frequency, notes = repeat_rows(inputs, missing)
     used, evaluated, dropped = choose_sample(inputs, response, missing)
     notes += dropped
+    in_order = [code for code, (expression, _) in evaluated.items() if expression.ordered]
+    if in_order and frequency is not None:
+        raise ValueError(
+            f"Frequency weights repeat rows, so {in_order[0]!r} would read a row's own copies. "
+            "Compute it as a column of the data."
+        )
     rows = slice(None) if used.all() else np.flatnonzero(used)
     vectors, numbers, labels = _fit_extras(inputs, evaluated, used, notes)
     fields = row_fields({role: vector[rows] for role, vector in vectors.items()})
@@ -151,7 +157,7 @@ def assemble(
         equations=equations,
         places=inputs.binder.places(used),
         ungrouped_lag=inputs.binder.ungrouped,
-        reads_in_order=any(expression.ordered for expression, _ in evaluated.values()),
+        reads_in_order=bool(in_order),
         response_levels=outcome.levels,
         response_ordered=outcome.ordered,
     )

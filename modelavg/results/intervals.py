@@ -158,13 +158,13 @@ def _linear_quantiles(
     """Equal-tailed intervals of the mixtures of some linear functions."""
 
     def widened(piece: slice) -> StudentMixture:
-        mixture, factors = mixtures(piece), _small_sample_factors(average, rows[piece], alpha)
+        mixture, factors = mixtures(piece), small_sample_factors(average, rows[piece], alpha)
         return mixture._replace(scale=mixture.scale * factors[:, None])
 
     return quantiles(average, len(rows), widened, alpha)
 
 
-def _small_sample_factors(average: AveragedEstimates, rows: Array, alpha: float) -> Array:
+def small_sample_factors(average: AveragedEstimates, rows: Array, alpha: float) -> Array:
     """How much one model's interval is widened for having few groups, as by REML and t.
 
     A mixture that is the default interval must allow for them too. Each linear function takes the

@@ -257,6 +257,8 @@ class Prediction:
             ends = np.full((len(rows) * self._each, 4), np.nan)
             if method == "mixture":
                 loc, var = map(_flat, fitter.link_scale(predictions))
+                factors = intervals.small_sample_factors(average, rows.exog, alpha)
+                var = var * np.repeat(factors, self._each) ** 2
                 mixtures = average.components(loc, var, predictions.df)
                 ends[:, :2] = intervals.equal_tailed(mixtures, len(ends), alpha)
             if has_quantiles:

@@ -123,6 +123,10 @@ def _on_response(fit: AveragedEstimates, confounding: Confounding, alpha: float)
     # Of d and d:x, only d is the treatment's variable.
     variables = frozenset().union(*(s for s in sources if not any(o < s for o in sources)))
     frame = MarginalEffects(fit, "overall", variables).summary_frame(alpha)[_COLUMNS]
+    rows = fit.rows[confounding.positions(fit.fitter)]
+    if (factor := intervals.small_sample_factors(fit, rows, alpha).max()) != 1:
+        centre = frame[["coef"]].to_numpy()
+        frame[_ENDS] = centre + factor * (frame[_ENDS] - centre)
     if fit.fitter.levels is None:
         return frame.set_axis([f"{name} on the response" for name in frame.index])
     return frame.set_axis([f"{name} on P({level})" for name, level in frame.index])
