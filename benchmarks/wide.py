@@ -23,7 +23,7 @@ import warnings
 from functools import cache, cached_property, partial
 
 import statsmodels.api as sm
-from problems import REAL, SIMULATED, Size, problem
+from problems import MOST_ROWS, REAL, SIMULATED, Size, problem
 from yardstick import best
 
 import modelavg as ma
@@ -206,7 +206,7 @@ def print_grid(names, calls, options):
         for rows in (options.rows or SIZES)[: 1 if name in REAL else None]:
             case_of, size = cases_of(name, options.seed), Size(rows, terms=options.terms)
             cells = [cell(options.measure, case_of, size, call, options.cap) for call in calls]
-            print_row([name, f"{case_of(size).rows if name in REAL else rows:,}", *cells])
+            print_row([name, f"{case_of(size).rows:,}", *cells])
 
 
 def print_manual(options):

@@ -25,7 +25,7 @@ from modelavg.engines.estimates import CandidateFits, PredictionRows
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import LogLoss, RowScores
+from modelavg.engines.parts import Expansion, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.numerics.groups import by_level, distinct_copies, is_nested, renumbered
@@ -218,6 +218,15 @@ class ConditionalLogitFitter(LikelihoodFitter):
         )
         units = np.full(index.shape, self._units)
         return replace(fits_of_maximum(best, index, units, self._mean_weight), scale=np.nan)
+
+    @property
+    def expansion(self) -> Expansion:
+        return Expansion(self._derivatives)
+
+    def _derivatives(self, params: Array) -> Derivatives:
+        index, units = np.tile(np.arange(params.shape[1]), (len(params), 1)), self._units
+        parts = self._likelihood.derivatives(index, np.arange(len(params)), params / units)
+        return Derivatives(*(self._mean_weight * x / units**k for k, x in enumerate(parts)))
 
     def fit_cost(self, n_params: float) -> float:
         return 20 * super().fit_cost(n_params)
