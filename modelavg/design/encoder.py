@@ -88,6 +88,8 @@ class RawVariables:
     reading_other_rows: tuple[str, ...] = ()
     #: The variables of each term and offset, if those are known.
     by_term: tuple[frozenset[Hashable], ...] | None = None
+    #: The variables that enter only as they are, through no function and no offset.
+    untransformed: frozenset[Hashable] = frozenset()
     _levels: dict[Hashable, pd.Index | None] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -114,7 +116,10 @@ class RawVariables:
         )
         in_order = tuple(dict.fromkeys(name for names in inputs for name in names))
         others = (f.expression.code for f in regressors if f.expression.reads_other_rows)
-        return cls(frame, in_order, frozenset(labels), tuple(others))
+        functions = [f for f, names in zip(regressors, inputs) if names != [f.expression.code]]
+        transformed = (name for f in functions + offsets for name in f.expression.columns.values())
+        bare = frozenset(in_order).difference(transformed)
+        return cls(frame, in_order, frozenset(labels), tuple(others), untransformed=bare)
 
     def are_additive(self, varied: Collection[Hashable], fixed: Collection[Hashable]) -> bool:
         """Whether changing the `varied` moves all rows alike, as no term mixes them with others."""

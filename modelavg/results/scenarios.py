@@ -60,7 +60,10 @@ class Contrast(NamedTuple):
     @property
     def total(self) -> Array:
         """If the mean is linear: the sum as a function of the parameters, and last its constant."""
-        return self.weights @ (_table(self.high) - (0.0 if self.low is None else _table(self.low)))
+        exog, offset = self.high.exog, self.high.offset
+        if self.low is not None:
+            exog, offset = exog - self.low.exog, offset - self.low.offset
+        return np.append(self.weights @ exog, self.weights @ offset)
 
 
 class ColumnSlopes:
@@ -209,8 +212,9 @@ class Scenarios:
             yield piece, self.weights[piece]
 
     def _coded(self, piece: slice | Array, settings: Settings) -> PredictionRows:
+        if not (changes := {**self.fixed, **settings}):
+            return self.regressors.rows_with(piece, None)
         frame = self.variables.frame.iloc[piece].reset_index(drop=True)
-        changes = {**self.fixed, **settings}
         for name, value in changes.items():
             frame[name] = self.variables.column(name, value, frame.index)
         rows = self.regressors.rows_with(piece, frame)
@@ -256,6 +260,9 @@ class Scenarios:
         """
         sample = self.variables.numbers(name)
         columns = ColumnSlopes(sample)
+        if name in self.variables.untransformed and self.variables.are_additive([name], self.fixed):
+            yield from self._constant_slope(name, columns)
+            return
         for piece, weights in self._pieces():
             x = np.full(1, self.fixed[name]) if name in self.fixed else sample[piece]
             rows, slopes = self._slopes(partial(self.rows, piece), columns, name, x)
@@ -267,6 +274,16 @@ class Scenarios:
             centre = _table(rows)
             high, low = _from_table(rows, centre + slopes), _from_table(rows, centre - slopes)
             yield Contrast(np.where(defined, weights / (2 * step), np.nan), high, low)
+
+    def _constant_slope(self, name: Hashable, columns: ColumnSlopes) -> Iterator[Contrast]:
+        """`slope`, for columns that are linear in the variable and alike in every row."""
+        ends = self._coded(np.zeros(2, int), {name: np.array([columns.low, columns.high])})
+        slopes = np.diff(ends.exog, axis=0)[0] / (columns.high - columns.low)
+        step = _STEP / ((abs(slopes) / self._extent[: len(slopes)]).max() or _STEP)
+        for piece, weights in self._pieces():
+            rows = self.rows(piece, {})
+            high, low = (replace(rows, exog=rows.exog + move * slopes) for move in (step, -step))
+            yield Contrast(weights / (2 * step), high, low)
 
     def _slopes(
         self,
@@ -283,12 +300,13 @@ class Scenarios:
     def across(self, name: Hashable) -> tuple[list[PredictionRows], Array]:
         """A few rows of the sample, with a number at its least, middle and greatest value; and
         the mask, as in `Contrast.changed`, of what has a slope at any of them."""
-        sample, few = self.variables.numbers(name), slice(0, None, len(self.weights) // _FEW + 1)
-        code, columns = partial(self._coded, few), ColumnSlopes(sample)
-        values = np.nanquantile(sample, [[0], [0.5], [1]])
-        rows, slopes = zip(*(self._slopes(code, columns, name, x) for x in values))
-        sloped, width = np.any(slopes, axis=(0, 1)), rows[0].exog.shape[1]
-        return list(rows), np.append(sloped[:width], sloped[width:].any())
+        sample = self.variables.numbers(name)
+        few = np.arange(0, len(sample), len(sample) // _FEW + 1)
+        code, values = partial(self._coded, np.tile(few, 3)), np.nanquantile(sample, [0, 0.5, 1])
+        rows, slopes = self._slopes(code, ColumnSlopes(sample), name, values.repeat(len(few)))
+        sloped, width = slopes.any(axis=0), rows.exog.shape[1]
+        probes = [rows[part] for part in chunks(len(rows), 1, len(few))]
+        return probes, np.append(sloped[:width], sloped[width:].any())
 
 
 def _table(rows: PredictionRows) -> Array:
