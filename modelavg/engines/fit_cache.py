@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations, groupby
 from typing import Protocol
@@ -99,13 +99,35 @@ class FitCache:
                 assert fits is not None
                 yield positions[batch], fits
         exact = np.flatnonzero(~stands_in)
-        self.fit(fitter, columns := columns[exact])
-        where = np.array([self._rows[key] for key in _keys(columns)], dtype=np.intp)
+        where = self._positions(fitter, columns := columns[exact])
         for batch, index in by_width(columns, rows, fitter.n_kept):
             fits = self._tables[len(index)][where[batch]]
             if cov and fits.cov.shape[1] < fits.params.shape[1]:
                 fits = replace(fits, cov=fitter.fit(fits.index, fits.params).cov)
             yield exact[batch], fits
+
+    def values(
+        self, fitter: BatchFitter, columns: Array, read: Callable[[CandidateFits], Array]
+    ) -> Array:
+        """A number from each model's fit. If the models are most of those that are known, reading
+        whole tables is quicker than taking batches from them."""
+        values = np.empty(len(columns))
+        if 2 * len(columns) < len(self) or self.approximates(columns).any():
+            for positions, fits in self.batches(fitter, columns, cov=False):
+                values[positions] = read(fits)
+            return values
+        where, widths = self._positions(fitter, columns), columns.sum(axis=1)
+        for width, table in self._tables.items():
+            if (same := widths == width).any():
+                values[same] = read(table)[where[same]]
+        return values
+
+    def _positions(self, fitter: BatchFitter, columns: Array) -> Array:
+        """Each model's row in its table, once it is fitted."""
+        if None in (rows := list(map(self._rows.get, keys := _keys(columns)))):
+            self.fit(fitter, columns)
+            rows = list(map(self._rows.get, keys))
+        return np.array(rows, dtype=np.intp)
 
     def _fit(self, fitter: BatchFitter, columns: Array) -> None:
         """Narrow models come first, and give the wider ones their starting values."""

@@ -192,9 +192,8 @@ class LikelihoodFitter(DesignFitter):
     def _by_model(self, models: Models, read: Callable[[CandidateFits], Array]) -> Array:
         """A number from each model's fit; NaN for a model that is not of full rank."""
         values = np.full(len(models), np.nan)
-        full_rank = np.flatnonzero(self.regression.full_rank(models.columns))
-        for positions, fits in self._cache.batches(self, models.columns[full_rank], cov=False):
-            values[full_rank[positions]] = read(fits)
+        full_rank = self.regression.full_rank(models.columns)
+        values[full_rank] = self._cache.values(self, models.columns[full_rank], read)
         return values
 
     def loglike(self, models: Models) -> Array:
