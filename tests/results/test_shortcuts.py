@@ -44,6 +44,7 @@ def test_the_expansion_on_many_rows_agrees_with_the_whole_sum(response, family, 
     [
         ("count ~ a + b + I(a**2) * f", {}, True),
         ("count ~ a + b + f", {"absorb": "g"}, True),
+        ("count ~ a + b + f", {"absorb": "g", "family": "poisson", "offset": "0.1 * a"}, True),
         ("count ~ bs(a, 3) + b + f", {"family": "poisson", "offset": "0.1 * a"}, True),
         ("count ~ a + b + f", {"family": ma.Hurdle(inflation="a")}, True),
         ("count ~ a + b + f", {"family": "tobit"}, True),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
 
-from modelavg.numerics.qr import row_chunks
 from modelavg._typing import Array
 from modelavg.candidates.units import Models
 from modelavg.design import Design, Rows
@@ -25,13 +24,14 @@ from modelavg.engines.estimates import (
     Predictions,
 )
 from modelavg.engines.likelihood.fitter import DistributionFitter
-from modelavg.engines.likelihood.poisson_effects import PoissonEffects, Profile, separated_rows
+from modelavg.engines.likelihood.poisson_effects import PoissonEffects, separated_rows
 from modelavg.engines.likelihood.row_likelihood import RowLikelihood
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.mean_sum import MeanSum
+from modelavg.engines.mean_sum import MeanSum, Sample
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.numerics.fixed_effects import FixedEffects
 from modelavg.numerics.groups import renumbered
+from modelavg.numerics.qr import chunks, row_chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 
 #: The roles in `Rows.extra` of held-out rows' responses and weights.
@@ -121,27 +121,29 @@ class AbsorbedPoissonFitter(DistributionFitter):
         labels = self.absorption.needed_labels(rows)[usable][:, is_new]
         return np.column_stack([*map(renumbered, labels.T)]) if labels.size else labels
 
-    def _linear(self, fits: CandidateFits, rows: PredictionRows) -> Iterator[tuple[Array, Profile]]:
-        """For each model: its linear predictor at the rows, and its effects in the sample."""
+    def _linear(self, fits: CandidateFits, rows: PredictionRows) -> Iterator[Array]:
+        """Each model's linear predictor at the rows."""
         (places, known), coded = self.places_of(rows), cast(Rows, rows.coded)
         usable, in_rows = ~rows.missing, None
         if _RESPONSE in coded.extra and (new := self._new_levels(coded, usable)).size:
             in_rows = PoissonEffects(new, *(coded.extra[r][usable] for r in (_RESPONSE, _WEIGHT)))
-        params = fits.padded(rows.exog.shape[1])
-        for whole, (_, profile) in zip(params, self.effects.profiles(fits.index, fits.params)):
-            linear = rows.exog @ whole + rows.offset + np.sum(profile.effects[places] * known, 0)
+        places = np.where(known, places, -1)  # a new level takes the 0 that is appended
+        for index, params, whole in zip(fits.index, fits.params, fits.padded(rows.exog.shape[1])):
+            effects = np.append(self.effects.effects_of(index, params), 0.0)
+            linear = rows.exog @ whole + rows.offset + self.effects.dummies.at(effects, places)
             if in_rows is not None:
                 linear[usable] += in_rows.dummies.at(in_rows.profile(linear[usable]).effects)
-            yield linear, profile
+            yield linear
 
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         with np.errstate(over="ignore"):
-            return np.exp([linear for linear, _ in self._linear(fits, rows)])
+            return np.exp(list(self._linear(fits, rows)))
 
     def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
-        total = np.zeros(len(rows))
-        for model in np.flatnonzero(weights > 1e-17):
-            total += weights[model] * self.means(fits[model : model + 1], rows)[0]
+        total, counted = np.zeros(len(rows)), weights > 1e-17
+        with np.errstate(over="ignore"):
+            for weight, linear in zip(weights[counted], self._linear(fits[counted], rows)):
+                total += weight * np.exp(linear)
         return total
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
@@ -154,15 +156,14 @@ class AbsorbedPoissonFitter(DistributionFitter):
                 "distribution. Use the default loss, or folds that cut across the levels."
             )
         linear, linear_var = np.empty((2, len(fits), len(rows)))
-        for k, (linear[k], profile) in enumerate(self._linear(fits, rows)):
-            index, fitted = fits.index[k], profile.fitted
-            explained = self.effects.regress([self.effects.columns[j] for j in index], fitted)
-            given = rows.exog[:, index] - explained[places].sum(axis=0)
+        codes = np.maximum(self.absorption.needed_codes(cast(Rows, rows.coded)), 0)
+        for k, linear[k] in enumerate(self._linear(fits, rows)):
+            index, params = fits.index[k], fits.params[k]
+            given = rows.exog[:, index] - self.effects.explained(index, params)[places].sum(axis=0)
             linear_var[k] = np.maximum(np.sum(given @ fits.cov[k] * given, axis=1), 0.0)
             if rows.effect_variance is not None:
-                codes = np.maximum(self.absorption.needed_codes(cast(Rows, rows.coded)), 0)
-                weighted = FixedEffects(self._codes, np.maximum(fitted, 1e-30 * fitted.mean()))
-                linear_var[k] += fits.scale[k] * weighted.variance(codes)
+                variance = partial(self._effect_variance, index, params, codes)
+                linear_var[k] += fits.scale[k] * self.effects.remembered(variance.args, variance)
         at_limit = fits.diverges(rows.exog)
         linear[at_limit], linear_var[at_limit] = np.copysign(np.inf, linear[at_limit]), np.inf
         with np.errstate(all="ignore"):
@@ -170,6 +171,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
             var = np.where(mean > 0, mean**2 * linear_var, 0.0)
         noise = mean * np.outer(fits.scale, rows.variance_multiplier)
         return Predictions(linear, linear_var, mean, var, noise, fits.df)
+
+    def _effect_variance(self, index: Array, params: Array, codes: Array) -> Array:
+        fitted = self.effects.fitted(index, params)
+        return FixedEffects(self._codes, np.maximum(fitted, 1e-30 * fitted.mean())).variance(codes)
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
         return AbsorbedMeanSum(self, cast(BatchEstimator, estimator), models)
@@ -182,32 +187,49 @@ class AbsorbedMeanSum(MeanSum):
         self, fitter: AbsorbedPoissonFitter, estimator: BatchEstimator, models: Models
     ) -> None:
         self._fitter, self._estimator, self._models = fitter, estimator, models
-        self._fits = {
-            int(position): fits[k : k + 1]
-            for positions, fits in estimator.batches(models)
-            for k, position in enumerate(positions)
-        }
         self._value = np.zeros((len(models), 1))
         self._slopes = np.zeros((len(models), estimator.length))
         self._by_level: dict[int, Array] = {}
 
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
         places, dummies = self._fitter.places_of(rows)[0], self._fitter.effects.dummies
-        for model in which.tolist():
-            weighted = weights * self._fitter.means(self._fits[model], rows)[0]
-            self._value[model] += weighted.sum()
-            self._slopes[model] += weighted @ rows.exog
-            self._by_level[model] = self._by_level.get(model, 0) + dummies.sums(weighted, places)
+        for positions, fits in self._estimator.batches(self._models):
+            wanted = np.flatnonzero(np.isin(positions, which))
+            for part in chunks(len(wanted), len(rows)):
+                models = positions[wanted[part]]
+                weighted = weights * self._fitter.means(fits[wanted[part]], rows)
+                self._value[models, 0] += weighted.sum(axis=1)
+                self._slopes[models] += weighted @ rows.exog
+                for model, each in zip(models.tolist(), weighted):
+                    before = self._by_level.get(model, 0)
+                    self._by_level[model] = before + dummies.sums(each, places)
+
+    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+        """Under the log link, a shift multiplies every row's mean by one number."""
+        if self._estimator.separated(self._models).any():
+            return None
+        for rows, weights in sample:
+            self.add(rows, weights, np.arange(len(self._models)))
+        return self._estimate(points.exog - points.exog[0], points.offset - points.offset[0])
 
     def estimate(self) -> LinearEstimates:
-        effects, var = self._fitter.effects, np.zeros_like(self._value)
-        for model, by_level in self._by_level.items():
-            fit, by_level = self._fits[model], np.nan_to_num(by_level)
-            columns, profile = next(effects.profiles(fit.index, fit.params))
-            slopes = self._slopes[model, fit.index[0]]
-            slopes = slopes - by_level @ effects.regress(columns, profile.fitted)
-            of_effects = effects.variance(by_level, profile.fitted)
-            var[model] = max(slopes @ fit.cov[0] @ slopes, 0.0) + fit.scale[0] * of_effects
-        fits = [self._fits[model] for model in range(len(var))]
-        scale, df = np.concatenate([[fit.scale, fit.df] for fit in fits], axis=1)
-        return LinearEstimates(self._value, var, scale, df)
+        return self._estimate(np.zeros((1, self._estimator.length)), np.zeros(1))
+
+    def _estimate(self, shifts: Array, offsets: Array) -> LinearEstimates:
+        """The sums with the rows' columns and offsets moved by each of these."""
+        effects, (scale, df) = self._fitter.effects, np.empty((2, len(self._models)))
+        loc, var = np.zeros((2, len(scale), len(shifts)))
+        for positions, fits in self._estimator.batches(self._models):
+            scale[positions], df[positions] = fits.scale, fits.df
+            added = np.flatnonzero([model in self._by_level for model in positions.tolist()])
+            profiles = effects.profiles(fits.index[added], fits.params[added])
+            for k, (_, profile) in zip(added, profiles):
+                model, index = positions[k], fits.index[k]
+                by_level, value = np.nan_to_num(self._by_level[model]), self._value[model]
+                slopes = self._slopes[model, index] + value * shifts[:, index]
+                slopes -= by_level @ effects.explained(index, fits.params[k])
+                of_coefficients = np.maximum(np.sum(slopes @ fits.cov[k] * slopes, axis=1), 0.0)
+                of_effects = fits.scale[k] * effects.variance(by_level, profile.fitted)
+                ratio = np.exp(shifts[:, index] @ fits.params[k] + offsets)
+                loc[model], var[model] = ratio * value, ratio**2 * (of_coefficients + of_effects)
+        return LinearEstimates(loc, var, scale, df)

@@ -8,9 +8,9 @@ that of the columns less the same regression.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from modelavg.numerics.groups import indicators, renumbered
 from modelavg.numerics.newton import Derivatives, Objective
 
 _MAX_STEPS, _MAX_ITERATIONS = 100, 20_000
+_MAX_KEPT = 2**22  # numbers that are remembered of the fitted models: 32 MB
 
 
 def separated_rows(codes: Array, endog: Array) -> Array:
@@ -177,6 +178,8 @@ class PoissonEffects(GroupEffects):
         #: The columns, (P, n), the offset, and the part of the likelihood with no parameter.
         self.columns, self.offset, self.constant = np.empty((0, len(endog))), np.empty(0), 0.0
         self._start = np.zeros(self.dummies.n_levels)
+        self._kept: dict[tuple[bytes, ...], Array] = {}
+        self._room = _MAX_KEPT
 
     def centre(self, exog: Array, offset: Array) -> Array:
         """Take these columns, changing them in place. Returns what each level took from them."""
@@ -249,8 +252,37 @@ class PoissonEffects(GroupEffects):
 
     def profiles(self, index: Array, params: Array) -> Iterator[tuple[list[Array], Profile]]:
         """For each model: its columns, and its profile."""
-        for columns, linear in map(self._model, index, params):
-            yield columns, self.profile(linear)
+        for positions, values in zip(index, params):
+            columns, linear = self._model(positions, values)
+            yield columns, self._given_others(linear, self.effects_of(positions, values))
+
+    def effects_of(self, positions: Array, params: Array) -> Array:
+        """One model's effects by level, which every prediction from it needs."""
+        return self.remembered(
+            ("effects", positions, params),
+            lambda: self.profile(self._model(positions, params)[1]).effects,
+        )
+
+    def fitted(self, positions: Array, params: Array) -> Array:
+        """One model's weighted means."""
+        return next(self.profiles(positions[None], params[None]))[1].fitted
+
+    def explained(self, positions: Array, params: Array) -> Array:
+        """The effects of one model's columns, (levels, p), under the weights of its means."""
+        columns = [self.columns[j] for j in positions]
+        return self.remembered(
+            ("columns", positions, params),
+            lambda: self.regress(columns, self.fitted(positions, params)),
+        )
+
+    def remembered(self, arguments: tuple[Any, ...], compute: Callable[[], Array]) -> Array:
+        """What takes passes over the sample, while there is room for it."""
+        key = tuple(np.asarray(each).tobytes() for each in arguments)
+        if (values := self._kept.get(key)) is None:
+            values = compute()
+            if (size := values.size + sum(map(len, key)) // 8) <= self._room:
+                self._kept[key], self._room = values, self._room - size
+        return values
 
     def objective(self, subsets: Subsets) -> Objective:
         def derivatives(models: Array, params: Array) -> Derivatives:
