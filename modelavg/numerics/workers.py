@@ -78,6 +78,13 @@ def _thread_pools() -> Any:
     return ThreadpoolController()
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system until it has once freed a block this large
+    (M_MMAP_THRESHOLD in mallopt(3)). The page faults that follow would take a sixth of the time."""
+    np.empty(30 * 2**20, dtype=np.uint8)
+
+
 # Most BLAS libraries have one limit for the whole process. So a block that starts inside another,
 # in any thread, finds it lowered already, and only the last block to end may raise it again.
 _lock = threading.Lock()
@@ -89,9 +96,7 @@ _first_limit: Any = None
 def one_blas_thread() -> Iterator[None]:
     """Run a block on one BLAS thread, since BLAS rounds differently on different numbers."""
     global _open_blocks, _first_limit
-    # glibc hands freed memory back to the system until it has once freed a block this large
-    # (M_MMAP_THRESHOLD in mallopt(3)). The page faults that follow would take a sixth of the time.
-    np.empty(30 * 2**20, dtype=np.uint8)
+    _keep_freed_memory()
     with _lock:
         limit = _thread_pools().limit(limits=1, user_api="blas")
         _first_limit = _first_limit if _open_blocks else limit

@@ -17,7 +17,9 @@ from modelavg.design import Design, Rows
 from modelavg.engines.design_fitter import precision
 from modelavg.engines.random_part import Clusters
 from modelavg.exceptions import listing
+from modelavg.numerics.chebyshev import chebyshev_rule
 from modelavg.numerics.groups import is_nested
+from modelavg.numerics.qr import chunks
 
 #: Starts for a θ whose sinh is a relative standard deviation, or whose tanh is a correlation.
 GRID = np.array([0.1, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 9.0])
@@ -26,6 +28,7 @@ MAX_SPATIAL_ROWS, MAX_PAGEL_ROWS = 3_000, 5_000
 #: The least share of a row's variance that is its own, so that twins are not singular.
 _JITTER = 1e-9
 _MAX_TABULATED_GAPS = 100
+_NODES = 15  # which interpolate a logistic curve to rounding, over an interval of 1
 
 
 class Errors:
@@ -99,6 +102,29 @@ class KnownVariances(Errors):
 
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
         return _divide(columns, 1 + params * self.weight)
+
+    def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
+        """1 / (1 + τ²w) is smooth in log w for every τ², so a few nodes stand in for all the rows
+        whose log w rounds to one whole number."""
+        logs, rule, m = np.log(self.weight), chebyshev_rule(_NODES), len(columns)
+        centres = np.unique(nearest := logs.round())
+        nodes = np.exp(centres[:, None] + rule.nodes / 2).ravel()
+        if len(nodes) > len(logs) / 2 or len(nodes) * m * m > 2**22:
+            return None
+        table = np.zeros((len(centres), _NODES, m * m + 1))
+        for out, centre in zip(table, centres):
+            rows = np.flatnonzero(nearest == centre)
+            for part in chunks(len(rows), m * m):
+                x, points = columns[:, rows[part]], 2 * (logs[rows[part]] - centre)
+                pairs = np.vstack([(x[:, None] * x).reshape(m * m, -1), np.ones(len(points))])
+                out += rule.weights(points[None], pairs.T)[0]
+        flat = table.reshape(len(nodes), -1)
+
+        def products(params: Array) -> tuple[Array, Array]:
+            gram = 1 / (1 + params * nodes) @ flat[:, :-1]
+            return gram.reshape(-1, m, m), np.log1p(params * nodes) @ flat[:, -1]
+
+        return products
 
     def variance_at(self, params: Array, rows: Rows) -> Array:
         """A row with no sampling variance stands for a study's true effect."""

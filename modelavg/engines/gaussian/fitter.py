@@ -102,6 +102,10 @@ class GaussianFitter(LikelihoodFitter):
     def fit_cost(self, n_params: float) -> float:
         return self._likelihood.cost
 
+    @property
+    def has_nested_maxima(self) -> bool:
+        return True
+
     def exact_fits(self, models: Models) -> Array:
         exact = self.regression.rss(models.columns, models.nesting) <= self.regression.floor
         return exact & self.errors.has_scale

@@ -14,6 +14,7 @@ With a = 1'H⁻¹1 and b = 1'H⁻¹W in a group of a coarser factor, its interce
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -23,7 +24,7 @@ from modelavg._typing import Array
 from modelavg.numerics.groups import by_level, indicators
 from modelavg.numerics.qr import chunks
 
-_MAX_TABLE = 2**22  # numbers in the table of products by group: 32 MB
+_MAX_TABLE = 2**22  # numbers in the table of products by group, or as many as are in the rows
 
 
 class GroupProducts:
@@ -50,7 +51,7 @@ class GroupProducts:
         _, first, kinds, self._counts = np.unique(rounded, True, True, True, axis=0)
         self._kind, distinct = kinds.ravel(), factors[first]
         self._kronecker = np.einsum("kac,kbd->abkcd", distinct, distinct).reshape(-1, q * q)
-        self._table, self._factors = self._products_by_kind(), factors
+        self._table, self._factors = self._products_by_kind(max(_MAX_TABLE, dense.size)), factors
         self._sums = [
             indicators(by_level(fine, coarse), np.ones((fine.max() + 1, 1)), coarse.max() + 1).T
             for fine, coarse in pairwise(groups)
@@ -64,10 +65,12 @@ class GroupProducts:
         count, m = len(covariance), len(self.within)
         inner, log_det = self._inverses(covariance)
         if self._table is None:
-            weighted = inner.transpose(3, 2, 0, 1)[:, self._kind] @ self.between
+            by_group = inner.transpose(3, 2, 0, 1)[:, self._kind]
+            weighted = by_group * self.between if len(inner) == 1 else by_group @ self.between
             products = self.between.reshape(-1, m).T @ weighted.reshape(count, -1, m)
         else:
-            products = (inner.reshape(-1, count).T @ self._table).reshape(count, m, m)
+            upper = inner[_triangle(len(inner))[0]].reshape(-1, count).T @ self._table
+            products = upper.take(_triangle(m)[1], axis=1)
         products += self.within
         if coarser:
             ones = self._factors[:, :, 0]
@@ -99,13 +102,28 @@ class GroupProducts:
         inner[range(q), range(q)] += 1
         return inner, self._counts @ _invert_in_place(inner)
 
-    def _products_by_kind(self) -> Array | None:
-        _, q, m = self.between.shape
-        if len(self._counts) * (q * m) ** 2 > _MAX_TABLE:
+    def _products_by_kind(self, room: int) -> Array | None:
+        """What each entry of (I + RDR')⁻¹ multiplies. Both are symmetric, so half of each does."""
+        (_, q, m), kinds = self.between.shape, len(self._counts)
+        (first, second), (left, right) = _triangle(q)[0], _triangle(m)[0]
+        if len(first) * kinds * len(left) > room:
             return None
+        table = np.empty((len(first), kinds, len(left)))
         ordered = self.between[np.argsort(self._kind)].reshape(-1, q * m)
-        grams = np.array([c.T @ c for c in np.split(ordered, np.cumsum(self._counts)[:-1])])
-        return grams.reshape(-1, q, m, q, m).transpose(1, 3, 0, 2, 4).reshape(-1, m * m)
+        by_kind = np.split(ordered, np.cumsum(self._counts)[:-1])
+        for part in chunks(kinds, (q * m) ** 2):
+            grams = np.array([c.T @ c for c in by_kind[part]]).reshape(-1, q, m, q, m)
+            for out, a, b in zip(table, first, second):
+                out[part] = grams[:, a, left, b, right] + (a != b) * grams[:, b, left, a, right]
+        return table.reshape(-1, len(left))
+
+
+@cache
+def _triangle(size: int) -> tuple[tuple[Array, Array], Array]:
+    """The rows and columns of an upper triangle, and each entry's position in it or its mirror."""
+    (rows, columns), position = np.triu_indices(size), np.empty((size, size), dtype=np.intp)
+    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
+    return (rows, columns), position
 
 
 def _qr_by_group(groups: Array, z: Array, levels: int) -> tuple[Array, Array]:

@@ -30,6 +30,7 @@ from modelavg.numerics.qr import CHUNK, chunks
 #: overflow nears. A nugget of 1 is a limit that the search must be free to approach.
 _LARGEST = 14.0, 100.0
 _ZERO = 1e-4  # a θ below this is 0
+_COSTLY = 10_000  # multiplications for one θ, beside which a sort is cheap
 _PEAKS = 3  # the most peaks of the grid that one model climbs
 
 
@@ -246,8 +247,12 @@ class ProfileLikelihood:
 
     def _products_at(self, theta: Array) -> tuple[Array, Array]:
         """W'H⁻¹W and log det H for each θ, (B, S, k)."""
-        products, log_det = self._products(self._relative(theta).reshape(-1, theta.shape[2]))
-        shape = theta.shape[:2]
+        points, shape = theta.reshape(-1, theta.shape[2]), theta.shape[:2]
+        if self._products.cost > _COSTLY:  # models that start from one point share its products
+            points, where = np.unique(points, axis=0, return_inverse=True)
+            products, log_det = self._products(self._relative(points))
+            return products[where.reshape(shape)], log_det[where.reshape(shape)]
+        products, log_det = self._products(self._relative(points))
         return products.reshape(*shape, *products.shape[1:]), log_det.reshape(shape)
 
     def _relative(self, theta: Array) -> Array:

@@ -252,6 +252,8 @@ class ConditionalLogitFitter(LikelihoodFitter):
                 "A conditional logit ties the rows of a level together, so robust errors need "
                 "clusters that hold each level whole. Use 'HC0', or cluster by a coarser column."
             )
+        if covariance.kind.startswith("HC"):  # no effects are estimated, so none are counted
+            covariance = replace(covariance, kind="HC0")
         return super().with_covariance(covariance)
 
     @property

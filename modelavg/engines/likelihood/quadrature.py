@@ -15,7 +15,7 @@ long as its sums do. The likelihood is even in σ, so a variance of 0 is an ordi
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ _FEWEST_NODES, _MOST_NODES = 9, 2304
 _SENSITIVITY = 1e-3  # of a block's log-likelihood to its nodes; its error is a small part of that
 _BLOCK = 2**15  # models times nodes times rows worked at once
 _ROWS = 2**12  # about so many rows, in whole groups, make a block
+_MAX_KEPT = 2**24  # numbers in the tables of all the blocks: 128 MB
 _LARGEST_LOG = 100.0  # keeps far nodes, which have no weight, from overflowing
 
 
@@ -43,27 +44,40 @@ class Quadrature(GroupEffects):
         sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
         starts = np.cumsum(sizes) - sizes
         edges = starts[np.flatnonzero(np.diff(starts // _ROWS)) + 1]
-        self._blocks = [
-            _Groups(rows.take(some), groups[some] - groups[some[0]], z[some], position)
-            for some in np.split(order, edges)
-        ]
+        self._rows, self._groups, self._z, self._position = rows, groups, z, position
+        self._positions, self._kept = np.split(order, edges), list[_Groups]()
+        width = sum(len(predictor.positions) for predictor in rows.predictors)
+        if len(rows) * width * (width + 8) < 2 * _MAX_KEPT:
+            self._kept = list(self._blocks())
+
+    def _blocks(self) -> Iterator[_Groups]:
+        """A block's tables are ten times its rows, so those of a large sample are made afresh."""
+        yield from self._kept
+        for some in self._positions[len(self._kept) :]:
+            groups = self._groups[some] - self._groups[some[0]]
+            yield _Groups(self._rows.take(some), groups, self._z[some], self._position)
 
     def objective(self, subsets: Subsets) -> Objective:
-        parts = [block.objective(subsets) for block in self._blocks]
+        # Each step begins with the last one's number of nodes, and with its modes.
+        count = len(subsets.selection)
+        nodes = np.full((len(self._positions), count), _FEWEST_NODES)
+        modes = [np.zeros((count, 1, np.ptp(self._groups[some]) + 1)) for some in self._positions]
 
         def derivatives(models: Array, params: Array) -> Derivatives:
-            return Derivatives(*map(np.add.reduce, zip(*(part(models, params) for part in parts))))
+            running, states = subsets.take(models), zip(self._blocks(), nodes, modes)
+            parts = (block.derivatives(running, params, models, *last) for block, *last in states)
+            return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), parts)
 
         return derivatives
 
     def loglikes(self, subsets: Subsets, params: Array) -> Array:
-        return np.hstack([block.loglikes(subsets, params) for block in self._blocks])
+        return np.hstack([block.loglikes(subsets, params) for block in self._blocks()])
 
     def scores(self, subsets: Subsets, params: Array) -> Array:
-        return np.hstack([block.scores(subsets, params) for block in self._blocks])
+        return np.hstack([block.scores(subsets, params) for block in self._blocks()])
 
     def modes(self, subsets: Subsets, params: Array) -> list[Array]:
-        return [np.hstack([block.effects(subsets, params) for block in self._blocks])[..., None]]
+        return [np.hstack([block.effects(subsets, params) for block in self._blocks()])[..., None]]
 
 
 class _Integrand(NamedTuple):
@@ -94,21 +108,17 @@ class _Groups:
             indicators(groups, products.weighted.T, self._count).T for products in rows.products
         ]
 
-    def objective(self, subsets: Subsets) -> Objective:
-        # Each step begins with the last one's number of nodes, and with its modes.
-        nodes = np.full(len(subsets.selection), _FEWEST_NODES)
-        modes = np.zeros((len(nodes), 1, self._count))
-
-        def derivatives(models: Array, params: Array) -> Derivatives:
-            (count, p), running = params.shape, subsets.take(models)
-            total = Derivatives(np.full(count, np.nan), *map(np.zeros, [(count, p), (count, p, p)]))
-            for some, at, good in self._integrands(running, params, nodes[models], modes[models]):
-                for whole, part in zip(total, self._louis(running.take(some), at)):
-                    whole[some[good]] = part[good]
-                nodes[models[some[good]]], modes[models[some[good]]] = at.order, at.mode[good]
-            return total
-
-        return derivatives
+    def derivatives(
+        self, subsets: Subsets, params: Array, models: Array, nodes: Array, modes: Array
+    ) -> Derivatives:
+        """It starts from the `nodes` and `modes` at the positions `models`, and updates them."""
+        count, p = params.shape
+        total = Derivatives(np.full(count, np.nan), *map(np.zeros, [(count, p), (count, p, p)]))
+        for some, at, good in self._integrands(subsets, params, nodes[models], modes[models]):
+            for whole, part in zip(total, self._louis(subsets.take(some), at)):
+                whole[some[good]] = part[good]
+            nodes[models[some[good]]], modes[models[some[good]]] = at.order, at.mode[good]
+        return total
 
     def loglikes(self, subsets: Subsets, params: Array) -> Array:
         """NaN where the quadrature does not settle."""
