@@ -23,7 +23,7 @@ import warnings
 from functools import cache, cached_property, partial
 
 import statsmodels.api as sm
-from problems import MOST_ROWS, REAL, SIMULATED, Size, problem
+from problems import REAL, SIMULATED, Size, problem
 from yardstick import best
 
 import modelavg as ma

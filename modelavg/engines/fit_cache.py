@@ -44,6 +44,8 @@ class FitCache:
         self._rows: dict[bytes, int] = {}
         self._restarted: set[bytes] = set()
         self._room: float = MAX_STORED
+        #: The full model's fit from no start. It owes nothing to other fits, so copies share it.
+        self._full: list[CandidateFits] = []
         #: The sorted keys of the models that the polynomial stands in for, until they are fitted.
         self._approximated = np.empty(0, dtype="V1")
 
@@ -52,7 +54,7 @@ class FitCache:
         other = FitCache()
         other._tables, other._rows, other._room = dict(self._tables), dict(self._rows), self._room
         other._restarted = set(self._restarted)
-        other._approximated = self._approximated
+        other._approximated, other._full = self._approximated, self._full
         return other
 
     def keep_all(self) -> None:
@@ -150,6 +152,9 @@ class FitCache:
         if not fitter.has_local_maxima:
             guess = fitter.expanded_fits(parameters)
             start = self._start(columns, index) if guess is None else guess.params
+            if start is None and len(columns) == 1 and columns.all():
+                self._full[:] = self._full or [fitter.fit(parameters, None)]
+                return self._full[0]
             return fitter.fit(parameters, start)
         # `_start` depends on the order of the terms, and so would the maximum that it led to.
         return self._not_below_submodels(fitter, columns, fitter.fit(parameters, None))
