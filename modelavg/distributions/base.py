@@ -15,6 +15,8 @@ from modelavg.distributions.links import Link
 
 #: Above this a float cannot hold every whole number.
 LARGEST_COUNT = 2.0**53
+#: The least gain in log-likelihood for which the default start moves on.
+_WORTH_A_STEP = 1.0
 
 
 def is_whole(values: Array) -> bool:
@@ -45,7 +47,9 @@ class Support(NamedTuple):
             return "zero or more" if self.mass_at_low else "positive"
         low = f"{'at least' if self.mass_at_low else 'above'} {self.low:g}"
         high = f"{'at most' if self.mass_at_high else 'below'} {self.high:g}"
-        return " and ".join([low] * (self.low > -np.inf) + [high] * (self.high < np.inf))
+        return " and ".join(
+            text for text, end in ((low, self.low), (high, self.high)) if np.isfinite(end)
+        )
 
 
 COUNTS, POSITIVE = Support(0.0, discrete=True), Support(0.0)
@@ -69,12 +73,23 @@ class RowContrast(NamedTuple):
     signs: Array
 
 
+def _required(name: str) -> Callable[..., Array]:
+    """A method whose arguments differ from one subclass to the next."""
+
+    def missing(self: Distribution, *_: Array, **values: Array) -> Array:
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a `{name}` method, of {', '.join(values)}."
+        )
+
+    return missing
+
+
 class Distribution:
     """One row's distribution, for arrays of parameters that broadcast together.
 
     A subclass gives `parameters`, `support`, `logpdf`, `logcdf` and `variance`, whose arguments
     are passed by name. All else has a default, and is overridden only for speed or precision.
-    A parameter on its link's scale is an *index*.
+    A parameter on its link's scale is an *index*: the first one is the linear predictor.
     """
 
     #: Each parameter's link. The first has the regression, and the others are estimated as numbers
@@ -101,6 +116,11 @@ class Distribution:
         """The first parameter's."""
         return next(iter(self.parameters.values()))
 
+    @property
+    def size(self) -> str | None:
+        """For a count, the `known` number that divides it into a proportion or a rate."""
+        return "trials" if "trials" in self.known else None
+
     def measure(self, name: str) -> str:
         """The name of the link on whose scale an equation's coefficients are."""
         return self.parameters[name].name
@@ -117,38 +137,52 @@ class Distribution:
 
     # The distribution. `y` is finite and inside the support.
 
-    logpdf: Callable[..., Array]
-    logcdf: Callable[..., Array]
-    variance: Callable[..., Array]
+    logpdf: Callable[..., Array] = _required("logpdf")
+    logcdf: Callable[..., Array] = _required("logcdf")
+    variance: Callable[..., Array] = _required("variance")
 
     def logsf(self, y: Array, **values: Array) -> Array:
         """log P(Y > y)."""
         return np.log(-np.expm1(self.logcdf(y, **values)))
 
     def mean(self, **values: Array) -> Array:
-        return values[self.equations[0]]
+        first = values[self.equations[0]]
+        return first * values[self.size] if self.size else first
 
     def centre_and_spread(self, **values: Array) -> tuple[Array, Array]:
         """Roughly where it lies, and how widely. These must be finite, as moments need not be."""
-        return self.mean(**values), np.sqrt(self.variance(**values))
+        mean, spread = self.mean(**values), np.sqrt(self.variance(**values))
+        if self.support.discrete:
+            return mean, spread
+        # Under heavy tails the density's height says more than the variance does.
+        return mean, np.fmin(spread, np.exp(-self.logpdf(mean, **values)))
 
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
         """A draw for each element, by bisection on the upper tail."""
-        low, high = self.support[:2]
-        mean, spread = self.mean(**values), np.sqrt(self.variance(**values))
-        tail = 1 - rng.random(np.broadcast(mean, spread).shape)
-        # Chebyshev's inequality brackets the draw.
-        below = np.maximum(mean - spread / np.sqrt(1 - tail + 1e-300), low) - self.support.discrete
-        above = np.minimum(mean + spread / np.sqrt(tail), high)
+        low, high = self.support.low, values.get("trials", self.support.high)
+        centre, spread = np.broadcast_arrays(*self.centre_and_spread(**values))
+        reach = spread + self.support.discrete
+        log_tail = np.log1p(-rng.random(centre.shape))
         rounded = np.floor if self.support.discrete else np.asarray
+
+        def is_past(y: Array) -> Array:
+            logsf = self.logsf(rounded(np.clip(y, low, high)), **values)
+            return (y >= high) | (y >= low) & (logsf < log_tail)
+
+        for _ in range(200):
+            below, above = centre - reach, centre + reach
+            if not (is_outside := (is_past(below) | ~is_past(above)) & (reach > 0)).any():
+                break
+            reach = np.where(is_outside, 2 * reach, reach)
+        below, above = np.maximum(below, low - self.support.discrete), np.minimum(above, high)
         for _ in range(80):
             middle = (below + above) / 2
-            is_past = (middle >= low) & (self.logsf(rounded(middle), **values) < np.log(tail))
-            below, above = np.where(is_past, below, middle), np.where(is_past, middle, above)
+            past = is_past(middle)
+            below, above = np.where(past, below, middle), np.where(past, middle, above)
         return rounded(above)
 
     def upper_moment(self, power: int, x: float, **values: Array) -> Array:
-        """E[Y^power; Y > x], for a power of 1 or 2. By default the support needs a lower end."""
+        """E[Y^power; Y > x], for a power of 1 or 2: the whole moment less the part up to x."""
         from scipy.integrate import tanhsinh
 
         mean, low = self.mean(**values), self.support.low
@@ -157,12 +191,15 @@ class Distribution:
             counts = np.arange(max(low, 1), np.floor(x) + 1)
             return whole - sum(y**power * np.exp(self.logpdf(y, **values)) for y in counts)
 
-        def cdf(y: Any, *arrays: Array) -> Array:
-            return np.exp(self.logcdf(y, **dict(zip(values, arrays))))
+        def integrand(z: Array, spread: Array, *arrays: Array) -> Array:
+            """By parts, and in steps of the spread so that the response's units do not count."""
+            y = np.maximum(x + spread * z, low)
+            cdf = np.exp(self.logcdf(y, **dict(zip(values, arrays))))
+            return power * y ** (power - 1) * cdf * spread
 
-        arrays = tuple(values.values())
-        area = tanhsinh(lambda y, *a: power * y ** (power - 1) * cdf(y, *a), low, x, args=arrays)
-        return whole - x**power * cdf(x, *arrays) + area.integral
+        spread = self.centre_and_spread(**values)[1]
+        area = tanhsinh(integrand, (low - x) / spread, 0.0, args=(spread, *values.values()))
+        return whole - x**power * np.exp(self.logcdf(x, **values)) + area.integral
 
     def at(self, **values: Any) -> Frozen:
         return Frozen(self, {**self.known, **values})
@@ -188,20 +225,28 @@ class Distribution:
 
     def differenced(self, function: Any, y: Array, known: Mapping[str, Array]) -> RowDensity:
         def of_indices(*indices: Array) -> Array:
-            return function(y, **self.values_at(indices), **known)
+            values, first = self.values_at(indices), self.equations[0]
+            values[first] = np.clip(values[first], *self.link.interior)  # for a separated fit
+            return function(y, **values, **known)
 
         def density(*indices: Array) -> Any:
-            return by_differences(of_indices, indices, self._scales(indices, known))
+            return by_differences(of_indices, indices, self.index_scales(indices, known))
 
         return density
 
-    def _scales(self, indices: Sequence[Array], known: Mapping[str, Any]) -> list[Any]:
-        """For each index, a change that matters."""
-        scales: list[Any] = [1.0] * len(indices)
-        if self.link.has_units:
-            spread = np.sqrt(self.variance(**self.values_at(indices), **known))
-            scales[0] = spread / abs(self.link.inverse_deriv(indices[0]))
-        return scales
+    def index_scales(self, indices: Sequence[Array], known: Mapping[str, Any]) -> list[Any]:
+        """For each index, a change that matters: 1, or what moves the centre by one spread."""
+        first, *others = indices
+        if not self.link.has_units:
+            return [1.0] * len(indices)
+        centre, spread = self.centre_and_spread(**self.values_at(indices), **known)
+        if self.has_plain_mean:
+            slope = self.link.inverse_deriv(first)
+        else:
+            step = 1e-6 * (abs(first) + np.minimum(spread, 1.0))
+            moved = self.centre_and_spread(**self.values_at([first + step, *others]), **known)[0]
+            slope = (moved - centre) / step
+        return [spread / abs(slope), *[1.0] * len(others)]
 
     def values_at(self, indices: Sequence[Array]) -> dict[str, Array]:
         """The parameters, by name."""
@@ -209,10 +254,28 @@ class Distribution:
         return {name: link.inverse(index) for (name, link), index in zip(links, indices)}
 
     def start(self, y: Array, weight: Array, offset: Array, **known: Array) -> Start:
-        """By default halfway from the mean to each row, and 0 on the other links' scales."""
-        first, *others = self.parameters
-        values = {name: self.parameters[name].inverse(np.zeros(())) for name in others}
-        return Start({first: (y + np.average(y, weights=weight)) / 2, **values})
+        """By default the same in every row, from a coarse climb on the links' scales."""
+        weight, count = weight / weight.mean(), len(self.parameters)
+
+        def loglike(point: Array) -> float:
+            total = (
+                self.logpdf(y, **self.values_at([point[0] + offset, *point[1:]]), **known) @ weight
+            )
+            return total if np.isfinite(total) else -np.inf
+
+        # In large or small units, no number of steps would take a location to the data.
+        typical = np.median(self.link(y / known[self.size] if self.size else y) - offset)
+        lower = np.array([link.lower for link in self.parameters.values()])
+        point, moves = np.maximum(lower, 0.0), np.vstack([np.eye(count), -np.eye(count)])
+        best, step = loglike(point), 1
+        while step <= 16:
+            trials = [*np.maximum(point + step * moves, lower), np.array([typical, *point[1:]])]
+            loglikes = [loglike(trial) for trial in trials]
+            if max(loglikes) > best + _WORTH_A_STEP:
+                point, best, step = trials[np.argmax(loglikes)], max(loglikes), 1
+            else:
+                step *= 4
+        return Start(self.values_at([point[0] + offset, *point[1:]]))
 
     def second_start(self, y: Array) -> dict[str, float]:
         """For a parameter that may have a lesser maximum near its bound, a value away from it."""
@@ -231,8 +294,8 @@ class Distribution:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The range of the mean."""
-        return self.support[:2]
+        """The range of the mean, which with trials is a proportion."""
+        return (0.0, 1.0) if self.size == "trials" else self.support[:2]
 
     @property
     def bounds_of_first(self) -> tuple[float, float]:
@@ -254,7 +317,7 @@ class Distribution:
         if self.has_plain_mean:
             mean, slope = self.link.inverse_and_deriv(indices[0])
             return mean, slope[None]
-        scales = self._scales(list(indices), self.known)
+        scales = self.index_scales(list(indices), self.known)
         return slopes_by_differences(partial(_mean_at, self), list(indices), scales)
 
     def censored_mean(self, indices: Array, left: float, right: float) -> MeanAndSlopes | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Distribution, Support
+from modelavg.distributions.base import Distribution, Start, Support
 from modelavg.distributions.links import Link, Log, Logit
 
 
@@ -41,6 +41,9 @@ class BetaDistribution(Distribution):
 
     def variance(self, mu: Array, phi: Array) -> Array:
         return mu * (1 - mu) / (1 + phi)
+
+    def start(self, y: Array, weight: Array, offset: Array, **known: Array) -> Start:
+        return Start({"mu": (y + np.average(y, weights=weight)) / 2, "phi": 1.0})
 
     def rvs(self, rng: np.random.Generator, **values: Array) -> Array:
         return rng.beta(values["mu"] * values["phi"], (1 - values["mu"]) * values["phi"])

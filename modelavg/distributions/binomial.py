@@ -21,12 +21,8 @@ class BinomialDistribution(ExponentialFamily):
     """Each trial succeeds with probability mu."""
 
     mean_link: Link = Logit()
-    name, size, support, ratio = "Binomial", "trials", COUNTS, "risk ratio"
+    name, support, ratio = "Binomial", COUNTS, "risk ratio"
     known = {"trials": 1.0}
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return 0.0, 1.0
 
     @property
     def is_canonical(self) -> bool:
@@ -119,9 +115,6 @@ class BetaBinomialDistribution(Distribution):
     """The binomial's variance times a dispersion, which cannot exceed the number of trials."""
 
     parameters, support, known = {"mu": Logit()}, COUNTS, {"trials": 1.0, "dispersion": 1.0}
-
-    def mean(self, **values: Array) -> Array:
-        return values["mu"] * values["trials"]
 
     def variance(self, mu: Array, trials: Array, dispersion: Array) -> Array:
         return trials * mu * (1 - mu) * np.clip(dispersion, 1, trials)

@@ -26,8 +26,6 @@ class ExponentialFamily(Distribution, ABC):
     name: ClassVar[str]
     #: The parameter that sets the dispersion, and the power of it that the dispersion is.
     scale: ClassVar[tuple[str, int] | None] = None
-    #: For a count, the known number that divides it into a proportion or a rate.
-    size: ClassVar[str | None] = None
 
     @property
     def parameters(self) -> Mapping[str, Link]:  # type: ignore[override]
@@ -36,10 +34,6 @@ class ExponentialFamily(Distribution, ABC):
     @property
     def title(self) -> str:
         return f"{self.name}, {self.link.name}"
-
-    @property
-    def has_plain_mean(self) -> bool:
-        return True
 
     @property
     def is_canonical(self) -> bool:
@@ -68,8 +62,8 @@ class ExponentialFamily(Distribution, ABC):
         """A deviance below this is the rounding error of `y`, so that exact fits tie."""
         return float(1e-26 * (y**2 / self.variance_function(y)) @ weight)
 
-    def mean(self, **values: Array) -> Array:
-        return values["mu"] * values[self.size] if self.size else values["mu"]
+    def centre_and_spread(self, **values: Array) -> tuple[Array, Array]:
+        return self.mean(**values), np.sqrt(self.variance(**values))
 
     def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         """Without a value for the `scale`, the dispersion is the whole of it."""

@@ -28,6 +28,8 @@ class Link(ABC):
     is_positive = False
     #: How much farther η must go than under the logit, before the inverse is at its limit.
     reach = 1.0
+    #: Just short of the inverse's limits, at which a density is apt to compute 0 × log 0.
+    interior = (-np.inf, np.inf)
 
     @property
     def name(self) -> str:
@@ -79,6 +81,8 @@ class Identity(Link):
 
 @dataclass(frozen=True)
 class Log(Link):
+    interior = (1e-300, 1e300)
+
     def __call__(self, mean: Array) -> Array:
         return np.log(mean)
 
@@ -94,6 +98,8 @@ class Log(Link):
 
 class CDFLink(Link):
     """The quantile function of a latent error, whose distribution function F is the inverse."""
+
+    interior = (1e-300, 1 - 2.0**-53)
 
     def complement(self, linear: Array) -> Array:
         """1 − F."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,11 @@ class Wrapper(Distribution):
         if self.support == self.inner.support and self.parameters == self.inner.parameters:
             return self.inner.centre_and_spread(**values)
         return super().centre_and_spread(**values)
+
+    def index_scales(self, indices: Sequence[Array], known: Mapping[str, Any]) -> list[Any]:
+        count = len(self.inner.parameters)
+        scales = self.inner.index_scales(indices[:count], self._inner(known))
+        return scales + [1.0] * (len(indices) - count)
 
     def measure(self, name: str) -> str:
         return self.inner.measure(name) if name in self.inner.parameters else super().measure(name)
@@ -118,7 +123,7 @@ class Censored(Wrapper):
         if (cut := max(x, self.left)) > low:
             moment = inner.upper_moment(power, cut, **values)
         else:
-            moment = inner.mean(**values) ** power + (power - 1) * inner.variance(**values)
+            moment = inner.mean(**values) ** power + (inner.variance(**values) if power == 2 else 0)
         if self.left > max(x, low):
             moment = moment + self.left**power * np.exp(inner.logcdf(self.left, **values))
         if self.right < high:
@@ -129,7 +134,7 @@ class Censored(Wrapper):
     def mean(self, **values: Array) -> Array:
         if not self._censors:
             return self.inner.mean(**values)
-        return np.clip(self.upper_moment(1, -np.inf, **values), *self.bounds)
+        return np.clip(self.upper_moment(1, -np.inf, **values), *self.support[:2])
 
     def mean_function(self, indices: Array) -> MeanAndSlopes:
         closed = self._censors and self.inner.censored_mean(indices, self.left, self.right)
@@ -347,10 +352,8 @@ class Inflated(Wrapper):
         return *self.inner.mean_parameters, "pi"
 
     def mean_function(self, indices: Array) -> MeanAndSlopes:
-        (mean, slopes), (_, pi, drawn) = (
-            self.inner.mean_function(indices[:-1]),
-            logistic_parts(indices[-1]),
-        )
+        mean, slopes = self.inner.mean_function(indices[:-1])
+        _, pi, drawn = logistic_parts(indices[-1])
         mean = drawn * mean
         slopes = np.concatenate([drawn * slopes, -(pi * mean)[None]])
         # Where pi is 1 the outcome is surely 0, however fast the other mean grows.
@@ -369,7 +372,7 @@ class Inflated(Wrapper):
         share = np.average(y == 0, weights=weight)
         if self._has_zeros:
             share = np.clip(share / 2, 0.01, 0.5)
-            if self.inner.bounds[1] == np.inf:
+            if self.inner.has_plain_mean and self.inner.bounds[1] == np.inf:
                 rough = np.maximum(y, 0.1)
         return Start(values | {first: rough, "pi": share}, np.where(y > 0, 1.0, 0.01))
 

@@ -58,7 +58,7 @@ def as_family(value: Any) -> Family:
         return Regression(value)
     if (distribution := from_statsmodels(value)) is not None:
         return Regression(copy.deepcopy(distribution))
-    if isinstance(value, type) and issubclass(value, Family):
+    if isinstance(value, type) and issubclass(value, Family | Distribution):
         raise TypeError(f"family needs an instance: {value.__name__}(...), with the brackets.")
     raise TypeError(
         f"family={value!r} is not supported. Give one of {listing(SHORTHANDS)}, a family of "

@@ -100,6 +100,11 @@ class ZeroInflated(WithZeros):
 
     @property
     def _distribution(self) -> Distribution:
+        if self._inner.support.low < 0:
+            raise ValueError(
+                f"ZeroInflated needs a distribution with no negative values, unlike "
+                f"{self._inner.title}. Hurdle takes its positive part."
+            )
         return Inflated(self._inner)
 
 

@@ -44,7 +44,10 @@ def parameter_scale(model: ResponseModel, rows: RowModel, total_weight: float) -
     """For the sample's `rows`, in which each column has a weighted length of 1."""
     distribution, variances, unit = model.distribution, model.variances, 1.0
     if distribution.link.has_units:
-        unit = float(np.nanstd(rows.start.values[distribution.equations[0]])) or 1.0
+        start = list(rows.start.values.values())
+        with np.errstate(all="ignore"):  # the start may be the same in every row
+            least = np.median(distribution.index_scales(start, rows.known)[0]) / 4
+        unit = float(np.fmax(np.nanstd(start[0]), least)) or 1.0
     units = np.sqrt(total_weight) * np.where(model.first, unit, 1.0)
     units[: variances.start], units[variances] = 1.0, unit
     links = [distribution.parameters[name] for name in distribution.scalars[: variances.start]]

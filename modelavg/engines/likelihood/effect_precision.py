@@ -37,11 +37,9 @@ class EffectLayout:
                 for j in range(size)
             ]
         )
-        #: (Q, n), and the vector's length.
-        self.positions, self.length = (
-            clusters * (lead + rest) + local,
-            self.shape[0] * (lead + rest),
-        )
+        #: (Q, n): where each row's effects lie in the vector.
+        self.positions = clusters * (lead + rest) + local
+        self.length = self.shape[0] * (lead + rest)
         #: A cluster's cells: the first factor's small blocks, the cross block, and the rest.
         self.ends = np.cumsum([lead * q, lead * rest, rest * rest])
         self.n_cells = int(self.ends[-1]) * self.shape[0]

@@ -98,12 +98,11 @@ class DistributionFitter(LikelihoodFitter):
         return reduce_equations(design, kept, self.distribution)
 
     def _masks(self, scalars: tuple[str, ...]) -> dict[str, Array]:
+        """For each of the distribution's parameters, its places in the parameter vector."""
         count, reduction = len(self.family_names), self.reduction
         # For each parameter, the place of its name among the equations and then the scalars.
-        names, owners = (
-            (*self.distribution.equations, *scalars),
-            np.zeros(self.n_kept + self.layout.n_optional, int),
-        )
+        names = (*self.distribution.equations, *scalars)
+        owners = np.zeros(self.n_kept + self.layout.n_optional, int)
         owners[:count] = len(self.distribution.equations) + np.arange(count)
         if isinstance(reduction, JointReduction):
             owners[count:] = reduction.equations
@@ -276,11 +275,9 @@ class DistributionFitter(LikelihoodFitter):
         return ExtraZeros(self, logit) if self.has_local_maxima and logit is not None else None
 
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
-        return (
-            working_regression(self, self.response_model.glm, around)
-            if self.response_model.glm
-            else super().surrogate(around)
-        )
+        if glm := self.response_model.glm:
+            return working_regression(self, glm, around)
+        return super().surrogate(around)
 
     def submodel(self, model: Models | None) -> Any:
         from modelavg.engines.submodel import fit_glm  # imports statsmodels
@@ -334,8 +331,9 @@ class DistributionFitter(LikelihoodFitter):
 
     @property
     def interval_method(self) -> str:
-        counts_groups = self.random is not None and not self.covariance.robust
-        return "maximum likelihood, with degrees of freedom that count groups" * counts_groups
+        if self.random is None or self.covariance.robust:
+            return ""
+        return "maximum likelihood, with degrees of freedom that count groups"
 
     def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
         estimates = super().interval_estimates(model, rows)

@@ -12,6 +12,7 @@ from modelavg._typing import Array
 from modelavg.design import Design
 from modelavg.distributions.categorical import CumulativeLinkDistribution
 from modelavg.distributions.links import Log
+from modelavg.distributions.wrappers import Censored
 from modelavg.engines.estimates import CandidateFits, PredictionRows
 from modelavg.engines.gaussian.errors import Errors
 from modelavg.engines.gaussian.marginal import WhitenedProducts
@@ -38,12 +39,9 @@ class MixedInference:
     def df(self, parameters: Array, rows: Array) -> Array:
         """For linear functions of the `parameters` (a mask) of one model. Cut points stand for an
         intercept. The coefficients of another equation have no random effects, and get infinity."""
-        columns, has_intercept = (
-            parameters & self.model.first,
-            self.model.distribution.has_intercept,
-        )
+        columns = parameters & self.model.first
         exog, involved = self.sample.exog[:, columns], rows[:, columns]
-        if not has_intercept:
+        if not self.model.distribution.has_intercept:
             exog = np.column_stack([exog, np.ones(len(exog))])
             involved = np.column_stack(
                 [involved, rows[:, : self.model.variances.start].any(axis=1)]
@@ -74,7 +72,7 @@ class MixedInference:
     def _link_variance(self, fits: CandidateFits, linear: Array, spread: Array) -> Array | float:
         """That of one observation, given the mean and the variance of the linear predictor.
 
-        It is the latent error's for outcomes, levels and censored normals. Under a log link it is
+        It is the latent error's for outcomes, levels and censored values. Under a log link it is
         a lognormal's at the sample's mean, and otherwise it is by the delta method.
         """
         distribution = self.model.distribution
@@ -83,13 +81,17 @@ class MixedInference:
         link, others = distribution.link, self.model.values(fits, self._moments[0])
         if distribution.support.discrete and link.name in _LATENT_VARIANCE:
             return _LATENT_VARIANCE[link.name]
-        if link.name == "identity" and "sigma" in others:
-            return others["sigma"] ** 2
+        if isinstance(distribution, Censored) and link.name == "identity":
+            distribution = distribution.inner
         first = link.inverse(linear + spread / 2 * (link == Log()))
         typical = distribution.at(**{distribution.equations[0]: first}, **others)
         if link == Log():
             return np.log1p(typical.variance / typical.mean**2)
-        return typical.variance * (first / typical.mean / link.inverse_deriv(linear)) ** 2
+        indices = [linear] + [
+            distribution.parameters[name](others[name]) for name in distribution.mean_parameters[1:]
+        ]
+        slope = distribution.mean_function(np.array(np.broadcast_arrays(*indices)))[1][0]
+        return typical.variance / slope**2
 
     # Predictions with the groups' effects
 

@@ -190,10 +190,8 @@ class ResponseModel:
                 linear_var, var = _delta_variance(fits, indices.exog, slopes)
             if fits.n_divergent:
                 infinite = np.array([fits.diverges(exog) for exog in indices.exog])
-                linear[infinite], linear_var[infinite] = (
-                    np.copysign(np.inf, linear[infinite]),
-                    np.inf,
-                )
+                linear[infinite] = np.copysign(np.inf, linear[infinite])
+                linear_var[infinite] = np.inf
             parts.append((np.moveaxis(linear, 0, -1), np.moveaxis(linear_var, 0, -1), mean, var))
         return [np.concatenate(arrays, axis=1) for arrays in zip(*parts)]
 
@@ -238,7 +236,7 @@ class ResponseModel:
     def _noise(
         self, fits: CandidateFits, rows: PredictionRows, added: Array | float, mean: Array
     ) -> Array:
-        """Its variance: that given its group's effects, plus that of its mean over them."""
+        """An observation's variance given its group's effects, plus that of its mean over them."""
         distribution, scale = self.distribution, fits.scale[:, None]
         if isinstance(distribution, LevelsDistribution):
             return mean * (1 - mean)
@@ -246,22 +244,27 @@ class ResponseModel:
             return self.glm.variance_function(mean) * scale * rows.variance_multiplier
         values, deviation = self.values(fits, rows), np.sqrt(self.effect_variance(fits, rows))
 
+        sizes = self.sizes(rows)
+        if distribution.size:
+            values[distribution.size] = sizes
+
         def moments(linear: Array, _: float) -> list[Array]:
             first = {distribution.equations[0]: distribution.link.inverse(linear)}
             at = distribution.at(**first, **values)
-            return [at.variance, at.mean, at.mean**2]
+            given = at.mean / sizes
+            return [at.variance / sizes**2, given, given**2]
 
         linear = self.first_index(fits, rows) + added
         given, mean, square = self._over_effects(moments, linear, deviation)
         between = np.where(deviation > 0, np.maximum(square - mean**2, 0.0), 0.0)
-        return given * scale / self.sizes(rows) + between
+        return given * scale + between
 
     def sizes(self, rows: PredictionRows) -> Array:
         """The trials or exposure behind each row, by which a count is divided to give the response.
 
         A response that `is_count` stays one whatever its weight. Otherwise the weight is the size.
         """
-        if not (size := getattr(self.distribution, "size", None)):
+        if not (size := self.distribution.size):
             return np.ones(len(rows))
         sizes = 1 / rows.variance_multiplier
         if self.is_count:
@@ -278,9 +281,8 @@ class ResponseModel:
         with np.errstate(all="ignore"):
             if len(self.distribution.equations) > 1:
                 # The mean's whole error is put on the first index. The others are far from normal.
-                indices = fits.padded(len(self.first)) @ self.linear_indices(rows).exog.swapaxes(
-                    1, 2
-                )
+                exog = self.linear_indices(rows).exog
+                indices = fits.padded(len(self.first)) @ exog.swapaxes(1, 2)
                 indices[0] = linear
                 slope = self.mean_function(indices)[1][0]
                 linear_var = np.where(slope**2 > 0, var / slope**2, 0.0)
@@ -294,11 +296,12 @@ class ResponseModel:
         """Its distribution, from the first index, the dispersion, `sizes` and the `values`."""
         distribution, bounds = self.distribution, self.distribution.bounds_of_first
         first = distribution.link.bounded_inverse(linear, bounds)
+        first = np.clip(first, *distribution.link.interior)
         if bounds == (0, np.inf):
             first = np.clip(first, TINY, 1 / TINY)
         values = {**distribution.known, **dict(zip(self.masks, (first, *others)))}
-        if name := getattr(distribution, "size", None):
-            values[name] = size
+        if distribution.size:
+            values[distribution.size] = size
         return distribution.dispersed(dispersion, **values)
 
 

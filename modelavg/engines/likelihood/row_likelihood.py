@@ -63,9 +63,8 @@ class RowLikelihood:
         with np.errstate(all="ignore"):
             scores = self.effects.scores(subsets, params)
         if count := self.scale.variances.stop:
-            scores[..., :count] = scores[..., :count] @ np.linalg.pinv(
-                self.scale.reported(params)[1]
-            )
+            _, jacobian = self.scale.reported(params)
+            scores[..., :count] = scores[..., :count] @ np.linalg.pinv(jacobian)
         return fits.cov, scores
 
     def inverse_information(self, fits: CandidateFits) -> Array:
@@ -90,10 +89,8 @@ class RowLikelihood:
         objective, factor = self._objective(subsets), units / np.sqrt(self.size)
 
         def in_units(models: Array, params: Array) -> Derivatives:
-            (value, gradient, hessian), by = (
-                objective(models, params * units[models]),
-                factor[models],
-            )
+            value, gradient, hessian = objective(models, params * units[models])
+            by = factor[models]
             slope = gradient * by / np.sqrt(self.size)
             return Derivatives(value / self.size, slope, hessian * by[:, None] * by[..., None])
 

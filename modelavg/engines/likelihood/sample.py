@@ -11,6 +11,7 @@ from modelavg.design import Design
 from modelavg.design.precision import SINGLE, is_single
 from modelavg.distributions.base import Distribution, is_whole
 from modelavg.distributions.exponential_family import ExponentialFamily
+from modelavg.distributions.wrappers import Censored, Truncated, Wrapper
 
 
 class Observations(NamedTuple):
@@ -55,8 +56,19 @@ def observations(design: Design, distribution: Distribution, weighted_counts: bo
     )
 
 
+def _is_cut(distribution: Distribution) -> bool:
+    if isinstance(distribution, Censored | Truncated):
+        return True
+    return isinstance(distribution, Wrapper) and _is_cut(distribution.inner)
+
+
 def check_response(design: Design, distribution: Distribution, may_be_quasi: bool) -> None:
     """Refuse a response outside the support. Fractions pass for counts if it `may_be_quasi`."""
+    if distribution.size == "trials" and _is_cut(distribution):
+        raise ValueError(
+            "A distribution with trials cannot be censored, truncated or given a hurdle: its mean "
+            "proportion would depend on the trials. For extra zeros, use ZeroInflated."
+        )
     y, trials, support = design.endog, design.sample.trials, distribution.support
     outside, wanted, remedy = ~support.contains(y), str(support), ""
     if "trials" in distribution.known:
