@@ -81,7 +81,7 @@ class Laplace(GroupEffects):
             hessians[at] = np.where(is_final[at, None, None], hessians[at], updated)
             decrement = _decrement(hessians[at], slope, units[at])
             is_near, is_slow = decrement < _NEAR, decrement > _SLOW * last_decrement[at]
-            if (fresh := np.where(is_near, ~is_final[at], is_slow)).any():
+            if (fresh := is_slow | is_near & ~is_final[at]).any():
                 base = x[fresh], slope[fresh], mode[fresh], units[at[fresh]]
                 hessians[at[fresh]] = self._hessians(subsets.take(at[fresh]), *base)
                 decrement = _decrement(hessians[at], slope, units[at])
