@@ -21,6 +21,7 @@ from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import Identity, Log
 
 #: Below this the chance of a count above 0 is in proportion to the mean.
+_MOST_SUMMED_MEAN = 1e5  # beyond which so many masses could overflow
 _LEAST_LOG_MEAN = -50.0
 _SUMMED = 64  # terms of a rising factorial that are summed one by one
 
@@ -45,10 +46,15 @@ class NegativeBinomialDistribution(Distribution):
         from scipy.special import betainc, pdtr
 
         y, mu, alpha, wide = _overdispersed(y, mu, alpha)
-        cdf = np.empty(y.shape)
-        cdf[~wide] = pdtr(y[~wide], mu[~wide])
-        cdf[wide] = betainc(1 / alpha[wide], y[wide] + 1, 1 / (1 + (alpha * mu)[wide]))
-        return np.log(cdf)
+        few = (y <= _SUMMED) & (y == np.floor(abs(y))) & (mu < _MOST_SUMMED_MEAN)
+        if few.all() and y.size:
+            return _summed_logcdf(y.ravel(), mu.ravel(), alpha.ravel()).reshape(y.shape)
+        logcdf, narrow, wide = np.empty(y.shape), ~wide & ~few, wide & ~few
+        logcdf[few] = _summed_logcdf(y[few], mu[few], alpha[few])
+        logcdf[narrow] = np.log(pdtr(y[narrow], mu[narrow]))
+        y, mu, alpha = y[wide], mu[wide], alpha[wide]
+        logcdf[wide] = np.log(betainc(1 / alpha, y + 1, 1 / (1 + alpha * mu)))
+        return logcdf
 
     def logsf(self, y: Array, **values: Array) -> Array:
         from scipy.special import betainc, pdtrc
@@ -103,6 +109,20 @@ def _overdispersed(y: Array, mu: Array, alpha: Array) -> tuple[Array, ...]:
     """The arrays in one shape, and where the difference from the Poisson exceeds rounding."""
     y, mu, alpha = np.broadcast_arrays(y, mu, alpha)
     return y, mu, alpha, (alpha * np.maximum(mu, 1) > 1e-8) & (mu > 0)
+
+
+def _summed_logcdf(y: Array, mu: Array, alpha: Array) -> Array:
+    """From the masses at 0 to y, each a multiple of the last. For small counts that takes a fifth
+    of the time of the incomplete beta function."""
+    counts = y.astype(np.uint8)
+    order, logcdf = np.argsort(counts, kind="stable"), np.empty(len(y))
+    mu, z = mu[order], np.maximum((alpha * mu)[order], 1e-300)
+    share, excess, (mass, total) = z / (1 + z), (mu - z) / (1 + z), np.ones((2, len(y)))
+    for k, first in enumerate(np.cumsum(np.bincount(counts))[:-1].tolist(), 1):
+        mass[first:] *= excess[first:] * (1 / k) + share[first:]
+        total[first:] += mass[first:]
+    logcdf[order] = np.minimum(np.log(total) - mu * (np.log1p(z) / z), 0.0)
+    return logcdf
 
 
 def count_tail(counts: Distribution, y: Array, upper: bool, known: Any) -> RowDensity:
