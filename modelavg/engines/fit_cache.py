@@ -202,12 +202,13 @@ class FitCache:
         """The estimates with the columns at `out` left out and set to 0, if all are known."""
         smaller = columns.copy()
         smaller[np.arange(len(smaller)), index[out]] = False
-        rows = [self._rows.get(key, -1) for key in _keys(smaller)]
-        if min(rows) < 0:
+        try:
+            rows = np.fromiter(map(self._rows.__getitem__, _keys(smaller)), np.intp, len(smaller))
+        except KeyError:
             return None
         known = self._tables[len(index) - len(out)].params[rows]
         params = np.zeros((len(known), known.shape[1] + len(out)))
-        params[:, np.delete(np.arange(params.shape[1]), out)] = known
+        params[:, [j for j in range(-params.shape[1], 0) if j not in out]] = known
         return params
 
 

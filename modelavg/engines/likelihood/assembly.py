@@ -29,7 +29,8 @@ def row_model(model: ResponseModel, observed: Observations, exog: Array, offset:
         if name not in distribution.equations:
             predictors.append(Predictor(None, positions))
         elif not predictors:
-            columns = exog if mask.all() else exog[:, mask]
+            first = len(mask) - len(positions)  # a view, if no other equation's columns follow
+            columns = exog[:, first:] if mask[first:].all() else exog[:, mask]
             predictors.append(Predictor(columns, positions, offset if offset.any() else None))
         elif isinstance(distribution, MultinomialLogit):  # every level has the same columns
             predictors.append(Predictor(predictors[0].exog, positions))
