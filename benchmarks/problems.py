@@ -159,7 +159,7 @@ REAL = {
     ),
     "Real mortgages, logit": (
         "AER/HMDA",
-        "deny ~ pirat + hirat + lvrat + C(chist) + phist + selfemp + insurance + afam + single",
+        "I(deny == 'yes') ~ pirat + hirat + lvrat + C(chist) + phist + selfemp + insurance + afam",
         "lvrat",
         "logit",
     ),
@@ -183,7 +183,7 @@ REAL = {
     ),
     "Real contraception, mixed logit": (
         "mlmRev/Contraception",
-        "use ~ age + I(age**2) + urban + livch + (1 | district)",
+        "I(use == 'Y') ~ age + I(age**2) + urban + livch + (1 | district)",
         "age",
         "logit",
     ),

@@ -23,7 +23,7 @@ import warnings
 from functools import cache, cached_property, partial
 
 import statsmodels.api as sm
-from problems import REAL, SIMULATED, Size, problem
+from problems import MOST_ROWS, REAL, SIMULATED, Size, problem
 from yardstick import best
 
 import modelavg as ma
@@ -183,6 +183,8 @@ def cell(measure, case_of, size, call, cap):
     except Stopped:
         return f">{cap:g} s"
     except (ValueError, TypeError):
+        if call in ("build", "fit"):
+            raise
         return "–"
 
 
@@ -212,20 +214,18 @@ def print_grid(names, calls, options):
 def print_manual(options):
     """A row for each family: the fit at each size, and the other calls at the middle one."""
     small, middle, large = (Size(rows, terms=options.terms) for rows in SIZES)
-    columns = {f"fit, {size.rows:,}": ("time", size, "fit") for size in (small, middle, large)}
+    columns = {f"fit {size.rows:,}": ("time", size, "fit") for size in (small, middle, large)}
     columns["memory"] = "memory", large, "fit"
-    others = [call for call in CALLS if call not in ("build", "fit", "aic", "mallows", "jackknife")]
-    columns |= {call: ("time", middle, call) for call in others}
+    for call in ("bma", "select", "cv", *READINGS, "evaluate"):
+        columns[call] = "time", middle, call
     print_head(["Family", *columns])
     for name in [*SIMULATED, *REAL]:
-        case_of = cases_of(name, options.seed)
+        case_of, has_sizes = cases_of(name, options.seed), name not in {*REAL, *MOST_ROWS}
         cells = [
-            cell(measure, case_of, size, call, options.cap)
-            if name in SIMULATED or size == middle
-            else ""
+            cell(measure, case_of, size, call, options.cap) if has_sizes or size == middle else ""
             for measure, size, call in columns.values()
         ]
-        print_row([name, *cells])
+        print_row([name if has_sizes else f"{name} ({case_of(middle).rows:,} rows)", *cells])
     units = ", ".join(f"{1e3 * unit(rows):.2g} ms on {rows:,} rows" for rows in SIZES)
     print(f"\nThe unit was {units}.")
 
@@ -238,7 +238,7 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+")
     parser.add_argument("--terms", type=int, default=Size(0).terms, help="at least 7")
     parser.add_argument("--measure", choices=MEASURES, default="time")
-    parser.add_argument("--cap", type=float, default=5, help="seconds after which a call stops")
+    parser.add_argument("--cap", type=float, default=8, help="seconds after which a call stops")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
