@@ -221,7 +221,7 @@ def test_a_panel_logit_agrees_with_statsmodels():
     bread = np.linalg.inv(-theirs.hessian(full.params.to_numpy()))
     assert_allclose(full.cov_params(), bread, rtol=1e-5)
     scores = np.array([theirs.score_grp(g, full.params.to_numpy()) for g in range(19)])
-    for errors in CLUSTERED, {"cov_type": "HC0"}:
+    for errors in CLUSTERED, {"cov_type": "HC0"}, {"cov_type": "HC1"}:
         robust = conditional(data).fit("equal", **errors).full_model.cov_params()
         assert_allclose(robust, bread @ scores.T @ scores @ bread, rtol=1e-5)
     centred = rest[TERMS] - rest.groupby("firm")[TERMS].transform("mean")
