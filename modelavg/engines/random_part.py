@@ -215,7 +215,8 @@ class RandomPart(Part):
     @cached_property
     def mean_variance_columns(self) -> Array:
         """`variance_columns`, averaged over the sample."""
-        return self.variance_columns(self.sample).mean(axis=0)
+        products = [(f.z.T @ f.z / len(f.z))[f.lower] for f in self.factors]
+        return np.hstack([x * (2 - np.equal(*f.lower)) for x, f in zip(products, self.factors)])
 
     def at_boundary(self, variances: Array) -> Array:
         """By model, whether a variance is 0 or some effects are perfectly correlated."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.numerics.products import upper_triangle
 
 
 class ShrinkageMoments(NamedTuple):
@@ -63,7 +64,7 @@ def sparse_moments(
     weighted = weights * values
     mean = _add_up(flat, weighted, length)
     inclusion = _add_up(flat, np.broadcast_to(weights, index.shape), length)
-    first, second = np.triu_indices(len(index))
+    first, second = upper_triangle(len(index))[0]
     pairs = ((index * length)[first] + index[second]).ravel()
     within = _add_up(pairs, weights * cov[first, second], length * length)
     between = _add_up(pairs, weighted[first] * values[second], length * length)

@@ -225,7 +225,7 @@ def _climb(
     value, decrement = np.full(count, -np.inf), np.full(count, np.inf)
     information = np.eye(width)[None].repeat(count, axis=0)
     radius, converged = np.full(count, _FIRST_RADIUS), np.zeros(count, dtype=bool)
-    running, is_bounded = np.isfinite(params).all(axis=1), bool((lower > -np.inf).any())
+    running, is_bounded = np.asarray(np.isfinite(params).all(axis=1)), (lower > -np.inf).any()
     for _ in range(evaluations):
         if not (left := np.count_nonzero(running)):
             break

@@ -6,12 +6,22 @@ product. A model is a row of ``index``, (B, p), which holds its columns' positio
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 import numpy as np
 
 from modelavg._typing import Array
 
 BLOCK = 2**16  # models times rows worked at once
 _MAX_PRODUCTS = 2**23  # numbers in the tables of pairwise products: 64 MB
+
+
+@lru_cache(64)
+def upper_triangle(size: int) -> tuple[tuple[Array, Array], Array]:
+    """The rows and columns of an upper triangle, and each entry's position in it or its mirror."""
+    (rows, columns), position = np.triu_indices(size), np.empty((size, size), dtype=np.intp)
+    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
+    return (rows, columns), position
 
 
 class ColumnProducts:

@@ -304,7 +304,7 @@ class Scenarios:
         few = np.arange(0, len(sample), len(sample) // _FEW + 1)
         code, values = partial(self._coded, np.tile(few, 3)), np.nanquantile(sample, [0, 0.5, 1])
         rows, slopes = self._slopes(code, ColumnSlopes(sample), name, values.repeat(len(few)))
-        sloped, width = slopes.any(axis=0), rows.exog.shape[1]
+        sloped, width = np.asarray(slopes.any(axis=0)), rows.exog.shape[1]
         probes = [rows[part] for part in chunks(len(rows), 1, len(few))]
         return probes, np.append(sloped[:width], sloped[width:].any())
 

@@ -34,6 +34,8 @@ _AUTO_ELEMENTS, _MOST_ELEMENTS = 2**24, 2**28
 _MANY_ROWS, _EXPANSION_WORK = 5000, 2**24
 #: The most candidates, times their parameters, that are each given a bound.
 _MOST_BOUNDED = 2**25
+#: With less work in fitting every candidate, finding the bounds costs about what they save.
+_BOUNDS_WORK = 2**18
 
 Cover = Literal["enumerate", "sample", "local"]
 
@@ -141,7 +143,8 @@ def suits_bounds(fitter: DesignFitter, space: SubsetSpace) -> bool:
     """Whether the subsets are few enough to hold at once, and enough for bounds to save fits."""
     size, count = fitter.n_kept + fitter.layout.n_optional, space.count
     few = count * size <= _MOST_BOUNDED and size**3 <= _AUTO_ELEMENTS
-    return few and count >= 8 * len(space.units) > 0 and bool(fitter.regression.basis.all())
+    enough = count >= 8 * len(space.units) > 0 and count * fitter.fit_cost(size / 2) > _BOUNDS_WORK
+    return few and enough and bool(fitter.regression.basis.all())
 
 
 def suits_expansion(fitter: DesignFitter, space: SubsetSpace) -> bool:

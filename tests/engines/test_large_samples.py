@@ -51,7 +51,8 @@ def test_blocks_of_groups_that_are_made_afresh_give_the_same_fit(data, monkeypat
     ],
 )
 @pytest.mark.filterwarnings("ignore::modelavg.DataWarning")
-def test_fewer_fits_agree_with_enumeration(data, formula, options, tolerance):
+def test_fewer_fits_agree_with_enumeration(data, formula, options, tolerance, monkeypatch):
+    monkeypatch.setattr("modelavg.search.limits._BOUNDS_WORK", 0)
     model = ma.ModelAverage.from_formula(formula, data, **options)
     quick, exact = model.fit("aic"), model.fit("aic", search="enumerate")
     assert quick.n_fitted < exact.n_fitted / 2

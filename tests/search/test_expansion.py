@@ -176,7 +176,8 @@ def test_past_the_cap_on_fits_the_averages_still_use_every_model(monkeypatch):
 
 
 @pytest.mark.parametrize("family", ["logit", ma.Cox("event"), ma.Quantile(0.5)])
-def test_on_few_rows_bounds_change_nothing_but_the_number_of_fits(family):
+def test_on_few_rows_bounds_change_nothing_but_the_number_of_fits(family, monkeypatch):
+    monkeypatch.setattr("modelavg.search.limits._BOUNDS_WORK", 0)
     kind = family if isinstance(family, str) else type(family).__name__.lower()
     model = ma.ModelAverage.from_formula(FORMULA, sample(kind, 1000, 1.5), family=family)
     res, exact = (model.fit("aic", search=search) for search in ("auto", "enumerate"))

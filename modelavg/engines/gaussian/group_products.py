@@ -14,7 +14,6 @@ With a = 1'H⁻¹1 and b = 1'H⁻¹W in a group of a coarser factor, its interce
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +21,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.numerics.groups import by_level, indicators
+from modelavg.numerics.products import upper_triangle
 from modelavg.numerics.qr import chunks
 
 _MAX_TABLE = 2**22  # numbers in the table of products by group, or as many as are in the rows
@@ -41,7 +41,7 @@ class GroupProducts:
         of_sparse, of_dense = basis.T @ sparse, np.column_stack([x @ basis for x in dense.T])
         corner = (sparse.T @ sparse - of_sparse.T @ of_sparse).toarray()
         edge, square = np.zeros((len(corner), dense.shape[1])), np.zeros(2 * dense.shape[1:])
-        for rows in chunks(len(dense), dense.shape[1], 2**20):
+        for rows in chunks(len(dense), dense.shape[1], 2**18):
             left = dense[rows] - basis[rows] @ of_dense
             edge, square = edge + sparse[rows].T @ left, square + left.T @ left
         self.within = np.block([[corner, edge], [edge.T, square]])
@@ -69,8 +69,8 @@ class GroupProducts:
             weighted = by_group * self.between if len(inner) == 1 else by_group @ self.between
             products = self.between.reshape(-1, m).T @ weighted.reshape(count, -1, m)
         else:
-            upper = inner[_triangle(len(inner))[0]].reshape(-1, count).T @ self._table
-            products = upper.take(_triangle(m)[1], axis=1)
+            upper = inner[upper_triangle(len(inner))[0]].reshape(-1, count).T @ self._table
+            products = upper.take(upper_triangle(m)[1], axis=1)
         products += self.within
         if coarser:
             ones = self._factors[:, :, 0]
@@ -105,7 +105,7 @@ class GroupProducts:
     def _products_by_kind(self, room: int) -> Array | None:
         """What each entry of (I + RDR')⁻¹ multiplies. Both are symmetric, so half of each does."""
         (_, q, m), kinds = self.between.shape, len(self._counts)
-        (first, second), (left, right) = _triangle(q)[0], _triangle(m)[0]
+        (first, second), (left, right) = upper_triangle(q)[0], upper_triangle(m)[0]
         if len(first) * kinds * len(left) > room:
             return None
         table = np.empty((len(first), kinds, len(left)))
@@ -116,14 +116,6 @@ class GroupProducts:
             for out, a, b in zip(table, first, second):
                 out[part] = grams[:, a, left, b, right] + (a != b) * grams[:, b, left, a, right]
         return table.reshape(-1, len(left))
-
-
-@cache
-def _triangle(size: int) -> tuple[tuple[Array, Array], Array]:
-    """The rows and columns of an upper triangle, and each entry's position in it or its mirror."""
-    (rows, columns), position = np.triu_indices(size), np.empty((size, size), dtype=np.intp)
-    position[rows, columns] = position[columns, rows] = np.arange(len(rows))
-    return (rows, columns), position
 
 
 def _qr_by_group(groups: Array, z: Array, levels: int) -> tuple[Array, Array]:

@@ -159,12 +159,15 @@ class RowLikelihood:
 
 def fits_of_maximum(best: Maximum, index: Array, units: Array, size: float = 1.0) -> CandidateFits:
     """The maxima as fits, if their parameters were in `units` and their values over `size`."""
-    divergent = best.divergent * units[:, :, None]
+    divergent = None
+    if best.divergent.any():
+        divergent = best.divergent * units[:, :, None]
+        divergent /= np.maximum(np.linalg.norm(divergent, axis=1), 1e-300)[:, None]
     return CandidateFits(
         index,
         best.params * units,
         best.cov * (units[:, :, None] * units[:, None, :] / size),
         best.value * size,
-        np.where(np.isnan(best.value), Status.NOT_CONVERGED, Status.CONVERGED),
-        divergent=divergent / np.maximum(np.linalg.norm(divergent, axis=1), 1e-300)[:, None],
+        np.where(np.isnan(best.value), Status.NOT_CONVERGED.value, Status.CONVERGED.value),
+        divergent=divergent,
     )
