@@ -30,6 +30,8 @@ import modelavg as ma
 
 SIZES = 200, 5000, 100_000
 NEW_ROWS, DRAWS, FOLDS = 500, 5, 5
+#: Once a timer has run, Linux may advance `process_time` only by whole ticks.
+CLOCK = time.thread_time
 
 
 class Case:
@@ -104,7 +106,7 @@ def capped(function, seconds):
 def unit(rows):
     """Seconds for one statsmodels logit of the simulated full model."""
     model = problem("Logit", Size(rows)).build()
-    return best(lambda: sm.Logit(model.endog, model.exog).fit(disp=False).bse, 9)
+    return best(lambda: sm.Logit(model.endog, model.exog).fit(disp=False).bse, 9, CLOCK)
 
 
 def seconds(case, call, cap):
@@ -112,8 +114,7 @@ def seconds(case, call, cap):
     times, runs, start = [], 3 if call in FITS else 1, time.process_time()
     while not times or (len(times) < runs and time.process_time() - start < 0.1):
         job = capped(partial(CALLS[call], case), cap)
-        # While the timer runs, Linux advances `process_time` only by whole ticks.
-        times.append(capped(partial(best, job, 1, time.thread_time), cap))
+        times.append(capped(partial(best, job, 1, CLOCK), cap))
     return min(times)
 
 
