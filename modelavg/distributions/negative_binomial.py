@@ -60,6 +60,9 @@ class NegativeBinomialDistribution(Distribution):
         from scipy.special import betainc, pdtrc
 
         y, mu, alpha, wide = _overdispersed(y, **values)
+        if not y.any():  # as in a hurdle
+            z = np.maximum(np.where(wide, alpha * mu, 0.0), 1e-300)
+            return np.log(-np.expm1(-np.where(np.isinf(z), z, mu * (np.log1p(z) / z))))
         tail, odds = np.empty(y.shape), (alpha * mu)[wide]
         tail[~wide] = pdtrc(y[~wide], mu[~wide])
         tail[wide] = betainc(y[wide] + 1, 1 / alpha[wide], odds / (1 + odds))

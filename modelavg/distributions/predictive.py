@@ -255,7 +255,7 @@ class _Quadrature:
 
         most = np.maximum.reduceat(self.weight, self.first).repeat(self.count)
         node = np.maximum.reduceat(np.arange(len(most)) * (self.weight == most), self.first)[rows]
-        mean, sd = (values[node] for values in self.nodes.centre_and_spread)
+        mean, sd = self.conditional(*(values[node] for values in self.arguments)).centre_and_spread
         if self.low != 0:
             return mean + sd * ndtri(q), sd
         shape = np.fmin(np.fmax((mean / sd) ** 2, 0.1), 1e30)

@@ -343,8 +343,10 @@ class Inflated(Wrapper):
     def dispersed(self, dispersion: Array, /, **values: Array) -> Frozen:
         """`inner` is widened until the whole has that variance."""
         pi, values = values["pi"], self._inner(values)
-        excess = np.nan_to_num(pi * self.inner.mean(**values) ** 2 / self.inner.variance(**values))
-        wider = self.inner.dispersed(dispersion + (dispersion - 1) * excess, **values)
+        if np.any(dispersion != 1):
+            excess = pi * self.inner.mean(**values) ** 2 / self.inner.variance(**values)
+            dispersion = dispersion + (dispersion - 1) * np.nan_to_num(excess)
+        wider = self.inner.dispersed(dispersion, **values)
         return Inflated(wider.distribution).at(**wider.values, pi=pi)
 
     @property

@@ -12,7 +12,7 @@ from modelavg.design import SINGLE, Design, Rows, is_single
 from modelavg.engines.absorption import Absorption
 from modelavg.exceptions import DataWarning, listing, warn
 from modelavg.numerics.fixed_effects import MAX_CROSSED_LEVELS, FixedEffects
-from modelavg.numerics.groups import distinct_copies, lookup, renumbered
+from modelavg.numerics.groups import by_level, distinct_copies, lookup, renumbered
 from modelavg.numerics.qr import ROUNDING
 
 #: The role in `Rows.extra` that marks rows as within data. It holds the sum of y's effects.
@@ -159,10 +159,13 @@ class AbsorbedEffects(Absorption):
 
     def _codes(self, rows: Rows) -> Array:
         """Each row's level of each factor among those of the sample, or else -1."""
-        own, pairs = self._design.sample.extra, zip(self._roles, self._effects.codes.T)
-        return np.column_stack(
-            [lookup(own[role], codes, rows.extra[role]) for role, codes in pairs]
-        )
+        return np.column_stack([lookup(*self._levels[r], rows.extra[r]) for r in self._roles])
+
+    @cached_property
+    def _levels(self) -> dict[str, tuple[Array, Array]]:
+        """By role: the design's code of each level, and its code here."""
+        labels, pairs = self._design.sample.extra, zip(self._roles, self._effects.codes.T)
+        return {r: (by_level(codes, labels[r]), np.arange(codes.max() + 1)) for r, codes in pairs}
 
     @cached_property
     def _estimates(self) -> Array:

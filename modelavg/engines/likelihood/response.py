@@ -74,18 +74,19 @@ class ResponseModel:
     def linear_indices(self, rows: PredictionRows) -> LinearIndices:
         """Those of the mean. For a mean over the random effects, their variance too."""
         distribution, names = self.distribution, self.distribution.mean_parameters
-        if len(distribution.equations) == len(names) == 1:
-            exog = [rows.exog]
-        else:
-            ones, equations = np.ones((len(rows), 1)), distribution.equations
-            exog = [(rows.exog if n in equations else ones) * self.masks[n] for n in names]
-        if self.random is not None and rows.random_effects == "average":
-            assert rows.coded is not None
-            exog.append(np.zeros(rows.exog.shape))
-            exog[-1][:, self.variances] = self.random.variance_columns(rows.coded)
-        offset = np.zeros((len(exog), len(rows)))
+        random = self.random if rows.random_effects == "average" else None
+        offset = np.zeros((len(names) + (random is not None), len(rows)))
         offset[0] = rows.offset
-        return LinearIndices(np.array(exog) if len(exog) > 1 else exog[0][None], offset)
+        if len(distribution.equations) == len(offset) == 1:
+            return LinearIndices(rows.exog[None], offset)
+        columns = np.zeros((len(offset), *rows.exog.T.shape))
+        for out, name in zip(columns, names):
+            mask = self.masks[name]
+            out[mask] = rows.exog.T[mask] if name in distribution.equations else 1.0
+        if random is not None:
+            assert rows.coded is not None
+            columns[-1, self.variances] = random.variance_columns(rows.coded).T
+        return LinearIndices(columns.swapaxes(1, 2), offset)
 
     def mean_function(self, indices: Array) -> tuple[Array, Array]:
         """From the values of `linear_indices`, (K, B, m): the mean, and its slope in each."""
