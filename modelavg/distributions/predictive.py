@@ -108,7 +108,7 @@ class PredictiveMixture:
         order = np.argsort(self.weights)
         models = order[np.cumsum(self.weights[order]) > negligible][::-1]
         weights = self.weights[models] / self.weights[models].sum()
-        tolerance = max(negligible, _TOLERANCE) * np.maximum(1, 1 / (len(self.weights) * weights))
+        tolerance = max(negligible, _TOLERANCE) / np.clip(len(self.weights) * weights, 1e-300, 1)
         divisor = np.broadcast_to(self.divisor, self.linear.shape[1])
         result, size = np.full(x.shape, np.nan), max(1, _BLOCK // len(models))
         points, rows = np.nonzero(~np.isnan(x) & self._defined())

@@ -22,6 +22,7 @@ from modelavg.numerics.groups import indicators, renumbered
 from modelavg.numerics.newton import Derivatives, Objective
 
 _MAX_STEPS, _MAX_ITERATIONS = 100, 20_000
+_FEW_LEVELS = 50  # of a second factor, for which no iterations are needed
 _MAX_KEPT = 2**22  # numbers that are remembered of the fitted models: 32 MB
 
 
@@ -118,6 +119,8 @@ class Dummies:
         if len(self.places) == 1:
             return effects
         shape = self.n_first, self.n_levels - self.n_first
+        if len(self.places) == 2 and shape[1] <= _FEW_LEVELS and np.prod(shape) <= 4 * len(weight):
+            return self._solve_dense(weight, sums, shape)
         cells = csr_array((weight.take(self._order), *self._pattern), shape)
         transposed = cells.T
 
@@ -149,6 +152,18 @@ class Dummies:
             f"The absorbed effects did not settle in {_MAX_ITERATIONS:,} iterations: few rows link "
             "the levels of one factor to those of another. Absorb fewer factors."
         )
+
+    def _solve_dense(self, weight: Array, sums: Array, shape: tuple[int, int]) -> Array:
+        """`solve` for two factors, where the second has few levels, by a pseudo-inverse."""
+        cell = self.places[0] * shape[1] + (self.places[1] - self.n_first)
+        cells = np.bincount(cell, weight, shape[0] * shape[1]).reshape(shape)
+        first, second = (np.where(x > 0, x, np.inf) for x in (cells.sum(axis=1), cells.sum(axis=0)))
+        shares, root = cells / first[:, None], second[:, None] ** -0.5
+        values, vectors = np.linalg.eigh(np.eye(shape[1]) - root * (cells.T @ shares) * root.T)
+        vectors, values = root * vectors[:, values > 1e-12], values[values > 1e-12]
+        of_first, of_second = sums[: self.n_first], sums[self.n_first :]
+        effects = vectors / values @ (vectors.T @ (of_second - shares.T @ of_first))
+        return np.vstack([of_first / first[:, None] - shares @ effects, effects])
 
 
 class Profile(NamedTuple):
