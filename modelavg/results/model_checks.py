@@ -289,9 +289,9 @@ def _wooldridge(model: FullModel, resid: Array, previous: Array, groups: Array) 
     scores = np.bincount(groups[usable], weight * before * (now - slope * before))
     variance = count / (count - 1) * (scores @ scores) / (weight @ before**2) ** 2
     pvalue = fdtrc(1, count - 1, statistic := (slope + 0.5) ** 2 / variance)
-    return Check(
-        "serial correlation", "", 2 * slope + 1, statistic, 1, pvalue, pvalue < model.alpha
-    )
+    # Errors that trend, or any near the bounds, can give a slope that no AR(1) has.
+    correlation = np.clip(2 * slope + 1, -1, 1)
+    return Check("serial correlation", "", correlation, statistic, 1, pvalue, pvalue < model.alpha)
 
 
 def proportional_hazards(model: FullModel) -> Iterator[Finding]:
