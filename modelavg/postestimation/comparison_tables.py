@@ -20,8 +20,8 @@ COMPARED = ("coef", "std_err", "inclusion", "pvalue")
 
 #: The facts about a fit. The first four go above the tables where all fits agree.
 _FACTS = ["Dep. Variable", "Model", "Covariance", "No. Observations", "No. Clusters"]
-_FACTS += ["Absorbed", "Groups", "No. Events", "Weights", "Imputations", "No. Models"]
-_FACTS += ["Mean model size", "R-squared", *FIT_MEASURES.values()]
+_FACTS += ["Absorbed", "Groups", "No. Strata", "No. Events", "Weights", "Imputations"]
+_FACTS += ["No. Models", "Mean model size", "R-squared", *FIT_MEASURES.values()]
 
 
 def side_by_side(columns: Mapping[str, pd.Series | None], index: str | None = None) -> pd.DataFrame:
@@ -74,7 +74,7 @@ class ComparisonTables:
         self.terms = dict(pairs) | {name: term for name, term in pairs if term != name}
         known = [*self.terms, *self.terms.values()]
         responses = [fit.facts["Dep. Variable"] for fit in fits.values()]
-        self.labels = naming.read_labels(labels, [*known, *responses])
+        self.labels = naming.read_labels(labels, [*known, *responses], self.terms.values())
         self.first, self.by_inclusion = naming.read_order(order, known), isinstance(order, str)
         kept, dropped = _read_names("keep", keep, known), _read_names("drop", drop, known)
         self.first += [] if self.by_inclusion else kept

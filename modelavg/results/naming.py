@@ -60,20 +60,37 @@ def _key(name: object) -> str:
     return re.sub(r'^Q\("([^"]*)"\)$|^C\((\w+)\)$', r"\1\2", text)
 
 
-def read_labels(labels: Any, known: Iterable[str]) -> dict[str, str]:
-    """The user's `labels`, by the names in `known`."""
+def read_labels(labels: Any, known: Iterable[str], terms: Iterable[str] = ()) -> dict[str, str]:
+    """The user's `labels`, by the names in `known`. An interaction among `terms` that has no label
+    takes those of its factors."""
     if labels is None:
         return {}
     if not isinstance(labels, Mapping | pd.Series):
         raise TypeError(f"labels must be a dict from name to label, not {labels!r:.60}.")
     given = dict(labels)
-    return dict(zip(resolve_names("labels", given, known), map(str, given.values())))
+    named = dict(zip(resolve_names("labels", given, known), map(str, given.values())))
+    for term in dict.fromkeys(terms):
+        if named.keys() & (factors := _factors(term)):
+            named.setdefault(term, " x ".join(named.get(factor, factor) for factor in factors))
+    return named
+
+
+def _factors(term: str) -> list[str]:
+    """The parts of a term between the colons that stand outside brackets."""
+    factors: list[str] = []
+    for piece in term.split(":"):
+        if factors and sum(map(factors[-1].count, "([{")) > sum(map(factors[-1].count, ")]}")):
+            factors[-1] += f":{piece}"
+        else:
+            factors.append(piece)
+    return factors
 
 
 def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
     models = average.weights.retained.models.labels if average.weighting.has_models else None
     known = [*known_names(average), average.fitter.response, *average.fitter.family_names]
-    return read_labels(labels, [*known, *(() if models is None else models)])
+    known += [] if models is None else list(models)
+    return read_labels(labels, known, average.fitter.coefficient_terms)
 
 
 def read_order(order: Any, known: Iterable[str]) -> list[str]:
@@ -91,11 +108,13 @@ def label_of(name: str, term: str, labels: Labels) -> str:
     """A coefficient's own label, or else its name with its term's label in it."""
     if name in labels or term not in labels:
         return labels.get(name, name)
-    # Before the term may stand an equation, as in "Labour: age", and after it a level.
-    parts = re.fullmatch(r"(.*: )?" + re.escape(term) + r"(?:\[(?:T\.)?(.*)\])?", name)
+    # Before the term may stand an equation, as in "Labour: age", and after each factor a level.
+    factors = (re.escape(factor) + r"(?:\[(?:T\.)?(.*)\])?" for factor in _factors(term))
+    parts = re.fullmatch(r"(.*: )?" + ":".join(factors), name)
     if parts is None:
         return name
-    return (parts[1] or "") + labels[term] + ("" if parts[2] is None else f": {parts[2]}")
+    levels = [level for level in parts.groups()[1:] if level is not None]
+    return (parts[1] or "") + labels[term] + f": {', '.join(levels)}" * bool(levels)
 
 
 def coefficient_label(average: AveragedEstimates, position: int, labels: Labels) -> str:

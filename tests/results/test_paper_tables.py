@@ -166,3 +166,19 @@ def test_a_posterior_takes_labels(sample):
     res = ma.ModelAverage.from_formula("y ~ a + g", sample).fit("bma")
     figure = res.plot_posterior("g[T.v]", labels={"g": "Group"})
     assert figure.axes[0].get_xlabel().startswith("Group")
+
+
+@pytest.mark.parametrize(
+    ("formula", "labels", "row"),
+    [
+        ("y ~ a * g", {"a": "Age", "g": "Group"}, "Age x Group: v"),
+        ("y ~ g * a", {"g": "Group"}, "Group x a: v"),
+        ("y ~ g * a", {"g": "Group", "g:a": "Slope"}, "Slope: v"),
+        ("y ~ g * I(b > 0)", {"g": "Group", "I(b > 0)": "High"}, "Group x High: v, True"),
+        ("y ~ a * Q('b:c')", {"a": "Age", "Q('b:c')": "Ratio"}, "Age x Ratio"),
+    ],
+)
+def test_an_interaction_takes_the_labels_of_its_factors(sample, formula, labels, row):
+    res = ma.ModelAverage.from_formula(formula, sample.assign(**{"b:c": sample["b"]})).fit()
+    assert row in res.summary(labels=labels).tables[0].index
+    assert row in ma.compare({"BIC": res}).summary(labels=labels).as_csv()
