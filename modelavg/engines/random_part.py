@@ -146,7 +146,8 @@ class RandomPart(Part):
     attribute, description = "random", "a mixed model"
     notes = (
         "Each candidate is fitted by maximum likelihood, not REML. Predictions and residuals set "
-        "the random effects to 0; predict(random_effects=True) adds them.",
+        "the random effects to 0; predict(random_effects=True) adds them. Marginal effects "
+        "average over them.",
     )
 
     def __init__(self, design: Design, terms: Sequence[RandomTerm]) -> None:

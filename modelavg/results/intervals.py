@@ -17,8 +17,8 @@ from modelavg.results.estimates import AveragedEstimates, VarianceSplit
 Interval = Literal["full-model", "mixture", "wald"]
 
 NO_FULL_MODEL = (
-    "The full model cannot be fitted, so intervals are the mixture's quantiles. They may cover "
-    "less often than stated."
+    "The full model cannot be fitted, or no candidate contains the others, so intervals are the "
+    "mixture's quantiles. They may cover less often than stated."
 )
 TERMS_BARRED = (
     "Some terms may not meet in a model, so intervals are the mixture's quantiles, and not those "
