@@ -562,6 +562,8 @@ class ModelAverageResults(MakeTablesPlugin):
         `shift` is the effect with the control less the effect without it, the other terms held as
         they are, averaged over the 16 heaviest models.
         """
+        if self._average.weighting.confounding is None:
+            raise AttributeError(treatment.NO_TREATMENT)
         return self._confounders.copy()
 
     def plot_confounders(self, ax: Axes | None = None, *, labels: Labels | None = None) -> Figure:

@@ -26,11 +26,12 @@ _ENDS = ["lower", "upper"]
 _COLUMNS = ["coef", "std_err", *_ENDS]
 #: How many of the heaviest models each control is put into and taken out of.
 _PAIRED = 16
+NO_TREATMENT = "This model has no treatment. Name one: from_formula(..., treatment='d')."
 
 
 def confounding_of(average: AveragedEstimates) -> Confounding:
     if (confounding := average.weighting.confounding) is None:
-        raise ValueError("This model has no treatment. Name one: from_formula(..., treatment='d').")
+        raise ValueError(NO_TREATMENT)
     return confounding
 
 

@@ -315,6 +315,7 @@ def test_refusals(data):
         model(data, treatment="dd")
     with pytest.raises(ValueError, match="no treatment"):
         model(data, treatment=None).fit().treatment_effect()
+    assert not hasattr(model(data, treatment=None).fit(), "confounders")
     with pytest.raises(ValueError, match="determine the treatment 'd'"):
         model(data.assign(d=data["a"] + data["b"])).fit()
     with pytest.raises(ValueError, match="no effect to estimate"), pytest.warns(ma.DataWarning):
