@@ -104,7 +104,7 @@ def _candidates(key: object, results: ModelAverageResults) -> FittedCandidates:
             f"fitted[{key!r}] has {big_number(space.count)} candidates, and the limit is "
             f"{MAX_CANDIDATES:,}. Give its best ones, as restrict(top=1000)."
         )
-    return FittedCandidates(fitter, models, list(map(str, space.units.labels(models))))
+    return FittedCandidates(fitter, models, list(map(str, space.term_groups.labels(models))))
 
 
 def _default(fitter: PrefittedModels, nobs: int | None) -> tuple[PrefittedModels, Method, str]:

@@ -327,7 +327,7 @@ class ModelAverage:
     @property
     def term_names(self) -> list[str]:
         """The terms' names, in the order typed."""
-        return list(self._space.units.by_term())
+        return list(self._space.term_groups.by_term())
 
     def __repr__(self) -> str:
         space = self._space

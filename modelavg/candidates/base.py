@@ -12,8 +12,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.counting import WHOLE, Constraints, SizeCounts, count_by_size
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.candidates.terms import FormulaTerms, TermLayout, closure
-from modelavg.candidates.units import Models, Units
 from modelavg.design import Design
 from modelavg.exceptions import listing
 from modelavg.numerics.qr import CHUNK, chunks
@@ -27,7 +27,7 @@ ByModel = Sequence[float] | Mapping[str, float]
 class Space(ABC):
     """The candidate models."""
 
-    units: Units
+    term_groups: TermGroups
     #: What kind they are, and what the summary says of them.
     title: str
     notes: tuple[str, ...] = ()
@@ -64,19 +64,19 @@ class Space(ABC):
 
 @dataclass(frozen=True)
 class Moves:
-    """Which one-unit changes stay within the candidates."""
+    """Which one-group changes stay within the candidates."""
 
     widths: Array
     min_size: int
     max_size: int
     max_width: int
-    #: The units under some constraint, and among them, who needs and who excludes whom.
+    #: The groups under some constraint, and among them, who needs and who excludes whom.
     bound: Array
     needs: Array
     clashes: Array
 
     def allowed(self, members: Array, sizes: Array) -> tuple[Array, Array]:
-        """Masks of the units that may be added, and dropped if the least size is ignored."""
+        """Masks of the groups that may be added, and dropped if the least size is ignored."""
         add, drop = ~members, members
         if self.max_size < len(self.widths):
             add &= (sizes < self.max_size)[:, None]
@@ -101,14 +101,23 @@ class Moves:
 
 
 class SubsetSpace(Space):
-    """The subsets of the units that meet `constraints`. A unit comes after all that it needs."""
+    """The subsets of the groups that meet `constraints`. A group comes after all that it needs."""
 
     title, ordered = "all subsets", False
 
     def __init__(
-        self, units: Units, constraints: Constraints, bounded: bool, notes: tuple[str, ...]
+        self,
+        term_groups: TermGroups,
+        constraints: Constraints,
+        bounded: bool,
+        notes: tuple[str, ...],
     ) -> None:
-        self.units, self.constraints, self.bounded, self.notes = units, constraints, bounded, notes
+        self.term_groups, self.constraints, self.bounded, self.notes = (
+            term_groups,
+            constraints,
+            bounded,
+            notes,
+        )
 
     @property
     def subsets(self) -> SubsetSpace:
@@ -127,41 +136,46 @@ class SubsetSpace(Space):
         rules = self.constraints
         pairs = np.ix_(rules.bound, rules.bound)
         return Moves(
-            self.units.widths,
+            self.term_groups.widths,
             rules.min_size,
             rules.max_size,
-            self.units.layout.max_width,
+            self.term_groups.layout.max_width,
             rules.bound,
             rules.needs[pairs].astype(np.float32),
             rules.clashes[pairs].astype(np.float32),
         )
 
     def members(self, keys: Array) -> Array:
-        """Masks from rows of units, padded with the number of units."""
-        masks = np.zeros((len(keys), len(self.units) + 1), dtype=bool)
+        """Masks from rows of groups, padded with the number of groups."""
+        masks = np.zeros((len(keys), len(self.term_groups) + 1), dtype=bool)
         if len(keys):
             np.put_along_axis(masks, keys, True, axis=1)
         return masks[:, :-1]
 
     def parts(self) -> list[slice]:
-        """Ranges of the first unit, which cut the subsets into jobs of about one size."""
-        units, size = len(self.units), max(self.constraints.max_size, 1)
+        """Ranges of the first group, which cut the subsets into jobs of about one size."""
+        term_groups, size = len(self.term_groups), max(self.constraints.max_size, 1)
         jobs = min(self.count // _JOB_MODELS, _MOST_JOBS) or 1
-        # About (1 − u/units)^size of the subsets have no unit before u.
-        starts = np.unique((units * (1 - (1 - np.arange(jobs) / jobs) ** (1 / size))).astype(int))
+        # About (1 − u/groups)^size of the subsets have no group before u.
+        starts = np.unique(
+            (term_groups * (1 - (1 - np.arange(jobs) / jobs) ** (1 / size))).astype(int)
+        )
         return list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
 
     def indexed(self, part: slice = WHOLE) -> Iterator[tuple[Array, Array]]:
         """Every subset with residual degrees of freedom, in batches of one size and one width.
 
-        Yields the units, a row a model, and the columns, rising down a column for each model.
+        Yields the groups, a row a model, and the columns, rising down a column for each model.
         """
-        widths, order = self.units.widths, self.units.order(range(len(self.units)))
+        widths, order = (
+            self.term_groups.widths,
+            self.term_groups.order(range(len(self.term_groups))),
+        )
         starts, rising = np.cumsum(widths) - widths, bool((np.diff(order) > 0).all())
         for batch in self.constraints.batches(part):
             totals = widths[batch].sum(axis=1) if len(order) > len(widths) else None
             for width in [batch.shape[1]] if totals is None else np.unique(totals):
-                if width > self.units.layout.max_width:
+                if width > self.term_groups.layout.max_width:
                     continue
                 same = batch if totals is None else batch[totals == width]
                 for some in chunks(len(same), (width + 1) ** 2, 4 * CHUNK, least=64):
@@ -175,22 +189,25 @@ class SubsetSpace(Space):
 
     def all_models(self) -> Models:
         masks = [self.members(batch) for batch in self.constraints.batches()]
-        return self.units.models(np.vstack([np.zeros((0, len(self.units)), dtype=bool), *masks]))
+        return self.term_groups.models(
+            np.vstack([np.zeros((0, len(self.term_groups)), dtype=bool), *masks])
+        )
 
     def batches(self, part: slice = WHOLE) -> Iterator[Models]:
         """Every subset, some at a time."""
         for batch in self.constraints.batches(part):
-            for some in chunks(len(batch), self.units.layout.n_optional + 64, 2**21):
-                yield self.units.models(self.members(batch[some]))
+            for some in chunks(len(batch), self.term_groups.layout.n_optional + 64, 2**21):
+                yield self.term_groups.models(self.members(batch[some]))
 
     def find(self, label: str, argument: str) -> Models:
-        members = self.units.parse(label)
+        members = self.term_groups.parse(label)
         if members is None or not self.constraints.admits(members[None])[0]:
             raise ValueError(
                 f"{argument} names {label!r}, which is not a candidate. A label is '1', or a "
-                f"model's optional terms joined by ' + ', from {listing(self.units.names, 20)}."
+                "model's optional terms joined by ' + ', from "
+                f"{listing(self.term_groups.names, 20)}."
             )
-        return self.units.models(members[None])
+        return self.term_groups.models(members[None])
 
     def assign(self, values: ByModel, argument: str) -> tuple[Models, Array]:
         if not isinstance(values, Mapping):
@@ -201,10 +218,10 @@ class SubsetSpace(Space):
         members = np.vstack([self.find(label, argument).members for label in values])
         if len(np.unique(members, axis=0)) < len(members):
             raise ValueError(f"{argument} names one model twice: {listing(values)}.")
-        return self.units.models(members), np.array(list(values.values()))
+        return self.term_groups.models(members), np.array(list(values.values()))
 
     def neighbours(self, members: Array, adding: bool = True, dropping: bool = True) -> Array:
-        """The candidates that differ from one of `members` by one unit."""
+        """The candidates that differ from one of `members` by one group."""
         return self.steps(members, adding, dropping)[1]
 
     def steps(
@@ -214,20 +231,22 @@ class SubsetSpace(Space):
         sizes = members.sum(axis=1)
         add, drop = self.moves.allowed(members, sizes)
         drop = drop & (sizes > self.constraints.min_size)[:, None]
-        rows, units = np.nonzero((add & adding) | (drop & dropping))
+        rows, term_groups = np.nonzero((add & adding) | (drop & dropping))
         changed = members[rows]
-        changed[np.arange(len(rows)), units] ^= True
+        changed[np.arange(len(rows)), term_groups] ^= True
         return rows, changed
 
 
 class TermRanker(Protocol):
     """How candidates that are picked by looking at y get to look at it."""
 
-    def rank(self, units: Units, needs: Array, order: str) -> Sequence[int]:
-        """The units by "correlation" or in "forward" order."""
+    def rank(self, term_groups: TermGroups, needs: Array, order: str) -> Sequence[int]:
+        """The groups by "correlation" or in "forward" order."""
 
-    def path(self, units: Units, penalty: str, max_width: int, max_size: int | None) -> Array:
-        """Masks of the units that are in, along the path of a penalised regression."""
+    def path(
+        self, term_groups: TermGroups, penalty: str, max_width: int, max_size: int | None
+    ) -> Array:
+        """Masks of the groups that are in, along the path of a penalised regression."""
 
 
 class Candidates(ABC):

@@ -14,7 +14,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.numerics.qr import chunks
 
-#: Patterns of interlocking units that are listed before the count is estimated instead.
+#: Patterns of interlocking groups that are listed before the count is estimated instead.
 _PATTERNS = 2**17
 _DRAWS = 2**14
 WHOLE = slice(None)
@@ -31,30 +31,30 @@ class Constraints:
 
     @cached_property
     def bound(self) -> Array:
-        """The units under some constraint."""
+        """The groups under some constraint."""
         return np.flatnonzero(self.needs.any(axis=0) | (self.needs | self.clashes).any(axis=1))
 
     def admits(self, members: Array) -> Array:
-        """Which of many masks of units meet the constraints."""
+        """Which of many masks of groups meet the constraints."""
         sizes, inside = members.sum(axis=1), members.astype(np.float32)
         broken = (1 - inside) @ self.needs.T + inside @ self.clashes > 0
         return ~(members & broken).any(axis=1) & (self.min_size <= sizes) & (sizes <= self.max_size)
 
     def batches(self, part: slice = WHOLE) -> Iterator[Array]:
-        """Every subset as a rising row of units, in batches of one size.
+        """Every subset as a rising row of groups, in batches of one size.
 
-        A `part` holds the subsets whose first unit is in it. The empty one goes with unit 0.
+        A `part` holds the subsets whose first group is in it. The empty one goes with group 0.
         """
         return self._grow(np.empty((1, 0), dtype=np.intp), part)
 
     def _grow(self, index: Array, first: slice = WHOLE) -> Iterator[Array]:
-        units, size = len(self.needs), index.shape[1]
+        term_groups, size = len(self.needs), index.shape[1]
         if size >= self.min_size and not first.start:
             yield index
         if size >= self.max_size:
             return
-        room = np.arange(units - max(self.min_size - size - 1, 0))
-        for part in chunks(len(index), units, 2**19):
+        room = np.arange(term_groups - max(self.min_size - size - 1, 0))
+        for part in chunks(len(index), term_groups, 2**19):
             stems = index[part]
             fits = room > stems[:, -1:] if size else np.isin(room, room[first])[None]
             if len(self.bound):
@@ -67,20 +67,20 @@ class Constraints:
     def draw(self) -> tuple[Array, Array]:
         """Subsets, and log weights that make sums over them unbiased for sums over all subsets.
 
-        Units are decided in order by Pólya urns, one for each depth of needs, so that every size
+        Groups are decided in order by Pólya urns, one for each depth of needs, so that every size
         is drawn about as often. The seed is fixed: what is estimated belongs to the space.
         """
-        units, rng = len(self.needs), np.random.default_rng(0)
-        members = np.zeros((_DRAWS, units), dtype=bool, order="F")
+        term_groups, rng = len(self.needs), np.random.default_rng(0)
+        members = np.zeros((_DRAWS, term_groups), dtype=bool, order="F")
         logs, sizes = np.zeros(_DRAWS), np.zeros(_DRAWS, dtype=int)
         depths = np.unique(self.needs.sum(axis=1), return_inverse=True)[1]
         taken, offered = np.zeros((2, depths.max(initial=0) + 1, _DRAWS))
-        misses = max(1.0, 2 * units / max(self.max_size, 1) - 1)
-        for unit, urn in enumerate(depths):
-            free = members[:, self.needs[unit]].all(axis=1) & (sizes < self.max_size)
-            free &= ~members[:, self.clashes[unit]].any(axis=1)
+        misses = max(1.0, 2 * term_groups / max(self.max_size, 1) - 1)
+        for term_group, urn in enumerate(depths):
+            free = members[:, self.needs[term_group]].all(axis=1) & (sizes < self.max_size)
+            free &= ~members[:, self.clashes[term_group]].any(axis=1)
             chance = free * (taken[urn] + 1) / (offered[urn] + 1 + misses)
-            members[:, unit] = chosen = rng.random(_DRAWS) < chance
+            members[:, term_group] = chosen = rng.random(_DRAWS) < chance
             logs -= np.log(np.where(chosen, chance, 1 - chance))
             taken[urn] += chosen
             offered[urn] += free
@@ -104,17 +104,17 @@ class SizeCounts(NamedTuple):
 
 
 def count_by_size(rules: Constraints) -> SizeCounts:
-    units = len(rules.needs)
-    counts = _binomials(units - len(rules.bound), rules.max_size)
+    term_groups = len(rules.needs)
+    counts = _binomials(term_groups - len(rules.bound), rules.max_size)
     for component in _components(rules):
         of_component = _count_component(rules, component)
         if of_component is None:
             members, logs = rules.draw()
-            sums = log_sums(logs, members.sum(axis=1), units + 1)
+            sums = log_sums(logs, members.sum(axis=1), term_groups + 1)
             return SizeCounts([whole_number(value) for value in sums], False)
         counts = np.convolve(counts, of_component)[: rules.max_size + 1]
     counts[: rules.min_size] = 0
-    return SizeCounts([*counts, *[0] * (units + 1 - len(counts))], True)
+    return SizeCounts([*counts, *[0] * (term_groups + 1 - len(counts))], True)
 
 
 def whole_number(log: float) -> int:
@@ -133,21 +133,21 @@ def _binomials(count: int, most: int) -> Array:
 
 
 def _components(rules: Constraints) -> Iterator[Array]:
-    """Sets of units that no constraint links to the others."""
+    """Sets of groups that no constraint links to the others."""
     if not len(rules.bound):
         return
     linked, left = rules.needs | rules.needs.T | rules.clashes, set(rules.bound.tolist())
     while left:
         component = [left.pop()]
-        for unit in component:
-            reached = left.intersection(np.flatnonzero(linked[unit]).tolist())
+        for term_group in component:
+            reached = left.intersection(np.flatnonzero(linked[term_group]).tolist())
             left -= reached
             component.extend(reached)
         yield np.sort(component)
 
 
 def _count_component(rules: Constraints, component: Array) -> Array | None:
-    """List the patterns of the units that others depend on. Given one, the rest are free."""
+    """List the patterns of the groups that others depend on. Given one, the rest are free."""
     is_hub = (rules.needs[:, component] | rules.clashes[:, component]).any(axis=0)
     hubs, ends = component[is_hub], component[~is_hub]
     pairs = np.ix_(hubs, hubs)
@@ -158,7 +158,11 @@ def _count_component(rules: Constraints, component: Array) -> Array | None:
         if (seen := seen + len(batch)) > _PATTERNS:
             return None
         size = batch.shape[1]
-        met = sum(wanted.T[units] for units in batch.T) if size else np.zeros((1, len(ends)))
+        met = (
+            sum(wanted.T[term_groups] for term_groups in batch.T)
+            if size
+            else np.zeros((1, len(ends)))
+        )
         free, times = np.unique((met == wanted.sum(axis=1)).sum(axis=1), return_counts=True)
         for number, repeats in zip(free.tolist(), times.tolist()):
             row = _binomials(number, rules.max_size - size)

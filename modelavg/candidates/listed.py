@@ -9,8 +9,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Candidates, Space, TermRanker
+from modelavg.candidates.term_groups import Models, TermGroups, check_coding, make_term_groups
 from modelavg.candidates.terms import FormulaTerms, TermLayout
-from modelavg.candidates.units import Models, Units, check_coding, make_units
 from modelavg.exceptions import listing
 
 
@@ -18,7 +18,7 @@ from modelavg.exceptions import listing
 class ListedSpace(Space):
     """Candidates in an order that means something."""
 
-    units: Units
+    term_groups: TermGroups
     models: Models
     title: str
     notes: tuple[str, ...] = ()
@@ -34,10 +34,10 @@ class ListedSpace(Space):
         return replace(self.models, positions=np.arange(self.count))
 
     def _position(self, label: str, argument: str) -> int:
-        labels = self.units.labels(self.models)
+        labels = self.term_groups.labels(self.models)
         if label in labels:
             return labels.index(label)
-        members = self.units.parse(label)
+        members = self.term_groups.parse(label)
         if members is not None and (same := (self.models.members == members).all(1)).sum() == 1:
             return int(np.argmax(same))
         raise ValueError(
@@ -62,7 +62,7 @@ def check_one_each(space: Space, values: ByModel, argument: str) -> None:
     if len(values) != space.count:
         raise ValueError(
             f"{argument} has {len(values)} values for {space.count} candidates. Give one for each "
-            f"of {listing(space.units.labels(space.all_models()))}."
+            f"of {listing(space.term_groups.labels(space.all_models()))}."
         )
 
 
@@ -74,16 +74,16 @@ class ListedTerms(Candidates):
     names: tuple[str, ...] | None
 
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
-        units = _unit_for_each_term(layout)
-        members = np.zeros((len(self.lists), len(units) + 1), dtype=bool)
+        term_groups = _group_for_each_term(layout)
+        members = np.zeros((len(self.lists), len(term_groups) + 1), dtype=bool)
         for row, names in zip(members, self.lists):
-            row[units.of_term[layout.formula.find(names, "candidates")]] = True
+            row[term_groups.of_term[layout.formula.find(names, "candidates")]] = True
         members = members[:, :-1]
-        check_coding(units, members, members)
+        check_coding(term_groups, members, members)
         labels = None if self.names is None else np.array(self.names, dtype=object)
-        models = replace(units.models(members), labels=labels)
+        models = replace(term_groups.models(members), labels=labels)
         _check_distinct(models, [list(names) for names in self.lists])
-        return ListedSpace(units, models, "listed")
+        return ListedSpace(term_groups, models, "listed")
 
 
 @dataclass(frozen=True)
@@ -102,21 +102,21 @@ class ListedFormulas(Candidates):
 
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
         space = space_of_listing(layout, "listed")
-        _check_distinct(space.all_models(), space.units.labels(space.all_models()))
+        _check_distinct(space.all_models(), space.term_groups.labels(space.all_models()))
         return space
 
 
 def space_of_listing(layout: TermLayout, title: str) -> Space:
     """The models that the layout itself lists, each with its own terms and columns."""
-    given, units = layout.formula.listing, _unit_for_each_term(layout)
+    given, term_groups = layout.formula.listing, _group_for_each_term(layout)
     assert given is not None and layout.listed_columns is not None
-    members = given.terms[:, [unit[0] for unit in units.terms]]
+    members = given.terms[:, [term_group[0] for term_group in term_groups.terms]]
     models = Models(members, layout.listed_columns, labels=np.array(given.labels, dtype=object))
-    return ListedSpace(units, models, title)
+    return ListedSpace(term_groups, models, title)
 
 
-def _unit_for_each_term(layout: TermLayout) -> Units:
-    return make_units(layout, layout.formula.groups(), [set() for _ in layout.terms])[0]
+def _group_for_each_term(layout: TermLayout) -> TermGroups:
+    return make_term_groups(layout, layout.formula.groups(), [set() for _ in layout.terms])[0]
 
 
 def _check_distinct(models: Models, given: Sequence[object]) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 from modelavg._options import Option
 from modelavg.candidates.base import Candidates, Space, TermRanker
 from modelavg.candidates.listed import ListedSpace
+from modelavg.candidates.term_groups import TermGroups, check_coding, make_term_groups
 from modelavg.candidates.terms import FormulaTerms, TermLayout, closure, names_of, sets_of
-from modelavg.candidates.units import Units, check_coding, make_units
 from modelavg.exceptions import check_choice, listing
 
 
@@ -50,27 +50,41 @@ class Nested(Option, Candidates):
 
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
         parents = layout.formula.parents()
-        units, needs = make_units(layout, layout.formula.groups(self.together), parents)
+        term_groups, needs = make_term_groups(layout, layout.formula.groups(self.together), parents)
         if self.order is not None:
             if isinstance(self.order, str):
-                ranking = ranker.rank(units, needs, self.order)
+                ranking = ranker.rank(term_groups, needs, self.order)
             else:
-                ranking = _given_ranking(units, self.order)
-            units = make_units(layout, [units.terms[unit] for unit in ranking], parents)[0]
-        members = np.tri(len(units) + 1, len(units), -1, dtype=bool)
-        check_coding(units, members, members)
-        models = replace(units.models(members), nesting=units.order(range(len(units))))
+                ranking = _given_ranking(term_groups, self.order)
+            term_groups = make_term_groups(
+                layout, [term_groups.terms[term_group] for term_group in ranking], parents
+            )[0]
+        members = np.tri(len(term_groups) + 1, len(term_groups), -1, dtype=bool)
+        check_coding(term_groups, members, members)
+        models = replace(
+            term_groups.models(members), nesting=term_groups.order(range(len(term_groups)))
+        )
         how = f" (by {self.order})" if isinstance(self.order, str) else ""
-        notes = (f"Terms enter in the order{how}: {', '.join(units.names)}.",) if units else ()
-        return ListedSpace(units, models, "nested", notes, adaptive=bool(how))
+        notes = (
+            (f"Terms enter in the order{how}: {', '.join(term_groups.names)}.",)
+            if term_groups
+            else ()
+        )
+        return ListedSpace(term_groups, models, "nested", notes, adaptive=bool(how))
 
 
-def _given_ranking(units: Units, order: Sequence[str]) -> Sequence[int]:
-    terms = units.layout.formula.find(order, "order")
+def _given_ranking(term_groups: TermGroups, order: Sequence[str]) -> Sequence[int]:
+    terms = term_groups.layout.formula.find(order, "order")
     if len(set(terms)) < len(terms):
         raise ValueError(f"order={order!r} names a term twice.")
-    ranking = [unit for unit in dict.fromkeys(units.of_term[terms].tolist()) if unit >= 0]
-    if absent := [name for unit, name in enumerate(units.names) if unit not in ranking]:
+    ranking = [
+        term_group
+        for term_group in dict.fromkeys(term_groups.of_term[terms].tolist())
+        if term_group >= 0
+    ]
+    if absent := [
+        name for term_group, name in enumerate(term_groups.names) if term_group not in ranking
+    ]:
         raise ValueError(
             f"order leaves out {listing(absent)}. List every optional term, or take those out of "
             "the formula."

@@ -10,8 +10,8 @@ import numpy as np
 from modelavg._options import Option
 from modelavg.candidates.base import Candidates, Space, TermRanker
 from modelavg.candidates.listed import ListedSpace
+from modelavg.candidates.term_groups import check_coding, make_term_groups
 from modelavg.candidates.terms import TermLayout
-from modelavg.candidates.units import check_coding, make_units
 from modelavg.exceptions import check_choice, check_count
 
 
@@ -42,14 +42,20 @@ class PenalizedPath(Option, Candidates):
             check_count("max_size", self.max_size)
 
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
-        units, needs = make_units(layout, layout.formula.groups(), layout.formula.parents())
-        check_coding(units, needs)
+        term_groups, needs = make_term_groups(
+            layout, layout.formula.groups(), layout.formula.parents()
+        )
+        check_coding(term_groups, needs)
         most = layout.max_width if self.max_size else min(layout.max_width, layout.nobs // 2)
         members = np.zeros((1, 0), dtype=bool)
-        if len(units):
-            members = ranker.path(units, self.penalty, most, self.max_size)
+        if len(term_groups):
+            members = ranker.path(term_groups, self.penalty, most, self.max_size)
             members = members | (members.astype(np.float32) @ needs > 0)
             members = members[np.sort(np.unique(members, axis=0, return_index=True)[1])]
-        models = units.models(members)
-        models = models[(models.widths <= most) & (models.sizes <= (self.max_size or len(units)))]
-        return ListedSpace(units, models, f"{self.penalty} path", adaptive=True, penalized=True)
+        models = term_groups.models(members)
+        models = models[
+            (models.widths <= most) & (models.sizes <= (self.max_size or len(term_groups)))
+        ]
+        return ListedSpace(
+            term_groups, models, f"{self.penalty} path", adaptive=True, penalized=True
+        )

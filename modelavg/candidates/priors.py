@@ -15,8 +15,8 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.listed import check_one_each
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.candidates.terms import names_of
-from modelavg.candidates.units import Models, Units
 from modelavg.exceptions import check_between, listing
 from modelavg.numerics.subset_regression import SubsetRegression
 
@@ -26,22 +26,22 @@ OrthonormalTerms = Callable[[], SubsetRegression]
 
 @dataclass(frozen=True)
 class LogPrior:
-    """A prior over subsets of units, up to a constant. Parts that are None are flat.
+    """A prior over subsets of groups, up to a constant. Parts that are None are flat.
 
-    It is `by_size[size]` plus a bonus: the sum of `by_unit` over the units that are in, and
+    It is `by_size[size]` plus a bonus: the sum of `by_group` over the groups that are in, and
     `power` times the log determinant of the model's columns of `dilution`. Listed candidates may
     have a log prior each instead, in `by_model`.
     """
 
     by_size: Array | None = None
-    by_unit: Array | None = None
+    by_group: Array | None = None
     dilution: SubsetRegression | None = None
     power: float = 1.0
     by_model: Array | None = None
 
     @property
     def has_bonus(self) -> bool:
-        return self.by_unit is not None or self.dilution is not None
+        return self.by_group is not None or self.dilution is not None
 
     def total(self, sizes: Array, bonus: Array | None) -> Array | float:
         by_size = 0.0 if self.by_size is None else self.by_size.take(sizes)
@@ -52,7 +52,7 @@ class ModelPrior(Option, ABC):
     """A prior over the subsets of the optional terms."""
 
     @abstractmethod
-    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior: ...
+    def _log_prior(self, term_groups: TermGroups, columns: OrthonormalTerms) -> LogPrior: ...
 
     @abstractmethod
     def _describe(self) -> str:
@@ -85,7 +85,7 @@ class Uniform(ModelPrior):
     [0.125, 0.375, 0.375, 0.125]
     """
 
-    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+    def _log_prior(self, term_groups: TermGroups, columns: OrthonormalTerms) -> LogPrior:
         return LogPrior()
 
     def _describe(self) -> str:
@@ -131,24 +131,33 @@ class Bernoulli(ModelPrior):
             check_between(f"p[{name!r}]", self.p[name], 0, 1)
         self._set("p", {name: float(self.p[name]) for name in names})
 
-    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+    def _log_prior(self, term_groups: TermGroups, columns: OrthonormalTerms) -> LogPrior:
         if not isinstance(self.p, Mapping):
-            return LogPrior(by_size=np.arange(len(units) + 1) * math.log(self.p / (1 - self.p)))
-        chances = np.full(len(units), np.nan)
+            return LogPrior(
+                by_size=np.arange(len(term_groups) + 1) * math.log(self.p / (1 - self.p))
+            )
+        chances = np.full(len(term_groups), np.nan)
         for name, chance in self.p.items():
-            for unit in units.of_term[units.layout.formula.find([name], "Bernoulli")]:
-                if unit >= 0 and chances[unit] != chance and not np.isnan(chances[unit]):
-                    raise ValueError(
-                        f"Bernoulli has two probabilities for {units.names[unit]!r}. Give one."
-                    )
-                if unit >= 0:
-                    chances[unit] = chance
-        if absent := [units.names[unit] for unit in np.flatnonzero(np.isnan(chances))]:
+            for term_group in term_groups.of_term[
+                term_groups.layout.formula.find([name], "Bernoulli")
+            ]:
+                if (
+                    term_group >= 0
+                    and chances[term_group] != chance
+                    and not np.isnan(chances[term_group])
+                ):
+                    twice = term_groups.names[term_group]
+                    raise ValueError(f"Bernoulli has two probabilities for {twice!r}. Give one.")
+                if term_group >= 0:
+                    chances[term_group] = chance
+        if absent := [
+            term_groups.names[term_group] for term_group in np.flatnonzero(np.isnan(chances))
+        ]:
             raise ValueError(
                 f"Bernoulli has no probability for {listing(absent)}. Give one for every "
                 "optional term."
             )
-        return LogPrior(by_unit=np.log(chances / (1 - chances)))
+        return LogPrior(by_group=np.log(chances / (1 - chances)))
 
     def _describe(self) -> str:
         return "Bernoulli by term" if isinstance(self.p, Mapping) else f"Bernoulli({self.p:.3g})"
@@ -203,15 +212,15 @@ class BetaBinomial(ModelPrior):
             if self.b != 1:
                 raise ValueError("mean_size sets b, so give only one of the two.")
 
-    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
-        size, b = np.arange(len(units)), self.b
+    def _log_prior(self, term_groups: TermGroups, columns: OrthonormalTerms) -> LogPrior:
+        size, b = np.arange(len(term_groups)), self.b
         if self.mean_size is not None:
-            if self.mean_size >= len(units):
+            if self.mean_size >= len(term_groups):
                 raise ValueError(
                     f"mean_size={self.mean_size:g} must be less than the number of optional terms, "
-                    f"{len(units)}. Kept terms do not count."
+                    f"{len(term_groups)}. Kept terms do not count."
                 )
-            b = self.a * (len(units) - self.mean_size) / self.mean_size
+            b = self.a * (len(term_groups) - self.mean_size) / self.mean_size
         steps = np.log(self.a + size) - np.log(b + size[::-1])
         return LogPrior(by_size=np.append(0.0, np.cumsum(steps)))
 
@@ -267,9 +276,9 @@ class Dilution(ModelPrior):
         if self.power != 0:
             check_between("power", self.power)
 
-    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
-        base = self.base._log_prior(units, columns)
-        return LogPrior(base.by_size, base.by_unit, columns(), self.power) if self.power else base
+    def _log_prior(self, term_groups: TermGroups, columns: OrthonormalTerms) -> LogPrior:
+        base = self.base._log_prior(term_groups, columns)
+        return LogPrior(base.by_size, base.by_group, columns(), self.power) if self.power else base
 
     def _describe(self) -> str:
         power = "" if self.power == 1 else f", power {self.power:.3g}"
@@ -311,7 +320,7 @@ def describe(prior: ModelPrior | ByModel) -> str:
 def prior_on(space: Space, prior: ModelPrior | ByModel, columns: OrthonormalTerms) -> LogPrior:
     """The user's prior on these candidates, in the form that the searches take."""
     if isinstance(prior, ModelPrior):
-        return prior._log_prior(space.units, columns)
+        return prior._log_prior(space.term_groups, columns)
     if not space.ordered or space.penalized:
         raise ValueError(
             "A probability for each candidate needs listed or nested candidates, not "
@@ -328,8 +337,8 @@ def log_prior_of(prior: LogPrior, models: Models) -> Array:
     if prior.by_model is not None:
         return prior.by_model[models.positions]
     bonus = np.zeros(len(models))
-    if prior.by_unit is not None:
-        bonus += models.members @ prior.by_unit
+    if prior.by_group is not None:
+        bonus += models.members @ prior.by_group
     if prior.dilution is not None:
         for positions, fitted in prior.dilution.solve(models.columns, models.nesting):
             bonus[positions] += np.where(fitted.singular, -np.inf, prior.power * fitted.log_det)

@@ -13,8 +13,8 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space, SubsetSpace, TermRanker
 from modelavg.candidates.counting import Constraints
+from modelavg.candidates.term_groups import TermGroups, check_coding, make_term_groups
 from modelavg.candidates.terms import FormulaTerms, Needs, TermLayout, closure, names_of, sets_of
-from modelavg.candidates.units import Units, check_coding, make_units
 from modelavg.design import Design
 from modelavg.exceptions import check_between, check_count
 from modelavg.numerics.qr import span
@@ -95,28 +95,30 @@ class AllSubsets(Option, Candidates):
 
     def _space(self, layout: TermLayout, ranker: TermRanker) -> Space:
         formula = layout.formula
-        units, needs = make_units(layout, formula.groups(self.together), self._needs(formula))
-        check_coding(units, needs)
-        if self.min_size > len(units):
+        term_groups, needs = make_term_groups(
+            layout, formula.groups(self.together), self._needs(formula)
+        )
+        check_coding(term_groups, needs)
+        if self.min_size > len(term_groups):
             raise ValueError(
-                f"min_size={self.min_size}, but there are only {len(units)} optional terms."
+                f"min_size={self.min_size}, but there are only {len(term_groups)} optional terms."
             )
-        most = len(units) if self.max_size is None else min(self.max_size, len(units))
-        clashes, barred = self._clashes(units), self._barred(units, needs)
+        most = len(term_groups) if self.max_size is None else min(self.max_size, len(term_groups))
+        clashes, barred = self._clashes(term_groups), self._barred(term_groups, needs)
         for first, second, _ in barred:
-            one, other = units.of_term[[first, second]]
+            one, other = term_groups.of_term[[first, second]]
             clashes[one, other] = clashes[other, one] = True
         constraints = Constraints(needs, clashes, self.min_size, most)
         notes = [] if self == AllSubsets() else [f"Candidates: {self!r}."]
         if self.max_correlation is not None:
             notes.append(_describe(barred, formula, self.max_correlation))
-        return SubsetSpace(units, constraints, self.max_size is not None, tuple(notes))
+        return SubsetSpace(term_groups, constraints, self.max_size is not None, tuple(notes))
 
-    def _barred(self, units: Units, needs: Array) -> list[Pair]:
+    def _barred(self, term_groups: TermGroups, needs: Array) -> list[Pair]:
         """The correlated pairs that some candidates could hold and others not."""
-        barred, layout = [], units.layout
+        barred, layout = [], term_groups.layout
         for first, second, correlation in self._correlated:
-            one, other = units.of_term[[first, second]]
+            one, other = term_groups.of_term[[first, second]]
             if min(one, other) >= 0:
                 if one != other and not (needs[one, other] or needs[other, one]):
                     barred.append((first, second, correlation))
@@ -132,12 +134,14 @@ class AllSubsets(Option, Candidates):
                 )
         return barred
 
-    def _clashes(self, units: Units) -> Array:
-        clashes = np.zeros((len(units), len(units)), dtype=bool)
+    def _clashes(self, term_groups: TermGroups) -> Array:
+        clashes = np.zeros((len(term_groups), len(term_groups)), dtype=bool)
         for names in self.exclusive:
-            terms = set(units.layout.formula.find(names, "exclusive"))
-            rivals = [unit for unit in units.of_term[list(terms)] if unit >= 0]
-            if terms & units.layout.kept or len(set(rivals)) < len(rivals):
+            terms = set(term_groups.layout.formula.find(names, "exclusive"))
+            rivals = [
+                term_group for term_group in term_groups.of_term[list(terms)] if term_group >= 0
+            ]
+            if terms & term_groups.layout.kept or len(set(rivals)) < len(rivals):
                 raise ValueError(
                     f"exclusive={list(names)!r} holds a kept term, or two terms of one `together` "
                     "set. Take it out of one or the other."

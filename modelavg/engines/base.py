@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.candidates.term_groups import Models
 from modelavg.candidates.terms import TermLayout
-from modelavg.candidates.units import Models
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import (
     CandidateFits,

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Rows
 from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
 from modelavg.engines.covariance import not_negative

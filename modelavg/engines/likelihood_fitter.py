@@ -12,7 +12,7 @@ from typing import Any, cast
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Design
 from modelavg.distributions.categorical import CategoricalDistributions
 from modelavg.distributions.links import as_link

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.estimates import (
     BatchEstimator,
     CandidateFits,

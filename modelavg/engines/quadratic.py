@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import CandidateFits
 from modelavg.numerics.qr import r_factor, square_factor

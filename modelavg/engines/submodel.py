@@ -27,7 +27,7 @@ from statsmodels.regression.linear_model import (
 )
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Rows, group_codes
 from modelavg.engines.base import with_random_effects
 from modelavg.engines.covariance import read_covariance

@@ -13,7 +13,7 @@ from modelavg._options import Option
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Candidates, Space
 from modelavg.candidates.priors import LogPrior, ModelPrior, prior_on
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import Estimator
@@ -35,7 +35,7 @@ class Confounding:
     #: The positions of the treatment's terms, and the names of its coefficients.
     terms: tuple[int, ...]
     names: tuple[str, ...]
-    #: Each unit's inclusion in the treatment's equation.
+    #: Each term group's inclusion in the treatment's equation.
     inclusion: Array
     #: Whether the average's own mixture is the treatment's default interval.
     has_own_interval: bool

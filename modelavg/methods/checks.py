@@ -6,7 +6,7 @@ import math
 
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import Uniform
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
@@ -122,7 +122,7 @@ def overfit_notes(fitter: Fitter, space: Space, best: Models) -> tuple[str, ...]
     """Warn where the heaviest model fits too well to be believed."""
     if fitter.exact_fits(best)[0]:
         message = (
-            f"The candidate {space.units.labels(best)[0]!r} is an exact fit of "
+            f"The candidate {space.term_groups.labels(best)[0]!r} is an exact fit of "
             f"{fitter.response!r}. Its residuals are rounding error, so the smallest exact model "
             "wins and the errors mean nothing. Check whether a regressor is made from the response."
         )

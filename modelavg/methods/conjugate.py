@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.exceptions import InferenceWarning, warn
 from modelavg.methods.evidence import Evidence, Posterior

@@ -126,11 +126,11 @@ def _minimize_loss(
             "candidates='nested', put the terms that are not in doubt in `keep`, or use 'aic'."
         )
     models = space.all_models()
-    fitted, notes = screen(fitter, space.units, models)
-    models, folds = models[fitted], fold_loss(fitter, space.units, splits, settings.workers)
+    fitted, notes = screen(fitter, space.term_groups, models)
+    models, folds = models[fitted], fold_loss(fitter, space.term_groups, splits, settings.workers)
     predictions = folds.predictions(models)
     if (outside := np.asarray(np.isnan(predictions).any(axis=0))).any():
-        labels = listing(space.units.labels(models[outside]))
+        labels = listing(space.term_groups.labels(models[outside]))
         message = f"Left out {labels}: in some fold they {folds.failure}."
         notes += (warn(message, ConvergenceWarning),)
         require_some(int((~outside).sum()), notes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, with_random_effects
 from modelavg.engines.parts import Deviance
 from modelavg.exceptions import InferenceWarning, warn

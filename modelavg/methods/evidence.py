@@ -12,7 +12,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter
 from modelavg.engines.estimates import Estimator
 from modelavg.exceptions import silenced

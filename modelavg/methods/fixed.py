@@ -77,9 +77,9 @@ class Fixed(Method):
         refuse_sampling(settings, "given weights")
         refuse_local(settings, "given weights")
         models, weights = space.assign(self.weights, "weights")
-        fitted, notes = screen(fitter, space.units, models, weighs=False)
+        fitted, notes = screen(fitter, space.term_groups, models, weighs=False)
         if weights[~fitted].any():
-            labels = space.units.labels(models[~fitted & (weights > 0)])
+            labels = space.term_groups.labels(models[~fitted & (weights > 0)])
             raise ValueError(f"{listing(labels)} cannot be fitted, so must have a weight of 0.")
         every = RankedModels(models[fitted], weights[fitted] / weights.sum())
         count = space.count - int((~fitted).sum())

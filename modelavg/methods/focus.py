@@ -12,7 +12,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import parse_combinations
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter

@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.design import Design
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.parts import Deviance, LogLoss
@@ -26,11 +26,11 @@ _EDGE = 1e-12
 
 
 def fold_loss(
-    fitter: DesignFitter, units: Units, splits: list[Split], workers: Workers
+    fitter: DesignFitter, term_groups: TermGroups, splits: list[Split], workers: Workers
 ) -> FoldLoss:
     """The family's deviance if it has one, and otherwise its likelihood."""
     kind = FoldDeviance if isinstance(fitter.row_loss, Deviance) else FoldLikelihood
-    return kind(fitter, units, splits, workers)
+    return kind(fitter, term_groups, splits, workers)
 
 
 class FoldLoss(Score):
@@ -40,9 +40,9 @@ class FoldLoss(Score):
     failure: str
 
     def __init__(
-        self, fitter: DesignFitter, units: Units, splits: list[Split], workers: Workers
+        self, fitter: DesignFitter, term_groups: TermGroups, splits: list[Split], workers: Workers
     ) -> None:
-        self.fitter, self.units, self.workers = fitter, units, workers
+        self.fitter, self.term_groups, self.workers = fitter, term_groups, workers
         self.row_loss: Any = fitter.row_loss
         self._trained = [
             trained_on(fitter, train, k).for_estimates() for k, (train, _) in enumerate(splits, 1)
@@ -87,7 +87,9 @@ class FoldLoss(Score):
                 return ~fold.regression.full_rank(some.columns)
 
             if (singular := is_singular(models)).any():
-                raise unfit_in_fold(number, culprits(self.units, models[singular], is_singular))
+                raise unfit_in_fold(
+                    number, culprits(self.term_groups, models[singular], is_singular)
+                )
         # Each job has a copy, so that the folds do not keep their fits.
         jobs = (
             (fold.with_covariance(fold.covariance), models, rows)
@@ -142,8 +144,10 @@ class FoldLikelihood(FoldLoss):
 
     failure = "cannot be fitted, or rule out an outcome that occurs"
 
-    def __init__(self, fitter: Any, units: Units, splits: list[Split], workers: Workers) -> None:
-        super().__init__(fitter, units, splits, workers)
+    def __init__(
+        self, fitter: Any, term_groups: TermGroups, splits: list[Split], workers: Workers
+    ) -> None:
+        super().__init__(fitter, term_groups, splits, workers)
         shares = [self.row_loss.shares(fitter.design.take(test)) for test in self._tests]
         self.weight = self.weight * np.concatenate(shares)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space, SubsetSpace
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tally import Shortlist
@@ -78,10 +78,10 @@ class Jackknife(Method):
         choose_search(fitter, space, settings, "jackknife weights", "local", fitter.nobs / 3)
         criterion: QuadraticCriterion
         if self.h == 1:
-            criterion = JackknifeCriterion(fitter, space.units, settings.origin)
+            criterion = JackknifeCriterion(fitter, space.term_groups, settings.origin)
             title, errors = "jackknife", "leave-one-out errors"
         else:
-            criterion = leave_h_out_criterion(fitter, space.units, self.h)
+            criterion = leave_h_out_criterion(fitter, space.term_groups, self.h)
             title = f"leave-{self.h}-out"
             errors = f"errors, each row predicted without the {2 * self.h - 1} rows around it"
         return Weighting(
@@ -100,8 +100,8 @@ class JackknifeCriterion(QuadraticCriterion):
     In a resample the c copies of a row are left out together, which gives e/(1 − c·h).
     """
 
-    def __init__(self, fitter: LinearFitter, units: Units, origin: Array | None) -> None:
-        super().__init__(fitter, units)
+    def __init__(self, fitter: LinearFitter, term_groups: TermGroups, origin: Array | None) -> None:
+        super().__init__(fitter, term_groups)
         self.length = fitter.nobs
         self.copies = None if origin is None else np.bincount(origin)[origin].astype(float)
         #: The optional columns and y, a row each, and 1 − h, given the kept columns.
@@ -148,8 +148,8 @@ class JackknifeCriterion(QuadraticCriterion):
         label = self.fitter.design.sample.index[[row]].tolist()[0]
         return ValueError(
             f"Row {label!r} has leverage 1 in a candidate that holds "
-            f"{culprits(self.units, models, is_broken)}, as when a level is seen only once, so it "
-            "has no leave-one-out error. Merge that level or drop the row, put the term in "
+            f"{culprits(self.term_groups, models, is_broken)}, as when a level is seen only once, "
+            "so it has no leave-one-out error. Merge that level or drop the row, put the term in "
             "`keep`, or use 'mallows'."
         )
 
@@ -159,6 +159,6 @@ class JackknifeCriterion(QuadraticCriterion):
     def walk(
         self, plan: TreePlan, residual: Array | None, best: Shortlist, workers: Workers
     ) -> bool:
-        root = self.columns[[*self.units.order(plan.units), -1]][None], self.slack[None]
+        root = self.columns[[*self.term_groups.order(plan.term_groups), -1]][None], self.slack[None]
         LeaveOneOutWalk(plan, best, residual, self.copies).run(root, workers, "Pricing")
         return True

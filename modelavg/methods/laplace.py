@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines import normal_approximation as laplace
 from modelavg.engines.base import Fitter
 from modelavg.engines.estimates import CandidateFits

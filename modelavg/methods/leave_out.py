@@ -10,7 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space, SubsetSpace
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.leave_out import RowBlocks
 from modelavg.engines.least_squares.tree import suits_tree
@@ -36,9 +36,13 @@ class BlockCriterion(QuadraticCriterion):
     """
 
     def __init__(
-        self, fitter: LinearFitter, units: Units, blocks: RowBlocks, rows: Array | None = None
+        self,
+        fitter: LinearFitter,
+        term_groups: TermGroups,
+        blocks: RowBlocks,
+        rows: Array | None = None,
     ) -> None:
-        super().__init__(fitter, units)
+        super().__init__(fitter, term_groups)
         self.blocks, self.rows = blocks, rows
         self._counted = slice(None) if rows is None else slice(-1, None)
         response = blocks.data[-1, self._counted]
@@ -58,7 +62,9 @@ class BlockCriterion(QuadraticCriterion):
         if self.rows is not None and (unknown := np.isnan(errors)).any():
             row = int(unknown.any(axis=0).argmax())
             broken = models[unknown[:, row]]
-            terms = culprits(self.units, broken, lambda some: np.isnan(self._errors(some)[:, row]))
+            terms = culprits(
+                self.term_groups, broken, lambda some: np.isnan(self._errors(some)[:, row])
+            )
             label = self.fitter.design.sample.index[self.rows[[row]]].tolist()[0]
             raise ValueError(
                 f"Without the rows around it, row {label!r} cannot be predicted by a candidate "
@@ -71,7 +77,7 @@ class BlockCriterion(QuadraticCriterion):
         return self.blocks.relative_cost
 
 
-def leave_h_out_criterion(fitter: LinearFitter, units: Units, h: int) -> BlockCriterion:
+def leave_h_out_criterion(fitter: LinearFitter, term_groups: TermGroups, h: int) -> BlockCriterion:
     """Each row is left out with its neighbours in time.
 
     In a resample the c copies of a row stand as one row of c times the weight.
@@ -88,7 +94,7 @@ def leave_h_out_criterion(fitter: LinearFitter, units: Units, h: int) -> BlockCr
             "when each unit has its own effect and few periods. Lower h."
         )
     blocks = RowBlocks(*(part.compress(usable, -1) for part in blocks))
-    criterion = BlockCriterion(fitter, units, blocks, rows[usable])
+    criterion = BlockCriterion(fitter, term_groups, blocks, rows[usable])
     criterion.notes = left_out_rows(fitter, rows[~usable])
     return criterion
 
@@ -120,8 +126,8 @@ def fold_criterion(
     if blocks is not None and (
         space.subsets is None or space.count < _FOLD_OVERHEAD * len(splits) / blocks.relative_cost
     ):
-        return BlockCriterion(fitter, space.units, blocks)
-    return FoldCriterion(fitter, space.units, splits, workers)
+        return BlockCriterion(fitter, space.term_groups, blocks)
+    return FoldCriterion(fitter, space.term_groups, splits, workers)
 
 
 def _fold_blocks(fitter: LinearFitter, splits: list[Split]) -> RowBlocks | None:
@@ -145,9 +151,9 @@ class FoldCriterion(QuadraticCriterion):
     """‖Σ w_k e_k‖², where e_k holds model k's errors on each fold, fitted to the other rows."""
 
     def __init__(
-        self, fitter: LinearFitter, units: Units, splits: list[Split], workers: Workers
+        self, fitter: LinearFitter, term_groups: TermGroups, splits: list[Split], workers: Workers
     ) -> None:
-        super().__init__(fitter, units)
+        super().__init__(fitter, term_groups)
         self.folds = list(workers.map(fitter.fold_reducer(), splits, len(splits), "Folds"))
         self.notes = left_out_rows(fitter, lost_test_rows(splits, [f.usable for f in self.folds]))
         self.climb_cost = 16.0 * len(self.folds)
@@ -158,7 +164,9 @@ class FoldCriterion(QuadraticCriterion):
         train = self.folds[number].train
         residuals = train.residuals(models.columns, models.nesting, rows)
         if len(singular := np.flatnonzero(np.isnan(residuals).any(axis=0))):
-            terms = culprits(self.units, models[singular], lambda m: np.isnan(train.rss(m.columns)))
+            terms = culprits(
+                self.term_groups, models[singular], lambda m: np.isnan(train.rss(m.columns))
+            )
             raise unfit_in_fold(number, terms)
         return residuals
 

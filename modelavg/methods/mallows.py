@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.base import Fitter
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree_prices import InnerProducts
@@ -68,7 +68,7 @@ class Mallows(Method):
         checks.check_bounded(fitter, space, "the Mallows criterion")
         choose_search(fitter, space, settings, "Mallows weights", "local", 0.25)
         sigma2 = self.sigma2 or error_variance(fitter, space, settings)
-        criterion = MallowsCriterion(fitter, space.units, sigma2)
+        criterion = MallowsCriterion(fitter, space.term_groups, sigma2)
         weights = minimize_on_simplex(criterion, space, settings, "Mallows weights", "cp")
         solver, nesting = None, weights.best.nesting
         if nesting is not None and not space.adaptive and not fitter.regression.may_be_exact:
@@ -90,8 +90,8 @@ class Mallows(Method):
 class MallowsCriterion(QuadraticCriterion):
     """‖Σ w_k e_k‖² + 2 s² Σ w_k p_k, where e_k holds the residuals of model k."""
 
-    def __init__(self, fitter: LinearFitter, units: Units, sigma2: float) -> None:
-        super().__init__(fitter, units)
+    def __init__(self, fitter: LinearFitter, term_groups: TermGroups, sigma2: float) -> None:
+        super().__init__(fitter, term_groups)
         self.cost, self._data = 2 * sigma2, fitter.regression.matrix
         self.length, self.response_norm = len(self._data), float(np.linalg.norm(self._data[:, -1]))
 

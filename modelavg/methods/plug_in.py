@@ -10,7 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.covariance import covariance_root
 from modelavg.engines.least_squares.fitter import LinearFitter
@@ -73,7 +73,7 @@ class PlugIn(Method):
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         fitter = require(fitter, LinearFitter, "PlugIn", "Select('fic', focus=...)")
         focus = read_focus(self.focus, fitter, "PlugIn")
-        criterion = PlugInCriterion(fitter, space.units, focus)
+        criterion = PlugInCriterion(fitter, space.term_groups, focus)
         return Weighting(
             "plug-in",
             "Weights minimise the estimated mean squared error of the focus, and are not meant "
@@ -94,8 +94,8 @@ class PlugInCriterion(QuadraticCriterion):
     e_k = (−z'ρ_k, L'a − L'ρ_k), and every e_k comes from regressions with a as their response.
     """
 
-    def __init__(self, fitter: LinearFitter, units: Units, focus: Focus) -> None:
-        super().__init__(fitter, units)
+    def __init__(self, fitter: LinearFitter, term_groups: TermGroups, focus: Focus) -> None:
+        super().__init__(fitter, term_groups)
         full, optional = fitter.full_fit(), slice(fitter.n_kept, None)
         loadings, root = full.loadings(focus.row[0]), covariance_root(full.cov())
         slopes = np.vstack([full.params, root.T])[:, optional]

@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
@@ -209,7 +209,7 @@ class Select(Method):
             return FocusedScore(fitter, read_focus(self.focus, fitter, what)), None
         fitter = require(fitter, LinearFitter, what, "Select('cv') or Select('aic')")
         if self.criterion == "loo":
-            return JackknifeCriterion(fitter, space.units, settings.origin), None
+            return JackknifeCriterion(fitter, space.term_groups, settings.origin), None
         if self.stepwise and self.sigma2 is None and not fitter.has_full:
             raise ValueError("The full design gives no error variance here. Pass sigma2=....")
         sigma2 = self.sigma2 or error_variance(fitter, space, settings)
@@ -222,5 +222,5 @@ class Select(Method):
         folds = min(10, most_folds(fitter))
         splits = make_splits(folds, fitter, None, settings.origin, settings.seed)
         if not isinstance(fitter, LinearFitter):
-            return fold_loss(fitter, space.units, splits, settings.workers)
+            return fold_loss(fitter, space.term_groups, splits, settings.workers)
         return fold_criterion(fitter, space, splits, settings.workers)

@@ -26,7 +26,7 @@ from modelavg.candidates.priors import (
     describe,
 )
 from modelavg.candidates.subsets import AllSubsets
-from modelavg.candidates.units import Models, Units, make_units
+from modelavg.candidates.term_groups import Models, TermGroups, make_term_groups
 from modelavg.design import Design
 from modelavg.design.equations import with_intercept
 from modelavg.design.precision import SINGLE, is_single
@@ -135,7 +135,7 @@ class Treatment:
     def _first_step(
         self, candidates: Candidates, fitter: DesignFitter, space: Space, settings: FitSettings
     ) -> tuple[Array, Array, bool]:
-        """By unit: the largest inclusion in any of the treatment's equations, and whether the
+        """By group: the largest inclusion in any of the treatment's equations, and whether the
         best model of any has it. Last, whether any rejects the sparse prior."""
         settings = replace(settings, search="auto", retain=1, share=1.0, proves=False)
         covariance, is_sparse = (
@@ -147,19 +147,20 @@ class Treatment:
             among = _same_candidates(candidates, space, equation)
             weights = _average(equation, covariance, among, settings, is_sparse)
             if name and equation.exact_fits(weights.best)[0]:
+                controls = listing(among.term_groups.term_names(weights.best)[0])
                 raise ValueError(
-                    f"The controls {listing(among.units.term_names(weights.best)[0])} determine "
+                    f"The controls {controls} determine "
                     f"the treatment {name!r}, so its effect is not identified. Take one out."
                 )
             # Against the clear predictors alone: those picked by luck would hide the others.
-            clear = among.units.models(weights.inclusion[None] > 0.99)
+            clear = among.term_groups.models(weights.inclusion[None] > 0.99)
             is_dense |= is_sparse and _leaves_out_predictors(equation, clear)
-            by_unit = np.pad([weights.inclusion, weights.best.members[0]], ((0, 0), (0, 1)))
-            by_term = np.maximum(by_term, by_unit[:, among.units.of_term])
-        largest = np.zeros((2, len(space.units)))
-        for unit, terms in enumerate(space.units.terms):
+            by_group = np.pad([weights.inclusion, weights.best.members[0]], ((0, 0), (0, 1)))
+            by_term = np.maximum(by_term, by_group[:, among.term_groups.of_term])
+        largest = np.zeros((2, len(space.term_groups)))
+        for term_group, terms in enumerate(space.term_groups.terms):
             positions = [like for term in terms for like in self._like(fitter, term)]
-            largest[:, unit] = by_term[:, positions].max(axis=1, initial=0)
+            largest[:, term_group] = by_term[:, positions].max(axis=1, initial=0)
         return largest[0], largest[1] > 0, is_dense
 
     def _like(self, fitter: DesignFitter, position: int) -> list[int]:
@@ -196,17 +197,20 @@ class Treatment:
     def _with_confounders(
         self, candidates: Candidates, fitter: DesignFitter, space: Space, confounders: Array
     ) -> tuple[DesignFitter, Space]:
-        """The fitter and the candidates, with some units in every model."""
+        """The fitter and the candidates, with some term groups in every model."""
         if not confounders.any():
             return fitter, space
-        why = (
-            f"The controls {_listing(space.units, confounders)} predict the treatment, so are kept."
-        )
+        controls = _listing(space.term_groups, confounders)
+        why = f"The controls {controls} predict the treatment, so are kept."
         if isinstance(space, ListedSpace) and space.title == "listed":
             if not (holds := np.all(space.models.members[:, confounders], axis=1)).any():
                 raise ValueError(f"{why} No candidate holds them all. Add one, or use fit('bic').")
             return fitter, replace(space, models=space.models[np.flatnonzero(holds)])
-        terms = [term for unit in np.flatnonzero(confounders) for term in space.units.terms[unit]]
+        terms = [
+            term
+            for term_group in np.flatnonzero(confounders)
+            for term in space.term_groups.terms[term_group]
+        ]
         try:
             kept = candidates._kept(fitter.layout.formula, [*self.kept, *terms])
             return self._keeping(kept, candidates, fitter)
@@ -243,7 +247,7 @@ def for_many_controls(usual: Inference, fitter: DesignFitter, space: Space) -> I
 
 def _sparse_prior(space: Space) -> ModelPrior:
     """It expects the root of n controls, about as many as double selection can bear."""
-    return Bernoulli(min(space.units.layout.nobs**0.5 / max(len(space.units), 1), 0.5))
+    return Bernoulli(min(space.term_groups.layout.nobs**0.5 / max(len(space.term_groups), 1), 0.5))
 
 
 def _is_absorbed(fitter: DesignFitter, column: Array) -> bool:
@@ -264,7 +268,7 @@ def _made_sparse(
     if method.model_prior == Uniform():
         method = replace(method, model_prior=_sparse_prior(space))
     if isinstance(candidates, AllSubsets) and not space.bounded and checks.saturated(fitter):
-        most = int(fitter.layout.max_width / 4 / space.units.widths.mean())
+        most = int(fitter.layout.max_width / 4 / space.term_groups.widths.mean())
         candidates = replace(candidates, max_size=max(most, candidates.min_size))
         space = space_of(candidates, fitter)
     return method, candidates, space
@@ -305,13 +309,17 @@ def _same_candidates(candidates: Candidates, space: Space, equation: DesignFitte
     if space.title != "listed":
         return space_of(candidates, equation)
     layout, models = equation.layout, space.all_models()
-    units = make_units(layout, layout.formula.groups(), [set() for _ in layout.terms])[0]
+    term_groups = make_term_groups(layout, layout.formula.groups(), [set() for _ in layout.terms])[
+        0
+    ]
     members = np.pad(models.members, ((0, 0), (0, 1)))
-    members = members[:, [space.units.of_term[unit[0]] for unit in units.terms]]
-    columns = units.models(members).columns
+    members = members[
+        :, [space.term_groups.of_term[term_group[0]] for term_group in term_groups.terms]
+    ]
+    columns = term_groups.models(members).columns
     columns = columns if layout.listed_columns is None else layout.listed_columns
     distinct = np.sort(np.unique(np.pad(columns, ((0, 0), (0, 1))), axis=0, return_index=True)[1])
-    return ListedSpace(units, Models(members, columns)[distinct], space.title)
+    return ListedSpace(term_groups, Models(members, columns)[distinct], space.title)
 
 
 @dataclass(frozen=True, repr=False)
@@ -321,7 +329,7 @@ class _AdjustedPrior(ModelPrior):
     prior: LogPrior
     description: str
 
-    def _log_prior(self, units: Units, columns: OrthonormalTerms) -> LogPrior:
+    def _log_prior(self, term_groups: TermGroups, columns: OrthonormalTerms) -> LogPrior:
         return self.prior
 
     def _describe(self) -> str:
@@ -329,16 +337,16 @@ class _AdjustedPrior(ModelPrior):
 
 
 def _with_adjusted_prior(method: Any, fitter: DesignFitter, space: Space, q: Array) -> Method:
-    """Multiply each unit's prior odds so that its inclusion p becomes q + (1 − q)p."""
+    """Multiply each group's prior odds so that its inclusion p becomes q + (1 − q)p."""
     prior = log_prior(method.model_prior, fitter, space)
     p = np.maximum(_prior_inclusion(prior, space), _CERTAIN)
     bonus = np.log1p(q / (np.maximum(1 - q, _CERTAIN) * p))
     # No finite odds make a term certain, but these outweigh any criterion's penalty.
-    bonus += (1 - q < _CERTAIN) * space.units.widths * np.log(fitter.nobs)
+    bonus += (1 - q < _CERTAIN) * space.term_groups.widths * np.log(fitter.nobs)
     if prior.by_model is not None:
         prior = replace(prior, by_model=prior.by_model + space.all_models().members @ bonus)
     elif len(bonus):
-        prior = replace(prior, by_unit=bonus if prior.by_unit is None else prior.by_unit + bonus)
+        prior = replace(prior, by_group=bonus if prior.by_group is None else prior.by_group + bonus)
     adjusted: Method = replace(
         method, model_prior=_AdjustedPrior(prior, describe(method.model_prior))
     )
@@ -346,25 +354,25 @@ def _with_adjusted_prior(method: Any, fitter: DesignFitter, space: Space, q: Arr
 
 
 def _prior_inclusion(prior: LogPrior, space: Space) -> Array:
-    """Each unit's prior inclusion, before any constraints on the candidates and any dilution."""
+    """Each group's prior inclusion, before any constraints on the candidates and any dilution."""
     from scipy.special import expit, gammaln
 
     if prior.by_model is not None:
         return np.asarray(normalised(prior.by_model) @ space.all_models().members)
-    if prior.by_unit is not None:
-        return np.asarray(expit(prior.by_unit))
-    sizes = np.arange((count := len(space.units)) + 1)
+    if prior.by_group is not None:
+        return np.asarray(expit(prior.by_group))
+    sizes = np.arange((count := len(space.term_groups)) + 1)
     log_sizes = prior.total(sizes, None) - gammaln(sizes + 1) - gammaln(sizes[::-1] + 1)
     return np.full(count, normalised(log_sizes) @ sizes / max(count, 1))
 
 
 def _double_selection(weighting: Weighting, space: Space, chosen: Array) -> Weighting:
-    """The outcome's choice, with the units that the treatment's equations chose."""
-    weights, units = weighting.weights, space.units
+    """The outcome's choice, with the groups that the treatment's equations chose."""
+    weights, term_groups = weighting.weights, space.term_groups
     if not (added := chosen & ~weights.best.members).any():
         return weighting
     members = weights.best.members | added
-    union = Models(members, weights.best.columns | units.models(added).columns)
+    union = Models(members, weights.best.columns | term_groups.models(added).columns)
     if space.subsets is not None:
         is_allowed = not space.subsets.constraints.clashes[np.ix_(members[0], members[0])].any()
     elif space.adaptive:
@@ -375,7 +383,7 @@ def _double_selection(weighting: Weighting, space: Space, chosen: Array) -> Weig
         is_allowed, union = len(models) > 0, models[np.argsort(models.widths, kind="stable")[:1]]
     if not (is_allowed and weighting.fitter.is_fitted(union)[0]):
         raise ValueError(
-            f"Double selection needs {_listing(units, members[0])} in one model, and no "
+            f"Double selection needs {_listing(term_groups, members[0])} in one model, and no "
             "candidate that can be fitted holds them. Add one, or use fit('bic'), which averages."
         )
     every = RankedModels(union, np.ones(1))
@@ -385,5 +393,5 @@ def _double_selection(weighting: Weighting, space: Space, chosen: Array) -> Weig
     return replace(weighting, title="double selection", explanation=explanation, weights=one)
 
 
-def _listing(units: Units, mask: Array) -> str:
-    return listing(units.names[unit] for unit in np.flatnonzero(mask))
+def _listing(term_groups: TermGroups, mask: Array) -> str:
+    return listing(term_groups.names[term_group] for term_group in np.flatnonzero(mask))

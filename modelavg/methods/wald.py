@@ -11,7 +11,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import ByModel, Space
 from modelavg.candidates.priors import ModelPrior, Uniform, check_prior, describe
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter

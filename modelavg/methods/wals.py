@@ -10,7 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import BatchEstimator, CandidateFits, Estimator
@@ -130,7 +130,12 @@ def _check(fitter: DesignFitter, space: Space, settings: FitSettings) -> None:
     if settings.search != "auto":
         raise ValueError("WALS fits one regression and searches nothing. Leave `search` out.")
     rules = None if space.subsets is None else space.subsets.constraints
-    if rules is None or rules.min_size or rules.max_size < len(space.units) or rules.clashes.any():
+    if (
+        rules is None
+        or rules.min_size
+        or rules.max_size < len(space.term_groups)
+        or rules.clashes.any()
+    ):
         raise ValueError(
             "WALS averages over all subsets of its transformed columns, so it cannot keep to "
             "nested, listed or constrained candidates. Use candidates='all', with `keep` for the "
@@ -159,7 +164,7 @@ def _exact_fit_notes(fitter: DesignFitter) -> tuple[str, ...]:
 
 def _coding_notes(space: Space) -> tuple[str, ...]:
     assert space.subsets is not None
-    if not ((space.units.widths > 1).any() or space.subsets.constraints.needs.any()):
+    if not ((space.term_groups.widths > 1).any() or space.subsets.constraints.needs.any()):
         return ()
     return (
         "WALS takes each optional column alone, whatever term it belongs to or needs. So the "

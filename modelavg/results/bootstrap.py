@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Units
+from modelavg.candidates.term_groups import TermGroups
 from modelavg.design import group_codes
 from modelavg.engines.base import require
 from modelavg.engines.design_fitter import DesignFitter
@@ -102,7 +102,7 @@ class Resampler:
     """
 
     fitter: DesignFitter
-    units: Units
+    term_groups: TermGroups
     procedure: Procedure
     restrictions: tuple[Restriction, ...]
     groups: Array
@@ -134,8 +134,8 @@ class Resampler:
             errors -= full.resid.mean()
         if solver is not None:
             params, inclusion = full.coefficients(errors, solver)
-            by_unit = inclusion[:, [columns[0] for columns in self.units.columns]]
-            by_term = np.c_[by_unit, np.ones(count)][:, list(self.units.by_term().values())]
+            by_group = inclusion[:, [columns[0] for columns in self.term_groups.columns]]
+            by_term = np.c_[by_group, np.ones(count)][:, list(self.term_groups.by_term().values())]
             return list(np.hstack([params, by_term]))
         return [self._refit(fitter, None) for fitter in full.fitters(errors)]
 
@@ -156,9 +156,13 @@ class Resampler:
         by_name = dict(zip(fitter.names, np.where(fitter.confounded(self.fitter), np.nan, params)))
         inclusion = {}
         if weighting.has_models:
-            inclusion = tables.by_term(space.units, weighting.weights.inclusion, 1.0).to_dict()
+            inclusion = tables.by_term(
+                space.term_groups, weighting.weights.inclusion, 1.0
+            ).to_dict()
         figures = [by_name.get(name, np.nan) for name in self.fitter.names]
-        return np.array(figures + [inclusion.get(term, np.nan) for term in self.units.by_term()])
+        return np.array(
+            figures + [inclusion.get(term, np.nan) for term in self.term_groups.by_term()]
+        )
 
 
 def cluster_codes(
@@ -249,7 +253,7 @@ def run(
             "or has no events. Their figures come from the other draws."
         )
         warn(message, InferenceWarning)
-    terms = pd.Index(list(resampler.units.by_term()), name="term")
+    terms = pd.Index(list(resampler.term_groups.by_term()), name="term")
     frequencies = pd.DataFrame(inclusion, columns=terms).mean().rename("inclusion")
     absent = f"{weighting.title} has no weights on the candidates, and so no inclusion."
     params = pd.Series(average.coefficients.mean, fitter.names, copy=True)

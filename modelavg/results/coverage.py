@@ -10,7 +10,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import big_number
@@ -41,7 +41,7 @@ class Coverage:
         search = self.procedure.settings.search
         if isinstance(search, Guided) or subsets.count * len(fitter.names) > _MOST:
             return False
-        cost = fitter.fit_cost(fitter.n_kept + subsets.units.widths.sum() / 2)
+        cost = fitter.fit_cost(fitter.n_kept + subsets.term_groups.widths.sum() / 2)
         if fitter.covariance.robust and subsets.count * cost > _SANDWICHES:
             return False
         return search == "enumerate" or limits.auto_enumerates(fitter, subsets)

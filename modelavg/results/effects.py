@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter
 from modelavg.engines.estimates import Estimator, LinearEstimates, PredictionRows, on_link_scale
 from modelavg.engines.mean_sum import MeanSum, Piece

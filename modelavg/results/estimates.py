@@ -11,7 +11,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Design
 from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
 from modelavg.engines.covariance import not_negative

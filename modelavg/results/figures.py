@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Units
+from modelavg.candidates.term_groups import TermGroups
 from modelavg.report import plots
 from modelavg.results import intervals, naming, tables
 from modelavg.results.coefficient_scale import axis_label, coefficient_scale
@@ -31,13 +31,13 @@ def plotted(average: AveragedEstimates, labels: Labels | None) -> tuple[Array, l
 
 
 def inclusion(
-    average: AveragedEstimates, units: Units, labels: Labels | None, ax: Axes | None
+    average: AveragedEstimates, term_groups: TermGroups, labels: Labels | None, ax: Axes | None
 ) -> Figure:
     weights, known = average.weights, naming.checked_labels(labels, average)
     prior = weights.prior_inclusion if average.weighting.has_prior else None
-    marks = None if prior is None else tables.by_term(units, prior, 1.0).rename(known)
+    marks = None if prior is None else tables.by_term(term_groups, prior, 1.0).rename(known)
     return plots.plot_inclusion(
-        tables.by_term(units, weights.inclusion, 1.0).rename(known), marks, ax
+        tables.by_term(term_groups, weights.inclusion, 1.0).rename(known), marks, ax
     )
 
 
@@ -113,12 +113,12 @@ def posterior(
     return plots.plot_posterior(label, multiplier * grid, density, 1 - inclusion, ax)
 
 
-def convergence(average: AveragedEstimates, units: Units, ax: Axes | None) -> Figure:
+def convergence(average: AveragedEstimates, term_groups: TermGroups, ax: Axes | None) -> Figure:
     weights = average.weights
     if weights.monte_carlo is None:
         raise ValueError(
             "These weights are exact, so there is no convergence to plot. It is for fits that were "
             "sampled, as with search='mcmc' or Guided()."
         )
-    chains = pd.DataFrame(weights.monte_carlo.group_inclusion.T, units.names)
-    return plots.plot_convergence(pd.Series(weights.inclusion, units.names), chains, ax)
+    chains = pd.DataFrame(weights.monte_carlo.group_inclusion.T, term_groups.names)
+    return plots.plot_convergence(pd.Series(weights.inclusion, term_groups.names), chains, ax)

@@ -33,7 +33,7 @@ _LOG_RANGE = 600
 
 
 class PairWeights(NamedTuple):
-    """The two-by-two table of each pair of units: the logs of the weight in its cells."""
+    """The two-by-two table of each pair of groups: the logs of the weight in its cells."""
 
     both: Array
     first: Array
@@ -85,10 +85,16 @@ def jointness(coverage: Coverage, measure: Measure) -> pd.DataFrame:
         else:
             values = log_ratio(_by_subtraction(model_weights, _impossible(coverage.space)))
         values = transform(values)
-    where = {term: unit for term, unit in coverage.space.units.by_term().items() if unit >= 0}
-    units = np.array(list(where.values()), dtype=int)
-    upper = np.triu(values[np.ix_(units, units)], 1)
-    return pd.DataFrame(upper + upper.T + np.diag([np.nan] * len(units)), list(where), list(where))
+    where = {
+        term: term_group
+        for term, term_group in coverage.space.term_groups.by_term().items()
+        if term_group >= 0
+    }
+    term_groups = np.array(list(where.values()), dtype=int)
+    upper = np.triu(values[np.ix_(term_groups, term_groups)], 1)
+    return pd.DataFrame(
+        upper + upper.T + np.diag([np.nan] * len(term_groups)), list(where), list(where)
+    )
 
 
 def _summed(ranked: RankedModels) -> PairWeights:
@@ -154,7 +160,7 @@ def plot_jointness(
     ax: Axes | None,
 ) -> Figure:
     check_count("top", top, 2)
-    table, where = jointness(coverage, measure), coverage.space.units.by_term()
+    table, where = jointness(coverage, measure), coverage.space.term_groups.by_term()
     inclusion = average.weights.inclusion[[where[term] for term in table.index]]
     shown = np.argsort(-inclusion.round(12), kind="stable")[:top]
     known = naming.checked_labels(labels, average)

@@ -157,7 +157,7 @@ def from_the_fit(
     average: AveragedEstimates, space: Space, label: Callable[[str], str]
 ) -> list[str]:
     """What the data, the candidates and the method had to say."""
-    terms = space.units.names
+    terms = space.term_groups.names
     order = f": {', '.join(terms)}.", f": {', '.join(map(label, terms))}."
     return [
         *average.fitter.notes,

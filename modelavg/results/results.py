@@ -115,12 +115,14 @@ class ModelAverageResults(MakeTablesPlugin):
 
     @cached_property
     def _weights(self) -> pd.Series:
-        ranked, units = tables.listed(self._average), self._space.units
-        return pd.Series(ranked.weights, tables.model_index(units, ranked), name="weight")
+        ranked, term_groups = tables.listed(self._average), self._space.term_groups
+        return pd.Series(ranked.weights, tables.model_index(term_groups, ranked), name="weight")
 
     @cached_property
     def _models(self) -> pd.DataFrame:
-        return tables.model_table(self._average, self._space.units, tables.listed(self._average))
+        return tables.model_table(
+            self._average, self._space.term_groups, tables.listed(self._average)
+        )
 
     @property
     def weights(self) -> pd.Series:
@@ -197,7 +199,7 @@ class ModelAverageResults(MakeTablesPlugin):
             In statsmodels' manner, with `params`, `bse`, `pvalues`, `predict` and `summary`.
         """
         if pd.api.types.is_list_like(label):
-            label = tables.label_of_terms(self._space.units, label)
+            label = tables.label_of_terms(self._space.term_groups, label)
         label = str(label)
         if self._model_weights.best.labels is None and label in self._weights.index:
             position = self._weights.index.get_indexer_for([label])[:1]
@@ -254,7 +256,7 @@ class ModelAverageResults(MakeTablesPlugin):
     @property
     def inclusion(self) -> pd.Series:
         """The weight of the models that hold each term."""
-        return tables.by_term(self._space.units, self._model_weights.inclusion, 1.0).rename(
+        return tables.by_term(self._space.term_groups, self._model_weights.inclusion, 1.0).rename(
             "inclusion"
         )
 
@@ -263,8 +265,8 @@ class ModelAverageResults(MakeTablesPlugin):
         """The Monte Carlo error of `inclusion`; 0 when it is exact."""
         self._model_weights.require_models()
         sampled = self._model_weights.monte_carlo
-        errors = np.zeros(len(self._space.units)) if sampled is None else sampled.inclusion_se
-        return tables.by_term(self._space.units, errors, 0.0).rename("inclusion_se")
+        errors = np.zeros(len(self._space.term_groups)) if sampled is None else sampled.inclusion_se
+        return tables.by_term(self._space.term_groups, errors, 0.0).rename("inclusion_se")
 
     @property
     def median_model(self) -> list[str]:
@@ -281,9 +283,9 @@ class ModelAverageResults(MakeTablesPlugin):
         """
         joint = np.pad(self._model_weights.joint_inclusion(), (0, 1), constant_values=1.0)
         joint[-1] = joint[:, -1] = joint.diagonal().copy()
-        where = self._space.units.by_term()
-        units = np.array(list(where.values()), dtype=int)
-        return pd.DataFrame(joint[np.ix_(units, units)], list(where), list(where))
+        where = self._space.term_groups.by_term()
+        term_groups = np.array(list(where.values()), dtype=int)
+        return pd.DataFrame(joint[np.ix_(term_groups, term_groups)], list(where), list(where))
 
     def size_distribution(self) -> pd.DataFrame:
         """The weight on each number of optional terms.
@@ -514,7 +516,7 @@ class ModelAverageResults(MakeTablesPlugin):
         check_choice("kind", kind, ("wild", "pairs", "residual"))
         groups = bootstrap.cluster_codes(fitter, self._procedure, clusters, self.model._frame)
         resampler = bootstrap.Resampler(
-            fitter, self._space.units, self._procedure, self._restrictions, groups
+            fitter, self._space.term_groups, self._procedure, self._restrictions, groups
         )
         seed, workers = read_rng(rng), read_workers(n_jobs, progress)
         return bootstrap.run(resampler, self._average, draws, kind, seed, workers)
@@ -552,7 +554,7 @@ class ModelAverageResults(MakeTablesPlugin):
 
     @cached_property
     def _confounders(self) -> pd.DataFrame:
-        return treatment.confounder_table(self._average, self._space.units)
+        return treatment.confounder_table(self._average, self._space.term_groups)
 
     @property
     def confounders(self) -> pd.DataFrame:
@@ -1163,7 +1165,7 @@ class ModelAverageResults(MakeTablesPlugin):
         -------
         Figure
         """
-        return figures.inclusion(self._average, self._space.units, labels, ax)
+        return figures.inclusion(self._average, self._space.term_groups, labels, ax)
 
     def plot_models(
         self, ax: Axes | None = None, *, top: int = 500, labels: Labels | None = None
@@ -1341,7 +1343,7 @@ class ModelAverageResults(MakeTablesPlugin):
         -------
         Figure
         """
-        return figures.convergence(self._average, self._space.units, ax)
+        return figures.convergence(self._average, self._space.term_groups, ax)
 
 
 def _same(components: StudentMixture, piece: slice) -> StudentMixture:

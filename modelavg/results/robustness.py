@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.exceptions import InferenceWarning, check_between, check_count, warn
 from modelavg.numerics.qr import chunks
 from modelavg.report import plots
@@ -101,7 +101,7 @@ def specifications(
     average: AveragedEstimates, coverage: Coverage, position: int, alpha: float
 ) -> pd.DataFrame:
     ranked, table = _specifications(average, coverage, position, alpha)
-    table.index = tables.model_index(coverage.space.units, ranked)
+    table.index = tables.model_index(coverage.space.term_groups, ranked)
     return with_coverage(table, len(coverage.candidates.weights), coverage.total)
 
 
@@ -114,8 +114,8 @@ def plot_specifications(
     ax: Axes | None,
 ) -> Figure:
     ranked, table = _specifications(average, coverage, position, alpha)
-    known, units = naming.checked_labels(labels, average), coverage.space.units
-    grid = pd.DataFrame(ranked.models.members, columns=_unit_labels(units, known))
+    known, term_groups = naming.checked_labels(labels, average), coverage.space.term_groups
+    grid = pd.DataFrame(ranked.models.members, columns=_unit_labels(term_groups, known))
     among = covered(len(coverage.candidates.weights), coverage.total)
     return plots.plot_specifications(
         naming.coefficient_label(average, position, known),
@@ -128,9 +128,9 @@ def plot_specifications(
     )
 
 
-def _unit_labels(units: Units, labels: naming.Labels) -> list[str]:
-    names = [labels.get(term.name, term.name) for term in units.layout.terms]
-    return [" + ".join(names[term] for term in unit) for unit in units.terms]
+def _unit_labels(term_groups: TermGroups, labels: naming.Labels) -> list[str]:
+    names = [labels.get(term.name, term.name) for term in term_groups.layout.terms]
+    return [" + ".join(names[term] for term in term_group) for term_group in term_groups.terms]
 
 
 def extreme_bounds(average: AveragedEstimates, coverage: Coverage, alpha: float) -> pd.DataFrame:

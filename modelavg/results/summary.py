@@ -97,15 +97,15 @@ def _family_params(average: AveragedEstimates, label: Label) -> Table:
 
 def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) -> pd.DataFrame:
     best, weighting = tables.heaviest(average, top), average.weighting
-    table = tables.model_table(average, space.units, best)
+    table = tables.model_table(average, space.term_groups, best)
     if best.models.labels is not None:
         names = list(map(label, table.index))
     else:
         names = [" + ".join(map(label, terms)) or "1" for terms in table["terms"]]
         if best.models.nesting is not None:  # a note gives the whole order
-            units = list(map(label, space.units.names))
+            term_groups = list(map(label, space.term_groups.names))
             names = [
-                f"{units[0]} + ... + {units[size - 1]}" if size > _SPELT_OUT else name
+                f"{term_groups[0]} + ... + {term_groups[size - 1]}" if size > _SPELT_OUT else name
                 for name, size in zip(names, table["size"])
             ]
     swap = {"rsquared": "rsquared_marginal"} if "rsquared_marginal" in table else {}
@@ -135,7 +135,7 @@ def _families(average: AveragedEstimates) -> Table:
 def _kept(average: AveragedEstimates, space: Space) -> list[str]:
     """The terms in every model, folded as in the table."""
     folds = dict(zip(average.fitter.coefficient_terms, tables.folds(average)))
-    kept = [name for name, unit in space.units.by_term().items() if unit < 0]
+    kept = [name for name, term_group in space.term_groups.by_term().items() if term_group < 0]
     return list(dict.fromkeys(folds.get(name) or name for name in kept))
 
 

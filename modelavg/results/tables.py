@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Units
+from modelavg.candidates.term_groups import TermGroups
 from modelavg.exceptions import listing
 from modelavg.methods.criteria import CRITERIA
 from modelavg.results.estimates import AveragedEstimates
@@ -44,24 +44,30 @@ def heaviest(average: AveragedEstimates, count: int) -> RankedModels:
     return best[best.weights > 0]
 
 
-def model_index(units: Units, ranked: RankedModels) -> pd.Index:
-    return pd.Index(units.labels(ranked.models), name="model")
+def model_index(term_groups: TermGroups, ranked: RankedModels) -> pd.Index:
+    return pd.Index(term_groups.labels(ranked.models), name="model")
 
 
-def label_of_terms(units: Units, terms: Iterable[str]) -> str:
+def label_of_terms(term_groups: TermGroups, terms: Iterable[str]) -> str:
     """The label of the model with these terms. Kept ones may be among them."""
-    formula, where = units.layout.formula, units.by_term()
+    formula, where = term_groups.layout.formula, term_groups.by_term()
     names = {formula.terms[j].name for j in formula.find(list(map(str, terms)), "submodel")}
-    members = np.isin(np.arange(len(units)), [where.get(name, -1) for name in names])
-    if absent := [n for n, unit in where.items() if unit >= 0 and members[unit] and n not in names]:
+    members = np.isin(np.arange(len(term_groups)), [where.get(name, -1) for name in names])
+    if absent := [
+        n
+        for n, term_group in where.items()
+        if term_group >= 0 and members[term_group] and n not in names
+    ]:
         raise ValueError(f"Those terms enter only together with {listing(absent)}. Add that too.")
-    return units.labels(units.models(members[None]))[0]
+    return term_groups.labels(term_groups.models(members[None]))[0]
 
 
-def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) -> pd.DataFrame:
+def model_table(
+    average: AveragedEstimates, term_groups: TermGroups, ranked: RankedModels
+) -> pd.DataFrame:
     fitter, models, criteria = average.fitter, ranked.models, average.weighting.criteria
     n_params, llf = fitter.n_params(models), fitter.loglike(models)
-    columns = {"terms": units.term_names(models), "size": models.sizes, "n_params": n_params}
+    columns = {"terms": term_groups.term_names(models), "size": models.sizes, "n_params": n_params}
     figures = {**fitter.statistics(models), "prsquared": mcfadden(average, llf), "llf": llf}
     figures |= {name: criteria.value(name, fitter, n_params, llf) for name in CRITERIA}
     columns |= {name: values for name, values in figures.items() if not np.isnan(values).all()}
@@ -77,7 +83,7 @@ def model_table(average: AveragedEstimates, units: Units, ranked: RankedModels) 
             "log_marginal": by_method["log_marginal"],
         }
     columns |= {name: compute(models) for name, compute in average.weighting.statistics.items()}
-    return pd.DataFrame(columns, model_index(units, ranked))
+    return pd.DataFrame(columns, model_index(term_groups, ranked))
 
 
 def mcfadden(average: AveragedEstimates, llf: Array) -> Array:
@@ -104,9 +110,9 @@ def _cumulative(weights: Array) -> Array:
     return np.cumsum(weights[order])[np.argsort(order)]
 
 
-def by_term(units: Units, values: Array, kept: float) -> pd.Series:
-    """Values by unit as values by term."""
-    where = units.by_term()
+def by_term(term_groups: TermGroups, values: Array, kept: float) -> pd.Series:
+    """Values by term group as values by term."""
+    where = term_groups.by_term()
     index = pd.Index(list(where), name="term", dtype=None if where else object)
     return pd.Series(np.append(values, kept)[list(where.values())], index)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.predictor_scale import PredictorScale
@@ -75,10 +75,10 @@ def _fitter(average: AveragedEstimates) -> DesignFitter:
 
 def _fits(average: AveragedEstimates) -> dict[str, AveragedEstimates]:
     confounding, fitter = confounding_of(average), _fitter(average)
-    units = confounding.space.units
+    term_groups = confounding.space.term_groups
     keeps_controls = any(_is_control(fitter, confounding, term) for term in fitter.layout.kept)
     smallest = "kept controls only" if keeps_controls else "no controls"
-    empty = units.models(np.zeros((1, len(units)), dtype=bool))
+    empty = term_groups.models(np.zeros((1, len(term_groups)), dtype=bool))
     models = {"full model": fitter.full_candidate, smallest: empty}
     fits = {"average": average}
     for name, model in models.items():
@@ -157,15 +157,15 @@ def interval_note(average: AveragedEstimates) -> str:
     return "The treatment's averaged effect has the interval of the models' mixture."
 
 
-def confounder_table(average: AveragedEstimates, units: Units) -> pd.DataFrame:
+def confounder_table(average: AveragedEstimates, term_groups: TermGroups) -> pd.DataFrame:
     """Each optional control's inclusion in both equations, and what it does to the effect."""
     confounding, fitter = confounding_of(average), _fitter(average)
-    optional = confounding.space.units
+    optional = confounding.space.term_groups
     in_outcome = average.weights.inclusion if average.weighting.has_models else np.nan
-    outcome = tables.by_term(units, np.broadcast_to(in_outcome, len(units)), 1.0)
+    outcome = tables.by_term(term_groups, np.broadcast_to(in_outcome, len(term_groups)), 1.0)
     table = pd.DataFrame({"treatment": tables.by_term(optional, confounding.inclusion, np.nan)})
     table["outcome"] = outcome
-    for name, shift in zip(confounding.names, _shifts(average, units).T):
+    for name, shift in zip(confounding.names, _shifts(average, term_groups).T):
         heading = "shift" if len(confounding.names) == 1 else f"shift of {name}"
         table[heading] = tables.by_term(optional, shift, np.nan)
     controls = [
@@ -176,28 +176,35 @@ def confounder_table(average: AveragedEstimates, units: Units) -> pd.DataFrame:
     return table.loc[controls]
 
 
-def _shifts(average: AveragedEstimates, units: Units) -> Array:
-    """By unit and coefficient: the effect with the unit less that without it, in the heaviest
+def _shifts(average: AveragedEstimates, term_groups: TermGroups) -> Array:
+    """By group and coefficient: the effect with the group less that without it, in the heaviest
     models. Pairs are compared, since a confounder leaves no weight on the models without it."""
     confounding, (models, weights) = confounding_of(average), average.weights.support
-    optional, heaviest = confounding.space.units, np.argsort(-weights, kind="stable")[:_PAIRED]
+    optional, heaviest = (
+        confounding.space.term_groups,
+        np.argsort(-weights, kind="stable")[:_PAIRED],
+    )
     # The last column stands for a term that the method kept.
-    held = models.members if average.weighting.has_models else np.ones((1, len(units)), dtype=bool)
+    held = (
+        models.members
+        if average.weighting.has_models
+        else np.ones((1, len(term_groups)), dtype=bool)
+    )
     held = np.pad(held[heaviest], ((0, 0), (0, 1)), constant_values=True)
-    members = held[:, [units.of_term[terms[0]] for terms in optional.terms]]
+    members = held[:, [term_groups.of_term[terms[0]] for terms in optional.terms]]
     needs = np.eye(len(optional), len(optional) + 1, dtype=bool)
-    for unit, terms in enumerate(optional.terms):
+    for term_group, terms in enumerate(optional.terms):
         parents = [parent for term in terms for parent in optional.layout.terms[term].parents]
-        needs[unit, optional.of_term[parents]] = True
+        needs[term_group, optional.of_term[parents]] = True
     needs = needs[:, :-1]
     effect = _effects_in(_fitter(average), confounding)
     shifts = np.full((len(optional), len(confounding.names)), np.nan)
-    for unit in range(len(optional)):
-        with_unit = members | needs[unit]
-        pairs = optional.models(np.vstack([with_unit, with_unit & ~needs[:, unit]]))
+    for term_group in range(len(optional)):
+        with_group = members | needs[term_group]
+        pairs = optional.models(np.vstack([with_group, with_group & ~needs[:, term_group]]))
         changes = np.subtract(*np.split(effect(pairs), 2))
         if (known := np.isfinite(changes).all(axis=1)).any():
-            shifts[unit] = np.average(changes[known], 0, weights[heaviest][known])
+            shifts[term_group] = np.average(changes[known], 0, weights[heaviest][known])
     return shifts
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -61,17 +61,22 @@ class Bounds:
         return self.models[np.argmax(self._guesses, keepdims=True)]
 
     def strong_terms(self, share: float) -> Array:
-        """Mask of the units without which the Wald statistics leave under this `share`."""
+        """Mask of the groups without which the Wald statistics leave under this `share`."""
         weights = normalised(self._guesses)
         return np.array([weights @ ~inside < share for inside in self.models.members.T])
 
     def skip_without(self, strong: Array) -> None:
-        """Fit the full model less each of the `strong` units, and drop what that rules out."""
+        """Fit the full model less each of the `strong` groups, and drop what that rules out."""
         members, weights = self.models.members, normalised(self._guesses)
-        rare = [unit for unit, inside in enumerate(members.T) if weights @ inside < _RARE]
-        best = [np.argmax(np.where(members[:, unit], self._guesses, -np.inf)) for unit in rare]
+        rare = [
+            term_group for term_group, inside in enumerate(members.T) if weights @ inside < _RARE
+        ]
+        best = [
+            np.argmax(np.where(members[:, term_group], self._guesses, -np.inf))
+            for term_group in rare
+        ]
         positions = np.array([np.argmax(weights), *best])
-        self.lower_ceilings(self.space.units.models(~np.eye(len(strong), dtype=bool)[strong]))
+        self.lower_ceilings(self.space.term_groups.models(~np.eye(len(strong), dtype=bool)[strong]))
         levels = self._scores(self.fit(self.models[positions]), positions)
         self._level, self._rare_levels = levels[0], dict(zip(rare, levels[1:]))
         left = ~self.ruled_out()
@@ -93,8 +98,8 @@ class Bounds:
 
     def ruled_out(self) -> Array:
         levels = np.full(len(self.models), self._level)
-        for unit, level in self._rare_levels.items():
-            np.minimum(levels, level, out=levels, where=self.models.members[:, unit])
+        for term_group, level in self._rare_levels.items():
+            np.minimum(levels, level, out=levels, where=self.models.members[:, term_group])
         return self._scores(self._ceilings) <= levels + np.log(NEGLIGIBLE / self.space.count)
 
     def _scores(self, llf: Array, positions: Array | slice = slice(None)) -> Array:

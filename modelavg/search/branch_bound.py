@@ -1,16 +1,16 @@
 """The subsets of highest score, by branch and bound.
 
-A node has some units in, some out, and the rest free. Its *largest model* holds the free ones too,
+A node has some groups in, some out, and the rest free. Its *largest model* holds the free ones too,
 and no model below it has a smaller RSS. The node keeps that model's RSS, its coefficients b of the
-free columns and their block V of (X'X)⁻¹, as the matrix [[−RSS, b'], [b, V]]. To take a unit is to
-delete its rows and columns. To drop it is to take their Schur complement, which adds the unit's
+free columns and their block V of (X'X)⁻¹, as the matrix [[−RSS, b'], [b, V]]. To take a group is to
+delete its rows and columns. To drop it is to take their Schur complement, which adds the group's
 *loss*, b'V⁻¹b, to the RSS.
 
-Dropping several units costs at least the greatest of their losses. So a model that keeps r free
-units has at least the node's RSS plus the (r + 1)th greatest loss. That bounds any score which
+Dropping several groups costs at least the greatest of their losses. So a model that keeps r free
+groups has at least the node's RSS plus the (r + 1)th greatest loss. That bounds any score which
 rises with the fit, and which for a given fit is highest at the fewest or the most columns.
 
-Cross-products lose digits. So nearly dependent units are decided first, with a QR for each choice,
+Cross-products lose digits. So nearly dependent groups are decided first, with a QR for each choice,
 and the bound leaves a margin for what rounding remains. It only rules models out: those that are
 left are scored by the caller.
 """
@@ -37,7 +37,7 @@ from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 _BATCH = 2**18
 #: What a QR counts for, in nodes.
 _QR_COST = 100
-#: The greatest condition number of V, scaled to a unit diagonal, with which a search starts.
+#: The greatest condition number of V, scaled to a group diagonal, with which a search starts.
 _CONDITION = 1e8
 #: The nodes of each level from which the size of a search is estimated.
 _SAMPLED = 96
@@ -76,7 +76,9 @@ def best_subsets(
         return max(last, known.scores.max(initial=-np.inf) - delta / 2)
 
     limits = rules.needs, rules.clashes, rules.min_size, rules.max_size
-    tree = BranchAndBound(regression, space.units.columns, *limits, target.score.rule, target.prior)
+    tree = BranchAndBound(
+        regression, space.term_groups.columns, *limits, target.score.rule, target.prior
+    )
     with one_blas_thread():
         threshold = offer(known.members[:0])
         # With fewer models known than wanted, the threshold has yet to rise.
@@ -87,13 +89,13 @@ def best_subsets(
 
 
 class Nodes(NamedTuple):
-    """A batch of nodes, on the first axis. Their free units have the same widths, widest first."""
+    """A batch of nodes, on the first axis. Their free groups have the same widths, widest first."""
 
     free: Array
-    #: Masks over all the units: those that are in, and those that are in or free.
+    #: Masks over all the groups: those that are in, and those that are in or free.
     inside: Array
     largest: Array
-    #: The part of the log prior that the units which are in have by themselves.
+    #: The part of the log prior that the groups which are in have by themselves.
     bonus: Array
     matrix: Array
     #: Under a dilution prior, the free columns' cross-products given those that are in.
@@ -122,10 +124,10 @@ class Root(NamedTuple):
 
 @dataclass(frozen=True)
 class BranchAndBound:
-    """The subsets of `units`, each some columns of `regression`, under a rule and a prior."""
+    """The subsets of `term_groups`, each some columns of `regression`, under a rule and a prior."""
 
     regression: SubsetRegression
-    units: Sequence[Array]
+    term_groups: Sequence[Array]
     #: `needs[u, v]`: u enters only with v. `clashes[u, v]`: never both.
     needs: Array
     clashes: Array
@@ -136,7 +138,7 @@ class BranchAndBound:
 
     @cached_property
     def widths(self) -> Array:
-        return np.array([len(unit) for unit in self.units])
+        return np.array([len(term_group) for term_group in self.term_groups])
 
     def search(self, offer: Callable[[Array], float], threshold: float, budget: int) -> int:
         """Pass to `offer` the masks of all models that may beat the threshold, which it may raise.
@@ -183,14 +185,24 @@ class BranchAndBound:
 
     def _roots(self) -> Iterator[Root | None]:
         """Nodes that cover the subsets between them, and None for each other QR on the way."""
-        choices = [(np.zeros(len(self.units), dtype=bool), np.ones(len(self.units), dtype=bool))]
+        choices = [
+            (
+                np.zeros(len(self.term_groups), dtype=bool),
+                np.ones(len(self.term_groups), dtype=bool),
+            )
+        ]
         while choices:
             root = self._root(*choices.pop())
             choices += [] if isinstance(root, Root) else root
             yield root if isinstance(root, Root) else None
 
-    def _columns(self, units: Array) -> Array:
-        return np.concatenate([np.empty(0, dtype=np.intp), *(self.units[unit] for unit in units)])
+    def _columns(self, term_groups: Array) -> Array:
+        return np.concatenate(
+            [
+                np.empty(0, dtype=np.intp),
+                *(self.term_groups[term_group] for term_group in term_groups),
+            ]
+        )
 
     def _root(self, inside: Array, largest: Array) -> Root | list[tuple[Array, Array]]:
         """The node with these masks; or if its free columns are too dependent, its children's."""
@@ -213,7 +225,7 @@ class BranchAndBound:
                 return self._decide(inside, largest, owners[np.argmax(abs(directions[:, -1]))])
         b = inverse[k:] @ factor[:-1, -1]
         matrix = np.block([[-(factor[-1:, -1:] ** 2), b], [b[:, None], root @ root.T]])
-        bonus = 0.0 if self.prior.by_unit is None else self.prior.by_unit[inside].sum()
+        bonus = 0.0 if self.prior.by_group is None else self.prior.by_group[inside].sum()
         dilution = np.empty((0, 0))
         if self.prior.dilution is not None:
             diluted = square_factor(self.prior.dilution.matrix[:, order])
@@ -223,34 +235,38 @@ class BranchAndBound:
         node = (np.asarray(part)[None] for part in (free, inside, largest, bonus, matrix, dilution))
         return Root(Nodes(*node), Rounding(_ROUNDING * condition, _ROUNDING * of_qr))
 
-    def _decide(self, inside: Array, largest: Array, unit: int) -> list[tuple[Array, Array]]:
-        chosen = np.arange(len(inside)) == unit
+    def _decide(self, inside: Array, largest: Array, term_group: int) -> list[tuple[Array, Array]]:
+        chosen = np.arange(len(inside)) == term_group
         children = (inside | chosen, largest), (inside, largest & ~chosen)
         allowed = self._allowed(inside[None], largest[None])
-        return [child for child, may in zip(children, allowed) if may[0, unit]]
+        return [child for child, may in zip(children, allowed) if may[0, term_group]]
 
     def _allowed(self, inside: Array, largest: Array) -> tuple[Array, Array]:
-        """By node and unit: whether it may be taken, and whether it may be dropped."""
+        """By node and group: whether it may be taken, and whether it may be dropped."""
         inside, outside = inside.astype(np.float32), (~largest).astype(np.float32)
         return outside @ self.needs.T + inside @ self.clashes == 0, inside @ self.needs == 0
 
     def _losses(self, nodes: Nodes) -> Array:
-        """By node and free unit, b'V⁻¹b."""
+        """By node and free group, b'V⁻¹b."""
         steps = _pivots(nodes.matrix, self.widths[nodes.free[0]])
-        return np.hstack([nodes.free[:, :0], *(sum(b * b / v for b, v in unit) for unit in steps)])
+        return np.hstack(
+            [nodes.free[:, :0], *(sum(b * b / v for b, v in term_group) for term_group in steps)]
+        )
 
     def _bonuses(self, nodes: Nodes) -> Array:
-        """By node and free unit, its log prior if it is taken next. Later it can only be less."""
-        by_unit = self.prior.by_unit
-        bonuses = np.zeros(nodes.free.shape) if by_unit is None else by_unit[nodes.free]
+        """By node and free group, its log prior if it is taken next. Later it can only be less."""
+        by_group = self.prior.by_group
+        bonuses = np.zeros(nodes.free.shape) if by_group is None else by_group[nodes.free]
         if nodes.dilution.shape[1] > 1:
             steps = _pivots(nodes.dilution, self.widths[nodes.free[0]])
-            logs = [sum(np.log(abs(pivot) + 1e-7) for _, pivot in unit) for unit in steps]
+            logs = [
+                sum(np.log(abs(pivot) + 1e-7) for _, pivot in term_group) for term_group in steps
+            ]
             bonuses += self.prior.power * np.hstack(logs)
         return bonuses
 
     def _hopeful(self, nodes: Nodes, rounding: Rounding, threshold: float) -> Nodes:
-        """The nodes below which a model may beat the threshold. Row r is for r more units."""
+        """The nodes below which a model may beat the threshold. Row r is for r more groups."""
         if not len(nodes.free):
             return nodes
         rss = np.zeros((nodes.free.shape[1] + 1, len(nodes.free)))
@@ -278,10 +294,10 @@ class BranchAndBound:
         return self.rule.log_marginal(rss.ravel(), widths.ravel()).reshape(rss.shape)
 
     def _children(self, nodes: Nodes) -> Iterator[Nodes]:
-        """The nodes with one unit taken, and with it dropped. Their matrices are overwritten.
+        """The nodes with one group taken, and with it dropped. Their matrices are overwritten.
 
-        A node decides a unit that the constraints have decided, or else the one whose loss costs
-        most. So that the children stay a batch, all decide a unit of the same width.
+        A node decides a group that the constraints have decided, or else the one whose loss costs
+        most. So that the children stay a batch, all decide a group of the same width.
         """
         widths, each = self.widths[nodes.free[0]], np.arange(len(nodes.free))
         urgency, allowed = self._losses(nodes) / widths, None
@@ -290,10 +306,13 @@ class BranchAndBound:
             urgency[~(allowed[0] & allowed[1])[each[:, None], nodes.free]] = np.inf
         width = int(np.bincount(widths[urgency.argmax(axis=1)]).argmax())
         chosen = np.where(widths == width, urgency, -1.0).argmax(axis=1)
-        units, last = nodes.free[each, chosen], np.flatnonzero(widths == width)[-1]
+        term_groups, last = nodes.free[each, chosen], np.flatnonzero(widths == width)[-1]
         bonus = self._bonuses(nodes)[each, chosen] if self.prior.has_bonus else 0.0
         nodes.free[each, chosen] = nodes.free[:, last]
-        free, mask = np.delete(nodes.free, last, 1), np.arange(len(self.units)) == units[:, None]
+        free, mask = (
+            np.delete(nodes.free, last, 1),
+            np.arange(len(self.term_groups)) == term_groups[:, None],
+        )
         starts = 1 + np.cumsum(widths) - widths
         with_it, without = _eliminate(nodes.matrix, starts[chosen], starts[last], width)
         before = given = nodes.dilution
@@ -302,11 +321,11 @@ class BranchAndBound:
         taken = Nodes(free, nodes.inside | mask, nodes.largest, nodes.bonus + bonus, with_it, given)
         dropped = Nodes(free, nodes.inside, nodes.largest & ~mask, nodes.bonus, without, before)
         for side, children in enumerate((taken, dropped)):
-            yield children if allowed is None else children.select(allowed[side, each, units])
+            yield children if allowed is None else children.select(allowed[side, each, term_groups])
 
 
 class _Waiting:
-    """The nodes that wait to be split, by the widths of their free units."""
+    """The nodes that wait to be split, by the widths of their free groups."""
 
     def __init__(self, widths: Array) -> None:
         self.widths = widths
@@ -334,16 +353,16 @@ class _Waiting:
 
 
 def _pivots(matrix: Array, widths: Array) -> Iterator[list[tuple[Array, Array]]]:
-    """For the units of each width: each of their columns' entry in row 0 and its pivot, given the
-    unit's earlier columns. Both are by node and unit."""
+    """For the groups of each width: each of their columns' entry in row 0 and its pivot, given the
+    group's earlier columns. Both are by node and group."""
     start = 1
     for width, count in zip(*(a[::-1] for a in np.unique(widths, return_counts=True))):
-        unit_columns = slice(start, start := start + width * count)
+        its_columns = slice(start, start := start + width * count)
         if width == 1:
-            yield [(matrix[:, 0, unit_columns], matrix.diagonal(axis1=1, axis2=2)[:, unit_columns])]
+            yield [(matrix[:, 0, its_columns], matrix.diagonal(axis1=1, axis2=2)[:, its_columns])]
             continue
         index = np.pad(
-            np.arange(unit_columns.start, unit_columns.stop).reshape(count, width), ((0, 0), (1, 0))
+            np.arange(its_columns.start, its_columns.stop).reshape(count, width), ((0, 0), (1, 0))
         )
         blocks, steps = matrix[:, index[:, :, None], index[:, None]], []
         for _ in range(width):
@@ -357,12 +376,12 @@ def _eliminate(matrix: Array, starts: Array, last: int, width: int) -> tuple[Arr
 
     The columns at `last` take their place, which overwrites `matrix`.
     """
-    each, unit_columns = np.arange(len(matrix))[:, None], starts[:, None] + np.arange(width)
-    gone, rows = slice(last, last + width), matrix[each, unit_columns]
-    block = rows[each, :, unit_columns]
-    rows[each, :, unit_columns] = rows[:, :, gone].transpose(0, 2, 1)
-    matrix[each, unit_columns] = matrix[:, gone]
-    matrix[each, :, unit_columns] = matrix[:, :, gone].transpose(0, 2, 1)
+    each, its_columns = np.arange(len(matrix))[:, None], starts[:, None] + np.arange(width)
+    gone, rows = slice(last, last + width), matrix[each, its_columns]
+    block = rows[each, :, its_columns]
+    rows[each, :, its_columns] = rows[:, :, gone].transpose(0, 2, 1)
+    matrix[each, its_columns] = matrix[:, gone]
+    matrix[each, :, its_columns] = matrix[:, :, gone].transpose(0, 2, 1)
     if gone.stop == matrix.shape[1]:  # the usual case needs no copy
         rest, rows = matrix[:, :last, :last], rows[:, :, :last]
     else:

@@ -56,7 +56,7 @@ def _weigh_each(
     fitter: Fitter, space: Space, score: Score, prior: LogPrior, retain: int
 ) -> ModelWeights:
     models = space.all_models()
-    fitted, notes = screen(fitter, space.units, models)
+    fitted, notes = screen(fitter, space.term_groups, models)
     models = models[fitted]
     marginal, log_prior = score(models), log_prior_of(prior, models)
     if not np.isfinite(marginal + log_prior).any():

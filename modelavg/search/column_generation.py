@@ -15,7 +15,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Space, SubsetSpace
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.least_squares.tally import Shortlist
 from modelavg.numerics.qr import stacked_factor
 from modelavg.numerics.simplex import Solution, solve_simplex
@@ -94,7 +94,7 @@ def _generate_columns(
     tick: Callable[[], None],
 ) -> tuple[Models, Solution, int]:
     """The models with positive weight, their weights, and how many were priced one by one."""
-    units, most = space.units, int(np.clip(_ROOM // criterion.length, 8, _ENTERING))
+    term_groups, most = space.term_groups, int(np.clip(_ROOM // criterion.length, 8, _ENTERING))
     members = first_members(space, criterion.fitter.regression)[:most]
     vectors, weights = np.empty((criterion.length, 0)), None
     lowest, stalled, priced, rng = np.inf, 0, len(members), np.random.default_rng(settings.seed)
@@ -103,7 +103,7 @@ def _generate_columns(
     budget = space.count * cost / _NEIGHBOUR_COST if exhaustive else 1
     while True:
         tick()
-        models = units.models(members)
+        models = term_groups.models(members)
         entered = models[vectors.shape[1] :]
         vectors = np.hstack([vectors, np.vstack(list(criterion.errors(entered)))])
         costs = criterion.costs(models)
@@ -126,7 +126,7 @@ def _generate_columns(
             else:
                 climbs = _climb(criterion, space, residual, members, support, goal, rng)
                 shortlisted, priced = climbs.best(len(members) + most).members, priced + len(climbs)
-            offers = units.models(unseen(shortlisted, members))
+            offers = term_groups.models(unseen(shortlisted, members))
             gains = criterion.gains(offers, residual) - level
             if stalled > 3 or not (gains > margin).any():
                 gap = max(solution.gap, 2 * gains.max(initial=0.0))
@@ -158,7 +158,7 @@ def _nearby(
     sources = np.flatnonzero(support)
     while sources.size and len(members) - known < budget:
         expanded[sources] = True
-        near = space.units.models(unseen(space.neighbours(members[sources]), members))
+        near = space.term_groups.models(unseen(space.neighbours(members[sources]), members))
         near = near[criterion.fitter.regression.full_rank(near.columns)]
         members = np.vstack([members, near.members])
         scores = np.append(scores, criterion.gains(near, residual))
@@ -167,7 +167,7 @@ def _nearby(
         expanded = np.pad(expanded, (0, len(near)))
         best = np.argsort(-scores, kind="stable")[: _BEAM + support.sum()]
         sources = best[~expanded[best]]
-    return space.units.models(members[known:]), scores[known:]
+    return space.term_groups.models(members[known:]), scores[known:]
 
 
 def _climb(
@@ -189,7 +189,7 @@ def _climb(
     else:
 
         def quickly(starts: Array) -> None:
-            maxima = climb_products(price, space.units.columns, space.moves, starts)
+            maxima = climb_products(price, space.term_groups.columns, space.moves, starts)
             search.scores(maxima[:_ENTERING])
 
         count = max(_QUICK_STARTS // len(price.pairs), _STARTS)

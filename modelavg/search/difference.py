@@ -186,7 +186,7 @@ class DifferenceEstimator:
 
     @property
     def _unchecked(self) -> Array:
-        """For a unit that is seldom in, or seldom out: the weight of that side which is only
+        """For a group that is seldom in, or seldom out: the weight of that side which is only
         predicted, so far as the sample has too few models there to show its error."""
         positions, common = self.sample.positions, self.inclusion > 0.5
         seldom = self.population.members[positions] != common

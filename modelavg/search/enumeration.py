@@ -11,7 +11,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.least_squares.tally import Shortlist, Tally, WeightedSample
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, plan_tree, suits_tree
 from modelavg.engines.least_squares.tree_scores import (
@@ -37,7 +37,7 @@ from modelavg.search.weights import (
 
 
 def is_exchangeable(space: SubsetSpace, regression: SubsetRegression, prior: LogPrior) -> bool:
-    """Whether the prior, over the subsets that can be fitted, treats every unit alike."""
+    """Whether the prior, over the subsets that can be fitted, treats every group alike."""
     return bool(not len(space.constraints.bound) and regression.basis.all() and not prior.has_bonus)
 
 
@@ -49,13 +49,13 @@ def count_is_known(space: SubsetSpace, regression: SubsetRegression) -> bool:
 
 def _top_bonus(space: SubsetSpace, prior: LogPrior) -> float:
     """About the highest bonus of any subset. Terms that are certain may have hundreds each."""
-    if prior.by_unit is None:
+    if prior.by_group is None:
         return 0.0
-    return float(np.sort(np.maximum(prior.by_unit, 0.0))[::-1][: space.constraints.max_size].sum())
+    return float(np.sort(np.maximum(prior.by_group, 0.0))[::-1][: space.constraints.max_size].sum())
 
 
 def _tally(
-    units: int,
+    term_groups: int,
     retain: int,
     seed: int | None,
     members: Callable[[Array], Array] | None,
@@ -63,7 +63,7 @@ def _tally(
     job: int,
 ) -> Tally:
     rest = None if seed is None else WeightedSample(np.random.default_rng([seed, job]))
-    return Tally(units, Shortlist(retain, rest=rest), members, top_bonus)
+    return Tally(term_groups, Shortlist(retain, rest=rest), members, top_bonus)
 
 
 @dataclass(frozen=True)
@@ -88,11 +88,13 @@ class Enumeration:
 
     def models(self, keys: Array) -> Models:
         """The models that a tally's keys stand for."""
-        return self.space.units.models(self._members(keys))
+        return self.space.term_groups.models(self._members(keys))
 
     def totals(self, members: Callable[[Array], Array] | None = None) -> Tally:
         """A pass for the totals and the best model alone."""
-        return self._run(partial(_tally, len(self.space.units), 1, None, members, None), False)[0]
+        return self._run(
+            partial(_tally, len(self.space.term_groups), 1, None, members, None), False
+        )[0]
 
     def best(self) -> Models:
         keys = self.totals().best.drain()[0]
@@ -108,13 +110,15 @@ class Enumeration:
         """A pass for the totals, the moments, the best models and a sample of the rest."""
         by_size = self.prior.has_bonus or not count_is_known(self.space, self.regression)
         top = _top_bonus(self.space, self.prior) if by_size else None
-        return self._run(partial(_tally, len(self.space.units), retain, seed, None, top), True)
+        return self._run(
+            partial(_tally, len(self.space.term_groups), retain, seed, None, top), True
+        )
 
     def _run(self, tallies: Callable[[int], Tally], moments: bool) -> tuple[Tally, Moments | None]:
         plan, regression = self._plan, self.regression
         if plan is None:
             return self._by_parts(tallies, moments)
-        order = self.space.units.order(plan.units)
+        order = self.space.term_groups.order(plan.term_groups)
         kind = MomentWalk if moments else ScoreWalk
         more: Nodes = ()
         if moments and self.averaged is not None:
@@ -141,27 +145,32 @@ class Enumeration:
         return tally, moments
 
     def _batches(self, part: slice) -> Iterator[tuple[Array, BatchFits]]:
-        """The units and fits of the subsets that can be fitted."""
-        for units, index in self.space.indexed(part):
+        """The groups and fits of the subsets that can be fitted."""
+        for term_groups, index in self.space.indexed(part):
             batch = BatchFits(self.regression, index)
             if (singular := batch.singular).any():
-                units, batch = units[~singular], BatchFits(self.regression, index[:, ~singular])
-            if len(units):
-                yield units, batch
+                term_groups, batch = (
+                    term_groups[~singular],
+                    BatchFits(self.regression, index[:, ~singular]),
+                )
+            if len(term_groups):
+                yield term_groups, batch
 
     def _in_batches(self, tally: Tally, part: slice, wanted: bool) -> tuple[Tally, Moments | None]:
         space, prior, moments = self.space, self.prior, None
-        for units, batch in self._batches(part):
+        for term_groups, batch in self._batches(part):
             scores, shrinkage = self.rule.evaluate(batch.rss, batch.widths)
-            sizes = np.full(len(units), units.shape[1])
-            bonus = np.zeros(len(units)) if prior.has_bonus else None
-            if prior.by_unit is not None:
-                bonus = prior.by_unit[units].sum(axis=1)
+            sizes = np.full(len(term_groups), term_groups.shape[1])
+            bonus = np.zeros(len(term_groups)) if prior.has_bonus else None
+            if prior.by_group is not None:
+                bonus = prior.by_group[term_groups].sum(axis=1)
             if prior.dilution is not None and bonus is not None:
                 bonus += prior.power * BatchFits(prior.dilution, batch.index).log_det
             scores += prior.total(sizes, bonus)
-            keys = np.full((len(units), space.constraints.max_size), len(space.units), np.int16)
-            keys[:, : units.shape[1]] = units
+            keys = np.full(
+                (len(term_groups), space.constraints.max_size), len(space.term_groups), np.int16
+            )
+            keys[:, : term_groups.shape[1]] = term_groups
             weights = tally.add(keys, scores, sizes, bonus)
             if wanted and weights.sum() > 1e-290:
                 if self.averaged is not None:
@@ -200,7 +209,7 @@ def enumerate_subsets(passes: Enumeration, retain: int, seed: int) -> ModelWeigh
         complete,
         WeightedModels(passes.models(keys[weights > 0]), weights[weights > 0]),
         bool(log_sum(rest[1]) - tally.log_total > np.log(1e-9)),
-        np.minimum(moments.inclusion[[columns[0] for columns in space.units.columns]], 1.0),
+        np.minimum(moments.inclusion[[columns[0] for columns in space.term_groups.columns]], 1.0),
         tally.sizes / tally.sizes.sum(),
         prior_inclusion(retained, tally.count, prior_sizes, exchangeable),
         prior_sizes,

@@ -90,7 +90,7 @@ def _may_pay(fitter: LikelihoodFitter, space: SubsetSpace, wald: SubsetRegressio
             return False
     if fitter.expansion is not None and limits.suits_expansion(fitter, space):
         return True
-    without = space.units.models(~np.eye(len(space.units), dtype=bool))
+    without = space.term_groups.models(~np.eye(len(space.term_groups), dtype=bool))
     strong = int((wald.rss(without.columns) / 2 > -np.log(NEGLIGIBLE / space.count)).sum())
     return strong > 0 and space.count / 2**strong <= limits.exact_fits_allowed(fitter, space)
 

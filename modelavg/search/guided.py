@@ -15,7 +15,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.workers import one_blas_thread
@@ -27,7 +27,7 @@ from modelavg.search.difference import (
     pareto_sample,
     sampling_probabilities,
 )
-from modelavg.search.modes import find_modes, with_each_unit
+from modelavg.search.modes import find_modes, with_each_group
 from modelavg.search.sampled_weights import sampled_weights
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, distinct_masks, is_among
 from modelavg.search.scores import Score
@@ -64,7 +64,9 @@ class ExactScores:
     def __post_init__(self) -> None:
         self.fitter.keep_fits()
         self._cap = self.fits + (self.fitter.n_fitted or 0)
-        self.fitted = ScoredSubsets(np.zeros((0, len(self.space.units)), dtype=bool), np.zeros(0))
+        self.fitted = ScoredSubsets(
+            np.zeros((0, len(self.space.term_groups)), dtype=bool), np.zeros(0)
+        )
 
     @property
     def left(self) -> int:
@@ -83,7 +85,9 @@ class ExactScores:
         members = members[~is_among(members, self.fitted.members)][: max(min(most, self.left), 0)]
         scores, by_size = np.empty(len(members)), np.argsort(members.sum(axis=1), kind="stable")
         for part in chunks(len(members), 1, _BATCH):
-            scores[by_size[part]] = self._scores(self.space.units.models(members[by_size[part]]))
+            scores[by_size[part]] = self._scores(
+                self.space.term_groups.models(members[by_size[part]])
+            )
             self.tick(len(by_size[part]))
         self.fitted = self.fitted.joined(ScoredSubsets(members, scores))
         return len(members)
@@ -95,10 +99,13 @@ class ExactScores:
         return np.where(np.isnan(scores), -np.inf, scores)
 
     def failure_notes(self) -> tuple[str, ...]:
-        units, models = self.space.units, self.space.units.models(self.fitted.members)
+        term_groups, models = (
+            self.space.term_groups,
+            self.space.term_groups.models(self.fitted.members),
+        )
         if len(self.best):
-            refuse_lost_best(self.fitter, units, models)
-        return failure_notes(self.fitter, units, models)[0]
+            refuse_lost_best(self.fitter, term_groups, models)
+        return failure_notes(self.fitter, term_groups, models)[0]
 
 
 def guided_weights(
@@ -128,7 +135,7 @@ def guided_best(
         f"The model is the best of {len(exact.fitted.scores):,} that a guided search fitted, and "
         "is not proven to be the best of all."
     )
-    return space.units.models(exact.best), (note, *exact.failure_notes())
+    return space.term_groups.models(exact.best), (note, *exact.failure_notes())
 
 
 def _explore(
@@ -154,7 +161,7 @@ def _pilot(
     space, step, left = exact.space, fits // 10, exact.left
     surrogate = _anchored_surrogate(exact, fits, rng)
     # The best model's neighbours show each term's own error, and give each term an estimate.
-    exact.fit(_neighbours(exact), len(space.units))
+    exact.fit(_neighbours(exact), len(space.term_groups))
     enumerable = space.count * limits.rss_cost(space) <= _PILOT_WORK
     for _ in range(2):
         surrogate = surrogate.corrected(exact.fitted)
@@ -169,19 +176,19 @@ def _pilot(
 
 def _anchored_surrogate(exact: ExactScores, fits: int, rng: np.random.Generator) -> Surrogate:
     """The surrogate about the best model that it leads to. Its modes are fitted on the way."""
-    space, units, around = exact.space, exact.space.units, None
+    space, term_groups, around = exact.space, exact.space.term_groups, None
     for _ in range(3):
         base = SubsetWeights(space, exact.score.surrogate(around), exact.prior)
         modes = find_modes(base.fast, space.moves, exact.best, rng, _MODE_RANGE)
         exact.fit(modes.members, 1 + fits // 40)
         if not len(exact.best):
             _find_any(exact, modes.members[0])
-        best = units.models(exact.best).columns[0]
+        best = term_groups.models(exact.best).columns[0]
         settled = around is not None and (best == around).all()
         if settled or exact.left - limits.surrogate_fits(space) < fits // 2:
             break
         around = best
-    return Surrogate(base, np.zeros(len(units)))
+    return Surrogate(base, np.zeros(len(term_groups)))
 
 
 def _find_any(exact: ExactScores, mode: Array) -> None:
@@ -201,7 +208,7 @@ def _neighbours(exact: ExactScores) -> Array:
     """The best model with each term dropped, or put in along with what that takes."""
     space, best = exact.space, exact.best
     absent, order = np.flatnonzero(~best[0]), np.arange(best.shape[1])[::-1]
-    added = with_each_unit(space.moves, best[0], absent, order)
+    added = with_each_group(space.moves, best[0], absent, order)
     return np.vstack([added, space.neighbours(best, adding=False)])
 
 

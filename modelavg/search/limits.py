@@ -50,25 +50,25 @@ def factor_cost(width: float) -> float:
 
 def rss_cost(space: SubsetSpace) -> float:
     """Of one least-squares subset, in a pass over them all."""
-    units, max_size = len(space.units), space.constraints.max_size
+    term_groups, max_size = len(space.term_groups), space.constraints.max_size
     if suits_tree(space):
-        return max(1.0, units / max(2 * max_size, 1)) ** 3
-    return factor_cost(space.units.widths.mean() * max_size)
+        return max(1.0, term_groups / max(2 * max_size, 1)) ** 3
+    return factor_cost(space.term_groups.widths.mean() * max_size)
 
 
 def climbs_cost(space: SubsetSpace, relative_cost: float) -> float:
     """Of a whole local search, under a criterion that costs so many times the RSS."""
-    width = min(_typical_width(space), space.units.layout.max_width)
-    models_scored = 200 * len(space.units) * _typical_size(space)
+    width = min(_typical_width(space), space.term_groups.layout.max_width)
+    models_scored = 200 * len(space.term_groups) * _typical_size(space)
     return models_scored * (factor_cost(width) + relative_cost * width / 4)
 
 
 def _typical_size(space: SubsetSpace) -> float:
-    return min(space.constraints.max_size, len(space.units) / 2)
+    return min(space.constraints.max_size, len(space.term_groups) / 2)
 
 
 def _typical_width(space: SubsetSpace) -> float:
-    return space.units.widths.sum() / max(len(space.units), 1) * _typical_size(space)
+    return space.term_groups.widths.sum() / max(len(space.term_groups), 1) * _typical_size(space)
 
 
 def affordable(fitter: Fitter, space: SubsetSpace, budget: float) -> int:
@@ -124,8 +124,8 @@ def choose_search(
         most = _exact_limit(fitter, subsets, settings, relative_cost)
         why = f"and the limit for {what} on these data is {big_number(most)}"
     raise ValueError(
-        f"{len(space.units)} optional terms give {big_number(space.count)} candidates, {why}. Use "
-        f"{ways}candidates=AllSubsets(max_size=...), candidates='nested' or "
+        f"{len(space.term_groups)} optional terms give {big_number(space.count)} candidates, "
+        f"{why}. Use {ways}candidates=AllSubsets(max_size=...), candidates='nested' or "
         "candidates=PenalizedPath(), or put the terms that are not in doubt in `keep`."
     )
 
@@ -143,7 +143,9 @@ def suits_bounds(fitter: DesignFitter, space: SubsetSpace) -> bool:
     """Whether the subsets are few enough to hold at once, and enough for bounds to save fits."""
     size, count = fitter.n_kept + fitter.layout.n_optional, space.count
     few = count * size <= _MOST_BOUNDED and size**3 <= _AUTO_ELEMENTS
-    enough = count >= 8 * len(space.units) > 0 and count * fitter.fit_cost(size / 2) > _BOUNDS_WORK
+    enough = (
+        count >= 8 * len(space.term_groups) > 0 and count * fitter.fit_cost(size / 2) > _BOUNDS_WORK
+    )
     return few and enough and bool(fitter.regression.basis.all())
 
 
@@ -206,7 +208,7 @@ class FitBudget(NamedTuple):
 
 def surrogate_fits(space: SubsetSpace) -> int:
     """The most fits that one surrogate takes: one for each term, and three."""
-    return sum(map(len, space.units.terms)) + 3
+    return sum(map(len, space.term_groups.terms)) + 3
 
 
 def fit_budget(fitter: DesignFitter, space: SubsetSpace, settings: FitSettings) -> FitBudget:
@@ -233,7 +235,7 @@ def fit_budget(fitter: DesignFitter, space: SubsetSpace, settings: FitSettings) 
 
 def check_retain(space: SubsetSpace, retain: int, sampled: bool) -> None:
     """Refuse to list more models than memory holds."""
-    most = _LISTED_BYTES // (400 + 8 * len(space.units) + space.units.layout.n_optional)
+    most = _LISTED_BYTES // (400 + 8 * len(space.term_groups) + space.term_groups.layout.n_optional)
     most = min(most, _MOST_SEARCHED) if sampled else most
     if min(retain, space.count) > most:
         raise ValueError(
@@ -245,4 +247,4 @@ def check_retain(space: SubsetSpace, retain: int, sampled: bool) -> None:
 
 def node_budget(space: SubsetSpace, work: float) -> int:
     """The nodes of a branch and bound that cost as much as `work`."""
-    return int(work / (6 + space.units.layout.n_optional**2 / 140))
+    return int(work / (6 + space.term_groups.layout.n_optional**2 / 140))

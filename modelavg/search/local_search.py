@@ -8,7 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Moves, SubsetSpace
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.least_squares.tree import plan_tree, suits_tree
 from modelavg.engines.least_squares.tree_prices import InnerProducts
 from modelavg.numerics.qr import chunks
@@ -38,9 +38,11 @@ class LocalSearch:
     def best(self, count: int) -> ScoredSubsets:
         """The best models so far, one for each value."""
         scores, keys = np.fromiter(self._values.values(), float), list(self._values)
-        order, units = distinct_levels(scores)[:count], len(self.space.units)
+        order, term_groups = distinct_levels(scores)[:count], len(self.space.term_groups)
         packed = np.frombuffer(b"".join(keys[k] for k in order), np.uint8)
-        members = np.unpackbits(packed.reshape(len(order), -(-units // 8)), axis=1, count=units)
+        members = np.unpackbits(
+            packed.reshape(len(order), -(-term_groups // 8)), axis=1, count=term_groups
+        )
         return ScoredSubsets(members.astype(bool), scores[order])
 
     def climb(self, starts: Array) -> None:
@@ -59,7 +61,7 @@ class LocalSearch:
         """The values of models; −∞ for those that cannot be fitted."""
         keys = [row.tobytes() for row in np.packbits(members, axis=1)]
         new = {key: position for position, key in enumerate(keys) if key not in self._values}
-        models = self.space.units.models(members[list(new.values())])
+        models = self.space.term_groups.models(members[list(new.values())])
         values = np.full(len(new), -np.inf)
         if (fitted := self.regression.full_rank(models.columns)).any():
             values[fitted] = self.value(models[fitted])
@@ -67,7 +69,7 @@ class LocalSearch:
         return np.array([self._values[key] for key in keys])
 
     def _ascend(self, members: Array) -> ScoredSubsets:
-        """The maxima that steps of one unit lead to."""
+        """The maxima that steps of one group lead to."""
         maxima = [members[:0]]
         while len(members := members[distinct_masks(members)[0]]):
             higher, stuck = self._best_steps(members, *self.space.steps(members))
@@ -107,8 +109,8 @@ def random_starts(space: SubsetSpace, good: Array, rng: np.random.Generator, cou
 def first_members(space: SubsetSpace, regression: SubsetRegression) -> Array:
     """Some candidates to start from: the tree's own order gives a good nested few."""
     if suits_tree(space):
-        steps = np.argsort(plan_tree(space, regression).units)
-        nested = space.units.models(steps < np.arange(len(steps) + 1)[:, None])
+        steps = np.argsort(plan_tree(space, regression).term_groups)
+        nested = space.term_groups.models(steps < np.arange(len(steps) + 1)[:, None])
         sound = space.constraints.admits(nested.members) & regression.full_rank(nested.columns)
         if sound.any():
             return nested.members[sound]
@@ -169,11 +171,11 @@ def _ascend(
         gains = sum(scale * swept.changes(False) for scale, swept in sweeps)
         allowed = moves.flips(*moves.allowed(members, sizes), sizes)
         gains = np.where(allowed, gains - cost * signs * moves.widths, -np.inf)
-        units, moving = gains.argmax(axis=1), gains.max(axis=1) > rounding
+        term_groups, moving = gains.argmax(axis=1), gains.max(axis=1) > rounding
         if not moving.any():
             break
-        members[rows, units] ^= moving
+        members[rows, term_groups] ^= moving
         for _, swept in sweeps:
-            swept.flip(units, signs[rows, units] * moving)
+            swept.flip(term_groups, signs[rows, term_groups] * moving)
     explained = sum(scale * (1 - swept.response[:, -1]) for scale, swept in sweeps)
     return members, explained - cost * (members @ moves.widths), np.asarray(moving)

@@ -66,7 +66,7 @@ def find_modes(
 
 def local_maxima(target: SubsetWeights, rng: np.random.Generator) -> ScoredSubsets:
     """Good models to start from: the ends of climbs from backward elimination and from chance."""
-    none = np.zeros((0, len(target.space.units)), dtype=bool)
+    none = np.zeros((0, len(target.space.term_groups)), dtype=bool)
     with one_blas_thread():
         return target.scored(find_modes(target.fast, target.space.moves, none, rng).members).best()
 
@@ -84,7 +84,7 @@ def hill_climb(scorer: SweepScorer, moves: Moves, seeds: Array) -> Modes:
                 break
             here = here.flip(gains.argmax(axis=1), moving)
         members[positions] = here.members
-        # As if the units flipped independently about the mode.
+        # As if the groups flipped independently about the mode.
         log_masses[positions] = here.log_weights() + np.logaddexp(0, gains).sum(axis=1)
     first = distinct_masks(members)[0]
     first = first[np.isfinite(log_masses[first])]
@@ -111,7 +111,7 @@ def valley_depths(scorer: SweepScorer, moves: Moves, modes: Array) -> Array:
 
 
 def random_models(moves: Moves, sizes: Array, rng: np.random.Generator) -> Array:
-    """Random models of the given sizes, or smaller where no unit can be added."""
+    """Random models of the given sizes, or smaller where no group can be added."""
     members = np.zeros((len(sizes), len(moves.widths)), dtype=bool)
     for size in range(sizes.max()):
         add = moves.allowed(members, members.sum(axis=1))[0] & (size < sizes)[:, None]
@@ -125,7 +125,7 @@ def random_models(moves: Moves, sizes: Array, rng: np.random.Generator) -> Array
 def _backward_peaks(scorer: SweepScorer, moves: Moves, rng: np.random.Generator) -> Array:
     """The candidates that beat both their neighbours on a path of backward elimination.
 
-    The first path drops the unit that costs least. The others judge the cost with more and more
+    The first path drops the group that costs least. The others judge the cost with more and more
     noise, so that they break up rival groups of terms in different orders.
     """
     here = _widest_models(scorer, moves, rng)
@@ -139,7 +139,7 @@ def _backward_peaks(scorer: SweepScorer, moves: Moves, rng: np.random.Generator)
             break
         losses = -here.log_ratios() / moves.widths
         drop = moves.allowed(here.members, here.sizes)[1]
-        # A unit that explains nothing gains its penalty by leaving. Count its loss from there.
+        # A group that explains nothing gains its penalty by leaving. Count its loss from there.
         losses -= np.where(drop, losses, 0.0).min(axis=1, keepdims=True)
         losses = factors * (losses + noise * rng.exponential(size=losses.shape))
         here = _flip_best(here, -losses, drop)
@@ -150,19 +150,19 @@ def _backward_peaks(scorer: SweepScorer, moves: Moves, rng: np.random.Generator)
 def _widest_models(scorer: SweepScorer, moves: Moves, rng: np.random.Generator) -> Neighbourhood:
     """The full model, or where the rows are too few, random models of nearly as many columns.
 
-    They ignore the bound on the size, and every other one ignores which units exclude each other.
+    They ignore the bound on the size, and every other one ignores which groups exclude each other.
     """
-    units, columns = len(moves.widths), int(moves.widths.sum())
+    term_groups, columns = len(moves.widths), int(moves.widths.sum())
     widest = min(columns, max(4 * moves.max_width // 5, 1))
     count = int(np.clip(_PATH_WORK // (widest**2 * columns), 2, _PATHS))
     spare = 0 if widest == columns else widest // 8
-    separate = replace(moves, max_size=units, max_width=widest - spare)
-    members = random_models(separate, np.full(count, units), rng)
+    separate = replace(moves, max_size=term_groups, max_width=widest - spare)
+    members = random_models(separate, np.full(count, term_groups), rng)
     if moves.clashes.any():
         together = replace(separate, clashes=np.zeros_like(moves.clashes))
-        members[::2] = random_models(together, np.full(len(members[::2]), units), rng)
+        members[::2] = random_models(together, np.full(len(members[::2]), term_groups), rng)
     here, roomy = Neighbourhood(scorer, members), replace(separate, max_width=widest)
-    # Forward steps complete a group of which chance has brought in all units but one.
+    # Forward steps complete a group of which chance has brought in all groups but one.
     for _ in range(spare):
         add = roomy.allowed(here.members, here.sizes)[0]
         here = _flip_best(here, here.log_ratios(), add)
@@ -170,7 +170,7 @@ def _widest_models(scorer: SweepScorer, moves: Moves, rng: np.random.Generator) 
 
 
 def _flip_best(here: Neighbourhood, gains: Array, allowed: Array) -> Neighbourhood:
-    """In each model, flip the `allowed` unit that gains most, if there is one."""
+    """In each model, flip the `allowed` group that gains most, if there is one."""
     best = np.where(allowed, gains, -np.inf).argmax(axis=1)
     return here.flip(best, allowed[np.arange(len(best)), best])
 
@@ -220,17 +220,17 @@ def _neighbours(
     threshold: float = -np.inf,
     capacity: int | None = None,
 ) -> tuple[Array, Array]:
-    """Models with a unit more, or a unit less, that beat the threshold, and their scores."""
+    """Models with a group more, or a group less, that beat the threshold, and their scores."""
     members = np.unpackbits(packed, axis=1, count=len(moves.widths)).astype(bool)
     neighbours, values = [packed[:0]], [scores[:0]]
     for positions, batch in scorer.batches(members):
         after = scores[positions, None] + batch.log_ratios()
         allowed = moves.allowed(batch.members, batch.sizes)[0 if adding else 1]
-        rows, units = np.nonzero(allowed & (after > threshold))
+        rows, term_groups = np.nonzero(allowed & (after > threshold))
         changed = packed[positions[rows]]
-        changed[np.arange(len(rows)), units // 8] ^= (128 >> units % 8).astype(np.uint8)
+        changed[np.arange(len(rows)), term_groups // 8] ^= (128 >> term_groups % 8).astype(np.uint8)
         neighbours.append(changed)
-        values.append(after[rows, units])
+        values.append(after[rows, term_groups])
         if capacity and sum(map(len, values)) > 8 * capacity:
             joined, every = np.vstack(neighbours), np.concatenate(values)
             best = _best_distinct(joined, every, capacity)
@@ -239,22 +239,22 @@ def _neighbours(
     return np.vstack(neighbours), np.concatenate(values)
 
 
-def with_each_unit(moves: Moves, members: Array, units: Array, drop_order: Array) -> Array:
-    """For each of `units`, the model `members` with that unit put in, if a candidate results.
+def with_each_group(moves: Moves, members: Array, term_groups: Array, drop_order: Array) -> Array:
+    """For each of `term_groups`, the model `members` with it put in, if a candidate results.
 
-    What the unit needs comes with it. Units that it excludes go, and then others, in `drop_order`,
-    until the model is small enough.
+    What the group needs comes with it. Groups that it excludes go, and then others, in
+    `drop_order`, until the model is small enough.
     """
     needs, clashes = np.zeros((2, len(members), len(members)), dtype=bool)
     needs[np.ix_(moves.bound, moves.bound)] = moves.needs
     clashes[np.ix_(moves.bound, moves.bound)] = moves.clashes
-    forced = np.arange(len(members)) == units[:, None]
-    for unit in moves.bound[::-1]:  # a unit comes after all that it needs
-        forced[forced[:, unit]] |= needs[unit]
+    forced = np.arange(len(members)) == term_groups[:, None]
+    for term_group in moves.bound[::-1]:  # a group comes after all that it needs
+        forced[forced[:, term_group]] |= needs[term_group]
     models = forced | members
-    for unit in moves.bound:
-        models[:, unit] &= forced[:, unit] | ~forced[:, clashes[unit]].any(axis=1)
-        models[:, unit] &= models[:, needs[unit]].all(axis=1)
+    for term_group in moves.bound:
+        models[:, term_group] &= forced[:, term_group] | ~forced[:, clashes[term_group]].any(axis=1)
+        models[:, term_group] &= models[:, needs[term_group]].all(axis=1)
     for _ in range(members.sum()):
         sizes = models.sum(axis=1)
         drop = (moves.allowed(models, sizes)[1] & ~forced)[:, drop_order]

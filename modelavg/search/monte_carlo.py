@@ -1,6 +1,6 @@
 """Inclusion from independent chains, its Monte Carlo error, and checks that it can be trusted.
 
-A unit's conditional probability and its plain 0/1 state have the same mean, so their difference
+A group's conditional probability and its plain 0/1 state have the same mean, so their difference
 is a control variate: noise with a known mean of zero. Regressing it out across the chains removes
 about two thirds of the variance.
 """
@@ -13,18 +13,18 @@ import numpy as np
 
 from modelavg._typing import Array
 
-#: The chains disagree on a unit whose R-hat and spread between chains are both above these. More
+#: The chains disagree on a group whose R-hat and spread between chains are both above these. More
 #: chains would shrink the standard error, but not the bias that their starts leave.
 _RHAT, _NOTABLE_SPREAD = 1.1, 0.05
 #: The chains contradict the exact scores if a share is out by this plus so many standard errors.
 _NOTABLE_GAP, _STANDARD_ERRORS = 0.02, 4.0
-#: A control counts flips. One of a unit that has hardly flipped has not yet shown its mean of
+#: A control counts flips. One of a group that has hardly flipped has not yet shown its mean of
 #: zero, and this ridge takes it out of the regression.
 _RIDGE = 4.0
 
 
 class ChainSums(NamedTuple):
-    """By chain: its time, and the integrals over time of each unit's probability and state."""
+    """By chain: its time, and the integrals over time of each group's probability and state."""
 
     times: Array
     probabilities: Array
@@ -32,13 +32,13 @@ class ChainSums(NamedTuple):
 
 
 class InclusionEstimate(NamedTuple):
-    """Each unit's inclusion, and how the chains differ on it."""
+    """Each group's inclusion, and how the chains differ on it."""
 
     inclusion: Array
     #: By chain: its share of the time, and what it adds to the error of `inclusion`.
     shares: Array
     influence: Array
-    #: Gelman and Rubin's ratio of the total to the within-chain spread, for each unit.
+    #: Gelman and Rubin's ratio of the total to the within-chain spread, for each group.
     rhat: Array
 
     @property
@@ -48,7 +48,7 @@ class InclusionEstimate(NamedTuple):
 
     @property
     def disagreeing(self) -> Array:
-        """Mask of the units on which the chains disagree."""
+        """Mask of the groups on which the chains disagree."""
         between = self.inclusion * (1 - self.inclusion) * (1 - self.rhat**-2)
         return (self.rhat > _RHAT) & (between > _NOTABLE_SPREAD**2)
 
@@ -103,9 +103,9 @@ def _explained_by_controls(sums: ChainSums, times: Array) -> Array:
 
 
 def contradicted(exact: Array, members: Array, durations: Array, chain: Array) -> Array:
-    """Mask of the units on which the visits to a set of models contradict that set's scores.
+    """Mask of the groups on which the visits to a set of models contradict that set's scores.
 
-    `exact` is each unit's inclusion within the set, and the other arrays describe the visits.
+    `exact` is each group's inclusion within the set, and the other arrays describe the visits.
     """
     chains, group = np.unique(chain, return_inverse=True)
     weights = durations / durations.sum()
@@ -121,7 +121,7 @@ def contradicted(exact: Array, members: Array, durations: Array, chain: Array) -
 def rake(members: Array, weights: Array, targets: Array) -> Array:
     """The weights tilted as little as possible to have the inclusion `targets`.
 
-    A ridge keeps the tilt finite for a unit that too few of the models hold.
+    A ridge keeps the tilt finite for a group that too few of the models hold.
     """
     masks, ridge = members.astype(float), 1e-6
     tilt, tilted = np.zeros(len(targets)), weights

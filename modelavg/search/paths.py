@@ -10,8 +10,8 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import TermRanker
+from modelavg.candidates.term_groups import TermGroups
 from modelavg.candidates.terms import TermLayout
-from modelavg.candidates.units import Units
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
@@ -44,15 +44,19 @@ class RegressionRanker:
         what, instead = "Without a likelihood, ranking the terms", "a list for the order"
         return require(self.fitter, LinearFitter, what, instead).regression
 
-    def rank(self, units: Units, needs: Array, order: str) -> Sequence[int]:
+    def rank(self, term_groups: TermGroups, needs: Array, order: str) -> Sequence[int]:
         regression = self._regression
         if order == "forward":
-            return forward_order(regression.matrix, units.columns, needs, regression.tolerance)
-        gains = explained_per_column(regression.matrix, units.columns, regression.tolerance)
+            return forward_order(
+                regression.matrix, term_groups.columns, needs, regression.tolerance
+            )
+        gains = explained_per_column(regression.matrix, term_groups.columns, regression.tolerance)
         return np.argsort(-gains, kind="stable").tolist()
 
-    def path(self, units: Units, penalty: str, max_width: int, max_size: int | None) -> Array:
-        return _supports(self._regression, units, penalty, max_width, max_size)
+    def path(
+        self, term_groups: TermGroups, penalty: str, max_width: int, max_size: int | None
+    ) -> Array:
+        return _supports(self._regression, term_groups, penalty, max_width, max_size)
 
 
 @dataclass(frozen=True)
@@ -66,36 +70,46 @@ class LikelihoodRanker:
         """The surrogate about the full model, where that is a good guide (Wang and Leng 2007)."""
         return self.fitter.surrogate(guiding_columns(self.fitter))[0]
 
-    def rank(self, units: Units, needs: Array, order: str) -> Sequence[int]:
+    def rank(self, term_groups: TermGroups, needs: Array, order: str) -> Sequence[int]:
         if order == "correlation":
-            gains = self._gains(units, [], np.arange(len(units)))
+            gains = self._gains(term_groups, [], np.arange(len(term_groups)))
             return np.argsort(-gains, kind="stable").tolist()
 
         def choose(earlier: list[int], ready: Array) -> int:
             if len(earlier) >= _MOST_TRIED or len(ready) == 1:
                 return int(ready[0])
-            return int(ready[np.argmax(self._gains(units, earlier, ready[:_MOST_TRIED]))])
+            return int(ready[np.argmax(self._gains(term_groups, earlier, ready[:_MOST_TRIED]))])
 
         regression = self._regression
-        return forward_order(regression.matrix, units.columns, needs, regression.tolerance, choose)
+        return forward_order(
+            regression.matrix, term_groups.columns, needs, regression.tolerance, choose
+        )
 
-    def _gains(self, units: Units, earlier: list[int], added: Array) -> Array:
+    def _gains(self, term_groups: TermGroups, earlier: list[int], added: Array) -> Array:
         """The log-likelihood per column that each of `added` gains; −inf where there is no fit."""
-        members = np.zeros((len(added) + 1, len(units)), dtype=bool)
+        members = np.zeros((len(added) + 1, len(term_groups)), dtype=bool)
         members[:, earlier], members[np.arange(len(added)), added] = True, True
-        llf = self.fitter.loglike(units.models(members))
-        return np.nan_to_num((llf[:-1] - llf[-1]) / units.widths[added], nan=-np.inf)
+        llf = self.fitter.loglike(term_groups.models(members))
+        return np.nan_to_num((llf[:-1] - llf[-1]) / term_groups.widths[added], nan=-np.inf)
 
-    def path(self, units: Units, penalty: str, max_width: int, max_size: int | None) -> Array:
-        return _supports(self._regression, units, penalty, max_width, max_size)
+    def path(
+        self, term_groups: TermGroups, penalty: str, max_width: int, max_size: int | None
+    ) -> Array:
+        return _supports(self._regression, term_groups, penalty, max_width, max_size)
 
 
 def _supports(
-    regression: SubsetRegression, units: Units, penalty: str, max_width: int, max_size: int | None
+    regression: SubsetRegression,
+    term_groups: TermGroups,
+    penalty: str,
+    max_width: int,
+    max_size: int | None,
 ) -> Array:
-    exog = orthonormal_terms(regression, units.layout)[:, units.order(range(len(units)))]
-    endog, most = regression.matrix[:, -1], max_size or len(units)
-    return penalized_path(exog, endog, units.widths, penalty, max_width, most).supports
+    exog = orthonormal_terms(regression, term_groups.layout)[
+        :, term_groups.order(range(len(term_groups)))
+    ]
+    endog, most = regression.matrix[:, -1], max_size or len(term_groups)
+    return penalized_path(exog, endog, term_groups.widths, penalty, max_width, most).supports
 
 
 def orthonormal_terms(regression: SubsetRegression, layout: TermLayout) -> Array:

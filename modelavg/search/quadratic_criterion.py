@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.units import Models, Units
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tally import Shortlist
@@ -31,8 +31,8 @@ class QuadraticCriterion(Score):
     #: What each column of a model adds to its c_k.
     cost = 0.0
 
-    def __init__(self, fitter: LinearFitter, units: Units) -> None:
-        self.fitter, self.units = fitter, units
+    def __init__(self, fitter: LinearFitter, term_groups: TermGroups) -> None:
+        self.fitter, self.term_groups = fitter, term_groups
 
     @abstractmethod
     def errors(self, models: Models) -> Iterator[Array]:
@@ -53,14 +53,14 @@ class QuadraticCriterion(Score):
         if residual is None or (price := self.inner_products(residual)) is None:
             return False
         walk = GainWalk(plan, price.cost, best, len(price.pairs))
-        walk.start(price, self.units.order(plan.units), workers)
+        walk.start(price, self.term_groups.order(plan.term_groups), workers)
         return True
 
     def __call__(self, models: Models) -> Array:
         return -self.values(models) / 2
 
     def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
-        return self.units.models(self.shortlist(space, None, Shortlist(1), workers))
+        return self.term_groups.models(self.shortlist(space, None, Shortlist(1), workers))
 
     def costs(self, models: Models) -> Array:
         return self.cost * self.fitter.n_params(models)
@@ -97,7 +97,7 @@ class QuadraticCriterion(Score):
         jobs = ((space, part, residual, Shortlist(best.capacity, best.threshold)) for part in parts)
         for shortlist in workers.map(self._price, list(jobs), len(parts), "Pricing"):
             best.absorb(shortlist)
-        return best.drain()[0].reshape(-1, len(space.units)).astype(bool)
+        return best.drain()[0].reshape(-1, len(space.term_groups)).astype(bool)
 
     def _price(
         self, space: SubsetSpace, part: slice, residual: Array | None, best: Shortlist
@@ -108,14 +108,16 @@ class QuadraticCriterion(Score):
         return best
 
 
-def culprits(units: Units, broken: Models, is_broken: Callable[[Models], Array]) -> str:
+def culprits(term_groups: TermGroups, broken: Models, is_broken: Callable[[Models], Array]) -> str:
     """The terms without which the smallest of the `broken` models would be sound."""
     model = broken[np.argmin(broken.widths, keepdims=True)]
     included = np.flatnonzero(model.members[0])
-    without = units.models(np.eye(len(units), dtype=bool)[included])
+    without = term_groups.models(np.eye(len(term_groups), dtype=bool)[included])
     smaller = Models(model.members & ~without.members, model.columns & ~without.columns)
     cures = included[~is_broken(smaller)]
-    return listing(units.names[unit] for unit in (cures if len(cures) else included))
+    return listing(
+        term_groups.names[term_group] for term_group in (cures if len(cures) else included)
+    )
 
 
 def left_out_rows(fitter: DesignFitter, rows: Array) -> tuple[str, ...]:

@@ -59,11 +59,14 @@ def sampled_weights(
     used = sample.weights > 0
     weights = rake(sample.members[used], sample.weights[used] / sample.weights.sum(), inclusion)
     used[used] = weights > 0
-    support = WeightedModels(space.units.models(sample.members[used]), weights[weights > 0])
+    support = WeightedModels(space.term_groups.models(sample.members[used]), weights[weights > 0])
     by_group = error.group_weights[:, used]
 
     size, listed = space_size(space, regression, prior), slice(sample.n_listed)
-    best, scores = space.units.models(sample.known.members[listed]), sample.known.scores[listed]
+    best, scores = (
+        space.term_groups.models(sample.known.members[listed]),
+        sample.known.scores[listed],
+    )
     normaliser, log_prior = log_sum(size.log_prior_sizes), log_prior_of(prior, best)
     log_total = sample.log_total - normaliser
     retained = scored(best, scores - log_prior, log_prior - normaliser, log_total)

@@ -1,10 +1,10 @@
 """A sampler of models that never rejects a step, run on many chains as one batch.
 
-Each chain is a Markov process in continuous time. A unit flips at rate r/(1 + r), where r is the
-ratio of the weights after and before. Each unit that is in also starts a swap at a fixed rate:
-it is dropped, and at once one unit is added in proportion to the weights, which carries the chain
+Each chain is a Markov process in continuous time. A group flips at rate r/(1 + r), where r is the
+ratio of the weights after and before. Each group that is in also starts a swap at a fixed rate:
+it is dropped, and at once one group is added in proportion to the weights, which carries the chain
 between near-copies and along a bound on the size. Both moves are in detailed balance. A visit
-counts for its expected duration, and inclusion averages each unit's conditional probability.
+counts for its expected duration, and inclusion averages each group's conditional probability.
 
 Every few steps a chain may also jump between distant modes, by a Metropolis-Hastings step.
 """
@@ -25,7 +25,7 @@ from modelavg.search.sweep import Neighbourhood, SweepScorer
 _SWAP_RATE = 0.05
 #: Keeps the duration finite in a model that has no way out.
 _STAY_RATE = 1e-6
-#: Modes that differ in no more units than this are a flip or a swap apart, and need no jump.
+#: Modes that differ in no more groups than this are a flip or a swap apart, and need no jump.
 _NEAR = 2
 
 
@@ -33,7 +33,7 @@ _NEAR = 2
 class Jumps:
     """The modes, and the odds of each ordered pair for a chain that is as far from a as from b.
 
-    A jump flips every unit in which modes a and b differ and leaves the others as the chain has
+    A jump flips every group in which modes a and b differ and leaves the others as the chain has
     them. It is its own inverse, so Metropolis-Hastings needs only the chances of choosing (a, b)
     here and (b, a) there. A pair is likely if b is heavy and the chain agrees with a there.
     """
@@ -55,7 +55,7 @@ class Jumps:
     def _odds(self, members: Array) -> tuple[Array, Array]:
         """By chain and mode: the odds of that origin, and the chain's factor for that target.
 
-        A chain at distances d_a and d_b disagrees with a on (d_a − d_b + d_ab)/2 of the units that
+        A chain at distances d_a and d_b disagrees with a on (d_a − d_b + d_ab)/2 of the groups that
         would flip. Each disagreement divides the pair's odds by e².
         """
         distances = hamming_distances(members, self.modes)
@@ -80,7 +80,7 @@ def jumps_between(modes: Array, log_masses: Array, interval: int) -> Jumps | Non
 
 
 def hamming_distances(members: Array, others: Array) -> Array:
-    """The number of units in which each of `members` differs from each of `others`."""
+    """The number of groups in which each of `members` differs from each of `others`."""
     shared = members.astype(float) @ others.T.astype(float)
     return members.sum(axis=1)[:, None] + others.sum(axis=1) - 2 * shared
 
@@ -116,10 +116,14 @@ def walk(
     scorer: SweepScorer, moves: Moves, jumps: Jumps | None, chains: Chains, steps: int
 ) -> tuple[Chains, Visits]:
     """Advance every chain by `steps` moves."""
-    rng, swapping, (count, units) = copy.deepcopy(chains.rng), chains.swapping, chains.members.shape
+    rng, swapping, (count, term_groups) = (
+        copy.deepcopy(chains.rng),
+        chains.swapping,
+        chains.members.shape,
+    )
     here = Neighbourhood(scorer, chains.members)
-    rows, (inclusion, states) = np.arange(count), np.zeros((2, count, units))
-    packed = np.empty((steps, count, (units + 7) // 8), dtype=np.uint8)
+    rows, (inclusion, states) = np.arange(count), np.zeros((2, count, term_groups))
+    packed = np.empty((steps, count, (term_groups + 7) // 8), dtype=np.uint8)
     durations = np.empty((steps, count))
     for step in range(steps):
         if jumps is not None and step % jumps.interval == 0:
@@ -142,7 +146,7 @@ def walk(
 
 
 def _rates(here: Neighbourhood, moves: Moves, swapping: Array) -> tuple[Array, Array, Array]:
-    """By chain and unit: the rate of change, its part that is a flip, and where a swap starts."""
+    """By chain and group: the rate of change, its part that is a flip, and where a swap starts."""
     add, drop = moves.allowed(here.members, here.sizes)
     ratios = here.log_ratios()
     odds = np.exp(np.minimum(ratios, 60.0).astype(np.float32))

@@ -20,7 +20,7 @@ from modelavg.numerics.workers import Workers, one_blas_thread
 from modelavg.search.branch_bound import best_subsets
 from modelavg.search.chains import ChainRun, run_chains
 from modelavg.search.limits import PROOF_BUDGET, node_budget
-from modelavg.search.modes import best_models, hill_climb, with_each_unit
+from modelavg.search.modes import best_models, hill_climb, with_each_group
 from modelavg.search.monte_carlo import InclusionEstimate, contradicted
 from modelavg.search.sampled_weights import GROUPS, SubsetSample, sampled_weights
 from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights, is_among, unseen
@@ -95,7 +95,7 @@ def _prove(target: SubsetWeights, weights: ModelWeights, top: int, delta: float)
     # The first few are proven unasked, so they may take less.
     budget = node_budget(target.space, PROOF_BUDGET // (8 if top <= FIRST_PROVEN else 1))
     best = best_subsets(target, target.scored(listed.models.members), budget, top, delta)
-    models, scores = target.space.units.models(best.subsets.members), best.subsets.scores
+    models, scores = target.space.term_groups.models(best.subsets.members), best.subsets.scores
     # The list keeps its estimates of the prior's sum, and of the weights'.
     log_prior, first = log_prior_of(target.prior, models), listed[np.array([0])]
     normaliser = log_prior_of(target.prior, first.models)[0] - first.columns["log_prior"][0]
@@ -130,7 +130,7 @@ def sample_subsets(
     start from the modes about them, they are listed, and the chains are checked against them.
     """
     space = target.space
-    known = np.zeros((0, len(space.units)), dtype=bool) if known is None else known
+    known = np.zeros((0, len(space.term_groups)), dtype=bool) if known is None else known
     run = run_chains(target.fast, space.moves, known[:_PROBES], mcmc, workers, rng)
     with one_blas_thread():
         reweighted = _reweigh(target, run)
@@ -153,7 +153,9 @@ def checked_weights(target: SubsetWeights, sampled: SampledSubsets) -> ModelWeig
 def _reweigh(target: SubsetWeights, run: ChainRun) -> _Reweighted:
     """Correct for the fast scores, unless a few exact ones show that there is no need."""
     probes = run.visited[:: max(len(run.visited) // _PROBES, 1)]
-    full_rank = target.score.regression.full_rank(target.space.units.models(run.visited).columns)
+    full_rank = target.score.regression.full_rank(
+        target.space.term_groups.models(run.visited).columns
+    )
     if full_rank.all() and abs(_score_errors(target, probes)).max() < _FAITHFUL:
         return _Reweighted(run.estimate, run.weights)
     errors = _score_errors(target, run.visited)
@@ -251,7 +253,7 @@ def _models_for_unseen(
 ) -> ScoredSubsets:
     """The best model with each term put in that no model `seen` holds, to give it estimates."""
     unseen = np.flatnonzero(~seen.any(axis=0))
-    members = with_each_unit(target.space.moves, best, unseen, np.argsort(inclusion))
+    members = with_each_group(target.space.moves, best, unseen, np.argsort(inclusion))
     return target.scored(members).best()
 
 
@@ -279,7 +281,7 @@ def _problems(
     in_best: Array,
 ) -> list[str]:
     """Each reason not to trust the run."""
-    names, problems = np.array(target.space.units.names, dtype=object), []
+    names, problems = np.array(target.space.term_groups.names, dtype=object), []
     advice = "so the weights are not reliable. Give search=MCMC(draws=..., burn=...) larger values."
     if (stuck := run.estimate.disagreeing).any():
         problems.append(f"The chains disagree on {listing(names[stuck])}, {advice}")
@@ -302,7 +304,7 @@ def _against_scores(
     best: ScoredSubsets,
     in_best: Array,
 ) -> Array:
-    """Mask of the units on which the visits contradict the exact scores of the best models."""
+    """Mask of the groups on which the visits contradict the exact scores of the best models."""
     exact, inside = normalised(best.scores) @ best.members, in_best[run.model]
     if inside.sum() >= 20:
         visited, weights = run.visited[run.model[inside]], reweighted.weights[inside]

@@ -40,7 +40,7 @@ def is_among(members: Array, others: Array) -> Array:
 
 
 class ScoredSubsets(NamedTuple):
-    """Masks of units, and the log of each model's weight, with its prior, up to a constant."""
+    """Masks of groups, and the log of each model's weight, with its prior, up to a constant."""
 
     members: Array
     scores: Array
@@ -66,12 +66,12 @@ class SubsetWeights:
 
     @cached_property
     def fast(self) -> SweepScorer:
-        units, score = self.space.units, self.score
-        most, log_marginal = units.layout.max_width, score.rule.log_marginal
-        return SweepScorer.of(score.regression, units.columns, most, log_marginal, self.prior)
+        term_groups, score = self.space.term_groups, self.score
+        most, log_marginal = term_groups.layout.max_width, score.rule.log_marginal
+        return SweepScorer.of(score.regression, term_groups.columns, most, log_marginal, self.prior)
 
     def exact(self, members: Array) -> Array:
-        models = self.space.units.models(members)
+        models = self.space.term_groups.models(members)
         rss, scores = self.score.regression.rss(models.columns), np.full(len(models), -np.inf)
         fitted = np.isfinite(rss)
         scores[fitted] = self.score.rule.log_marginal(rss[fitted], models.widths[fitted])

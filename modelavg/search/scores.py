@@ -11,7 +11,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.estimators import NoShrinkage
@@ -48,7 +48,7 @@ class Score(ABC):
         return -2 * self(models)
 
     def of_neighbours(self, fitter: Fitter, model: Models, near: Models) -> Array:
-        """The scores of models that differ from `model` by one unit; −∞ without a fit."""
+        """The scores of models that differ from `model` by one group; −∞ without a fit."""
         scores, fitted = np.full(len(near), -np.inf), fitter.is_fitted(near)
         if fitted.any():
             scores[fitted] = self(near[fitted])

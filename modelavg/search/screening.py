@@ -11,8 +11,8 @@ from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.counting import log_sums, whole_number
 from modelavg.candidates.priors import LogPrior, log_prior_of
+from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.candidates.terms import TermLayout
-from modelavg.candidates.units import Models, Units
 from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import CandidateWarning, ConvergenceWarning, big_number, listing, warn
@@ -24,7 +24,7 @@ _NEAR_BEST = 0.5
 
 
 def screen(
-    fitter: Fitter, units: Units, models: Models, weighs: bool = True
+    fitter: Fitter, term_groups: TermGroups, models: Models, weighs: bool = True
 ) -> tuple[Array, tuple[str, ...]]:
     """The mask of the models that can be fitted, and notes on the others.
 
@@ -33,30 +33,32 @@ def screen(
     fitted = fitter.is_fitted(models)
     notes: tuple[str, ...] = ()
     if not fitted.all() and isinstance(fitter, DesignFitter):
-        notes, failed = failure_notes(fitter, units, models[~fitted])
+        notes, failed = failure_notes(fitter, term_groups, models[~fitted])
         wide = int((models.widths > fitter.layout.max_width).sum())
         singular = int((~fitted).sum()) - wide - failed
         notes += _left_out(fitter.layout, fitter.regression, wide, singular)
     require_some(int(fitted.sum()), notes)
     if weighs and not fitted.all():
-        refuse_lost_best(fitter, units, models)
+        refuse_lost_best(fitter, term_groups, models)
     return fitted, notes
 
 
-def failure_notes(fitter: Fitter, units: Units, models: Models) -> tuple[tuple[str, ...], int]:
+def failure_notes(
+    fitter: Fitter, term_groups: TermGroups, models: Models
+) -> tuple[tuple[str, ...], int]:
     """Warn of models that have full rank but no estimates; also return how many they are."""
     notes, count = [], 0
     for reason, mask in fitter.failures(models).items():
         if mask.any():
             failed = models[mask]
-            simplest = units.labels(failed[np.argsort(failed.widths, kind="stable")[:3]])
+            simplest = term_groups.labels(failed[np.argsort(failed.widths, kind="stable")[:3]])
             count += len(failed)
             message = f"Left out {_candidates(len(failed))} for {reason}: {listing(simplest)}"
             notes.append(warn(message + (", ..." if len(failed) > 3 else "."), ConvergenceWarning))
     return tuple(notes), count
 
 
-def refuse_lost_best(fitter: Fitter, units: Units, models: Models) -> None:
+def refuse_lost_best(fitter: Fitter, term_groups: TermGroups, models: Models) -> None:
     """Refuse to weigh the others if the models whose fits failed hold the full one, or the best."""
     failures = {reason: mask for reason, mask in fitter.failures(models).items() if mask.any()}
     if not failures or not isinstance(fitter, DesignFitter):
@@ -70,9 +72,9 @@ def refuse_lost_best(fitter: Fitter, units: Units, models: Models) -> None:
         reason = next(reason for reason, mask in failures.items() if mask[first[0]])
         raise ValueError(
             f"{_candidates(int(failed.sum()))} could not be fitted, among them "
-            f"{units.labels(models[first])[0]!r}, {why}, for {reason}. An average of the others "
-            "would mislead. Use another link or family, rescale the response, or leave out the "
-            "terms that cause it."
+            f"{term_groups.labels(models[first])[0]!r}, {why}, for {reason}. An average of the "
+            "others would mislead. Use another link or family, rescale the response, or leave out "
+            "the terms that cause it."
         )
 
 
@@ -91,7 +93,11 @@ def _may_be_best(fitter: DesignFitter, models: Models, failed: Array) -> Array:
 
 def subset_notes(space: SubsetSpace, regression: SubsetRegression, fitted: int) -> tuple[str, ...]:
     """Notes on the subsets that were left out, given how many were not."""
-    layout, widths, (counts, exact) = space.units.layout, space.units.widths, space.size_counts
+    layout, widths, (counts, exact) = (
+        space.term_groups.layout,
+        space.term_groups.widths,
+        space.size_counts,
+    )
     missing = (space.count - fitted) * exact
     notes: tuple[str, ...] = ()
     if (widths == 1).all():
@@ -146,20 +152,24 @@ def space_size(
 ) -> SpaceSize:
     """By formula; or from a sample, where the constraints, the rank or the prior leave none."""
     has_prior, prior = prior is not None, prior or LogPrior()
-    layout, units, (counts, countable) = space.units.layout, len(space.units), space.size_counts
+    layout, term_groups, (counts, countable) = (
+        space.term_groups.layout,
+        len(space.term_groups),
+        space.size_counts,
+    )
     n_models, notes = sum(counts[: layout.max_width + 1]), []
     if n_models < space.count:
         notes.append("Candidates with no residual degrees of freedom are left out.")
     if deficient := regression.basis.sum() < min(layout.n_optional, layout.max_width + 1):
         message = f"Rank-deficient candidates are left out: {dependence(layout, regression)}."
         notes.append(warn(message, CandidateWarning))
-    countable &= not deficient and layout.n_optional <= max(layout.max_width, units)
-    constrained = prior.by_unit is not None and len(space.constraints.bound) > 0
+    countable &= not deficient and layout.n_optional <= max(layout.max_width, term_groups)
+    constrained = prior.by_group is not None and len(space.constraints.bound) > 0
     if countable and prior.dilution is None and not constrained:
         return SpaceSize(n_models, _by_formula(counts, prior, layout.max_width), tuple(notes))
 
     members, logs = space.constraints.draw()
-    models = space.units.models(members)
+    models = space.term_groups.models(members)
     fitted = (
         regression.full_rank(models.columns) if deficient else models.widths <= layout.max_width
     )
@@ -169,15 +179,15 @@ def space_size(
         notes.append("The number of candidates is an estimate.")
     if has_prior:
         notes.append("The prior's normalising constant is an estimate; weights do not use it.")
-    by_size = log_sums(logs + log_prior_of(prior, models), models.sizes, units + 1)
+    by_size = log_sums(logs + log_prior_of(prior, models), models.sizes, term_groups + 1)
     return SpaceSize(n_models, by_size, tuple(notes))
 
 
 def _by_formula(counts: list[int], prior: LogPrior, max_size: int) -> Array:
     logs = np.array([math.log(count) if count else -np.inf for count in counts])
-    if prior.by_unit is not None:
+    if prior.by_group is not None:
         sums = np.append(0.0, np.full(len(counts) - 1, -np.inf))
-        for odds in prior.by_unit:
+        for odds in prior.by_group:
             sums[1:] = np.logaddexp(sums[1:], sums[:-1] + odds)
         logs = np.where(np.isfinite(logs), sums, -np.inf)
     logs[max_size + 1 :] = -np.inf

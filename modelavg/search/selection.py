@@ -11,7 +11,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.base import Space, SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
@@ -138,8 +138,8 @@ def select_stepwise(
             scores[fitted] += log_prior_of(prior, near[fitted])
         return np.where(np.isnan(scores), -np.inf, scores)
 
-    rules, units = space.constraints, space.units
-    now = units.models(np.full((1, len(units)), direction == "backward"))
+    rules, term_groups = space.constraints, space.term_groups
+    now = term_groups.models(np.full((1, len(term_groups)), direction == "backward"))
     level, n_scored, failed = -np.inf, 1, []
     if fitter.is_fitted(now)[0]:
         level = np.nan_to_num((score(now) + log_prior_of(prior, now))[0], nan=level, neginf=level)
@@ -151,7 +151,7 @@ def select_stepwise(
     while True:
         in_bounds = rules.min_size <= now.sizes[0] <= rules.max_size
         adding, dropping = direction != "backward", direction != "forward"
-        near = units.models(space.neighbours(now.members, adding, dropping))
+        near = term_groups.models(space.neighbours(now.members, adding, dropping))
         offers, n_scored = scores_of(near), n_scored + len(near)
         if not offers.max(initial=-np.inf) > (level if in_bounds else -np.inf):
             break
@@ -163,9 +163,9 @@ def select_stepwise(
             "The steps reached no candidate with a finite criterion and a size within min_size "
             "and max_size. Relax the constraints on the candidates."
         )
-    barred = units.models(np.vstack([now.members, near.members[np.isinf(offers)], *failed]))
+    barred = term_groups.models(np.vstack([now.members, near.members[np.isinf(offers)], *failed]))
     barred = barred[np.unique(barred.members, axis=0, return_index=True)[1]]
-    values, notes = score.criterion(now), screen(fitter, units, barred)[1] + score.notes
+    values, notes = score.criterion(now), screen(fitter, term_groups, barred)[1] + score.notes
     solution = one_hot(values, 0)
     weights = minimum(space, now, {column: values}, solution, space.count, settings, notes)
     return searched(weights, "stepwise", n_scored)
@@ -199,7 +199,7 @@ def _branch_and_bound(target: SubsetWeights, work: int, rng: np.random.Generator
         # Near an exact fit, cross-products can lead only to singular models.
         exact = target.exact
         return _climb(target.space, target.score.regression, lambda m: exact(m.members), rng)
-    model = target.space.units.models(best.subsets.members[:1])
+    model = target.space.term_groups.models(best.subsets.members[:1])
     return Highest(model, "branch-and-bound" if best.proven else "local", best.n_scored)
 
 
@@ -215,7 +215,7 @@ def _climb(
         if not len(good := search.best(64).members):
             raise no_weight()
         search.climb(random_starts(space, good, rng, 96))
-    return Highest(space.units.models(search.best(1).members), "local", len(search))
+    return Highest(space.term_groups.models(search.best(1).members), "local", len(search))
 
 
 def _argmax(scores: Array) -> int:
@@ -240,7 +240,7 @@ def fitted_candidates(
     notes on the others."""
     if (subsets := unlisted_subsets(fitter, space)) is None:
         models = space.all_models()
-        fitted, notes = screen(fitter, space.units, models)
+        fitted, notes = screen(fitter, space.term_groups, models)
         return models[fitted], int(fitted.sum()), notes
     assert isinstance(fitter, LinearFitter)
     regression, count = fitter.regression, space.count

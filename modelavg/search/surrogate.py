@@ -45,7 +45,7 @@ class ScaledRule:
 @dataclass(frozen=True)
 class Surrogate:
     """`slope` times a score of the RSS, such as the Wald statistic's, plus an effect for each
-    unit that is in. That is still a score of the RSS under a prior, so the tree and the chains
+    group that is in. That is still a score of the RSS under a prior, so the tree and the chains
     can cover it."""
 
     base: SubsetWeights
@@ -55,15 +55,15 @@ class Surrogate:
     @cached_property
     def weights(self) -> SubsetWeights:
         score, prior = self.base.score, self.base.prior
-        by_unit = self.effects if prior.by_unit is None else self.effects + prior.by_unit
+        by_group = self.effects if prior.by_group is None else self.effects + prior.by_group
         scaled = RssScore(score.regression, ScaledRule(score.rule, self.slope))
-        return SubsetWeights(self.base.space, scaled, replace(prior, by_unit=by_unit))
+        return SubsetWeights(self.base.space, scaled, replace(prior, by_group=by_group))
 
     def corrected(self, fitted: ScoredSubsets) -> Surrogate:
         """Regress exact minus surrogate on the inclusion indicators and the surrogate's value."""
         fitted, approximate = self._comparable(fitted)
         members = fitted.members
-        value = self.base.score(self.base.space.units.models(members))
+        value = self.base.score(self.base.space.term_groups.models(members))
         design = np.column_stack([np.ones(len(value)), value - value[0], members])
         ridge = np.diag(np.concatenate([[1e-9, 1.0], np.full(members.shape[1], 0.02)]))
         slope, effects = self.slope, self.effects

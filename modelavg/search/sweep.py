@@ -1,7 +1,7 @@
-"""The score of every one-unit change to each of many models, by the sweep operator.
+"""The score of every one-group change to each of many models, by the sweep operator.
 
 Sweeping a column in or out of the cross-products is a rank-one update (Goodnight 1979). Each model
-keeps only the vectors of its updates, and the entries that scores need: y's column and the units'
+keeps only the vectors of its updates, and the entries that scores need: y's column and the groups'
 diagonal blocks. So a step costs (updates × columns), not columns².
 
 Cross-products lose digits, and a small ridge keeps them finite. These scores guide the search;
@@ -27,13 +27,13 @@ _FLIPS = 48
 
 @dataclass(frozen=True)
 class CrossProducts:
-    """Cross-products of unit-length columns, one unit after another. y comes last."""
+    """Cross-products of group-length columns, one group after another. y comes last."""
 
     gram: Array
     widths: Array
-    #: Each unit's first column.
+    #: Each group's first column.
     starts: Array
-    #: The units of several columns, grouped by width, and the pairs of columns within each.
+    #: The groups of several columns, grouped by width, and the pairs of columns within each.
     wide: list[Array]
     pairs: Array
 
@@ -48,8 +48,8 @@ class CrossProducts:
         starts = np.cumsum(widths) - widths
         wide = [np.flatnonzero(widths == width) for width in np.unique(widths[widths > 1])]
         pairs = [
-            (starts[units] + np.array(np.triu_indices(widths[units[0]], 1))[:, :, None])
-            for units in wide
+            (starts[term_groups] + np.array(np.triu_indices(widths[term_groups[0]], 1))[:, :, None])
+            for term_groups in wide
         ]
         joined = np.hstack([np.empty((2, 0), dtype=int), *(p.reshape(2, -1) for p in pairs)])
         return cls(gram, widths, starts, wide, joined)
@@ -78,11 +78,11 @@ class Swept:
         inverses = self.inverses[:, : self.used]
         return -np.log(np.where(inverses, abs(inverses), 1.0)).sum(axis=1)
 
-    def flip(self, units: Array, signs: Array) -> None:
-        """Sweep each model's unit in (sign 1) or out (−1), or leave the model alone (0)."""
+    def flip(self, term_groups: Array, signs: Array) -> None:
+        """Sweep each model's group in (sign 1) or out (−1), or leave the model alone (0)."""
         if not self.products.wide:
-            return self._pivot(units, signs)
-        starts, widths = self.products.starts[units], self.products.widths[units]
+            return self._pivot(term_groups, signs)
+        starts, widths = self.products.starts[term_groups], self.products.widths[term_groups]
         for step in range(widths.max()):
             self._pivot(starts + np.minimum(step, widths - 1), signs * (step < widths))
 
@@ -106,25 +106,27 @@ class Swept:
         self.used += 1
 
     def changes(self, determinants: bool) -> Array:
-        """For a flip of each unit: the fall in the RSS, or the rise in the log determinant."""
+        """For a flip of each group: the fall in the RSS, or the rise in the log determinant."""
         products = self.products
         first = products.starts if products.wide else slice(-1)
         change = _pivot_effect(self.diagonal[:, first], self.response[:, first], determinants)
         done = 0
-        for units in products.wide:
-            width = products.widths[units[0]]
+        for term_groups in products.wide:
+            width = products.widths[term_groups[0]]
             steps, upper = np.arange(width), np.triu_indices(width, 1)
-            columns = products.starts[units] + steps[:, None]
-            block = np.zeros((len(self.rows), width, width, len(units)))
+            columns = products.starts[term_groups] + steps[:, None]
+            block = np.zeros((len(self.rows), width, width, len(term_groups)))
             block[:, steps, steps], side = self.diagonal[:, columns], self.response[:, columns]
-            entries = self.within_units[:, done : (done := done + len(upper[0]) * len(units))]
-            block[:, upper[0], upper[1]] = entries.reshape(len(block), -1, len(units))
+            entries = self.within_units[:, done : (done := done + len(upper[0]) * len(term_groups))]
+            block[:, upper[0], upper[1]] = entries.reshape(len(block), -1, len(term_groups))
             for k in range(1, width):
                 row = block[:, k - 1, k:]
                 ratio = row / _away_from_zero(block[:, k - 1, k - 1, None])
                 block[:, k:, k:] -= ratio[:, :, None] * row[:, None]
                 side[:, k:] -= ratio * side[:, k - 1, None]
-            change[:, units] = _pivot_effect(block[:, steps, steps], side, determinants).sum(axis=1)
+            change[:, term_groups] = _pivot_effect(block[:, steps, steps], side, determinants).sum(
+                axis=1
+            )
         return change
 
 
@@ -139,7 +141,7 @@ def _pivot_effect(pivots: Array, side: Array, determinants: bool) -> Array:
 
 @dataclass(frozen=True)
 class SweepScorer:
-    """Log weights of subsets of the units: a function of the RSS and the width, plus a prior."""
+    """Log weights of subsets of the groups: a function of the RSS and the width, plus a prior."""
 
     products: CrossProducts
     dilution: CrossProducts | None
@@ -159,7 +161,7 @@ class SweepScorer:
         log_marginal: Callable[[Array, Array], Array],
         prior: LogPrior,
     ) -> SweepScorer:
-        """`groups` holds each unit's columns of `regression`."""
+        """`groups` holds each group's columns of `regression`."""
         null_rss = max(regression.gram[-1, -1], 1e-300)
         dilution = None if prior.dilution is None else CrossProducts.of(prior.dilution, groups)
         products = CrossProducts.of(regression, groups)
@@ -196,13 +198,13 @@ class SweepScorer:
 
 
 class Neighbourhood:
-    """A batch of models that move one unit at a time, and the scores of their neighbours."""
+    """A batch of models that move one group at a time, and the scores of their neighbours."""
 
     def __init__(self, scorer: SweepScorer, members: Array, flips: int = _FLIPS) -> None:
         widths = scorer.products.widths
         self.scorer, self.members = scorer, members.copy()
         self.sizes, self.widths = members.sum(axis=1), members @ widths
-        #: 1 where a flip adds the unit and −1 where it drops it.
+        #: 1 where a flip adds the group and −1 where it drops it.
         self.signs = 1 - 2 * members.astype(np.intp)
         # Wide models restart less often, since a restart costs a pivot a column.
         room = flips and max(flips, self.widths.max() // 2) + 8 * (widths.max() - 1) + 1
@@ -212,25 +214,25 @@ class Neighbourhood:
             if products is not None
         ]
 
-    def flip(self, units: Array, moving: Array) -> Neighbourhood:
-        """Flip a unit in each model that is `moving`. Use what is returned in place of this."""
+    def flip(self, term_groups: Array, moving: Array) -> Neighbourhood:
+        """Flip a group in each model that is `moving`. Use what is returned in place of this."""
         fit, widths = self._swept[0], self.scorer.products.widths
-        signs = self.signs[fit.rows, units] * moving
-        self.members[fit.rows, units] ^= moving
+        signs = self.signs[fit.rows, term_groups] * moving
+        self.members[fit.rows, term_groups] ^= moving
         if fit.used + widths.max() > fit.updates.shape[1]:
             return Neighbourhood(self.scorer, self.members)
-        self.signs[fit.rows, units] -= 2 * signs
+        self.signs[fit.rows, term_groups] -= 2 * signs
         self.sizes += signs
-        self.widths += signs * widths[units]
+        self.widths += signs * widths[term_groups]
         for swept in self._swept:
-            swept.flip(units, signs)
+            swept.flip(term_groups, signs)
         return self
 
     def log_weights(self) -> Array:
         """Each model's own log weight."""
         prior = self.scorer.prior
         scores = self.scorer.score_fit(self._swept[0].response[:, -1], self.widths)
-        bonus = np.zeros(len(scores)) if prior.by_unit is None else self.members @ prior.by_unit
+        bonus = np.zeros(len(scores)) if prior.by_group is None else self.members @ prior.by_group
         for dilution in self._swept[1:]:
             bonus += prior.power * dilution.log_det
         return scores + prior.total(self.sizes, bonus)
@@ -250,8 +252,8 @@ class Neighbourhood:
         if prior.by_size is not None:
             sizes = self.sizes[:, None]
             ratios += prior.by_size.take(sizes + self.signs) - prior.by_size.take(sizes)
-        if prior.by_unit is not None:
-            ratios += self.signs * prior.by_unit
+        if prior.by_group is not None:
+            ratios += self.signs * prior.by_group
         for dilution in self._swept[1:]:
             ratios += prior.power * dilution.changes(True)
         return ratios

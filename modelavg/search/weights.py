@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.numerics.moments import Moments
 from modelavg.search.monte_carlo import rake
 
@@ -81,7 +81,7 @@ class ModelWeights:
     #: The models to average over, and whether some are a sample that stands for others.
     support: WeightedModels
     approximate: bool
-    #: The weight by unit and by size; and the same of the prior, where it has one that is known.
+    #: The weight by group and by size; and the same of the prior, where it has one that is known.
     inclusion: Array
     sizes: Array
     prior_inclusion: Array | None = None
@@ -201,7 +201,7 @@ def explicit_weights(
 
 
 def margins(models: Models, weights: Array) -> tuple[Array, Array]:
-    """The weight by unit, and by size."""
+    """The weight by group, and by size."""
     sizes = np.bincount(models.sizes, weights, models.members.shape[1] + 1)
     return np.minimum(np.einsum("k,kj->j", weights, models.members), 1.0), sizes
 
@@ -209,7 +209,7 @@ def margins(models: Models, weights: Array) -> tuple[Array, Array]:
 def prior_inclusion(
     retained: RankedModels, n_models: int, prior_sizes: Array, exchangeable: bool
 ) -> Array | None:
-    """The prior by unit, if it treats all units alike or every model is retained."""
+    """The prior by group, if it treats all groups alike or every model is retained."""
     if exchangeable:
         return np.full(len(prior_sizes) - 1, prior_sizes @ np.linspace(0, 1, len(prior_sizes)))
     if len(retained.weights) < n_models:

@@ -179,7 +179,7 @@ def test_a_sparse_space_is_the_same_in_parts(monkeypatch, method):
 def test_terms_that_are_certain_do_not_overflow_the_prior():
     data = pd.DataFrame(np.random.default_rng(0).normal(size=(50, 7)), columns=list("yabcdef"))
     model = ma.ModelAverage.from_formula("y ~ .", data)
-    fitter, prior = model._fitter, LogPrior(by_unit=np.array([400.0, 400, 400, 0, 0, 0]))
+    fitter, prior = model._fitter, LogPrior(by_group=np.array([400.0, 400, 400, 0, 0, 0]))
     score = penalized_loglike(fitter, np.positive)
     weights = weigh_by_score(fitter, model._space, score, prior, FitSettings())
     kept = ma.ModelAverage.from_formula("y ~ .", data, keep=["a", "b", "c"]).fit("aic")

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
+from modelavg.candidates.term_groups import Models
 from modelavg.candidates.terms import FormulaTerms, TermLayout
-from modelavg.candidates.units import Models
 from modelavg.design import Listing, Term
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance, between_df

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, Rows
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import LINKS, Identity, Link

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import RawVariables, Rows
 from modelavg.distributions.links import Identity
 from modelavg.distributions.student_mixture import RowDistributions

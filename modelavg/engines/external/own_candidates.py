@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.distributions.links import Identity, as_link
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.record import FittedModel, FittedSample, Origin, Regressor

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design.environment import dumps
 from modelavg.distributions.base import Distribution
 from modelavg.distributions.links import Link

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import RawVariables, Rows, warn_of_other_rows
 from modelavg.design.frames import Variables, as_frame, is_foreign_frame
 from modelavg.distributions.base import is_whole

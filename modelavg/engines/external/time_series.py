@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design.frames import Variables, as_frame, floats, is_foreign_frame
 from modelavg.engines.estimates import Estimator, PredictionRows, Predictions
 from modelavg.engines.external.base import PrefittedEstimator, PrefittedModels

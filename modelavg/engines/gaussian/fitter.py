@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Design
 from modelavg.distributions.base import Frozen
 from modelavg.distributions.normal import NormalDistribution

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.covariance import Covariance, sandwich
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import BatchEstimator, CandidateFits, Estimator, LinearEstimates

@@ -1,6 +1,6 @@
-"""The walk over all subsets of units (terms that enter whole), in batches of nodes.
+"""The walk over all subsets of groups (terms that enter whole), in batches of nodes.
 
-Level l of the tree decides unit l: one child takes it and the other drops it. A batch doubles at
+Level l of the tree decides group l: one child takes it and the other drops it. A batch doubles at
 each level until it reaches a bound in bytes, and from there its halves are visited one after the
 other, so memory is flat. Subclasses say what a node holds and what happens at the leaves.
 """
@@ -16,7 +16,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.base import SubsetSpace
-from modelavg.candidates.units import Units
+from modelavg.candidates.term_groups import TermGroups
 from modelavg.numerics.qr import forward_order, square_factor
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import Workers, one_blas_thread
@@ -35,8 +35,8 @@ Nodes = tuple[Array, ...]
 class TreePlan:
     """The levels of a tree and the constraints on its leaves."""
 
-    #: The unit that each level decides, and its number of columns.
-    units: Array
+    #: The group that each level decides, and its number of columns.
+    term_groups: Array
     widths: tuple[int, ...]
     #: For each level, as bits of earlier levels: what it needs, what needs it, what excludes it.
     needs: tuple[int, ...]
@@ -49,32 +49,36 @@ class TreePlan:
     tolerance: float
     #: About how many leaves there are, to cut the tree into jobs.
     leaves: int
-    #: The levels whose unit explains little. Dropping it is tried first: the sooner the best
+    #: The levels whose group explains little. Dropping it is tried first: the sooner the best
     #: models are met, the fewer others are kept on the way.
     weak: frozenset[int] = frozenset()
 
     def members(self, bits: Array) -> Array:
-        """Masks over the units, from leaves' bits."""
-        levels = np.argsort(self.units)
+        """Masks over the groups, from leaves' bits."""
+        levels = np.argsort(self.term_groups)
         octets = np.ascontiguousarray(bits, dtype="<i8").view(np.uint8).reshape(-1, 8)
         return np.unpackbits(octets, axis=1, bitorder="little")[:, levels].astype(bool)
 
 
 def suits_tree(space: SubsetSpace) -> bool:
     """Whether the tree beats fitting models one by one, as it does unless the space is sparse."""
-    units = len(space.units)
-    if units > MAX_UNITS:
+    term_groups = len(space.term_groups)
+    if term_groups > MAX_UNITS:
         return False
-    return units < 12 or (space.count >= 1.25**units and space.constraints.max_size >= units / 5)
+    return term_groups < 12 or (
+        space.count >= 1.25**term_groups and space.constraints.max_size >= term_groups / 5
+    )
 
 
 def plan_tree(space: SubsetSpace, regression: SubsetRegression) -> TreePlan:
-    """The tree's levels: the widest units at the root, and then the strongest."""
-    units, rules, tolerance = space.units, space.constraints, regression.tolerance
-    order = np.arange(len(units))
+    """The tree's levels: the widest groups at the root, and then the strongest."""
+    term_groups, rules, tolerance = space.term_groups, space.constraints, regression.tolerance
+    order = np.arange(len(term_groups))
     if space.count > _SMALL:
-        order = np.array(forward_order(regression.matrix, units.columns, rules.needs, tolerance))
-    order = order[np.argsort(-units.widths[order], kind="stable")]
+        order = np.array(
+            forward_order(regression.matrix, term_groups.columns, rules.needs, tolerance)
+        )
+    order = order[np.argsort(-term_groups.widths[order], kind="stable")]
     needs, clashes = rules.needs[np.ix_(order, order)], rules.clashes[np.ix_(order, order)]
     bits = 1 << np.arange(len(order), dtype=np.int64)
 
@@ -83,24 +87,24 @@ def plan_tree(space: SubsetSpace, regression: SubsetRegression) -> TreePlan:
 
     return TreePlan(
         order,
-        tuple(units.widths[order].tolist()),
+        tuple(term_groups.widths[order].tolist()),
         earlier(needs),
         earlier(needs.T),
         earlier(clashes),
         rules.min_size,
         rules.max_size,
-        units.layout.max_width,
+        term_groups.layout.max_width,
         0.0 if regression.basis.all() else tolerance,
         space.count,
-        _weak(units, regression, order) if space.count > _SMALL else frozenset(),
+        _weak(term_groups, regression, order) if space.count > _SMALL else frozenset(),
     )
 
 
-def _weak(units: Units, regression: SubsetRegression, order: Array) -> frozenset[int]:
-    """The positions in `order` of the units with an F below about 4, given the earlier ones."""
-    squares = square_factor(regression.matrix[:, [*units.order(order), -1]])[:, -1] ** 2
-    rss = np.cumsum(squares[::-1])[::-1][np.append(0, np.cumsum(units.widths[order]))]
-    weak = -np.diff(rss) * units.layout.nobs < 4 * units.widths[order] * rss[1:]
+def _weak(term_groups: TermGroups, regression: SubsetRegression, order: Array) -> frozenset[int]:
+    """The positions in `order` of the groups with an F below about 4, given the earlier ones."""
+    squares = square_factor(regression.matrix[:, [*term_groups.order(order), -1]])[:, -1] ** 2
+    rss = np.cumsum(squares[::-1])[::-1][np.append(0, np.cumsum(term_groups.widths[order]))]
+    weak = -np.diff(rss) * term_groups.layout.nobs < 4 * term_groups.widths[order] * rss[1:]
     return frozenset(np.flatnonzero(weak).tolist())
 
 
@@ -190,7 +194,7 @@ class Walk:
         return self.merge(level, takers, (with_it, can_take), (without, can_drop))
 
     def allowed(self, level: int, nodes: Nodes) -> tuple[Array | None, Array | None]:
-        """Masks of the nodes that may take the unit and that may drop it; None for all."""
+        """Masks of the nodes that may take the group and that may drop it; None for all."""
         plan, (bits, size, width) = self.plan, nodes[0]
         take, drop = [], []
         if plan.needs[level] or plan.clashes[level]:
@@ -227,7 +231,7 @@ class Walk:
         return min(2**15, max(2**19 // (self.left[level] + 1) ** 2, 2))
 
     def pivots(self, level: int, nodes: Nodes) -> Array:
-        """The smallest pivot that taking the unit would meet, for each node."""
+        """The smallest pivot that taking the group would meet, for each node."""
         diagonal = np.arange(self.plan.widths[level])
         pivots = abs(nodes[1][diagonal, diagonal])
         return pivots.reshape(-1, pivots.shape[-1]).min(axis=0)

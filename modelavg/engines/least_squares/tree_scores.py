@@ -54,7 +54,7 @@ class ScoreWalk(Walk):
         super().__init__(plan)
         self.rule, self.floor, self.tallies = rule, floor, tallies
         # Jobs carry the prior, and have no use for its matrix.
-        self.prior = LogPrior(prior.by_size, prior.by_unit, None, prior.power)
+        self.prior = LogPrior(prior.by_size, prior.by_group, None, prior.power)
         self.tally = tallies(0)
 
     def start(
@@ -80,8 +80,8 @@ class ScoreWalk(Walk):
     def take(self, level: int, nodes: Nodes) -> Nodes:
         width = self.plan.widths[level]
         child = [nodes[1][width:, width:], *nodes[2:]]
-        if self.prior.by_unit is not None:
-            child[2] = child[2] + self.prior.by_unit[self.plan.units[level]]
+        if self.prior.by_group is not None:
+            child[2] = child[2] + self.prior.by_group[self.plan.term_groups[level]]
         if len(child) == 4:
             diagonal = np.arange(width)
             log_det = 2 * np.log(abs(child[3][diagonal, diagonal])).sum(axis=0)
@@ -153,7 +153,7 @@ class MomentWalk(ScoreWalk):
         if not self.rule.shrinkage_varies:
             t = self.rule.evaluate(np.ones(1), np.zeros(1, dtype=int))[1].t
             mean, cov[1] = t * mean, t * t * cov[1]
-        with_it, without = self.tally.sides[:, self.plan.units]
+        with_it, without = self.tally.sides[:, self.plan.term_groups]
         inclusion[order] = np.repeat(with_it / (with_it + without), self.plan.widths)
         noise = self.tally.noise[0] / self.tally.sizes.sum()
         scale = root.scale[0] / root.mass[0]
@@ -202,7 +202,7 @@ class MomentWalk(ScoreWalk):
         width = self.plan.widths[level]
         (first, can_take), (second, can_drop) = taken, dropped
         first, second = self._current(first), self._current(second)
-        self.tally.sides[:, self.plan.units[level]] += first.mass.sum(), second.mass.sum()
+        self.tally.sides[:, self.plan.term_groups[level]] += first.mass.sum(), second.mass.sum()
         mean, cov = _lift(takers[1], width, first)
         with_it, scale, mean, cov, taken_cov = (
             _scatter(a, can_take) for a in (first.mass, first.scale, mean, cov, first.cov)

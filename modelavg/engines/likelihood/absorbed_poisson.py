@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, Rows
 from modelavg.distributions.base import Distribution
 from modelavg.engines.absorbed_effects import AbsorbedInPredictor

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.distributions.base import Distribution, Start
 from modelavg.distributions.derivatives import RowDensity
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.design import Design
 from modelavg.distributions.base import Distribution
 from modelavg.distributions.derivatives import RowDerivatives

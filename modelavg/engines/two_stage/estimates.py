@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.covariance import Covariance, sandwich
 from modelavg.engines.estimates import BatchEstimator, CandidateFits
 from modelavg.engines.full_fit import FullFit

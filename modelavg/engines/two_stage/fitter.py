@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.units import Models
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, DesignFitter
 from modelavg.engines.estimates import Estimator

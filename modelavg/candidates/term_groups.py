@@ -16,7 +16,7 @@ from modelavg.exceptions import listing
 
 @dataclass(frozen=True)
 class Models:
-    """Some models, a row each: masks of their units and of their optional columns."""
+    """Some models, a row each: masks of their groups and of their optional columns."""
 
     members: Array
     columns: Array
@@ -44,13 +44,13 @@ class Models:
 
     @cached_property
     def sizes(self) -> Array:
-        """Each model's number of units."""
+        """Each model's number of groups."""
         return self.members.sum(axis=1)
 
 
 @dataclass(frozen=True)
-class Units:
-    """The optional terms in units. A unit is a term, or a `together` set: it enters whole."""
+class TermGroups:
+    """The optional terms in groups. A group is a term, or a `together` set: it enters whole."""
 
     layout: TermLayout
     terms: tuple[tuple[int, ...], ...]
@@ -61,7 +61,7 @@ class Units:
     @cached_property
     def columns(self) -> list[Array]:
         by_term = self.layout.term_columns
-        return [np.concatenate([by_term[term] for term in unit]) for unit in self.terms]
+        return [np.concatenate([by_term[term] for term in term_group]) for term_group in self.terms]
 
     @cached_property
     def widths(self) -> Array:
@@ -69,23 +69,23 @@ class Units:
 
     @cached_property
     def of_term(self) -> Array:
-        """Each term's unit; −1 for a term that is kept or was dropped."""
+        """Each term's group; −1 for a term that is kept or was dropped."""
         where = np.full(len(self.layout.terms), -1)
-        for position, unit in enumerate(self.terms):
-            where[list(unit)] = position
+        for position, term_group in enumerate(self.terms):
+            where[list(term_group)] = position
         return where
 
     @cached_property
     def names(self) -> list[str]:
         terms = self.layout.terms
-        return [" + ".join(terms[term].name for term in unit) for unit in self.terms]
+        return [" + ".join(terms[term].name for term in term_group) for term_group in self.terms]
 
-    def order(self, units: Sequence[int] | Array) -> Array:
-        """The columns of some units, one unit after another."""
-        return np.concatenate([np.empty(0, dtype=np.intp), *(self.columns[u] for u in units)])
+    def order(self, term_groups: Sequence[int] | Array) -> Array:
+        """The columns of some groups, one group after another."""
+        return np.concatenate([np.empty(0, dtype=np.intp), *(self.columns[u] for u in term_groups)])
 
     def models(self, members: Array) -> Models:
-        """The models with these masks of units."""
+        """The models with these masks of groups."""
         columns = np.zeros((len(members), self.layout.n_optional), dtype=bool)
         columns[:, self.order(range(len(self)))] = np.repeat(members, self.widths, axis=1)
         return Models(members, columns)
@@ -97,13 +97,13 @@ class Units:
         return [tuple(names[row]) for row in models.members[:, self.of_term[optional]]]
 
     def by_term(self) -> dict[str, int]:
-        """Each term's unit, in the order typed; −1 for a kept term."""
+        """Each term's group, in the order typed; −1 for a kept term."""
         layout = self.layout
         pairs = zip(layout.terms, self.of_term.tolist(), layout.estimable_terms)
-        return {term.name: unit for term, unit, estimable in pairs if estimable}
+        return {term.name: term_group for term, term_group, estimable in pairs if estimable}
 
     def parse(self, label: str) -> Array | None:
-        """The mask of the units in a label, however it is spelt; None if it names no model."""
+        """The mask of the groups in a label, however it is spelt; None if it names no model."""
         if str(label).strip() == "1":
             return np.zeros(len(self), dtype=bool)
         spelling, known = self.layout.formula.spelling, self.by_term()
@@ -118,7 +118,11 @@ class Units:
             else:
                 part += "+"
         members = np.isin(np.arange(len(self)), [known.get(name, -1) for name in names])
-        whole = all(name in names for name, unit in known.items() if unit >= 0 and members[unit])
+        whole = all(
+            name in names
+            for name, term_group in known.items()
+            if term_group >= 0 and members[term_group]
+        )
         return members if whole and not part else None
 
     def labels(self, models: Models) -> list[str]:
@@ -138,52 +142,56 @@ class Units:
         return {quote(name): name for name in [*sums, *names & {"1"}]}
 
 
-def make_units(
+def make_term_groups(
     layout: TermLayout, groups: Sequence[Sequence[int]], needs: Needs
-) -> tuple[Units, Array]:
-    """Units in the order of `groups`, each waiting for what it needs, and who needs whom."""
+) -> tuple[TermGroups, Array]:
+    """Groups in the order of `groups`, each waiting for what it needs, and who needs whom."""
     estimable = (tuple(t for t in group if layout.estimable_terms[t]) for group in groups)
-    units = Units(layout, tuple(g for g in estimable if g and g[0] not in layout.kept))
-    matrix = np.zeros((len(units), len(units) + 1), dtype=bool)
-    for position, unit in enumerate(units.terms):
-        if any(needs[term] for term in unit):
-            matrix[position, units.of_term[list(closure(unit, needs))]] = True
+    term_groups = TermGroups(layout, tuple(g for g in estimable if g and g[0] not in layout.kept))
+    matrix = np.zeros((len(term_groups), len(term_groups) + 1), dtype=bool)
+    for position, term_group in enumerate(term_groups.terms):
+        if any(needs[term] for term in term_group):
+            matrix[position, term_groups.of_term[list(closure(term_group, needs))]] = True
             matrix[position, position] = False
     matrix = matrix[:, :-1]
     if not matrix.any():
-        return units, matrix
+        return term_groups, matrix
     unmet, order = matrix.sum(axis=1), []
-    for _ in range(len(units)):
+    for _ in range(len(term_groups)):
         if not (unmet == 0).any():
-            circle = listing(units.names[unit] for unit in np.flatnonzero(unmet > 0))
+            circle = listing(
+                term_groups.names[term_group] for term_group in np.flatnonzero(unmet > 0)
+            )
             raise ValueError(
                 f"Among {circle}, some terms need each other. Put those in one `together` set."
             )
-        order.append(unit_next := int(np.argmax(unmet == 0)))
-        matrix[unit_next] |= matrix[matrix[unit_next]].any(axis=0)
-        unmet -= matrix[:, unit_next]
-        unmet[unit_next] = -1
-    return Units(layout, tuple(units.terms[u] for u in order)), matrix[np.ix_(order, order)]
+        order.append(next_group := int(np.argmax(unmet == 0)))
+        matrix[next_group] |= matrix[matrix[next_group]].any(axis=0)
+        unmet -= matrix[:, next_group]
+        unmet[next_group] = -1
+    return TermGroups(layout, tuple(term_groups.terms[u] for u in order)), matrix[
+        np.ix_(order, order)
+    ]
 
 
-def check_coding(units: Units, companions: Array, members: Array | None = None) -> None:
+def check_coding(term_groups: TermGroups, companions: Array, members: Array | None = None) -> None:
     """Refuse candidates whose columns would span less than their own formulas do.
 
-    Row k of `companions` masks the units sure to be in a model that has the units `members[k]`;
-    by default, unit k.
+    Row k of `companions` masks the groups sure to be in a model that has the groups `members[k]`;
+    by default, group k.
     """
-    layout, terms = units.layout, units.layout.terms
+    layout, terms = term_groups.layout, term_groups.layout.terms
     if members is None:
-        members = np.eye(len(units), dtype=bool)
+        members = np.eye(len(term_groups), dtype=bool)
     for position, term in enumerate(terms):
-        unit = units.of_term[position]
+        term_group = term_groups.of_term[position]
         for other in term.leans_on if layout.estimable_terms[position] else ():
-            needed = units.of_term[other]
-            if needed in (-1, unit):
+            needed = term_groups.of_term[other]
+            if needed in (-1, term_group):
                 continue
-            if unit >= 0 and companions[members[:, unit], needed].all():
+            if term_group >= 0 and companions[members[:, term_group], needed].all():
                 continue
-            if unit < 0 and members is companions and companions[:, needed].all():
+            if term_group < 0 and members is companions and companions[:, needed].all():
                 continue
             name = terms[other].name
             raise ValueError(
