@@ -94,7 +94,8 @@ def on_intervals(coefficients: CoefficientTables, printed: Sequence[str]) -> str
 def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[str]) -> str:
     """What every model holds, and how to read the table of models."""
     by_column = meanings(table.columns)
-    if "n_params" in by_column and average.fitter.family_names:
+    has_family_params = average.fitter.family_names or "family" in average.weighting.statistics
+    if "n_params" in by_column and has_family_params:
         by_column["n_params"] += " and the family's parameters"
     clauses = list(by_column.values())
     if "aicc" in table and average.fitter.n_scale_params:
