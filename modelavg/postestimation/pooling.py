@@ -368,20 +368,26 @@ class PooledResults:
         return PooledSurvival(self._averages, "survival_curves", exog).long(times, alpha)
 
     def plot_survival(
-        self, exog: Any, times: Any = None, alpha: float = 0.05, *, ax: Axes | None = None
+        self,
+        exog: Any,
+        times: Any = None,
+        alpha: float = 0.05,
+        *,
+        ax: Axes | None = None,
+        labels: naming.Labels | None = None,
     ) -> Figure:
         """The curves and bands of `survival_curves`.
 
         Parameters
         ----------
-        exog, times, alpha, ax
+        exog, times, alpha, ax, labels
             As in `ModelAverageResults.plot_survival`.
 
         Returns
         -------
         Figure
         """
-        return PooledSurvival(self._averages, "plot_survival", exog).plot(times, alpha, ax)
+        return PooledSurvival(self._averages, "plot_survival", exog).plot(times, alpha, ax, labels)
 
     def summary(
         self,

@@ -865,7 +865,13 @@ class ModelAverageResults(MakeTablesPlugin):
         return AveragedSurvival(self._average, "survival_curves", exog).long(times, alpha)
 
     def plot_survival(
-        self, exog: Any, times: Any = None, alpha: float = 0.05, *, ax: Axes | None = None
+        self,
+        exog: Any,
+        times: Any = None,
+        alpha: float = 0.05,
+        *,
+        ax: Axes | None = None,
+        labels: Labels | None = None,
     ) -> Figure:
         """The curves and bands of `survival_curves`.
 
@@ -879,12 +885,14 @@ class ModelAverageResults(MakeTablesPlugin):
         alpha : float
             One less the level.
         ax : Axes, optional
+        labels : dict, optional
+            What to print for the time and for the columns of `exog`.
 
         Returns
         -------
         Figure
         """
-        return AveragedSurvival(self._average, "plot_survival", exog).plot(times, alpha, ax)
+        return AveragedSurvival(self._average, "plot_survival", exog).plot(times, alpha, ax, labels)
 
     def forecast(self, steps: int = 1, *, exog: Any = None) -> pd.Series:
         """The averaged forecast of time-series models from `average`.

@@ -177,7 +177,7 @@ def summarise(
     body, printed, models = [], [], pd.DataFrame()
     has_treatment = "treatment" in blocks and average.weighting.confounding is not None
     if has_treatment:
-        body.append(treatment.summary_table(average, alpha, scale, label))
+        body.append(treatment.summary_table(average, alpha, scale, names))
     if "coefficients" in blocks:
         body.append(coefficients.table("Averaged coefficients" + _GIVEN * conditional, columns))
         printed += columns

@@ -16,6 +16,7 @@ from modelavg.engines.parts import LogHazards, SurvivalCurves, survival_of
 from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.numerics.qr import chunks
 from modelavg.report import plots
+from modelavg.results import naming
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.intervals import equal_tailed, mixture_name
 from modelavg.results.prediction import MAX_BY_MODEL, by_level
@@ -107,7 +108,9 @@ class AveragedSurvival:
         index = by_level(self.rows.index, labels)
         return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
 
-    def plot(self, times: Any, alpha: float, ax: Axes | None) -> Figure:
+    def plot(
+        self, times: Any, alpha: float, ax: Axes | None, labels: naming.Labels | None
+    ) -> Figure:
         if not 0 < len(self.rows) <= _MOST_CURVES:
             raise ValueError(
                 f"That would be {len(self.rows):,} curves, and 1 to {_MOST_CURVES} can be told "
@@ -122,8 +125,11 @@ class AveragedSurvival:
             for start in range(0, len(table), len(times))
         ]
         note = f"Bands: pointwise {100 * (1 - alpha):g}% {self._band_name} intervals."
-        names, response = _curve_names(self._exog, self.rows.index), self._average.fitter.response
-        return plots.plot_survival(curves, names, response, as_steps, note, ax)
+        response = self._average.fitter.response
+        columns = map(str, self._exog) if isinstance(self._exog, pd.DataFrame | Mapping) else ()
+        known = naming.read_labels(labels, [response, *columns, *naming.known_names(self._average)])
+        names = _curve_names(self._exog, self.rows.index, known)
+        return plots.plot_survival(curves, names, known.get(response, response), as_steps, note, ax)
 
     def _drawn_times(self, as_steps: bool) -> Array:
         times = self._curves.spells.event_times
@@ -135,13 +141,16 @@ class AveragedSurvival:
         return np.union1d(start, times[ranks.round().astype(int)])
 
 
-def _curve_names(exog: Any, index: pd.Index) -> list[str]:
+def _curve_names(exog: Any, index: pd.Index, labels: naming.Labels) -> list[str]:
     if pd.api.types.is_numeric_dtype(index) and isinstance(exog, pd.DataFrame | Mapping):
         frame = pd.DataFrame(dict(exog.items()), index)
         varying = frame.loc[:, frame.astype(str).nunique() > 1]
         if 0 < varying.shape[1] <= 3:
             return [
-                ", ".join(f"{name} = {_short(value)}" for name, value in row.items())
+                ", ".join(
+                    f"{labels.get(str(name), name)} = {_short(value)}"
+                    for name, value in row.items()
+                )
                 for row in varying.to_dict("records")
             ]
     return [label if isinstance(label, str) else f"row {label}" for label in index]

@@ -16,7 +16,7 @@ from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.methods.base import Confounding, Weighting
 from modelavg.report import Table, build_table
 from modelavg.report.columns import estimate_headings
-from modelavg.results import intervals, tables
+from modelavg.results import intervals, naming, tables
 from modelavg.results.coefficient_scale import CoefficientScale
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.marginal_effects import MarginalEffects
@@ -134,7 +134,7 @@ def _on_response(fit: AveragedEstimates, confounding: Confounding, alpha: float)
 
 
 def summary_table(
-    average: AveragedEstimates, alpha: float, scale: CoefficientScale, label: Callable[[str], str]
+    average: AveragedEstimates, alpha: float, scale: CoefficientScale, labels: naming.Labels
 ) -> Table:
     """`effect_table` for the coefficients, as a summary prints it."""
     frame = effect_table(average, alpha, on_response=False)
@@ -142,7 +142,8 @@ def summary_table(
     frame["std_err"] *= scale.slope(frame["coef"].to_numpy(), which)
     for column in ("coef", "lower", "upper"):
         frame[column] = scale.estimate(frame[column].to_numpy(), which)
-    frame.index = pd.Index([f"{label(name)}: {model}" for name, model in frame.index])
+    names = [naming.coefficient_label(average, position, labels) for position in which]
+    frame.index = pd.Index([f"{name}: {model}" for name, (_, model) in zip(names, frame.index)])
     headings = estimate_headings(alpha, scale.heading, "std err")
     return build_table(
         frame, "Effect of the treatment", legible=frame["std_err"], headings=headings

@@ -182,3 +182,20 @@ def test_an_interaction_takes_the_labels_of_its_factors(sample, formula, labels,
     res = ma.ModelAverage.from_formula(formula, sample.assign(**{"b:c": sample["b"]})).fit()
     assert row in res.summary(labels=labels).tables[0].index
     assert row in ma.compare({"BIC": res}).summary(labels=labels).as_csv()
+
+
+def test_a_treatment_that_is_a_factor_takes_its_label(sample):
+    res = ma.ModelAverage.from_formula("y ~ g + a", sample, treatment="g").fit()
+    assert res.summary(labels={"g": "Group"}).tables[0].index[0] == "Group: v: average"
+
+
+def test_survival_curves_take_labels_and_a_comparison_shows_strata(sample):
+    data = sample.assign(time=np.exp(sample["y"]), event=1)
+    fits = {
+        name: ma.ModelAverage.from_formula("time ~ a", data, family=family).fit()
+        for name, family in {"one": ma.Cox("event"), "each": ma.Cox("event", strata="g")}.items()
+    }
+    (ax,) = fits["one"].plot_survival({"a": [0, 1]}, labels={"time": "Days", "a": "Dose"}).axes
+    assert ax.get_xlabel().startswith("Days")
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["Dose = 0", "Dose = 1"]
+    assert "No. Strata 3" in " ".join(str(ma.compare(fits).summary()).split())
