@@ -53,6 +53,9 @@ def test_a_default_sandwich_counts_the_absorbed_effects(data):
     flows = build("flow ~ a + b", data, absorb="pair", family="poisson").fit().full_model
     dummies = smf.poisson("flow ~ a + b + C(pair)", data).fit(cov_type="HC0", disp=False)
     assert_allclose(flows.bse, dummies.bse[["a", "b"]] * np.sqrt(240 / (240 - 122)), rtol=1e-6)
+    kept = build("flow ~ a + b + C(pair)", data, keep="C(pair)", family="poisson").fit()
+    assert_allclose(kept.full_model.bse[["a", "b"]], flows.bse, rtol=1e-6)
+    assert "HC0" not in str(kept.summary())
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ class Covariance:
     dispersion: float = 1.0
     #: The degrees of freedom that absorbed effects add to the columns in a small-sample factor.
     absorbed: int = 0
+    #: Whether fixed effects, absorbed or kept as many dummies, shrink the residuals.
+    has_effects: bool = False
     #: The degrees of freedom of the clusters, once a fitter has counted its cluster-level columns.
     cluster_df: float | None = None
 
@@ -94,7 +96,7 @@ class Covariance:
         """The covariance of the sum of `scores`, which are shaped (models, rows, columns).
 
         Without `leverage`, as for a GLM, HC1 to HC3 are HC0, as they are in statsmodels. But
-        with absorbed effects, which may be half as many as the rows, they are HC1.
+        with fixed effects, which may be half as many as the rows, they are HC1.
         """
         rows, columns = scores.shape[1], scores.shape[2] + self.absorbed
         if self.groups is not None:
@@ -104,7 +106,7 @@ class Covariance:
         if self.kind == "HAC":
             factor = rows / (rows - columns) if self.options.get("use_correction") else 1.0
             return factor * _newey_west(scores, self._lag_weights()[:rows])
-        if self.kind == "HC0" or (leverage is None and not self.absorbed):
+        if self.kind == "HC0" or (leverage is None and not self.has_effects):
             return _outer(scores)
         if self.kind == "HC1" or leverage is None:
             return rows / (rows - columns) * _outer(scores)

@@ -13,7 +13,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, RawVariables, Rows
-from modelavg.engines.absorption import dummy_notes
+from modelavg.engines.absorption import dummy_notes, many_dummies
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance, between_df
 from modelavg.engines.estimates import LinearEstimates, PredictionRows, Predictions
@@ -88,11 +88,24 @@ class DesignFitter(Fitter):
             return "The sample weights are sampling weights."
         return self.quasi
 
+    @property
+    def has_many_dummies(self) -> bool:
+        kept = self.reduction.estimable_columns[: self.reduction.n_kept]
+        return many_dummies(self.design, kept) > 0
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether fixed effects are estimated, and not conditioned away."""
+        return self.has_many_dummies or bool(self.absorption.df and not self.no_residuals)
+
     def with_covariance(self, covariance: Covariance) -> Any:
         absorbed = self.absorption.df_given(covariance.groups)
         groups = covariance.groups
         df = None if groups is None else between_df(groups, self.design.sample.exog)
-        return super().with_covariance(replace(covariance, absorbed=absorbed, cluster_df=df))
+        counted = replace(
+            covariance, absorbed=absorbed, has_effects=self.has_effects, cluster_df=df
+        )
+        return super().with_covariance(counted)
 
     def estimable_exog(self) -> Array:
         """The design, less the columns that were dropped."""

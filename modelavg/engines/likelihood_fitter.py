@@ -142,8 +142,10 @@ class LikelihoodFitter(DesignFitter):
             require(self, RowScores, f"cov_type={covariance.kind!r}", "the bootstrap")
         other = super().with_covariance(covariance)
         other._cache = self._cache.copy()  # so that no fit's results depend on another's
-        if covariance.kind in ("HC1", "HC2", "HC3"):
-            other.notes += (f"Outside least squares, {covariance.kind} is HC0, as in statsmodels.",)
+        used = "HC1" if self.has_effects else "HC0"
+        if covariance.kind in ("HC1", "HC2", "HC3") and covariance.kind != used:
+            why = "which counts the fixed effects" if self.has_effects else "as in statsmodels"
+            other.notes += (f"Outside least squares, {covariance.kind} is {used}, {why}.",)
         return other
 
     def fits_of(self, models: Models, rows: int = 0) -> Iterator[tuple[Array, CandidateFits]]:

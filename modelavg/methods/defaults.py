@@ -15,7 +15,6 @@ from modelavg.candidates.base import Space
 from modelavg.candidates.priors import BetaBinomial
 from modelavg.design import Design
 from modelavg.design.timeline import index_keys
-from modelavg.engines.absorption import many_dummies
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import check_choice, silenced
@@ -106,8 +105,7 @@ def choose_inference(
     if space.penalized and saturated(fitter):
         sparse = InformationCriterion("bic", model_prior=BetaBinomial())
         return Inference(sparse, stated)
-    kept = fitter.reduction.estimable_columns[: fitter.reduction.n_kept]
-    if fitter.has_linear_estimates and many_dummies(fitter.design, kept) and fitter.has_full:
+    if fitter.has_linear_estimates and fitter.has_many_dummies and fitter.has_full:
         return Inference(WaldCriterion(), stated, "the kept dummies use up many of the rows")
     may_change = fitter.has_fixed_scale and (covariance is None or covariance.robust)
     if may_change and (excess := clear_overdispersion(trial := _trial(fitter))):
@@ -150,14 +148,11 @@ def _for_quasi_family(fitter: DesignFitter, method: Method, covariance: Covarian
 def _sandwich(fitter: DesignFitter) -> Covariance:
     """A likelihood that ties the rows of a group together has a score only for the group.
 
-    Absorbed effects shrink the residuals, to half their variance with two rows a level.
+    Fixed effects shrink the residuals, to half their variance with two rows a level.
     """
     if (fitter.random is not None or fitter.has_correlated_errors) and fitter.clusters is not None:
         return Covariance("cluster", {"groups": fitter.clusters[None]})
-    kept = fitter.reduction.estimable_columns[: fitter.reduction.n_kept]
-    has_dummies = fitter.is_linear and many_dummies(fitter.design, kept)
-    has_effects = fitter.absorption.df and not fitter.no_residuals  # not if conditioned away
-    return Covariance("HC1" if has_dummies or has_effects else "HC0")
+    return Covariance("HC1" if fitter.has_effects else "HC0")
 
 
 def _for_overdispersion(
