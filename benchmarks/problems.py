@@ -190,7 +190,7 @@ REAL = {
 }
 
 #: A dense correlation costs the cube of its rows, so these stop short of the other sizes.
-MOST_ROWS = {"Spatial": 400, "Pagel": 1000}
+MOST_ROWS = {"Spatial": 150, "Pagel": 1000}
 
 
 def problem(name, size, seed=0):

@@ -41,9 +41,14 @@ class Case:
         self.problem = problem(name, size, seed)
         self.rows = len(self.problem.data)
         self.new = self.problem.data.sample(NEW_ROWS, replace=True, random_state=seed)
+        self.was_tried = False
 
     @cached_property
     def results(self):
+        """A fit that was stopped is not tried again for each call on it."""
+        if self.was_tried:
+            raise Stopped
+        self.was_tried = True
         return self.problem.build().fit(progress=False)
 
 
