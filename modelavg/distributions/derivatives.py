@@ -111,17 +111,25 @@ class RowSum:
 
     def __call__(self, *indices: Array) -> RowDerivatives:
         shape, count = (*np.broadcast(*indices).shape[:-1], self._nobs), len(indices)
-        second = {(k, m): np.zeros(shape) for k in range(count) for m in range(k, count)}
-        total = RowDerivatives(np.zeros(shape), list(np.zeros((count, *shape))), second)
+        pairs = [(k, m) for k in range(count) for m in range(k, count)]
+        # The value, the slopes and the curvatures lie in one array, so that they move at once.
+        total = None if self._terms else np.zeros((1 + count + len(pairs), *shape))
         for rows, density, sign in self._terms:
-            at = slice(None) if len(rows) == self._nobs else rows
-            term = density(*(x if x.shape[-1] == 1 else x[..., at] for x in indices))
-            total.value[..., at] += sign * term.value
-            for whole, part in zip(total.first, term.first):
-                whole[..., at] += sign * part
-            for pair, part in term.second.items():
-                second[pair][..., at] += sign * part
-        return total
+            is_all = len(rows) == self._nobs
+            some = (x if is_all or x.shape[-1] == 1 else x.take(rows, axis=-1) for x in indices)
+            value, first, second = density(*some)
+            parts = [value, *first, *(second.get(pair, 0.0) for pair in pairs)]
+            term = np.empty((len(parts), *shape[:-1], len(rows) + (not is_all)))
+            for out, part in zip(term, parts):
+                np.multiply(part, sign, out=out[..., : len(rows)])
+            if not is_all:  # the other rows take the 0 at the end
+                term[..., -1], places = 0.0, np.full(self._nobs, len(rows))
+                places[rows] = np.arange(len(rows))
+                term = term.take(places, axis=-1)
+            total = term if total is None else np.add(total, term, out=total)
+        assert total is not None
+        second = dict(zip(pairs, total[1 + count :]))
+        return RowDerivatives(total[0], list(total[1 : 1 + count]), second)
 
 
 def rows_of(known: Mapping[str, Any], rows: Array | slice) -> dict[str, Any]:
