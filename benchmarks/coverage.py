@@ -176,6 +176,16 @@ def mixed_intervals(seed: int, terms: str, share: float) -> np.ndarray:
     return model.fit().conf_int(method="full-model").loc[["treated", "x"]].to_numpy()
 
 
+def glmm_coverage(family: str, samples: int) -> float:
+    formula, covered = f"{family} ~ treated + x + (1 | site)", 0
+    for seed in range(samples):
+        data = clustered_sample(seed, 6)
+        model = ma.ModelAverage.from_formula(formula, data, keep=["treated", "x"], family=family)
+        lower, upper = model.fit("aic").conf_int().loc["treated"]
+        covered += lower <= 0 <= upper
+    return covered / samples
+
+
 def report_mixed(samples: int) -> None:
     """Correlated slopes are shown but not held to the level: six groups cannot fix a correlation,
     and Satterthwaite's interval leaves out what that error adds to the variance."""
@@ -185,6 +195,8 @@ def report_mixed(samples: int) -> None:
         cells[cell] = ((ends[..., 0] <= 0) & (ends[..., 1] >= 0)).mean(axis=0)
     covers = pd.DataFrame(cells, ["treated", "x"]).T
     print("Coverage in mixed models, %", (100 * covers).round(1).to_string(), sep="\n")
+    for family in ("logit", "poisson"):
+        print(f"(1 | site), {family}: {100 * glmm_coverage(family, samples):.1f}")
     if (covers.drop("(x | site)", level=0) < LEAST).any(axis=None):
         sys.exit(f"In a mixed model, the default interval covers less than {LEAST:.0%}.")
 

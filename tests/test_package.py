@@ -82,6 +82,7 @@ def test_only_the_families_know_which_family_they_have():
     """Others may ask for a part, or for least squares. To ask for more they must import it."""
     root, known = Path(ma.__file__).parent, []
     every = descendants(Family) + descendants(Fitter)
+    every = [cls for cls in every if cls.__module__.startswith("modelavg")]  # not the tests' own
     own = {cls.__name__ for cls in every if not inspect.isabstract(cls)}
     for file in root.rglob("*.py"):
         if (

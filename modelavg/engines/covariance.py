@@ -132,10 +132,8 @@ def between_df(groups: Array, exog: Array) -> float:
 
     A treatment by site is estimated as if each site were one row, and needs t(G − q) with the
     variance times G/(G − q). The usual errors have G/(G − 1), so the rest goes into the degrees
-    of freedom: they are those that give the same 95% interval. With q = 1 that is G − 1.
+    of freedom. With q = 1 they are G − 1.
     """
-    from scipy.special import stdtridf, stdtrit
-
     dfs = []
     for way in groups:
         first = np.unique(way, return_index=True)[1]
@@ -145,9 +143,16 @@ def between_df(groups: Array, exog: Array) -> float:
         df = len(first) - 1.0
         # Columns that tell all the clusters apart are their fixed effects, and cost nothing.
         if between.size and (spare := df - np.linalg.matrix_rank(between, tol=1e-8)):
-            df = float(stdtridf(0.975, stdtrit(spare, 0.975) * np.sqrt(df / spare)))
+            df = widening_df(spare, df / spare)
         dfs.append(df)
     return min(dfs)
+
+
+def widening_df(df: float, factor: float) -> float:
+    """Degrees of freedom whose 95% interval is that of `df` with the variance times `factor`."""
+    from scipy.special import stdtridf, stdtrit
+
+    return float(stdtridf(0.975, stdtrit(df, 0.975) * np.sqrt(factor)))
 
 
 def sandwich(bread: Array, meat: Array) -> Array:

@@ -13,6 +13,7 @@ from modelavg._typing import Array
 from modelavg.candidates.terms import FormulaTerms
 from modelavg.design import Design, Rows
 from modelavg.design.mixed_terms import RandomTerm
+from modelavg.engines.covariance import widening_df
 from modelavg.engines.parts import Part
 from modelavg.exceptions import listing
 from modelavg.numerics.groups import by_level, distinct_copies, is_nested, lookup
@@ -297,13 +298,15 @@ class RandomPart(Part):
         """Degrees of freedom for linear functions, (r, P), of the coefficients of `exog`, (n, P).
 
         A column that varies mostly between a factor's groups, or has a random slope over them, has
-        as many as there are groups, less the columns that are constant within them. A function has
-        the fewest of its columns' (Schluchter and Elashoff 1990). Columns of zeros are ignored.
+        G − q, for G groups and q columns that are constant within them (Schluchter and Elashoff
+        1990), and then fewer, since maximum likelihood's variances lack the factor G/(G − q). A
+        function has the fewest of its columns'. Columns of zeros are ignored.
         """
         by_column = np.full(exog.shape[1], float(len(exog) - exog.any(axis=0).sum()))
         for factor in self.factors:
             shares = np.array(list(_shares_between(factor, exog)))
-            df = factor.n_groups - np.sum(shares[:, 0] > 1 - 1e-9)
+            spare = max(factor.n_groups - np.sum(shares[:, 0] > 1 - 1e-9), 1)
+            df = widening_df(spare, factor.n_groups / spare)
             by_column = np.where(shares.max(axis=1) > 0.5, np.minimum(by_column, df), by_column)
         involved = abs(rows) > 1e-12 * abs(rows).max(axis=1, keepdims=True, initial=0)
         return np.maximum(np.where(involved, by_column, np.inf).min(axis=1, initial=np.inf), 1.0)

@@ -39,6 +39,12 @@ def divergent_functions(
     return mask
 
 
+def divergent_coefficients(fitter: Fitter, models: Models, weights: Array) -> Array:
+    """Mask of the coefficients that are reported as NaN."""
+    rows = fitter.coordinates(np.eye(len(fitter.names)))
+    return divergent_functions(fitter, fitter.estimator(), models, weights, rows)
+
+
 def share_of_candidates(weights: Array) -> str:
     """For a note: how many models these are, and their weight."""
     count = f"{len(weights):,} candidate{'s' * (len(weights) > 1)}"
@@ -54,7 +60,7 @@ def separation_notes(
     if not separated.any():
         return ()
     rows = fitter.coordinates(np.eye(len(fitter.names)))
-    blank = divergent_functions(fitter, estimator, models, weights, rows)
+    blank = divergent_coefficients(fitter, models, weights)
     names, models = np.array(fitter.names, dtype=object)[blank], models[separated]
     if weights[separated].sum() <= NEGLIGIBLE and not blank.any():
         return ()

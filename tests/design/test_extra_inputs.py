@@ -105,11 +105,12 @@ def test_arrays_index_levels_and_crossed_labels(data):
 
 
 def test_a_family_may_exclude_rows_by_their_labels(data):
-    def alone(codes):
-        return np.bincount(codes["g"])[codes["g"]] == 1
+    def alone(codes, response):
+        return np.bincount(codes[:, 0])[codes[:, 0]] == 1
 
     data = data.assign(g=np.arange(60) // 2, x=data.x.mask(data.index == 100))
-    extra = ExtraInputs(labels={"g": "g"}, exclusions={"with no other in the group": alone})
+    exclusions = {"with no other in the group": alone}
+    extra = ExtraInputs(labels={"g": "g"}, exclusions=exclusions, absorbed={"g": "g"})
     design = from_formula("y ~ center(x)", data, extra=extra)
     assert design.notes[1] == "Dropped 1 row with no other in the group."
     assert design.levels["g"] == tuple(range(1, 30))

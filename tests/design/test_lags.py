@@ -201,7 +201,7 @@ def test_faults(panel, term, message):
 @pytest.mark.parametrize("names", [["firm", "year"], [None, None]])
 @pytest.mark.parametrize("layout", ["years", "dates", "dates first"])
 def test_a_panels_index_gives_the_unit_and_the_time(panel, names, layout):
-    years = panel.year if layout == "years" else pd.to_datetime(panel.year, format="%Y")
+    years = panel.year if layout == "years" else pd.to_datetime(panel.year.map("{:.0f}".format))
     index = pd.MultiIndex.from_arrays([panel.firm, years], names=names)
     given = panel[["y", "x"]].set_axis(index.swaplevel() if layout == "dates first" else index)
     design, expected = from_formula("y ~ lag(x)", given), merged(panel, 1).set_axis(given.index)

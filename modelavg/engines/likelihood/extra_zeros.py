@@ -10,7 +10,11 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
+from modelavg.engines.separation_notes import (
+    NEGLIGIBLE,
+    divergent_coefficients,
+    share_of_candidates,
+)
 from modelavg.numerics.qr import chunks
 
 #: Nearly every space has some poor models with no inflation, which should not blank the logit.
@@ -44,7 +48,10 @@ class ExtraZeros:
 
     def notes(self, models: Models, weights: Array, deflated: Array) -> tuple[str, ...]:
         notes = self._local_maximum_notes(models, weights)
-        if weights[deflated].sum() <= NEGLIGIBLE:
+        if not deflated.any() or (
+            weights[deflated].sum() <= NEGLIGIBLE
+            and not divergent_coefficients(self.fitter, models, weights).any()
+        ):
             return notes
         return (
             "The chance of an extra zero is 0, in some rows or in all, in "

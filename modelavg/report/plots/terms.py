@@ -83,9 +83,9 @@ def plot_confounders(table: pd.DataFrame, ax: Axes | None = None) -> Figure:
             **literal_text(name),
         )
     ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03), ylabel="Inclusion in the outcome's equation")
-    note = f"The {len(named)} highest of {len(table):,} controls are named." * (
-        len(table) > len(named)
-    )
+    note = "Right of the line: controls that predict the treatment."
+    if len(table) > len(named):
+        note += f" The {len(named)} highest of {len(table):,} are named."
     return finish(ax, "Inclusion in the treatment's equation", note)
 
 

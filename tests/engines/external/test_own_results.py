@@ -149,3 +149,16 @@ def test_likelihoods_that_cannot_be_compared_are_refused(data, reason):
     each = [fit(data, f"{response} ~ a", **options) for response, options in UNLIKE[reason]]
     with pytest.raises(ValueError, match=reason):
         ma.average(dict(zip("AB", each)), "aicc")
+
+
+def test_a_blank_coefficient_is_explained_however_little_weight_it_has():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=200), "g": np.arange(200) // 10})
+    data["k"] = rng.binomial(3, 0.4 + 0.5 * (data["g"] % 2))  # fewer zeros than a Poisson's
+    with ma.exceptions.silenced():
+        inflated = fit(data, "k ~ x", family=ma.ZeroInflated())
+        better = fit(data, "k ~ I(g % 2)", family="poisson")
+        both = ma.average({"inflated": inflated, "better": better}, "aicc")
+        text = " ".join(str(both.summary()).split())
+    assert np.isnan(both.params["inflate_Intercept"])
+    assert "The chance of an extra zero is 0" in text

@@ -45,20 +45,25 @@ def fit(data, kind, terms="(1 | site)", fixed=("x", "treated")):
         return model.fit("aic")
 
 
+def margin(groups, columns):
+    """Of a regression on the groups' means, in maximum likelihood's standard errors."""
+    return stats.t.isf(0.025, groups - columns) * np.sqrt(groups / (groups - columns))
+
+
 @pytest.mark.parametrize("kind", FAMILIES)
 def test_degrees_of_freedom_count_the_groups(data, kind):
     res = fit(data, kind)
     margins = (res.conf_int()[1] - res.params) / res.bse
-    assert_allclose(margins[["treated", "x"]], stats.t.isf(0.025, [8 - 2, 240 - 3]))
+    assert_allclose(margins[["treated", "x"]], [margin(8, 2), stats.t.isf(0.025, 240 - 3)])
     assert_allclose(res.full_model.conf_int(), res.conf_int())
     effects = res.get_margeff().summary_frame()
-    assert_allclose(effects.eval("(full_upper - coef) / std_err"), stats.t.isf(0.025, 6))
+    assert_allclose(effects.eval("(full_upper - coef) / std_err"), margin(8, 2))
 
 
 def test_a_random_slope_has_the_groups_degrees_of_freedom(data):
     res = fit(data, "poisson", "(1 | site) + (x | rater)")
     margins = (res.conf_int()[1] - res.params) / res.bse
-    assert_allclose(margins[["treated", "x"]], stats.t.isf(0.025, [8 - 2, 12 - 1]))
+    assert_allclose(margins[["treated", "x"]], [margin(8, 2), margin(12, 1)])
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
