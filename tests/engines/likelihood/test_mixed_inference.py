@@ -96,9 +96,7 @@ def test_a_poissons_prediction_error_is_hendersons(data):
     predicted = res.get_prediction(random_effects=True)
     assert_allclose(predicted.se_mean, mean * np.sqrt(variance), rtol=1e-5)
     ends = predicted.summary_frame()[["mean_ci_lower", "mean_ci_upper"]]
-    assert_allclose(
-        np.log(ends).diff(axis=1).iloc[:, 1], 2 * stats.t.isf(0.025, 6) * variance**0.5, 1e-5
-    )
+    assert_allclose(np.log(ends).diff(axis=1).iloc[:, 1], 2 * margin(8, 2) * variance**0.5, 1e-5)
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
