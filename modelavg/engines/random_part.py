@@ -305,7 +305,7 @@ class RandomPart(Part):
         by_column = np.full(exog.shape[1], float(len(exog) - exog.any(axis=0).sum()))
         for factor in self.factors:
             shares = np.array(list(_shares_between(factor, exog)))
-            spare = max(factor.n_groups - np.sum(shares[:, 0] > 1 - 1e-9), 1)
+            spare = max(factor.n_groups - int(np.sum(shares[:, 0] > 1 - 1e-9)), 1)
             df = widening_df(spare, factor.n_groups / spare)
             by_column = np.where(shares.max(axis=1) > 0.5, np.minimum(by_column, df), by_column)
         involved = abs(rows) > 1e-12 * abs(rows).max(axis=1, keepdims=True, initial=0)
