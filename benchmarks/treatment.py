@@ -1,6 +1,6 @@
 """How often the 95% interval for a treatment's effect covers it, and what `treatment=` costs.
 
-    python benchmarks/treatment.py [--draws 1000] [--designs strong,logit] [--method mallows]
+    python benchmarks/treatment.py [--draws 1000] [--designs 'strong;logit'] [--method mallows]
     python benchmarks/treatment.py --cost
 
 The designs are set out in docs/treatment.md. Exits with an error if a design covers less than its
@@ -128,12 +128,12 @@ DESIGNS = {
     "clustered panel": Design(400, 8, *STRONG, 0, panel, {"absorb": ["firm", "year"]}, CLUSTERED),
     "instrument": Design(500, 8, [1, 1], [0.1, 0.1, 0.5], 0, instrumented, IV),
     "150 on 100 rows": Design(100, 150, *STRONG, floor=0.9, share=0.3),
-    "150 on 100, decaying": Design(100, 150, DECAY**2, DECAY**2, rho=0.5, floor=0.9, share=0.3),
+    "150 on 100, decaying": Design(100, 150, DECAY**2, DECAY**2, rho=0.5, floor=0.9, share=0.1),
     "60 on 100 rows": Design(100, 60, *STRONG, floor=0.9, share=0.2),
-    "10 weak": Design(200, 10, [0.1] * 10, [0.1] * 10, floor=0),
-    "20 weak": Design(200, 20, [0.1] * 20, [0.1] * 20, floor=0, share=0.5),
-    "collinear, all weak": Design(200, 10, [0.1] * 10, [0.1] * 10, rho=0.9, floor=0),
-    "60 weak on 100": Design(100, 60, [0.15] * 60, [0.15] * 60, floor=0, share=0.1),
+    "10 weak": Design(200, 10, [0.1] * 10, [0.1] * 10),
+    "20 weak": Design(200, 20, [0.1] * 20, [0.1] * 20, share=0.5),
+    "collinear, all weak": Design(200, 10, [0.1] * 10, [0.1] * 10, rho=0.9),
+    "60 weak on 100": Design(100, 60, [0.15] * 60, [0.15] * 60, floor=0.9, share=0.1),
     "150 on 100, not sparse": Design(100, 150, [0.2] * 20, [0.2] * 20, floor=0, share=0.05),
 }
 
@@ -187,7 +187,7 @@ def cost() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--draws", type=int, default=1000)
-    parser.add_argument("--designs", default="", help="parts of names, between commas")
+    parser.add_argument("--designs", default="", help="parts of names, between semicolons")
     parser.add_argument("--method", help="by default, fit()'s own; 'select' is Select('bic')")
     parser.add_argument("--cost", action="store_true")
     options = parser.parse_args()
@@ -196,7 +196,7 @@ def main() -> None:
         return cost()
     method, short = ma.Select() if options.method == "select" else options.method, []
     for name, design in DESIGNS.items():
-        if any(part in name for part in options.designs.split(",")):
+        if any(part in name for part in options.designs.split(";")):
             draws = round(options.draws * design.share)
             figures = study(name, draws, method)
             print(f"{name:26}", *(f"{k} {v:.4g};" for k, v in figures.items()), flush=True)
