@@ -34,7 +34,7 @@ from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter, precision
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.two_stage.stages import INSTRUMENTS
-from modelavg.exceptions import listing, silenced
+from modelavg.exceptions import InferenceWarning, listing, silenced, warn
 from modelavg.families.least_squares import LeastSquares
 from modelavg.methods import checks
 from modelavg.methods.base import Confounding, Method, Weighting, log_prior, space_of
@@ -44,11 +44,17 @@ from modelavg.methods.fixed import Fixed
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.select import Select
 from modelavg.methods.wald import WaldCriterion
+from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import ModelWeights, RankedModels, explicit_weights, normalised
 
 #: An inclusion within this of 1 is 1 but for rounding.
 _CERTAIN = 1e-12
+_NOT_SPARSE = (
+    "The controls that the average leaves out seem to predict the treatment together, and they are "
+    "too many for the rows to adjust for. The effect may be biased by many standard errors. Use "
+    "fewer controls, or summaries of them such as principal components."
+)
 
 
 @dataclass(frozen=True)
@@ -113,6 +119,8 @@ class Treatment:
         )
         if has_many_controls(record.fitter, record.space):
             note += " Of so many controls, few are taken to matter."
+            if is_dense and not fitter.has_full:
+                note += " " + warn(_NOT_SPARSE, InferenceWarning)
         return replace(weighting, space=space, confounding=record, notes=(note, *weighting.notes))
 
     def _coefficient_names(self, fitter: DesignFitter) -> tuple[str, ...]:
@@ -293,15 +301,36 @@ def _average(
 
 
 def _leaves_out_predictors(equation: DesignFitter, model: Models) -> bool:
-    """The F test, at 10%, of all the columns that a model lacks. Without a full model, none."""
+    """The F test, at 10%, of all the columns that a model lacks. Without a full model it is the
+    score test, at 5%, since a false alarm then costs the whole answer and not a wider interval."""
     from scipy.special import fdtrc
 
     full, regression = equation.full_candidate, equation.regression
     n_left_out, df = full.widths[0] - model.widths[0], regression.max_width + 1 - full.widths[0]
-    if n_left_out < 1 or df < 1:
+    if n_left_out < 1:
         return False
+    if df < 1:
+        return _score_test(regression, model.columns[0]) < 0.05
     ratio = regression.rss(model.columns)[0] / regression.rss(full.columns)[0]
     return bool(fdtrc(n_left_out, df, (ratio - 1) * df / n_left_out) < 0.1)
+
+
+def _score_test(regression: SubsetRegression, held: Array) -> float:
+    """The p-value that the other columns, however many, all have slopes of 0 (Goeman, van de Geer
+    and van Houwelingen 2006). The residual's mean squared correlation with them is then that of a
+    random direction, and is taken as a gamma with the same two moments."""
+    from scipy.special import gammaincc
+
+    matrix, df = regression.matrix, regression.max_width + 1 - held.sum()
+    basis = np.linalg.qr(matrix[:, :-1][:, held])[0]
+    rest = matrix[:, np.append(~held, True)]
+    rest = rest - basis @ (basis.T @ rest)
+    lengths = np.linalg.norm(rest, axis=0)
+    rest /= np.where(lengths > regression.tolerance, lengths, np.inf)
+    kernel, resid = rest[:, :-1] @ rest[:, :-1].T, rest[:, -1]
+    mean = np.trace(kernel) / df
+    variance = 2 * max(np.sum(kernel**2) / df - mean**2, 1e-12) / (df + 2)
+    return float(gammaincc(mean**2 / variance, resid @ kernel @ resid * mean / variance))
 
 
 def _same_candidates(candidates: Candidates, space: Space, equation: DesignFitter) -> Space:

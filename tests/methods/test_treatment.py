@@ -13,6 +13,8 @@ from scipy.special import betaln, expit, softmax
 from sklearn.model_selection import PredefinedSplit
 
 import modelavg as ma
+from modelavg.methods.treatment import _score_test
+from modelavg.numerics.subset_regression import SubsetRegression
 
 CONTROLS = list("abce")
 HELD = np.array(list(itertools.product((False, True), repeat=4)))
@@ -261,6 +263,25 @@ def test_more_controls_than_rows(options, title):
     oracle = smf.ols("y ~ d + x0 + x1 + x2", data).fit()
     assert abs(res.params["d"] - oracle.params["d"]) < oracle.bse["d"] / 2
     assert list(res.treatment_effect().loc["d"].index) == ["average", "no controls"]
+
+
+def test_many_weak_confounders_warn_where_there_is_no_full_model():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(40, 45))).add_prefix("x")
+    data["d"] = data.sum(axis=1) + rng.normal(size=40)
+    data["y"] = data["d"] + rng.normal(size=40)
+    with pytest.warns(ma.InferenceWarning, match="too many for the rows"):
+        model(data, "y ~ .", candidates=ma.AllSubsets(max_size=2)).fit()
+
+
+def test_the_score_test_has_its_level_with_more_columns_than_rows():
+    rng, held, p_values = np.random.default_rng(0), np.arange(60) < 2, []
+    columns = rng.normal(size=(40, 60)) + rng.normal(size=(40, 1)) / 2
+    for _ in range(2000):
+        response = columns[:, held].sum(axis=1) + rng.normal(size=40)
+        regression = SubsetRegression(np.column_stack([columns, response]), 1e-8, max_width=39)
+        p_values.append(_score_test(regression, held))
+    assert np.mean(np.array(p_values) < 0.05) == pytest.approx(0.05, abs=0.015)
 
 
 def test_many_weak_confounders_widen_the_interval_to_hold_the_full_models():
