@@ -48,7 +48,7 @@ def central_quantiles(q: Array, weights: Array, loc: Array, scale: Array, df: Ar
     NaN where the case is not the usual one, or the steps do not settle.
     """
     distinct, kind = np.unique(df, return_inverse=True)
-    table = np.hstack([_taylor_table(float(own)) for own in distinct])
+    table = np.hstack([_taylor_table(float(each)) for each in distinct])
     zero = kind * _CELLS + _CELLS // 2
     few = np.searchsorted(np.cumsum(weights), (np.arange(_STAND_INS) + 0.5) / _STAND_INS)
     few, equal = np.minimum(few, len(weights) - 1), np.full(_STAND_INS, 1 / _STAND_INS)
@@ -58,10 +58,10 @@ def central_quantiles(q: Array, weights: Array, loc: Array, scale: Array, df: Ar
         for rows in chunks(len(loc), len(weights), 16 * _BLOCK):
             every = _Mixtures(table, zero, weights, loc[rows], scale[rows])
             some = _Mixtures(table, zero[few], equal, every.loc[:, few], every.scale[:, few])
-            for own, out in zip(q[:, rows], result[:, rows]):
-                rough = some.solve(own, some.mean + some.sd * _normal_quantile(own), 0.01)
-                start = every.mean + (rough - some.mean) * every.sd / some.sd
-                out[:] = every.solve(own, start, _LAST_STEP)
+            for each, out in zip(q[:, rows], result[:, rows]):
+                guess = some.solve(each, some.mean + some.sd * _normal_quantile(each), 0.01)
+                start = every.mean + (guess - some.mean) * every.sd / some.sd
+                out[:] = every.solve(each, start, _LAST_STEP)
     return result
 
 
@@ -101,7 +101,7 @@ class _Mixtures:
 
     def _derivatives(self, x: Array, rows: Array) -> Array:
         """The cdf and its first two derivatives, in each of `rows`."""
-        found = np.empty((3, len(rows)))
+        derivatives = np.empty((3, len(rows)))
         for part in chunks(len(rows), len(self.weights), _BLOCK):
             rate, z = self.rate[rows[part]], x[rows[part], None] - self.loc[rows[part]]
             z *= rate
@@ -121,5 +121,5 @@ class _Mixtures:
             c1 *= rate
             c2 *= rate
             c2 *= rate
-            found[:, part] = c0 @ self.weights, c1 @ self.weights, 2 * (c2 @ self.weights)
-        return found
+            derivatives[:, part] = c0 @ self.weights, c1 @ self.weights, 2 * (c2 @ self.weights)
+        return derivatives

@@ -77,11 +77,11 @@ class StudentMixture(NamedTuple):
         weights, loc, scale, df = map(np.asarray, self)
         if weights.ndim > 1 or not is_worthwhile(loc.shape, df):
             return _by_block(_ppf, q, self, passes=4)
-        found = central_quantiles(q, weights, loc, scale, df)
-        if len(left := np.flatnonzero(np.isnan(found).any(axis=0))):
+        quantiles = central_quantiles(q, weights, loc, scale, df)
+        if len(left := np.flatnonzero(np.isnan(quantiles).any(axis=0))):
             rest = StudentMixture(weights, loc[left], scale[left], df)
-            found[:, left] = _by_block(_ppf, q[:, left], rest, passes=4)
-        return found
+            quantiles[:, left] = _by_block(_ppf, q[:, left], rest, passes=4)
+        return quantiles
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
         draws, weights = (

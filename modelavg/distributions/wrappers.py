@@ -369,14 +369,14 @@ class Inflated(Wrapper):
         positive, first = np.flatnonzero(y), self.equations[0]
         rows = y[positive], weight[positive], offset[positive]
         values = self.inner.start(*rows, **rows_of(known, positive)).values
-        rough = np.full(len(y), np.mean(values[first]))
-        rough[positive] = values[first]
+        guess = np.full(len(y), np.mean(values[first]))
+        guess[positive] = values[first]
         share = np.average(y == 0, weights=weight)
         if self._has_zeros:
             share = np.clip(share / 2, 0.01, 0.5)
             if self.inner.has_plain_mean and self.inner.bounds[1] == np.inf:
-                rough = np.maximum(y, 0.1)
-        return Start(values | {first: rough, "pi": share}, np.where(y > 0, 1.0, 0.01))
+                guess = np.maximum(y, 0.1)
+        return Start(values | {first: guess, "pi": share}, np.where(y > 0, 1.0, 0.01))
 
     def log_density(self, y: Array, **known: Array) -> RowDensity:
         zero, last = np.flatnonzero(y == 0), len(self.inner.parameters)

@@ -37,7 +37,7 @@ class AbsorbedEffects(Absorption):
         self._counted = self._effects
         # Each copy of a resampled level stands for another level, with an effect of its own.
         if np.bincount(design.positions).max() > 1:
-            copies = [distinct_copies(own, design.positions) for own in codes.T]
+            copies = [distinct_copies(factor, design.positions) for factor in codes.T]
             self._counted = FixedEffects(np.column_stack(copies), sample.weight)
         largest = codes[:, self._effects.needed[0]]
         self.df, self.clusters = self._counted.df, largest if largest.any() else None
@@ -204,10 +204,10 @@ class AbsorbedEffects(Absorption):
         weight = np.ones(len(codes)) if rows.weight is None else rows.weight.copy()
         if new.any() and known.any():
             labels = [rows.extra[role][known] for role in np.array(self._roles)[new]]
-            own = FixedEffects(np.column_stack([*map(renumbered, labels)]), weight[known])
-            within[known] = own.residuals(within[known].T)
+            among_rows = FixedEffects(np.column_stack([*map(renumbered, labels)]), weight[known])
+            within[known] = among_rows.residuals(within[known].T)
             # A row's own effect takes a share of its error: all of it, if the row is alone.
-            slack = 1 - weight[known] * own.variance(own.codes)
+            slack = 1 - weight[known] * among_rows.variance(among_rows.codes)
             weight[known] /= np.maximum(slack, 1e-10)
             known[known] = slack > 1e-10
         exog = self._cleaned(within[:, :-2], known & (abs(within[:, -1]) <= 1e-6))

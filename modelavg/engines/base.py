@@ -274,9 +274,9 @@ class Fitter(ABC):
         """Refuse if the models give no more than a linear predictor."""
         return
 
-    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
+    def link_scale(self, predictions: Predictions) -> tuple[Array, Array]:
         """Each prediction and its variance, on the scale where its interval is symmetric."""
-        return found.linear, found.linear_var
+        return predictions.linear, predictions.linear_var
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
         """The same rows with their `effect_variance`, which only a prediction's error needs."""
@@ -320,9 +320,9 @@ def require(fitter: Fitter, kind: type[Needed], what: str, instead: str) -> Need
 
     If there is none, refuse `what` and advise `instead`.
     """
-    found = getattr(fitter, kind.attribute) if issubclass(kind, Part) else fitter
-    if isinstance(found, kind):
-        return found
+    provider = getattr(fitter, kind.attribute) if issubclass(kind, Part) else fitter
+    if isinstance(provider, kind):
+        return provider
     if kind.needs_design and not fitter.needs_design:
         instead = "ModelAverage.from_formulas"
     raise kind.error(

@@ -142,8 +142,8 @@ class DesignFitter(Fitter):
 
     def scaled(self, exog: Array) -> Array:
         """Rows over the design's columns, as functions of the parameter vector."""
-        scaled, own = self.reduction.scaled(exog)[:, self._n_dropped :], len(self.family_names)
-        return np.pad(scaled, ((0, 0), (own, 0))) if own else scaled
+        scaled, n_family = self.reduction.scaled(exog)[:, self._n_dropped :], len(self.family_names)
+        return np.pad(scaled, ((0, 0), (n_family, 0))) if n_family else scaled
 
     def coordinates(self, combinations: Array) -> Array:
         exog = np.zeros((len(combinations), len(self.design.columns)))
@@ -158,9 +158,11 @@ class DesignFitter(Fitter):
 
     def _variables(self) -> RawVariables:
         """An absorbed factor has no columns to change, so it is none of them."""
-        found = self.design.encoder.variables(self.design.source, self.design.positions)
+        variables = self.design.encoder.variables(self.design.source, self.design.positions)
         absorbed = self.design.absorbed.values()
-        return replace(found, names=tuple(name for name in found.names if name not in absorbed))
+        return replace(
+            variables, names=tuple(name for name in variables.names if name not in absorbed)
+        )
 
     def _rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
         rows = self.design.sample.take(positions)

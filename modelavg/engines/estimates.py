@@ -88,7 +88,7 @@ class CandidateFits:
         }
         spans, most = [fits.divergent for fits in batches], max(f.n_divergent for f in batches)
         if any(fits.n_divergent < most for fits in batches):
-            spans = [np.pad(own, ((0, 0), (0, 0), (0, most - own.shape[2]))) for own in spans]
+            spans = [np.pad(span, ((0, 0), (0, 0), (0, most - span.shape[2]))) for span in spans]
         return cls(**arrays, statistics=columns, divergent=join(spans))
 
     @property
@@ -130,10 +130,10 @@ class CandidateFits:
         loc, var = np.empty((2, len(self), len(rows)))
         columns = np.ascontiguousarray(rows.T)
         for part in chunks(len(self), self.index.shape[1] * len(rows)):
-            own, cov = columns[self.index[part]], self.cov[part]
-            loc[part] = (self.params[part, None] @ own)[:, 0]
-            bound = (abs(cov.diagonal(axis1=1, axis2=2)[:, None]) ** 0.5 @ abs(own))[:, 0] ** 2
-            var[part] = not_negative(np.einsum("bjm,bjm->bm", cov @ own, own), bound)
+            exog, cov = columns[self.index[part]], self.cov[part]
+            loc[part] = (self.params[part, None] @ exog)[:, 0]
+            bound = (abs(cov.diagonal(axis1=1, axis2=2)[:, None]) ** 0.5 @ abs(exog))[:, 0] ** 2
+            var[part] = not_negative(np.einsum("bjm,bjm->bm", cov @ exog, exog), bound)
         if self.n_divergent:
             infinite = self.diverges(rows)
             loc[infinite], var[infinite] = np.copysign(np.inf, loc[infinite]), np.inf
@@ -286,12 +286,12 @@ class Estimator(ABC):
         return weighted_in_pieces(partial(self.means, models), weights, rows)
 
     def predictive(
-        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+        self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
     ) -> RowDistributions:
         """The distribution of a new observation at each row, given the models' predictions."""
-        scale = np.sqrt(self.t_scale_factor * (found.var + found.noise))
+        scale = np.sqrt(self.t_scale_factor * (predictions.var + predictions.noise))
         return StudentMixture(
-            weights, np.where(rows.missing, np.nan, found.mean).T, scale.T, found.df
+            weights, np.where(rows.missing, np.nan, predictions.mean).T, scale.T, predictions.df
         )
 
     def separated(self, models: Models) -> Array:

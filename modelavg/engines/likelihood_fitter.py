@@ -101,9 +101,9 @@ class LikelihoodFitter(DesignFitter):
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """Each model's mean at `rows`, with its variance by the delta method."""
         linear = linear_predictions(fits.project(rows.exog), rows)
-        found = delta_method(linear, self.link, np.ones_like)
+        predictions = delta_method(linear, self.link, np.ones_like)
         with np.errstate(all="ignore"):
-            return found._replace(noise=self.noise(fits, rows, found.mean))
+            return predictions._replace(noise=self.noise(fits, rows, predictions.mean))
 
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         """The `mean` of `predict` alone."""
@@ -294,10 +294,10 @@ class LikelihoodEstimator(BatchEstimator):
         return reduce(np.add, parts)
 
     def predictive(
-        self, models: Models, weights: Array, rows: PredictionRows, found: Predictions
+        self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
     ) -> RowDistributions:
         if self.fitter.levels is not None:
-            chances = np.tensordot(weights, found.mean, 1)
+            chances = np.tensordot(weights, predictions.mean, 1)
             return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
         if (fitter := self.fitter).response_distribution is None or fitter.quasi:
             raise ValueError(

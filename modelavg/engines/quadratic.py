@@ -77,17 +77,17 @@ def _from_likelihood_ratios(fitter: DesignFitter, fits_of: FitsOf, around: Array
     null = fitter.loglike(_models(base[None]))[0]
     if around is not None and np.isfinite(fitter.loglike(_models(around[None]))[0]):
         base = around
-    terms = [own for own in fitter.layout.term_columns if len(own) and not base[own].any()]
+    terms = [term for term in fitter.layout.term_columns if len(term) and not base[term].any()]
     masks = np.tile(base, (len(terms) + 1, 1))
-    for mask, own in zip(masks[1:], terms):
-        mask[own] = True
+    for mask, term in zip(masks[1:], terms):
+        mask[term] = True
     llf, params = _estimates(fitter, fits_of, masks)
     response = _with_length(columns @ params[0], llf[0] - null)
     basis = np.linalg.qr(columns[:, base])[0]
     left, directions, targets = columns - basis @ (basis.T @ columns), [], []
-    for own, gain, estimates in zip(terms, llf[1:] - llf[0], params[1:]):
-        directions.append(np.linalg.qr(left[:, own])[0].T * np.isfinite(gain))
-        targets.append(directions[-1] @ _with_length(left[:, own] @ estimates[own], gain))
+    for term, gain, estimates in zip(terms, llf[1:] - llf[0], params[1:]):
+        directions.append(np.linalg.qr(left[:, term])[0].T * np.isfinite(gain))
+        targets.append(directions[-1] @ _with_length(left[:, term] @ estimates[term], gain))
     if terms:
         rows, wanted = np.vstack(directions), np.concatenate(targets)
         normal = rows.T @ rows + _RIDGE * np.eye(len(columns))

@@ -113,13 +113,13 @@ class Reduction:
         design, optional = self.source, self.estimable_columns[self.n_kept :]
         position = np.full(len(design.columns), -1)
         position[optional] = np.arange(len(optional))
-        own = (position[list(term.columns)] for term in design.terms)
+        by_term = (position[list(term.columns)] for term in design.terms)
         estimable = set(self.estimable_columns.tolist())
         return TermLayout(
             FormulaTerms.of(design),
             self.kept,
             np.array([not estimable.isdisjoint(term.columns) for term in design.terms], bool),
-            [columns[columns >= 0] for columns in own],
+            [columns[columns >= 0] for columns in by_term],
             [design.columns[column] for column in optional],
             self.effective_nobs,
             self.regression.max_width,
@@ -305,8 +305,8 @@ def _usable(
     left = factor - basis @ (basis.T @ factor)
 
     @cache
-    def free(own: tuple[int, ...], parents: tuple[int, ...]) -> Array:
-        columns = left[:, own]
+    def free(added: tuple[int, ...], parents: tuple[int, ...]) -> Array:
+        columns = left[:, added]
         if parents:
             earlier = span(left[:, parents], tolerance)
             columns = columns - earlier @ (earlier.T @ columns)
@@ -317,8 +317,8 @@ def _usable(
         for term in design.terms:
             # Among listed formulas, a column can be an interaction's in one, a parent's in another.
             parents = [c for parent in term.parents for c in design.terms[parent].columns]
-            if own := tuple(c for c in term.columns if present[c] and c not in parents):
-                mask[list(own)] = free(own, tuple(c for c in parents if present[c]))
+            if added := tuple(c for c in term.columns if present[c] and c not in parents):
+                mask[list(added)] = free(added, tuple(c for c in parents if present[c]))
     if listed is not None:
         listed &= usable
         usable = np.asarray(listed.any(axis=0))

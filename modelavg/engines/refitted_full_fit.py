@@ -18,16 +18,16 @@ class RefittedFullFit(FullFit):
 
     def __init__(self, fitter: DesignFitter) -> None:
         self._fitter, self.n_kept, basis = fitter, 0, fitter.regression.basis
-        self._own = fitter.n_kept + np.flatnonzero(basis)
+        self._optional = fitter.n_kept + np.flatnonzero(basis)
         self.factor = np.eye(len(basis))[basis]
         if not basis.all():
             self.factor[:, ~basis] = fitter.regression.aliases
         self._moments = fitter.estimator().moments(fitter.full_candidate, np.ones(1))
-        rows = np.eye(len(self._moments.mean))[self._own]
+        rows = np.eye(len(self._moments.mean))[self._optional]
         self.params = fitter.estimator().project(fitter.full_candidate, rows).loc[0]
 
     def cov(self) -> Array:
-        return self._moments.within[np.ix_(self._own, self._own)]
+        return self._moments.within[np.ix_(self._optional, self._optional)]
 
     def jackknife_cov(self, ways: Array) -> tuple[Array, tuple[str, ...]]:
         if len(ways) == 1 and ways.max() < MAX_REFITS:
@@ -40,11 +40,11 @@ class RefittedFullFit(FullFit):
         return self.cov(), (note,)
 
     def left_out(self, groups: Array) -> tuple[Array, tuple[str, ...]]:
-        fitter, own = self._fitter, self._own
+        fitter, optional = self._fitter, self._optional
         coefficient = {position: j for j, position in enumerate(fitter.positions)}
-        which = [coefficient[position] for position in own]
+        which = [coefficient[position] for position in optional]
         # An optional coefficient is a multiple of its own parameter.
-        multiples = fitter.coordinates(np.eye(len(fitter.names))[which])[:, own].diagonal()
+        multiples = fitter.coordinates(np.eye(len(fitter.names))[which])[:, optional].diagonal()
         rest = (np.flatnonzero(groups != cluster) for cluster in range(groups.max() + 1))
         coefficients = np.array([self._coefficients(rows)[which] for rows in rest])
         return coefficients / multiples - self.params, ()
@@ -59,9 +59,9 @@ class RefittedFullFit(FullFit):
                     "has no leave-one-cluster-out covariance. Use fewer terms."
                 )
             every = other.coordinates(np.eye(len(other.names)))
-            found = dict(
+            by_name = dict(
                 zip(other.names, other.estimator().project(other.full_candidate, every).loc[0])
             )
         return np.nan_to_num(
-            [found.get(name, 0.0) for name in self._fitter.names], posinf=0.0, neginf=0.0
+            [by_name.get(name, 0.0) for name in self._fitter.names], posinf=0.0, neginf=0.0
         )

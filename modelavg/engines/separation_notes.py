@@ -91,8 +91,8 @@ def _cause(
     if places := list(dict.fromkeys(places)):
         more = f", or at {len(places) - 5:,} more levels" * (len(places) > 5)
         return f"an outcome never occurs where {', or where '.join(places[:5])}{more}"
-    own = list(filter(None, dict.fromkeys(terms[diverges[order[0]]])))
-    along = f" along {listing(own)}" * bool(own)
+    diverging = list(filter(None, dict.fromkeys(terms[diverges[order[0]]])))
+    along = f" along {listing(diverging)}" * bool(diverging)
     return f"the fit of {at_limit(order[0]).sum():,} rows improves without end{along}"
 
 

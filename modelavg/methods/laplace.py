@@ -125,10 +125,10 @@ class LaplaceEvidence(Evidence):
         return (note,) * bool(no_log_det > 1e-6)
 
     def statistics(self, models: Models) -> FitStatistics:
-        found = np.empty((2, len(models)))
+        statistics = np.empty((2, len(models)))
         for positions, fits in self.fitter.fits_of(models):
-            found[:, positions] = self._statistics(fits, self._normal(fits))[:2]
-        return FitStatistics(found[0], found[1], models.widths + self.n_shrunk)
+            statistics[:, positions] = self._statistics(fits, self._normal(fits))[:2]
+        return FitStatistics(statistics[0], statistics[1], models.widths + self.n_shrunk)
 
     def _normal(self, fits: CandidateFits) -> NormalLikelihood:
         return self.information.normal_likelihood(fits, self._shrunk)

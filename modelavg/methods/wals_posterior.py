@@ -102,8 +102,12 @@ def one_step(params: Array, cov: Array, count: int, prior: LocationPrior) -> tup
     The kept ones follow by their regression on those, so their own information may be singular.
     """
     optional = slice(len(params) - count, None)
-    own, own_cov = params[optional], cov[optional, optional]
-    factor = np.linalg.inv(np.linalg.cholesky(own_cov[::-1, ::-1])[::-1, ::-1])
-    shrunk, shrunk_cov = weighted_average(factor @ own, factor, rotation(factor, True)[0], prior)
+    auxiliary, auxiliary_cov = params[optional], cov[optional, optional]
+    factor = np.linalg.inv(np.linalg.cholesky(auxiliary_cov[::-1, ::-1])[::-1, ::-1])
+    shrunk, shrunk_cov = weighted_average(
+        factor @ auxiliary, factor, rotation(factor, True)[0], prior
+    )
     slopes = cov[:, optional] @ factor.T @ factor
-    return params + slopes @ (shrunk - own), cov + slopes @ (shrunk_cov - own_cov) @ slopes.T
+    return params + slopes @ (shrunk - auxiliary), cov + slopes @ (
+        shrunk_cov - auxiliary_cov
+    ) @ slopes.T

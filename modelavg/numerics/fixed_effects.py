@@ -148,9 +148,9 @@ class FixedEffects:
             variance *= codes[:, first] == partners[:, first]
         if others:
             for rows in chunks(len(codes), len(self._crossed[1]), 2**20):
-                own = self._whitened(codes[rows])
-                other = own if partners is None else self._whitened(partners[rows])
-                variance[rows] += np.sum(own * other, axis=1)
+                whitened = self._whitened(codes[rows])
+                other = whitened if partners is None else self._whitened(partners[rows])
+                variance[rows] += np.sum(whitened * other, axis=1)
         return variance
 
     def _whitened(self, codes: Array) -> Array:

@@ -16,16 +16,16 @@ def renumbered(codes: Array) -> Array:
 
 def by_level(codes: Array, values: Array) -> Array:
     """For each group, the value in one of its rows."""
-    found = np.zeros(codes.max() + 1, dtype=values.dtype)
-    found[codes] = values
-    return found
+    by_code = np.zeros(codes.max() + 1, dtype=values.dtype)
+    by_code[codes] = values
+    return by_code
 
 
 def lookup(codes: Array, values: Array, others: Array) -> Array:
     """For rows in the groups `others`, the value in a row of that group in `codes`, or else -1."""
-    found = np.full(max(codes.max(), others.max(initial=0)) + 2, -1)
-    found[codes] = values
-    return found[others]
+    by_code = np.full(max(codes.max(), others.max(initial=0)) + 2, -1)
+    by_code[codes] = values
+    return by_code[others]
 
 
 def is_nested(codes: Array, clusters: Array) -> bool:

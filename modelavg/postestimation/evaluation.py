@@ -188,7 +188,7 @@ def _name(method: Any) -> str:
 def _benchmark_name(benchmark: Any, methods: dict[str, Any]) -> str | None:
     """A benchmark may be given as its name, or as the method that has that name."""
     if isinstance(benchmark, str | Method) and str(benchmark) not in methods:
-        benchmark = next((name for name, own in methods.items() if own == benchmark), benchmark)
+        benchmark = next((name for name, each in methods.items() if each == benchmark), benchmark)
     elif isinstance(benchmark, Method | int):
         benchmark = str(benchmark)
     check_benchmark(benchmark, pd.Index(methods), 1)

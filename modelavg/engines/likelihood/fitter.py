@@ -388,10 +388,10 @@ class DistributionFitter(LikelihoodFitter):
                 total[some] += weights[models] @ self.link.inverse(linear[0])
         return total
 
-    def link_scale(self, found: Predictions) -> tuple[Array, Array]:
+    def link_scale(self, predictions: Predictions) -> tuple[Array, Array]:
         if self.distribution.has_plain_mean and self.random is None:
-            return super().link_scale(found)
-        return on_link_scale(self.link, found.mean, found.var, self.bounds)
+            return super().link_scale(predictions)
+        return on_link_scale(self.link, predictions.mean, predictions.var, self.bounds)
 
     def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
         return self.response_model.observation_parameters(fits, rows, self.predict)

@@ -42,10 +42,11 @@ class JointReduction(Reduction):
         return zip(self.parts, np.split(rows, ends[:-1], axis=1))
 
     def scaled(self, rows: Array) -> Array:
-        return np.hstack([part.scaled(own) for part, own in self._split(rows)])[:, self.order]
+        scaled = np.hstack([part.scaled(columns) for part, columns in self._split(rows)])
+        return scaled[:, self.order]
 
     def unsupported(self, rows: Array) -> Array:
-        return np.hstack([part.unsupported(own) for part, own in self._split(rows)])
+        return np.hstack([part.unsupported(columns) for part, columns in self._split(rows)])
 
 
 def reduce_equations(design: Design, kept: frozenset[int], distribution: Distribution) -> Reduction:

@@ -78,9 +78,9 @@ class RowLimits:
     @cached_property
     def _contrasts(self) -> list[RowContrast]:
         rows = self._rows
-        rough = zip(rows.start.values.values(), rows.predictors)
+        starts = zip(rows.start.values.values(), rows.predictors)
         return self._given or self._probed(
-            [np.full((1, 1 if exog is None else len(rows)), value) for value, (exog, *_) in rough]
+            [np.full((1, 1 if exog is None else len(rows)), value) for value, (exog, *_) in starts]
         )
 
     def _each_equation(self) -> list[RowContrast]:

@@ -245,10 +245,10 @@ class PoissonEffects(GroupEffects):
             totals = self.dummies.sums(best.fitted)
             gradient = self.totals - totals
             gradient[: self.dummies.n_first] = 0.0
-            rough = np.sum(gradient**2 / np.where(totals > 0, totals, np.inf))
-            if rough < error * self._size:
+            decrement = np.sum(gradient**2 / np.where(totals > 0, totals, np.inf))
+            if decrement < error * self._size:
                 return best
-            step = self.dummies.solve(best.fitted, gradient[:, None], 1e-4 * rough, totals)[:, 0]
+            (step,) = self.dummies.solve(best.fitted, gradient[:, None], 1e-4 * decrement, totals).T
             step /= max(abs(step).max() / 2, 1)
             # A short step is safe, and may gain less than the value's rounding error.
             trial = self._given_others(linear, best.effects + step)

@@ -131,11 +131,11 @@ class RowLikelihood:
     def _normal_equations(self) -> tuple[Array, Array]:
         """Those of a least-squares fit of the indices to the distribution's rough values."""
         rows, length = self.rows, len(self.scale.units)
-        distribution, offset, (rough, trust) = rows.distribution, rows.offset, rows.start
+        distribution, offset, (guess, trust) = rows.distribution, rows.offset, rows.start
         gram, target = np.zeros((length, length)), np.zeros(length)
         count = len(distribution.scalars)
         gram[range(count), range(count)] = 1.0
-        target[:count] = [rough[name] for name in distribution.scalars]
+        target[:count] = [guess[name] for name in distribution.scalars]
         for name, (exog, positions, _) in zip(distribution.parameters, rows.predictors):
             if name in distribution.equations and exog is not None:
                 is_first = name == distribution.equations[0]
@@ -144,7 +144,7 @@ class RowLikelihood:
                 gram[np.ix_(positions, positions)] = sum(
                     exog[part].T @ (exog[part] * weight[part, None]) for part in blocks
                 )
-                target[positions] = (weight * (rough[name] - offset * is_first)) @ exog
+                target[positions] = (weight * (guess[name] - offset * is_first)) @ exog
         if (random := self.scale.random) is not None:
             at = np.arange(length)[self.scale.variances]
             is_variance = np.concatenate([np.equal(*factor.lower) for factor in random.factors])

@@ -81,8 +81,8 @@ class ThresholdLimit:
         """γ and the log-likelihood. That is NaN unless `start` orders every group's outcomes."""
         gamma, value = start, np.nan
         for softness in _SOFTNESS:
-            found = maximize(partial(self._derivatives, softness), gamma[None])
-            gamma, value = found.params[0], np.fmax(value, found.value[0])
+            maximum = maximize(partial(self._derivatives, softness), gamma[None])
+            gamma, value = maximum.params[0], np.fmax(value, maximum.value[0])
         return gamma, float(value)
 
     def _derivatives(self, softness: float, _: Array, params: Array) -> Derivatives:
