@@ -28,6 +28,8 @@ _BLOCK, _ROWS = 2**15, 512  # models times rows that fit in the cache, and the r
 _EXACT_REACH = 0.2
 #: The least share of the other rows that is sampled.
 _LEAST_CHANCE = 0.01
+#: Two samples of more than this share of the rows would cost about as much as all of them.
+_MOST_SAMPLED = 0.3
 #: An expansion's greatest error in an average, or in its standard error, in standard errors.
 _TOLERANCE = 1e-3
 #: The numbers of nodes that are tried in place of the rows.
@@ -120,7 +122,7 @@ class IndexMeanSum(MeanSum):
         return self._estimate(values.mean(axis=0), gradients.mean(axis=0))
 
     def _expansions(self, sides: Sample, params: Array, importance: Array) -> tuple[Array, Array]:
-        """Two estimates of `_sums`, added over the sides.
+        """Two estimates of `_sums`, added over the sides; or their one exact value.
 
         On many rows the models that matter lie close together, so each one's sum is nearly the
         tangent at their centre. That is summed over every row. What remains is of the second
@@ -133,6 +135,9 @@ class IndexMeanSum(MeanSum):
         every = [self.linear_indices(rows) for rows, _ in sides]
         reach = np.max([np.square(indices.exog) @ variance for indices in every], axis=(0, 1))
         chance = np.clip(reach / _EXACT_REACH**2, _LEAST_CHANCE, 1.0)
+        if chance.mean() > _MOST_SAMPLED:
+            sums = [self._sums(params, x, weights) for x, (_, weights) in zip(every, sides)]
+            return np.sum([v for v, _ in sums], axis=0), np.sum([g for _, g in sums], axis=0)
         # The same samples serve all the sides, so that their errors cancel in a difference.
         samples, parts = _two_samples(chance), []
         for indices, (_, weights) in zip(every, sides):
