@@ -104,10 +104,8 @@ def one_step(params: Array, cov: Array, count: int, prior: LocationPrior) -> tup
     optional = slice(len(params) - count, None)
     auxiliary, auxiliary_cov = params[optional], cov[optional, optional]
     factor = np.linalg.inv(np.linalg.cholesky(auxiliary_cov[::-1, ::-1])[::-1, ::-1])
-    shrunk, shrunk_cov = weighted_average(
-        factor @ auxiliary, factor, rotation(factor, True)[0], prior
-    )
+    axes = rotation(factor, True)[0]
+    shrunk, shrunk_cov = weighted_average(factor @ auxiliary, factor, axes, prior)
     slopes = cov[:, optional] @ factor.T @ factor
-    return params + slopes @ (shrunk - auxiliary), cov + slopes @ (
-        shrunk_cov - auxiliary_cov
-    ) @ slopes.T
+    step, change = shrunk - auxiliary, shrunk_cov - auxiliary_cov
+    return params + slopes @ step, cov + slopes @ change @ slopes.T
