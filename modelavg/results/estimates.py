@@ -57,6 +57,7 @@ def _intercept_only(design: Design) -> Design:
         terms=(),
         intercept=0 if columns else None,
         equations=sides,
+        rounding=(),
     )
 
 

@@ -157,3 +157,15 @@ def test_every_family_refuses_it(people, formula, options):
 )
 def test_other_rows_responses_and_baselines_may_be_read(people, formula):
     assert F(formula, people).nobs >= 198
+
+
+@pytest.mark.parametrize(
+    "family", ["logit", "poisson", "multinomial", ma.ZeroInflated(inflation="z")]
+)
+def test_the_null_model_of_single_precision_data(people, family):
+    with ma.exceptions.silenced():
+        double, single = (
+            F("died ~ x + age", data, family=family).fit("aic").prsquared
+            for data in (people, people.astype("float32"))
+        )
+    assert single == pytest.approx(double, rel=1e-4)
