@@ -26,6 +26,11 @@ class Models:
     #: For nested models: an order of the columns of which every model is a prefix.
     nesting: Array | None = None
 
+    @classmethod
+    def of_columns(cls, columns: Array, positions: Array | None = None) -> Models:
+        """Models for a fitter, which needs no groups."""
+        return cls(np.zeros((len(columns), 0), dtype=bool), columns, positions)
+
     def __len__(self) -> int:
         return len(self.members)
 

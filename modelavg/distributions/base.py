@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -317,8 +316,12 @@ class Distribution:
         if self.has_plain_mean:
             mean, slope = self.link.inverse_and_deriv(indices[0])
             return mean, slope[None]
+
+        def mean_at(*indices: Array) -> Array:
+            return self.mean(**self.values_at(indices), **self.known)
+
         scales = self.index_scales(list(indices), self.known)
-        return slopes_by_differences(partial(_mean_at, self), list(indices), scales)
+        return slopes_by_differences(mean_at, list(indices), scales)
 
     def censored_mean(self, indices: Array, left: float, right: float) -> MeanAndSlopes | None:
         """The `mean_function` of the response clipped to these ends, if it has a closed form."""
@@ -327,10 +330,6 @@ class Distribution:
     def positive_mean(self, indices: Array) -> MeanAndSlopes | None:
         """The same for the response given that it is above 0."""
         return None
-
-
-def _mean_at(distribution: Distribution, *indices: Array) -> Array:
-    return distribution.mean(**distribution.values_at(indices), **distribution.known)
 
 
 @dataclass(frozen=True)

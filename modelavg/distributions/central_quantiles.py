@@ -47,6 +47,8 @@ def central_quantiles(q: Array, weights: Array, loc: Array, scale: Array, df: Ar
 
     NaN where the case is not the usual one, or the steps do not settle.
     """
+    from scipy.special import ndtri
+
     distinct, kind = np.unique(df, return_inverse=True)
     table = np.hstack([_taylor_table(float(each)) for each in distinct])
     zero = kind * _CELLS + _CELLS // 2
@@ -59,16 +61,10 @@ def central_quantiles(q: Array, weights: Array, loc: Array, scale: Array, df: Ar
             every = _Mixtures(table, zero, weights, loc[rows], scale[rows])
             some = _Mixtures(table, zero[few], equal, every.loc[:, few], every.scale[:, few])
             for each, out in zip(q[:, rows], result[:, rows]):
-                guess = some.solve(each, some.mean + some.sd * _normal_quantile(each), 0.01)
+                guess = some.solve(each, some.mean + some.sd * ndtri(each), 0.01)
                 start = every.mean + (guess - some.mean) * every.sd / some.sd
                 out[:] = every.solve(each, start, _LAST_STEP)
     return result
-
-
-def _normal_quantile(q: Array) -> Array:
-    from scipy.special import ndtri
-
-    return np.asarray(ndtri(q))
 
 
 class _Mixtures:

@@ -9,6 +9,7 @@ from modelavg.distributions.base import POSITIVE
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import Curve
+from modelavg.numerics.qr import chunks
 
 
 class GammaDistribution(ExponentialFamily):
@@ -63,18 +64,18 @@ class GammaDistribution(ExponentialFamily):
         """
         weights, which = np.unique(weight, return_inverse=True)
         counts = np.bincount(which, frequency)
-        llf, size = np.empty(len(deviance)), max(1, 2**16 // len(weights))
-        for first in range(0, len(deviance), size):
-            half = deviance[first : first + size] / 2
+        llf = np.empty(len(deviance))
+        for part in chunks(len(deviance), len(weights), 2**16):
+            half = deviance[part] / 2
             scale = 2 * half / counts.sum()
             for _ in range(50):
                 shape = weights / scale[:, None]
-                value, slope, curvature = (part @ counts for part in _log_constant(shape))
+                value, slope, curvature = (term @ counts for term in _log_constant(shape))
                 step = (half / scale - slope) / curvature
                 if not (np.abs(step) > 1e-7).any():  # the error in the maximum is its square
                     break
                 scale *= 1 + step
-            llf[first : first + size] = value - half / scale
+            llf[part] = value - half / scale
         return llf - np.log(y) @ frequency
 
 

@@ -21,9 +21,9 @@ from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import Identity, Log
 
 #: Below this the chance of a count above 0 is in proportion to the mean.
-_MOST_SUMMED_MEAN = 1e5  # beyond which so many masses could overflow
 _LEAST_LOG_MEAN = -50.0
 _SUMMED = 64  # terms of a rising factorial that are summed one by one
+_MOST_SUMMED_MEAN = 1e5  # beyond which so many masses could overflow
 
 
 class NegativeBinomialDistribution(Distribution):

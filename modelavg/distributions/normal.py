@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -91,3 +91,13 @@ class NormalDistribution(ExponentialFamily):
             return super().log_tail(y, upper)
         tail = Probit().log_sf if upper else Probit().log_cdf
         return partial(location_scale, tail, y, is_density=False)
+
+
+@cache
+def gauss_hermite(count: int, least: float = 0.0, reach: float = np.inf) -> tuple[Array, Array]:
+    """A standard normal's nodes and weights, if above the `least` weight and within `reach`."""
+    from scipy.special import roots_hermitenorm
+
+    nodes, weights = roots_hermitenorm(count)
+    kept = (weights > least) & (abs(nodes) < reach)
+    return nodes[kept], weights[kept] / weights[kept].sum()

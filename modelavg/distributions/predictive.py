@@ -14,12 +14,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import LARGEST_COUNT, Frozen
+from modelavg.distributions.normal import gauss_hermite
+from modelavg.numerics.qr import chunks
 
 _TOLERANCE = 1e-8
 #: The error of a first, cheap look at a cdf, and how far from q it must then be to settle a count.
@@ -110,26 +112,16 @@ class PredictiveMixture:
         weights = self.weights[models] / self.weights[models].sum()
         tolerance = max(negligible, _TOLERANCE) / np.clip(len(self.weights) * weights, 1e-300, 1)
         divisor = np.broadcast_to(self.divisor, self.linear.shape[1])
-        result, size = np.full(x.shape, np.nan), max(1, _BLOCK // len(models))
+        result = np.full(x.shape, np.nan)
         points, rows = np.nonzero(~np.isnan(x) & self._defined())
         # Nodes far in the tails overflow and underflow by design.
         with np.errstate(all="ignore"):
-            for first in range(0, len(rows), size):
-                block = points[first : first + size], rows[first : first + size]
+            for part in chunks(len(rows), len(models), _BLOCK):
+                block = points[part], rows[part]
                 components = self._components(models, block[1][:, None])
                 nodes = _quadrature(self.conditional, weights, tolerance, components)
                 result[block] = function(_Quadrature(*nodes, divisor[block[1]]), x[block])
         return result
-
-
-@cache
-def _hermite_rule(order: int) -> tuple[Array, Array]:
-    """Nodes and weights for a standard normal, less the nodes of no weight."""
-    from scipy.special import roots_hermitenorm
-
-    nodes, weights = roots_hermitenorm(order)
-    near = np.abs(nodes) < 8.5
-    return nodes[near], weights[near] / weights[near].sum()
 
 
 def _orders_needed(conditional: Conditional, tolerance: Array, components: list[Array]) -> Array:
@@ -153,16 +145,20 @@ def _quadrature(
 ) -> tuple[Conditional, Array, Array, list[Array]]:
     """Replace each normal predictor by its nodes. The components are (rows, models)."""
     orders = _orders_needed(conditional, tolerance, components)
-    nodes, node_weights = zip(*map(_hermite_rule, _ORDERS[: orders.max() + 1]))
+    rules = (gauss_hermite(order, reach=8.5) for order in _ORDERS[: orders.max() + 1])
+    nodes, node_weights = zip(*rules)
     lengths = np.array([len(rule) for rule in nodes])
     counts = lengths[orders].ravel()
-    at = np.arange(counts.sum()) + (lengths.cumsum()[orders].ravel() - counts.cumsum()).repeat(
-        counts
-    )
+    at = _ranges(lengths.cumsum()[orders].ravel() - counts, counts)
     linear, sd, *parameters = (values.repeat(counts) for values in components)
     weight = np.tile(weights, len(orders)).repeat(counts) * np.concatenate(node_weights)[at]
     arguments = [linear + sd * np.concatenate(nodes)[at], *parameters]
     return conditional, lengths[orders].sum(axis=1), weight, arguments
+
+
+def _ranges(starts: Array, counts: Array) -> Array:
+    """So many positions from each start, end to end."""
+    return np.arange(counts.sum()) + (starts + counts - counts.cumsum()).repeat(counts)
 
 
 class _Quadrature:
@@ -185,11 +181,8 @@ class _Quadrature:
     @property
     def _inner(self) -> float:
         """A value in the support, to stand in for those that are not."""
-        return float(
-            np.clip(
-                0.0, self.low + 1 - self.support.discrete, max(self.low, self.support.high - 0.5)
-            )
-        )
+        least = self.low if self.support.discrete else self.low + 1
+        return float(np.clip(0.0, least, max(self.low, self.support.high - 0.5)))
 
     def _to_count(self, x: Array) -> Array:
         """For a discrete family, the count that `x` stands for, if need be up to rounding."""
@@ -226,12 +219,14 @@ class _Quadrature:
         """The cdf of some rows, which may repeat, at values inside the support."""
         count = self.count[rows]
         first = count.cumsum() - count
-        at = np.arange(count.sum()) + (self.first[rows] - first).repeat(count)
+        at = _ranges(self.first[rows], count)
         nodes = self.conditional(*(values[at] for values in self.arguments))
         return np.minimum(np.add.reduceat(self.weight[at] * nodes.cdf(y.repeat(count)), first), 1)
 
     def ppf(self, q: Array, margin: float = 0.0) -> Array:
-        below, above = (self.mass(np.full(len(q), end)) if has else 0.0 for end, has in self._ends)
+        low, high, _, at_low, at_high = self.support
+        below = self.mass(np.full(len(q), low)) if at_low else 0.0
+        above = self.mass(np.full(len(q), high)) if at_high else 0.0
         result = np.where(q < 1 - above, self.low, self.high)
         rows = np.flatnonzero((q > below) & (q < 1 - above))
         guess, sd = self._guess(q[rows], rows)
@@ -240,11 +235,6 @@ class _Quadrature:
         else:
             result[rows] = self._continuous_quantile(q[rows], rows, guess, sd)
         return result / self.divisor
-
-    @property
-    def _ends(self) -> list[tuple[float, bool]]:
-        low, high, _, at_low, at_high = self.support
-        return [(low, at_low), (high, at_high)]
 
     def _guess(self, q: Array, rows: Array) -> tuple[Array, Array]:
         """A gamma's or a normal's quantile, and its standard deviation.

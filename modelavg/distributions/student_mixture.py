@@ -21,6 +21,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.central_quantiles import central_quantiles, is_worthwhile
+from modelavg.numerics.qr import chunks
 
 _EPS = float(np.finfo(float).eps)
 _BLOCK = 2**15  # components worked at once
@@ -241,9 +242,9 @@ def _by_block(
     with np.errstate(all="ignore"):
         t = _StandardT(distinct, passes * len(x) * loc.size)
         defined = ((np.isfinite(loc) | (scale == np.inf)) & (scale >= 0) & (weights >= 0)).all(1)
-        (points, rows), size = np.nonzero(defined & ~np.isnan(x)), max(1, _BLOCK // loc.shape[1])
-        for first in range(0, len(rows), size):
-            block = points[first : first + size], rows[first : first + size]
+        points, rows = np.nonzero(defined & ~np.isnan(x))
+        for part in chunks(len(rows), loc.shape[1], _BLOCK):
+            block = points[part], rows[part]
             w, m, s, kinds = weights[block[1]], loc[block[1]], scale[block[1]], kind
             if (infinite := s == np.inf).any():
                 half, ends = (w * infinite).sum(axis=1, keepdims=True) / 2, np.ones((len(w), 2))

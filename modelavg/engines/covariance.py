@@ -10,7 +10,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.exceptions import InferenceWarning, check_choice, check_count, listing, warn
-from modelavg.numerics.groups import distinct_copies
+from modelavg.numerics.groups import crossed, distinct_copies
 from modelavg.numerics.qr import FULL_LEVERAGE
 
 _OPTIONS: dict[str, tuple[str, ...]] = {
@@ -198,7 +198,7 @@ def _newey_west(scores: Array, weights: Array) -> Array:
 
 def _clustered(scores: Array, groups: Array, correct: bool) -> Array:
     if len(groups) == 2:  # Cameron, Gelbach and Miller (2011)
-        cells = np.unique(groups[0] * (groups[1].max() + 1) + groups[1], return_inverse=True)[1]
+        cells = crossed(*groups)
         first, second, both = (_clustered(scores, g[None], correct) for g in (*groups, cells))
         return first + second - both
     order = np.argsort(groups[0], kind="stable")

@@ -223,7 +223,7 @@ class DesignFitter(Fitter):
 
     @property
     def full_candidate(self) -> Models:
-        return Models(np.ones((1, 0), dtype=bool), self.regression.basis[None])
+        return Models.of_columns(self.regression.basis[None])
 
     @property
     def has_full(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
@@ -16,6 +16,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Rows
+from modelavg.distributions.categorical import CategoricalDistributions
 from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
 from modelavg.engines.covariance import not_negative
 from modelavg.numerics.moments import Moments, sparse_moments
@@ -189,16 +190,15 @@ class PredictionRows:
         return len(self.index)
 
     def __getitem__(self, part: Any) -> PredictionRows:
-        return PredictionRows(
-            self.exog[part],
-            self.offset[part],
-            self.variance_multiplier[part],
-            self.missing[part],
-            self.index[part],
-            None if self.coded is None else self.coded.take(part),
-            None if self.effect_variance is None else self.effect_variance[part],
-            self.random_effects,
-            self.has_effect_errors,
+        return replace(
+            self,
+            exog=self.exog[part],
+            offset=self.offset[part],
+            variance_multiplier=self.variance_multiplier[part],
+            missing=self.missing[part],
+            index=self.index[part],
+            coded=None if self.coded is None else self.coded.take(part),
+            effect_variance=None if self.effect_variance is None else self.effect_variance[part],
         )
 
     def labelled(self, values: Array, levels: pd.Index | None) -> Any:
@@ -235,13 +235,13 @@ def linear_predictions(estimates: LinearEstimates, rows: PredictionRows) -> Pred
     return Predictions(mean, var, mean, var, noise, estimates.df)
 
 
-def delta_method(linear: Predictions, link: Any, variance: Callable[[Array], Array]) -> Predictions:
-    """Linear predictions on the response scale, given a statsmodels link and V(mean)."""
+def delta_method(linear: Predictions, link: Any) -> Predictions:
+    """Linear predictions with their `mean` and `var` on the response scale."""
     with np.errstate(all="ignore"):
         mean, slope = link.inverse(linear.mean), link.inverse_deriv(linear.mean)
         # At a limit the slope vanishes faster than the variance grows.
         var = np.where(np.isinf(linear.mean) & np.isfinite(mean), 0.0, linear.var * slope**2)
-        return linear._replace(mean=mean, var=var, noise=linear.noise * variance(mean))
+        return linear._replace(mean=mean, var=var)
 
 
 def weighted_in_pieces(
@@ -251,6 +251,22 @@ def weighted_in_pieces(
     pieces = chunks(max(len(rows), 1), len(weights), 2**19)
     with np.errstate(invalid="ignore"):  # limits of both signs
         return np.concatenate([np.tensordot(weights, by_model(rows[some]), 1) for some in pieces])
+
+
+def in_order(count: int, batches: Iterable[tuple[Array, Sequence[Array]]]) -> list[Array]:
+    """Arrays over `count` models, from each batch's positions or mask and its parts of them."""
+    joined: list[Array] = []
+    for positions, parts in batches:
+        joined = joined or [np.empty((count, *part.shape[1:])) for part in parts]
+        for whole, part in zip(joined, parts):
+            whole[positions] = part
+    return joined
+
+
+def level_distributions(weights: Array, rows: PredictionRows, mean: Array) -> RowDistributions:
+    """Those of a categorical response, from each model's probabilities."""
+    chances = np.tensordot(weights, mean, 1)
+    return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
 
 
 class Estimator(ABC):
@@ -336,13 +352,7 @@ class BatchEstimator(Estimator):
 
     def gather(self, models: Models, compute: Callable[[CandidateFits], Any]) -> list[Array]:
         """The arrays that `compute` gives for each batch, joined in the order of `models`."""
-        joined: list[Array] = []
-        for positions, fits in self.batches(models):
-            parts = compute(fits)
-            joined = joined or [np.empty((len(models), *part.shape[1:])) for part in parts]
-            for whole, part in zip(joined, parts):
-                whole[positions] = part
-        return joined
+        return in_order(len(models), ((at, compute(fits)) for at, fits in self.batches(models)))
 
     def project(self, models: Models, rows: Array) -> LinearEstimates:
         return LinearEstimates(*self.gather(models, lambda fits: fits.project(rows)))

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-import numpy as np
-
 from modelavg._typing import Array
+from modelavg.numerics.groups import crossed
 
 
 class FullFit(ABC):
@@ -33,6 +32,6 @@ class FullFit(ABC):
         if len(ways) == 1:
             changes, notes = self.left_out(ways[0])
             return (1 - 1 / len(changes)) * changes.T @ changes, notes
-        cells = np.unique(ways[0] * (ways[1].max() + 1) + ways[1], return_inverse=True)[1]
+        cells = crossed(*ways)
         (first, second, both), said = zip(*(self.jackknife_cov(g[None]) for g in (*ways, cells)))
         return first + second - both, tuple(dict.fromkeys(sum(said, ())))

@@ -14,7 +14,6 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Design
-from modelavg.distributions.categorical import CategoricalDistributions
 from modelavg.distributions.links import as_link
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
@@ -30,6 +29,7 @@ from modelavg.engines.estimates import (
     Predictions,
     Status,
     delta_method,
+    level_distributions,
     linear_predictions,
     weighted_in_pieces,
 )
@@ -57,6 +57,8 @@ class LikelihoodFitter(DesignFitter):
     has_local_maxima = False
     #: One observation's distribution, given its linear predictor and `response_parameters`.
     response_distribution: Any = None
+    #: The cached attributes that are large and quick to make again. Copies and pickles lack them.
+    _rebuilt: tuple[str, ...] = ()
 
     def __init__(
         self, family: Binder, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
@@ -65,6 +67,9 @@ class LikelihoodFitter(DesignFitter):
         self.offset = np.zeros(self.nobs) if design.sample.offset is None else design.sample.offset
         self._cache = FitCache()
         self._taylor: TaylorPolynomial | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._rebuilt}
 
     @cached_property
     def exog(self) -> Array:
@@ -101,7 +106,7 @@ class LikelihoodFitter(DesignFitter):
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """Each model's mean at `rows`, with its variance by the delta method."""
         linear = linear_predictions(fits.project(rows.exog), rows)
-        predictions = delta_method(linear, self.link, np.ones_like)
+        predictions = delta_method(linear, self.link)
         with np.errstate(all="ignore"):
             return predictions._replace(noise=self.noise(fits, rows, predictions.mean))
 
@@ -296,10 +301,10 @@ class LikelihoodEstimator(BatchEstimator):
     def predictive(
         self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
     ) -> RowDistributions:
-        if self.fitter.levels is not None:
-            chances = np.tensordot(weights, predictions.mean, 1)
-            return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
-        if (fitter := self.fitter).response_distribution is None or fitter.quasi:
+        fitter = self.fitter
+        if fitter.levels is not None:
+            return level_distributions(weights, rows, predictions.mean)
+        if not self.has_predictive:
             raise ValueError(
                 "dist needs a distribution for the response, so it does not go with these models "
                 f"({fitter.title}). Use predict() or se_mean."

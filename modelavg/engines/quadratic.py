@@ -74,8 +74,8 @@ def _from_likelihood_ratios(fitter: DesignFitter, fits_of: FitsOf, around: Array
     """
     columns = fitter.regression.matrix[:, :-1]
     base = np.zeros(columns.shape[1], dtype=bool)
-    null = fitter.loglike(_models(base[None]))[0]
-    if around is not None and np.isfinite(fitter.loglike(_models(around[None]))[0]):
+    null = fitter.loglike(Models.of_columns(base[None]))[0]
+    if around is not None and np.isfinite(fitter.loglike(Models.of_columns(around[None]))[0]):
         base = around
     terms = [term for term in fitter.layout.term_columns if len(term) and not base[term].any()]
     masks = np.tile(base, (len(terms) + 1, 1))
@@ -105,12 +105,8 @@ def _with_length(direction: Array, gain: float) -> Array:
 
 def _estimates(fitter: DesignFitter, fits_of: FitsOf, masks: Array) -> tuple[Array, Array]:
     """Each model's log-likelihood and optional coefficients; NaN and zeros if it has none."""
-    llf, params = fitter.loglike(_models(masks)), np.zeros(masks.shape)
+    llf, params = fitter.loglike(Models.of_columns(masks)), np.zeros(masks.shape)
     fitted = np.flatnonzero(np.isfinite(llf))
-    for positions, fits in fits_of(_models(masks[fitted])):
+    for positions, fits in fits_of(Models.of_columns(masks[fitted])):
         params[fitted[positions]] = fits.padded(fitter.n_kept + masks.shape[1])[:, fitter.n_kept :]
     return llf, params
-
-
-def _models(columns: Array) -> Models:
-    return Models(np.ones((len(columns), 0), dtype=bool), columns)

@@ -64,7 +64,7 @@ class LaplaceEvidence(Evidence):
             shrunk[fitter.positions[fitter.kept_mask & is_slope]] = True
         self._shrunk, self.n_shrunk = shrunk, int(shrunk.sum())
         self.n_flat = fitter.n_kept - len(information.variance_params) - self.n_shrunk
-        self._empty = Models(np.ones((1, 0), bool), np.zeros((1, fitter.layout.n_optional), bool))
+        self._empty = Models.of_columns(np.zeros((1, fitter.layout.n_optional), bool))
         self.null_llf = fitter.loglike(self._empty)[0]
         if not np.isfinite(self.null_llf):
             raise ValueError(

@@ -33,15 +33,26 @@ def is_nested(codes: Array, clusters: Array) -> bool:
     return bool((by_level(codes, clusters)[codes] == clusters).all())
 
 
+def crossed(first: Array, second: Array) -> Array:
+    """The codes of the cells of two groupings."""
+    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+
+
+def place_in_group(codes: Array) -> Array:
+    """For each row, how many rows of its group come before it."""
+    sizes, places = np.bincount(codes), np.empty(len(codes), dtype=int)
+    firsts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    places[np.argsort(codes, kind="stable")] = np.arange(len(codes)) - firsts
+    return places
+
+
 def distinct_copies(codes: Array, origin: Array) -> Array:
     """The groups of a resample, whose rows copy those at `origin`. If whole groups were drawn, each
     copy of one is a group of its own, as another draw from the population would be."""
     times = np.bincount(origin)
     if times.max() < 2 or not is_nested(codes, times[origin]):
         return renumbered(codes)
-    order, copy = np.argsort(origin, kind="stable"), np.empty(len(origin), dtype=int)
-    copy[order] = np.arange(len(origin)) - np.repeat(np.cumsum(times) - times, times)
-    return renumbered(codes * times.max() + copy)
+    return renumbered(codes * times.max() + place_in_group(origin))
 
 
 def indicators(codes: Array, values: Array, levels: int) -> Any:

@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.numerics.qr import chunks
 
 BLOCK = 2**16  # models times rows worked at once
 _MAX_PRODUCTS = 2**23  # numbers in the tables of pairwise products: 64 MB
@@ -27,12 +28,10 @@ def upper_triangle(size: int) -> tuple[tuple[Array, Array], Array]:
 class ColumnProducts:
     """Products with column subsets of ``exog``, (n, P), the rows' weights included."""
 
-    def __init__(self, exog: Array, weight: Array, offset: Array) -> None:
+    def __init__(self, exog: Array, weight: Array) -> None:
         is_by_column = exog.strides[0] == exog.itemsize  # BLAS then takes a block of rows as it is
         self.columns, self.weight = exog.T if is_by_column else np.ascontiguousarray(exog.T), weight
-        self.offset = offset if offset.any() else None
         self.weighted = self.columns if np.all(weight == 1) else self.columns * weight
-        self.extent = np.abs(self.columns).max(axis=1)
         self._tables: dict[ColumnProducts | None, tuple[Array, Array]] = {}
 
     def times(self, index: Array, params: Array) -> Array:
@@ -40,11 +39,6 @@ class ColumnProducts:
         padded = np.zeros((len(index), len(self.columns)))
         padded[np.arange(len(index))[:, None], index] = params
         return padded @ self.columns
-
-    def predictor(self, index: Array, params: Array) -> Array:
-        """X params + offset for each model."""
-        eta = self.times(index, params)
-        return eta if self.offset is None else np.add(eta, self.offset, out=eta)
 
     def cross(self, index: Array, values: Array) -> Array:
         """X' diag(weight) values for each model."""
@@ -67,9 +61,8 @@ class ColumnProducts:
             products, position = self._products(other)
             where = position[index[:, :, None], other_index[:, None, :]]
             return (values @ products.T).take(where + pairs * np.arange(models)[:, None, None])
-        gram, size = np.empty((models, p, q)), max(1, BLOCK // max(1, p * n, q * n))
-        for first in range(0, models, size):
-            part = slice(first, first + size)
+        gram = np.empty((models, p, q))
+        for part in chunks(models, max(p, q) * n, BLOCK):
             x = self.columns[index[part]]
             z = x if other is self and other_index is index else other.columns[other_index[part]]
             gram[part] = (x * (values[part] * self.weight)[:, None]) @ z.transpose(0, 2, 1)

@@ -51,6 +51,7 @@ class CoxFitter(LikelihoodFitter):
     title, bounds, has_intercept = "Cox", (0.0, np.inf), False
     predictor_scale = PredictorScale.LOG_HAZARD
     no_residuals = "a Cox model predicts the relative hazard, not the time"
+    _rebuilt = ("_likelihood", "_baseline")
 
     def __init__(
         self, family: Binder, design: Design, kept: frozenset[int], spells: Spells, strata: Any
@@ -143,14 +144,6 @@ class CoxFitter(LikelihoodFitter):
     @cached_property
     def _baseline(self) -> Baseline:
         return Baseline(self._likelihood, self._spells)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The likelihood's tables are large, and quick to make again."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("_likelihood", "_baseline")
-        }
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         scale = self._column_scale

@@ -32,9 +32,14 @@ class PartialLikelihood:
 
     def __init__(self, exog: Array, risk_sets: RiskSets, weight: Array, offset: Array) -> None:
         self.risk_sets, self.weight = risk_sets, weight
-        self.x = ColumnProducts(exog, np.ones(len(weight)), offset)
+        self.x = ColumnProducts(exog, np.ones(len(weight)))
+        self._offset = offset if offset.any() else None
         self.event_weight = risk_sets.tie_means(weight[risk_sets.rows])
         self._observed = np.bincount(risk_sets.rows, weight[risk_sets.rows], len(weight))
+
+    def _predictor(self, index: Array, params: Array) -> Array:
+        eta = self.x.times(index, params)
+        return eta if self._offset is None else np.add(eta, self._offset, out=eta)
 
     def with_events_times(self, factor: Array) -> PartialLikelihood:
         """Each event's term times a `factor` of 0 or more, which tied events share."""
@@ -111,7 +116,7 @@ class PartialLikelihood:
     def _gradient(self, index: Array, params: Array) -> Array:
         gradient = np.empty(index.shape)
         for part in chunks(len(index), len(self.weight), _BLOCK // 2):
-            eta = self.x.predictor(index[part], params[part])
+            eta = self._predictor(index[part], params[part])
             sums = self.risk_sets.evaluate(eta, self.weight, lambda at, _: [self._expected(at)])
             gradient[part] = self.x.cross(index[part], self._observed - sums[0])
         return gradient
@@ -135,7 +140,7 @@ class PartialLikelihood:
             hessian = self._squared_means(columns, at) - second
             return Derivatives(value, self.x.cross(columns, self._observed - expected), hessian)
 
-        return self.risk_sets.evaluate(self.x.predictor(index, params), self.weight, compute)
+        return self.risk_sets.evaluate(self._predictor(index, params), self.weight, compute)
 
     def _squared_means(self, index: Array, at: Hazards) -> Array:
         """The sum over the events of m m', where m is the mean of x in the risk set."""
@@ -159,7 +164,7 @@ class PartialLikelihood:
             scores[..., sets.rows] += self._observed[sets.rows] * at_event
             return [scores]
 
-        return sets.evaluate(self.x.predictor(index, params), self.weight, compute)[0]
+        return sets.evaluate(self._predictor(index, params), self.weight, compute)[0]
 
 
 def _bfgs_update(inverse: Array, step: Array, fall: Array) -> Array:

@@ -189,8 +189,7 @@ class PrefittedModels(Fitter):
 
     def listed(self, positions: Array) -> Models:
         """The models at these places in the list."""
-        columns = self._optional_columns[positions]
-        return Models(columns[:, :0], columns, positions)
+        return Models.of_columns(self._optional_columns[positions], positions)
 
     @property
     def is_nested(self) -> bool:

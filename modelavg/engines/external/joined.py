@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, NamedTuple, cast
 
@@ -25,6 +25,7 @@ from modelavg.engines.estimates import (
     LinearEstimates,
     PredictionRows,
     Predictions,
+    in_order,
     on_link_scale,
 )
 from modelavg.engines.external.base import PrefittedModels
@@ -58,10 +59,9 @@ class JoinedRows(PredictionRows):
     coded_exog: Any = None
 
     def __getitem__(self, which: Any) -> JoinedRows:
-        rows = super().__getitem__(which)
-        common = {field.name: getattr(rows, field.name) for field in fields(rows)}
+        rows = cast(JoinedRows, super().__getitem__(which))
         parts = tuple(part[which] for part in self.parts)
-        return JoinedRows(**common, parts=parts, coded_exog=self.coded_exog[which])
+        return replace(rows, parts=parts, coded_exog=self.coded_exog[which])
 
     def part(self, number: int, source: Source) -> PredictionRows:
         """One source's rows, with any change that an effect has made to the columns."""
@@ -115,9 +115,7 @@ class JoinedModels(PrefittedModels):
             coordinates[: len(self.family_names)] = fitter.family_coordinates()
         columns = np.vstack([origin.model.columns for origin in origins])
         listed = np.arange(len(members)) if isinstance(fitter, PrefittedModels) else None
-        return Source(
-            fitter, Models(columns[:, :0], columns, listed), positions, places, coordinates
-        )
+        return Source(fitter, Models.of_columns(columns, listed), positions, places, coordinates)
 
     def split(self, models: Models) -> Iterator[tuple[int, Array, Models]]:
         """For each source with some of the models: its number, a mask of them, and its own."""
@@ -278,15 +276,6 @@ def _united(each: list[RawVariables]) -> RawVariables:
     )
 
 
-def _in_order(count: int, parts: Sequence[tuple[Array, Sequence[Array]]]) -> list[Array]:
-    """The sources' arrays by model, each put in the places that its mask marks."""
-    joined = [np.empty((count, *array.shape[1:]), array.dtype) for array in parts[0][1]]
-    for mask, arrays in parts:
-        for whole, array in zip(joined, arrays):
-            whole[mask] = array
-    return joined
-
-
 class JoinedEstimator(Estimator):
     def __init__(self, fitter: JoinedModels) -> None:
         self.fitter, self.sources = fitter, fitter.sources
@@ -296,7 +285,7 @@ class JoinedEstimator(Estimator):
 
     def _gather(self, models: Models, compute: Callable[[int, Models], Any]) -> list[Array]:
         parts = [(mask, compute(number, part)) for number, mask, part in self.fitter.split(models)]
-        return _in_order(len(models), parts)
+        return in_order(len(models), parts)
 
     def _rows(self, number: int, rows: PredictionRows) -> PredictionRows:
         return cast(JoinedRows, rows).part(number, self.sources[number])
@@ -336,7 +325,7 @@ class JoinedEstimator(Estimator):
         return self._gather(models, means)[0]
 
     def separated(self, models: Models) -> Array:
-        return self._gather(models, lambda k, part: [self.estimators[k].separated(part)])[0]
+        return self._gather(models, lambda k, part: [self.estimators[k].separated(part)])[0] == 1
 
     def predictive(
         self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
@@ -374,7 +363,7 @@ class JoinedMeanSum(MeanSum):
 
     def estimate(self) -> LinearEstimates:
         parts = [(mask, total.estimate()) for _, mask, total in self.sums]
-        return LinearEstimates(*_in_order(self.count, parts))
+        return LinearEstimates(*in_order(self.count, parts))
 
 
 class LinearMeanSum(MeanSum):

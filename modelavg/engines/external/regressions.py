@@ -15,7 +15,6 @@ from modelavg.candidates.term_groups import Models
 from modelavg.design import RawVariables, Rows, warn_of_other_rows
 from modelavg.design.frames import Variables, as_frame, is_foreign_frame
 from modelavg.distributions.base import is_whole
-from modelavg.distributions.categorical import CategoricalDistributions
 from modelavg.distributions.normal import NormalDistribution
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
@@ -26,6 +25,7 @@ from modelavg.engines.estimates import (
     LinearEstimates,
     PredictionRows,
     Predictions,
+    level_distributions,
     on_link_scale,
 )
 from modelavg.engines.external import new_rows
@@ -285,8 +285,7 @@ class RegressionEstimator(PrefittedEstimator):
                 f"({fitter.title}). Use predict(), se_mean or se_obs."
             )
         if fitter.levels is not None:
-            chances = np.tensordot(weights, predictions.mean, 1)
-            return CategoricalDistributions(np.where(rows.missing[:, None], np.nan, chances))
+            return level_distributions(weights, rows, predictions.mean)
         each = self.each(models)
         if all(fit.response.distribution == NormalDistribution() for fit in each):
             return super().predictive(models, weights, rows, predictions)

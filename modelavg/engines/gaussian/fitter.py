@@ -46,6 +46,7 @@ class GaussianFitter(LikelihoodFitter):
 
     predictor_scale, has_linear_effects = PredictorScale.RESPONSE, True
     failure = "a likelihood with no maximum, as when nothing is left to explain within groups"
+    _rebuilt = ("_likelihood",)
 
     def __init__(
         self,
@@ -78,9 +79,7 @@ class GaussianFitter(LikelihoodFitter):
         self._likelihood  # noqa: B018  # a size past its limit is refused now
 
     def __getstate__(self) -> dict[str, Any]:
-        """The likelihood's tables are large, and quick to make again."""
-        state = {name: value for name, value in vars(self).items() if name != "_likelihood"}
-        return {**state, "_modes": {}}
+        return {**super().__getstate__(), "_modes": {}}
 
     @cached_property
     def _likelihood(self) -> ProfileLikelihood:

@@ -11,6 +11,7 @@ ordinary maximum, and logarithmic beyond. The errors' parameters follow.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
@@ -22,13 +23,14 @@ from modelavg.design import Design, Rows
 from modelavg.engines.gaussian.errors import GRID, Errors
 from modelavg.engines.gaussian.marginal import WhitenedProducts
 from modelavg.engines.random_part import RandomFactor, RandomPart
-from modelavg.numerics.differences import STEP, central_differences
 from modelavg.numerics.newton import Derivatives, maximize
 from modelavg.numerics.qr import CHUNK, chunks
 
 #: Of θ: for random effects, where a row's own variance is lost in rounding; and for errors, where
 #: overflow nears. A nugget of 1 is a limit that the search must be free to approach.
 _LARGEST = 14.0, 100.0
+#: Of differences in θ. The relative error of a derivative is about its square over 6.
+_STEP = 1e-3
 _ZERO = 1e-4  # a θ below this is 0
 _COSTLY = 10_000  # multiplications for one θ, beside which a sort is cheap
 _PEAKS = 3  # the most peaks of the grid that one model climbs
@@ -55,7 +57,7 @@ class SmallSampleFit(NamedTuple):
         """The variance v of each linear function, and Satterthwaite's 2 / Var(log v)."""
         values = np.array([np.sum((rows @ root) ** 2, axis=1) for root in self.roots])
         ahead, behind = np.split(values[1:], 2)
-        slopes = (ahead - behind) / (2 * STEP * np.where(values[0] > 0, values[0], 1.0))
+        slopes = (ahead - behind) / (2 * _STEP * np.where(values[0] > 0, values[0], 1.0))
         spread = np.sum(self.theta_cov @ slopes * slopes, axis=0) + 2 / self.df_resid
         return values[0], np.maximum(2 / spread, 1.0)
 
@@ -105,7 +107,7 @@ class ProfileLikelihood:
         #: A step of the search takes so many points. `cost` is in leaves of the tree of subsets.
         self._stencil = k * k + k + 1
         self.cost = self._stencil * (800 + self._products.cost / 4)
-        self._around = STEP * np.vstack([np.zeros(k), np.eye(k), -np.eye(k)])
+        self._around = _STEP * np.vstack([np.zeros(k), np.eye(k), -np.eye(k)])
 
     def fit(self, index: Array) -> GaussianFits:
         """By maximum likelihood, the models whose columns are at the rows of `index`, (B, p)."""
@@ -178,7 +180,7 @@ class ProfileLikelihood:
             rss = np.maximum(models.triangle[:, p, p] ** 2, self._floor)
             value = np.where(rss > self._floor, value, 0.0) - n * (np.log(rss / n) + 1) / 2
         (ahead, behind), k = np.split(variances[:, 1:], 2, axis=1), variances.shape[2]
-        slopes, along = (ahead - behind) / (2 * STEP), variances[:, :1] * scaled
+        slopes, along = (ahead - behind) / (2 * _STEP), variances[:, :1] * scaled
         root, cov = np.linalg.inv(gls[:, 0, :p, :p]), np.zeros((count, k + p, k + p))
         cov[:, :k, :k] = slopes.swapaxes(1, 2) @ theta_cov @ slopes
         cov[:, :k, :k] += 2 / n * along.swapaxes(1, 2) @ along
@@ -208,7 +210,7 @@ class ProfileLikelihood:
             return np.where(inside, self._value(climbing, restricted, *products), -np.inf)
 
         def objective(climbs: Array, theta: Array) -> Derivatives:
-            return central_differences(partial(profile, climbs), theta)
+            return _central_differences(partial(profile, climbs), theta)
 
         ends = maximize(objective, starts, warm_start=warm)
         best = np.lexsort([-ends.value, owner])[np.searchsorted(owner, range(count))]
@@ -289,3 +291,21 @@ def _peaks(grid: Array) -> tuple[Array, Array]:
     highest = np.argsort(-heights, axis=1)[:, :_PEAKS]
     owner, rank = np.nonzero(np.take_along_axis(heights, highest, axis=1) > -np.inf)
     return owner, highest[owner, rank]
+
+
+def _central_differences(function: Callable[[Array], Array], at: Array) -> Derivatives:
+    """The value, gradient and Hessian at each row of `at`, (B, k), from one call of `function`.
+
+    The function takes points (B, S, k) and returns values (B, S).
+    """
+    count, k = at.shape
+    first, second = np.triu_indices(k, 1)
+    directions = np.vstack([np.eye(k), np.eye(k)[first] + np.eye(k)[second]])
+    values = function(at[:, None] + _STEP * np.vstack([np.zeros(k), directions, -directions]))
+    value, (ahead, behind) = values[:, :1], np.split(values[:, 1:], 2, axis=1)
+    curvature = (ahead - 2 * value + behind) / _STEP**2
+    hessian = np.zeros((count, k, k))
+    hessian[:, range(k), range(k)] = curvature[:, :k]
+    mixed = (curvature[:, k:] - curvature[:, first] - curvature[:, second]) / 2
+    hessian[:, first, second] = hessian[:, second, first] = mixed
+    return Derivatives(value[:, 0], (ahead - behind)[:, :k] / (2 * _STEP), hessian)

@@ -174,6 +174,7 @@ class ConditionalLogitFitter(LikelihoodFitter):
     title, bounds, link = "Conditional logit", (0.0, np.inf), Log()
     predictor_scale = PredictorScale.LOG_ODDS
     no_residuals = "a conditional logit predicts relative odds, not the outcome"
+    _rebuilt = ("_likelihood",)
 
     def __init__(self, family: Binder, design: Design, kept: frozenset[int]) -> None:
         _check(design)
@@ -203,10 +204,6 @@ class ConditionalLogitFitter(LikelihoodFitter):
         )
         design = replace(self.design, sample=sample)
         return ConditionalLikelihood(self._strata, design, self.exog * self._units, self.offset)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The likelihood's tables are large, and quick to make again."""
-        return {name: value for name, value in vars(self).items() if name != "_likelihood"}
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         best = maximize(

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.numerics.groups import by_level
+from modelavg.numerics.groups import by_level, place_in_group
 
 #: The most numbers in one model's blocks.
 MAX_CELLS = 2 * 10**7
@@ -25,7 +25,8 @@ class EffectLayout:
     """
 
     def __init__(self, groups: Sequence[Array], sizes: Sequence[int], clusters: Array) -> None:
-        places = [_place_in_cluster(codes, clusters) for codes in groups]
+        # For each row, its group's number among the groups of its cluster.
+        places = [place_in_group(by_level(codes, clusters))[codes] for codes in groups]
         counts = [int(place.max()) + 1 for place in places]
         firsts = np.cumsum([0, *np.multiply(counts, sizes)])
         q, lead, rest = sizes[0], firsts[1], firsts[-1] - firsts[1]
@@ -61,15 +62,6 @@ class EffectLayout:
     def sums(self, values: Array) -> Array:
         """From a value for each row's effects, (B, Q, n), to their sums by effect."""
         return _sums(self.positions, values, self.length)
-
-
-def _place_in_cluster(codes: Array, clusters: Array) -> Array:
-    """For each row, its group's number among the groups of its cluster."""
-    cluster = by_level(codes, clusters)
-    order, sizes = np.argsort(cluster, kind="stable"), np.bincount(cluster)
-    place = np.empty(len(cluster), dtype=int)
-    place[order] = np.arange(len(cluster)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return place[codes]
 
 
 def _sums(positions: Array, values: Array, length: int) -> Array:

@@ -62,6 +62,7 @@ class DistributionFitter(LikelihoodFitter):
     """
 
     _least_tolerance = 0.0
+    _rebuilt = ("likelihood", "_mixed")
 
     def __init__(
         self,
@@ -150,10 +151,6 @@ class DistributionFitter(LikelihoodFitter):
         self.clusters, self.bootstrap_caveat = random.clusters.codes, random.bootstrap_caveat
         self.facts += random.facts
         self.notes += random.notes + Laplace.notes * (len(random) > 1)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The likelihood's tables are large, and quick to make again."""
-        return {k: value for k, value in vars(self).items() if k not in ("likelihood", "_mixed")}
 
     def on_rows(self, positions: Array) -> DesignFitter:
         other = self.family._bind(self._source.take(positions), self.layout.kept)

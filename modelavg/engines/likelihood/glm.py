@@ -187,7 +187,7 @@ def working_regression(
     kept, link, endog = fitter.n_kept, family.link, fitter.endog
     mu, none = np.full(fitter.nobs, endog.mean()), np.zeros(fitter.layout.n_optional, dtype=bool)
     for columns in (none,) if around is None else (none, around):
-        model = Models(np.ones((1, 0), dtype=bool), columns[None])
+        model = Models.of_columns(columns[None])
         if np.isfinite(fitter.loglike(model)[0]):
             fitted = fitter.means(next(fitter.fits_of(model))[1], fitter.prediction_rows())[0]
             # A mean at a limit is moved back about as far as half an event would.

@@ -95,8 +95,7 @@ class RowModel:
     def products(self) -> list[ColumnProducts]:
         ones, designs = np.ones((len(self), 1)), {id(x): x for x, *_ in self.predictors}
         products = {
-            key: ColumnProducts(ones if x is None else x, self.weight, np.zeros(1))
-            for key, x in designs.items()
+            key: ColumnProducts(ones if x is None else x, self.weight) for key, x in designs.items()
         }
         return [products[id(x)] for x, *_ in self.predictors]
 

@@ -15,7 +15,7 @@ long as its sums do. The likelihood is even in σ, so a variance of 0 is an ordi
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.distributions.derivatives import RowDerivatives
 from modelavg.distributions.links import Log
+from modelavg.distributions.normal import gauss_hermite
 from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.groups import indicators
@@ -214,7 +215,8 @@ class _Groups:
     ) -> _Integrand:
         indices, sigma = self._split(subsets, params)
         mode, precision = self._modes(indices, sigma, near)
-        points, log_weights = _gauss_hermite(count)
+        points, weights = (values[:, None] for values in gauss_hermite(count, least=1e-300))
+        log_weights = np.log(weights) + points**2 / 2  # for an integral over the root of 2π
         nodes = mode + points / np.sqrt(precision)
         rows = self._density(indices, sigma * nodes)
         # A far node may be outside the distribution's domain, where it has no weight.
@@ -273,16 +275,6 @@ class _Groups:
         """The indices without the effects, and σ, each with an axis for the nodes."""
         indices = [index[:, None] for index in self._rows.indices(subsets, params)]
         return indices, params[:, self._position, None, None]
-
-
-@cache
-def _gauss_hermite(count: int) -> tuple[Array, Array]:
-    """Nodes and log weights, (K, 1), for the integral of a function over the root of 2π."""
-    from scipy.special import roots_hermitenorm
-
-    points, weights = roots_hermitenorm(count)
-    points, weights = points[weights > 1e-300, None], weights[weights > 1e-300, None]
-    return points, np.log(weights / weights.sum()) + points**2 / 2
 
 
 def _apply(matrix: Any, values: Array) -> Array:

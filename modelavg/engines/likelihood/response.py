@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from modelavg.distributions.base import Distribution, Frozen
 from modelavg.distributions.categorical import LevelsDistribution
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import Identity, Link, Log, Logit
+from modelavg.distributions.normal import gauss_hermite
 from modelavg.engines.estimates import (
     CandidateFits,
     LinearIndices,
@@ -130,7 +130,7 @@ class ResponseModel:
         largest = np.nanmax(np.where(is_step, 0.0, deviation), initial=0)
         count = 64 if has_units else min(8 * int(2 + 1.5 * min(largest, 9) ** 2), 400)
         totals: list = []
-        for point, weight in zip(*_normal_rule(count if largest else 1)):
+        for point, weight in zip(*gauss_hermite(count if largest else 1, least=1e-100)):
             parts = function(eta + deviation * point, point)
             totals = [weight * x + total for x, total in zip(parts, totals or [0.0] * len(parts))]
         if is_step.any():  # under an infinite variance, which nodes do not resolve
@@ -162,7 +162,7 @@ class ResponseModel:
                 fits.project(self.linear_indices(rows).exog[0]),
                 replace(rows, offset=rows.offset + added),
             )
-            linear, linear_var, mean, var = delta_method(index, self.link, np.ones_like)[:4]
+            linear, linear_var, mean, var = delta_method(index, self.link)[:4]
         else:
             linear, linear_var, mean, var = self._estimates(fits, rows, shift)
             # ``which="linear"`` shows the first index; or each level's, the base level too.
@@ -304,14 +304,6 @@ class ResponseModel:
         if distribution.size:
             values[distribution.size] = size
         return distribution.dispersed(dispersion, **values)
-
-
-@cache
-def _normal_rule(count: int) -> tuple[Array, Array]:
-    from scipy.special import roots_hermitenorm
-
-    points, weights = roots_hermitenorm(count)
-    return points[weights > 1e-100], weights[weights > 1e-100] / weights.sum()
 
 
 def _delta_variance(fits: CandidateFits, exog: Array, slopes: Array) -> tuple[Array, Array]:

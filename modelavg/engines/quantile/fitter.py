@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -30,6 +29,7 @@ class QuantileFitter(LikelihoodFitter):
     """
 
     predictor_scale, has_free_scale = PredictorScale.RESPONSE, True
+    _rebuilt = ("_programme",)
 
     def __init__(self, family: Binder, design: Design, kept: frozenset[int], q: float) -> None:
         super().__init__(family, design, kept)
@@ -59,10 +59,6 @@ class QuantileFitter(LikelihoodFitter):
     @cached_property
     def _programme(self) -> QuantileRegression:
         return QuantileRegression(self.exog * self._weight[:, None], self._response, self.q)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The programme's tables are large, and quick to make again."""
-        return {name: value for name, value in vars(self).items() if name != "_programme"}
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         solution, q = self._programme.fit(index, start), self.q

@@ -45,7 +45,8 @@ class QuantileRegression:
 
     def __init__(self, exog: Array, endog: Array, q: float) -> None:
         n = len(endog)
-        self.q, self.x = q, ColumnProducts(exog, np.ones(n), np.zeros(n))
+        self.q, self.x = q, ColumnProducts(exog, np.ones(n))
+        self._extent = abs(exog).max(axis=0)
         self.gram = exog.T @ exog
         self._scale = 2.0 ** np.frexp(abs(endog).max())[1]  # the jitter suits a response near 1
         self._endog, self._jitter = endog / self._scale, np.random.default_rng(0).random(n)
@@ -145,7 +146,7 @@ class QuantileRegression:
             np.stack([self._endog[rows], self._jitter[rows]], axis=1),
             self._tilted[rows],
             self.x.cross(index, slopes),
-            self.x.extent[index],
+            self._extent[index],
         )
         vertices = simplex(programmes, resid[models, rows])
         resid = self._resid(index, vertices.params)
