@@ -112,12 +112,10 @@ class SubsetSpace(Space):
         bounded: bool,
         notes: tuple[str, ...],
     ) -> None:
-        self.term_groups, self.constraints, self.bounded, self.notes = (
-            term_groups,
-            constraints,
-            bounded,
-            notes,
-        )
+        self.term_groups = term_groups
+        self.constraints = constraints
+        self.bounded = bounded
+        self.notes = notes
 
     @property
     def subsets(self) -> SubsetSpace:
@@ -167,10 +165,8 @@ class SubsetSpace(Space):
 
         Yields the groups, a row a model, and the columns, rising down a column for each model.
         """
-        widths, order = (
-            self.term_groups.widths,
-            self.term_groups.order(range(len(self.term_groups))),
-        )
+        widths = self.term_groups.widths
+        order = self.term_groups.order(range(len(self.term_groups)))
         starts, rising = np.cumsum(widths) - widths, bool((np.diff(order) > 0).all())
         for batch in self.constraints.batches(part):
             totals = widths[batch].sum(axis=1) if len(order) > len(widths) else None

@@ -227,7 +227,8 @@ class BetaBinomial(ModelPrior):
     def _describe(self) -> str:
         if self.mean_size is None:
             return f"beta-binomial({self.a:.3g}, {self.b:.3g})"
-        return f"beta-binomial, mean {self.mean_size:.3g}" + f", a {self.a:.3g}" * (self.a != 1)
+        shape = "" if self.a == 1 else f", a {self.a:.3g}"
+        return f"beta-binomial, mean {self.mean_size:.3g}{shape}"
 
 
 @dataclass(frozen=True, repr=False)

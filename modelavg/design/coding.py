@@ -139,7 +139,7 @@ def _plan(
 ) -> list[tuple[Factors, list[_Block], set[Factors]]]:
     """The terms in patsy's order, each with its blocks and the terms that it leans on."""
     numeric = {code for code in formula.factors if factors[code].levels is None}
-    groups: dict[frozenset[str], list[Factors]] = {frozenset(): [()] * formula.intercept}
+    groups: dict[frozenset[str], list[Factors]] = {frozenset(): [()] if formula.intercept else []}
     for term in formula.terms:
         groups.setdefault(frozenset(numeric.intersection(term)), []).append(term)
     plan, widths = [], {}
@@ -172,7 +172,8 @@ def _columns(
     for code, full in block.items():
         if full is None:
             width = factors[code].width
-            choices.append([(code + f"[{j}]" * (width > 1), (code, j)) for j in range(width)])
+            names = [code] if width == 1 else [f"{code}[{j}]" for j in range(width)]
+            choices.append([(name, (code, j)) for j, name in enumerate(names)])
         else:
             if (code, full) not in contrasts:
                 contrasts[code, full] = _contrast(code, factors[code], full)

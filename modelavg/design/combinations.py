@@ -83,7 +83,8 @@ def _from_row(given: Any, columns: list[str]) -> tuple[str, Array]:
         for m, name in zip(row, columns)
         if m
     )
-    return ("-" * label.startswith(" - ") + label[3:]) or "0", row
+    sign = "-" if label.startswith(" - ") else ""
+    return sign + label[3:] or "0", row
 
 
 def _from_text(text: str, columns: list[str]) -> Iterator[tuple[str, Array]]:

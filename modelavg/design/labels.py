@@ -55,7 +55,7 @@ def check_no_markers(code: str, levels: Sequence[Any], otherwise: str = "") -> N
 
 def check_not_numbers(code: str, levels: Sequence[Any], *, hint_factor: bool = True) -> None:
     """Refuse labels that are numbers read as text."""
-    otherwise = f"If the values are labels, write C({code})." * hint_factor
+    otherwise = f"If the values are labels, write C({code})." if hint_factor else ""
     check_no_markers(code, levels, otherwise)
     texts = [text for text in _texts(levels) if not _MISSING.fullmatch(text)]
     plain = list(filter(_PLAIN.fullmatch, texts))

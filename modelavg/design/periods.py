@@ -47,9 +47,8 @@ class Calendar:
         """What a period is, unless that is plain."""
         if self.resolution == "number" and self.step == 1:
             return []
-        resolution = (
-            "" if self.resolution == "number" else f" {self.resolution}" + "s" * (self.step != 1)
-        )
+        plural = "" if self.step == 1 else "s"
+        resolution = "" if self.resolution == "number" else f" {self.resolution}{plural}"
         return [f"Lags count in periods of {self.step:g}{resolution} in {self.name!r}."]
 
     def periods(self, column: pd.Series) -> Array:

@@ -56,7 +56,7 @@ class IndexLevel:
     is_dated: bool
 
     def __str__(self) -> str:
-        unnamed = "index" + f" level {self.position}" * (len(self.names) > 1)
+        unnamed = f"index level {self.position}" if len(self.names) > 1 else "index"
         return unnamed if self.names[self.position] is None else str(self.names[self.position])
 
     def find(self, data: Variables) -> pd.Series | None:

@@ -85,10 +85,8 @@ class StudentMixture(NamedTuple):
         return quantiles
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
-        draws, weights = (
-            np.empty((size, len(self.loc))),
-            np.broadcast_to(self.weights, self.loc.shape),
-        )
+        draws = np.empty((size, len(self.loc)))
+        weights = np.broadcast_to(self.weights, self.loc.shape)
         for out, chances, loc, scale in zip(draws.T, weights, self.loc, self.scale):
             k = rng.choice(len(self.df), size, p=chances / chances.sum())
             out[:] = loc[k] + scale[k] * rng.standard_t(np.minimum(self.df[k], 1e12))

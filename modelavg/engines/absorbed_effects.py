@@ -87,7 +87,8 @@ class AbsorbedEffects(Absorption):
         return *self._df_notes(), warn(message, DataWarning)
 
     def _df_notes(self) -> tuple[str, ...]:
-        bound, rows = " at most" * (len(self._effects.needed) > 2), len(self._design.endog)
+        bound = " at most" if len(self._effects.needed) > 2 else ""
+        rows = len(self._design.endog)
         return (
             f"The absorbed effects include the intercept and take{bound} {self.df:,} degrees of "
             f"freedom, so the likelihood and the criteria count {rows - self.df:,} rows. R-squared "

@@ -133,7 +133,8 @@ def _correlated_columns(design: Design, term: RandomTerm) -> list[list[int]]:
         if not intercept and design.columns[slope.columns[0]] != slope.name:
             levels = np.unique(design.sample.exog[:, slope.columns], axis=0)
             intercept = len(levels) == len(slope.columns) + 1
-    columns = [_ONES] * intercept + [column for slope in slopes for column in slope.columns]
+    columns = [_ONES] if intercept else []
+    columns += [column for slope in slopes for column in slope.columns]
     return [columns] if term.correlated else [[column] for column in columns]
 
 
@@ -228,7 +229,8 @@ class RandomPart(Part):
     def boundary_note(self, share_of_candidates: str) -> str:
         """What to say of the candidates that are `at_boundary`."""
         what = "A variance of the random effects is 0"
-        what += ", or they are perfectly correlated," * (len(self) > len(self.factors))
+        if len(self) > len(self.factors):
+            what += ", or they are perfectly correlated,"
         return (
             f"{what} in {share_of_candidates}. Those are valid fits, but the errors of their "
             "variances mean little."
@@ -318,7 +320,7 @@ class RandomPart(Part):
                 most = "one row" if q == 1 else f"at most {q} rows for {q} effects"
                 raise ValueError(
                     f"Each group of {factor.name!r} has {most}, so {reason}. Name a column "
-                    f"whose values repeat{', or use fewer slopes' * (q > 1)}."
+                    f"whose values repeat{', or use fewer slopes' if q > 1 else ''}."
                 )
 
     def _check(self) -> None:

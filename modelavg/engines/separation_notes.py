@@ -47,7 +47,7 @@ def divergent_coefficients(fitter: Fitter, models: Models, weights: Array) -> Ar
 
 def share_of_candidates(weights: Array) -> str:
     """For a note: how many models these are, and their weight."""
-    count = f"{len(weights):,} candidate{'s' * (len(weights) > 1)}"
+    count = f"{len(weights):,} candidate{'s' if len(weights) > 1 else ''}"
     return f"{count}, with {100 * weights.sum():.3g}% of the weight"
 
 
@@ -89,10 +89,10 @@ def _cause(
         rows = at_limit(order[diverges[order][:, terms == term].any(axis=1)][0])
         places += [] if rows.all() else _levels(fitter, term, rows)
     if places := list(dict.fromkeys(places)):
-        more = f", or at {len(places) - 5:,} more levels" * (len(places) > 5)
+        more = f", or at {len(places) - 5:,} more levels" if len(places) > 5 else ""
         return f"an outcome never occurs where {', or where '.join(places[:5])}{more}"
     diverging = list(filter(None, dict.fromkeys(terms[diverges[order[0]]])))
-    along = f" along {listing(diverging)}" * bool(diverging)
+    along = f" along {listing(diverging)}" if diverging else ""
     return f"the fit of {at_limit(order[0]).sum():,} rows improves without end{along}"
 
 

@@ -120,7 +120,7 @@ class _CombinationResults(ABC):
             ("Method", self.method),
             ("No. Forecasts", len(weights)),
             ("No. Periods", self.nobs),
-            *[("Discount", f"{self._rule.discount:g}")] * int(self._rule.discount != 1),
+            *([("Discount", f"{self._rule.discount:g}")] if self._rule.discount != 1 else []),
             *facts,
         ]
         key = (
@@ -367,7 +367,9 @@ class RollingCombinationResults(_CombinationResults):
         title = "Rolling Forecast Combination Results"
         intercept = float(self.intercept.mean())
         facts: list[tuple[str, Any]] = [("Window", self._window or "expanding")]
-        facts += [("Horizon", self._horizon)] + [("Mean Intercept", intercept)] * bool(intercept)
+        facts.append(("Horizon", self._horizon))
+        if intercept:
+            facts.append(("Mean Intercept", intercept))
         return self._summary(title, facts, weights, [note], digits)
 
     def plot_weights(self, ax: Axes | None = None) -> Figure:

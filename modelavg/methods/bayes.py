@@ -142,4 +142,4 @@ class BMA(Method):
     def _describe(self, g: float | None) -> str:
         if g is None:
             return str(self.g)
-        return f"{g:.6g}" + f" ({self.g})" * isinstance(self.g, str)
+        return f"{g:.6g} ({self.g})" if isinstance(self.g, str) else f"{g:.6g}"

@@ -145,10 +145,9 @@ class ConjugateEvidence(Evidence):
                 f"are {fitter.criterion_nobs} and {self.n_flat}. Keep fewer terms or supply more "
                 "rows."
             )
-        self.explanation = (
-            "Weights are posterior model probabilities under Zellner's g-prior."
-            + " Kept terms are under the g-prior too." * bool(self.n_shrunk)
-        )
+        self.explanation = "Weights are posterior model probabilities under Zellner's g-prior."
+        if self.n_shrunk:
+            self.explanation += " Kept terms are under the g-prior too."
 
     def fixed(self, g: float) -> Posterior:
         return self._posterior(FixedG(self.null, g))
@@ -160,10 +159,8 @@ class ConjugateEvidence(Evidence):
         return self._posterior(MixedG(self.null, shrinkage_table(prior, self.null.nu)))
 
     def _posterior(self, rule: GPrior) -> Posterior:
-        score, estimator = (
-            RssScore(self.fitter.regression, rule),
-            self.fitter.shrunk_estimator(rule),
-        )
+        score = RssScore(self.fitter.regression, rule)
+        estimator = self.fitter.shrunk_estimator(rule)
         return Posterior(score, estimator, partial(self._shrinkage, rule))
 
     def _shrinkage(self, rule: GPrior, weights: ModelWeights) -> float:

@@ -29,7 +29,7 @@ class Criteria:
     dispersion: float | None = None
 
     def title(self, name: str) -> str:
-        return "Q" * (self.dispersion is not None) + CRITERIA[name]
+        return CRITERIA[name] if self.dispersion is None else f"Q{CRITERIA[name]}"
 
     def penalty(self, name: str, fitter: Fitter, n_params: Array) -> Array:
         """What the criterion adds to −2·llf."""

@@ -99,7 +99,8 @@ class CrossValidation(Method):
         by_groups = counted and not in_time and fitter.clusters is not None
         clustered = clusters is not None or by_groups
         folds = f"{len(splits)} {'blocks of time' if in_time else 'folds'}"
-        folds += " of whole clusters" * clustered
+        if clustered:
+            folds += " of whole clusters"
         explanation = f"Weights minimise the out-of-fold {loss.name}, over {folds}."
         columns = ("size", "rsquared", "cv")
         return Weighting(

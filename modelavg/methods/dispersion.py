@@ -102,7 +102,6 @@ def overdispersion_notes(fitter: Fitter, models: Models, weights: Array) -> tupl
         f"{estimate.dispersion:.3g} times its degrees of freedom. A criterion then favours terms "
         "that do not matter, and the usual errors are too small. Use fit() with no method, "
         "InformationCriterion('aicc', dispersion='auto')"
-        + ", or family='negative-binomial'"
-        * (fitter.bounds[1] > 1)
+        + (", or family='negative-binomial'" if fitter.bounds[1] > 1 else "")
     )
     return (warn(message + ".", InferenceWarning),)

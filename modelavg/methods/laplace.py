@@ -86,11 +86,13 @@ class LaplaceEvidence(Evidence):
         self.explanation = (
             "Weights are posterior model probabilities under Li and Clyde's g-prior, by Laplace's "
             "approximation."
-            + " Variance parameters are held at their estimates."
-            * bool(information.variance_params)
-            + " Kept terms are under the g-prior too, and log BF is against them alone."
-            * bool(self.n_shrunk)
         )
+        if information.variance_params:
+            self.explanation += " Variance parameters are held at their estimates."
+        if self.n_shrunk:
+            self.explanation += (
+                " Kept terms are under the g-prior too, and log BF is against them alone."
+            )
 
     def fixed(self, g: float) -> Posterior:
         return self._posterior(partial(at_fixed_g, g))
@@ -122,7 +124,7 @@ class LaplaceEvidence(Evidence):
         )
         if no_wald > 1e-6:
             note += f" In {100 * no_wald:.3g}% the likelihood ratio replaces the Wald statistic."
-        return (note,) * bool(no_log_det > 1e-6)
+        return (note,) if no_log_det > 1e-6 else ()
 
     def statistics(self, models: Models) -> FitStatistics:
         statistics = np.empty((2, len(models)))

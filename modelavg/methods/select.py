@@ -154,7 +154,7 @@ class Select(Method):
         facts = [
             (
                 "Selected by",
-                "Wald " * bool(wald) + name + (f", {self.stepwise}" if self.stepwise else ""),
+                ("Wald " if wald else "") + name + (f", {self.stepwise}" if self.stepwise else ""),
             )
         ]
         if isinstance(score, FocusedScore):
@@ -170,7 +170,7 @@ class Select(Method):
             columns=("size", "rsquared", criterion),
             clustered_folds=criterion == "cv" and has_own_clusters,
             sigma2=sigma2,
-            facts=(*facts, *[("Model prior", describe(self.model_prior))] * has_prior),
+            facts=(*facts, *([("Model prior", describe(self.model_prior))] if has_prior else [])),
             notes=notes + (wald.notes if wald else ()),
         )
 

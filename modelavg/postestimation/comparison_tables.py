@@ -224,7 +224,8 @@ class ComparisonTables:
                 )
                 cells[key] = parts[column][name].to_numpy()
                 stars[key] = counts[name].to_numpy() * (column == "coef")
-                estimates[name] += [key] * (column in ("coef", "std_err"))
+                if column in ("coef", "std_err"):
+                    estimates[name].append(key)
         frame = pd.DataFrame(cells, parts[columns[0]].index, dtype=object)
         owners = frame.columns.get_level_values(0)
         footer = self._footer(facts)[owners].set_axis(frame.columns, axis=1)
@@ -260,9 +261,9 @@ class ComparisonTables:
         """What `std_err` is in these fits, as a noun."""
         if len(self.with_spread) == len(self.fits):
             return "spread"
-        return "standard error" + f" (for {listing(self.with_spread)}, spread)" * bool(
-            self.with_spread
-        )
+        if self.with_spread:
+            return f"standard error (for {listing(self.with_spread)}, spread)"
+        return "standard error"
 
     def notes(self, columns: Sequence[str]) -> list[str]:
         """How to read these columns."""

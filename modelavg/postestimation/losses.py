@@ -99,10 +99,8 @@ def discordance(fitter: DesignFitter, rows: Array, means: Array) -> Array:
     else:
         time, weights = endog, weight
         if copies == 2:  # a row stands for its failures and for its successes
-            time, weights = (
-                np.repeat([0, 1], len(rows)),
-                np.r_[1 - endog, endog] * np.tile(weight, 2),
-            )
+            time = np.repeat([0, 1], len(rows))
+            weights = np.r_[1 - endog, endog] * np.tile(weight, 2)
         ones = np.ones(len(time))
         outcomes = Outcomes(time, ones == 1, ones, -np.inf * ones, weights)
     sign = -1 if fitter.predictor_scale is PredictorScale.LOG_HAZARD else 1

@@ -19,13 +19,16 @@ def write_csv(
     title: str, facts: Sequence[tuple[str, Any]], tables: Sequence[Table], notes: Sequence[str]
 ) -> str:
     """The parts with a blank line between them. A table that stands alone has no title line."""
-    parts: list[list[Any]] = [[[title]] * bool(title) + list(map(list, facts))]
+    parts: list[list[Any]] = [([[title]] if title else []) + list(map(list, facts))]
     alone = len(tables) == 1 and not (title or facts or notes)
-    parts += [[[table.title]] * bool(table.title and not alone) + _rows(table) for table in tables]
+    parts += [
+        ([[table.title]] if table.title and not alone else []) + _rows(table) for table in tables
+    ]
     parts.append([[note] for note in notes])
     out = io.StringIO()
     for number, rows in enumerate(filter(None, parts)):
-        out.write("\n" * (number > 0))
+        if number > 0:
+            out.write("\n")
         csv.writer(out, lineterminator="\n").writerows(map(_field, row) for row in rows)
     return out.getvalue()
 
@@ -52,4 +55,4 @@ def _field(value: Any) -> str:
     text = cell(value, "")
     if isinstance(text, Number) or _NUMBER.fullmatch(text):
         return text
-    return "'" * text.lstrip().startswith(("=", "+", "-", "@")) + text
+    return ("'" if text.lstrip().startswith(("=", "+", "-", "@")) else "") + text

@@ -48,12 +48,13 @@ def _cell(tag: str, text: str, style: str, attributes: str = "") -> str:
     content = escape(text)
     if isinstance(text, Number):
         digits, stars, room = split_stars(text)
-        content = (
-            digits + stars + f'<span style="visibility:hidden">{"*" * room}</span>' * (room > 0)
-        )
+        content = digits + stars
+        if room > 0:
+            content += f'<span style="visibility:hidden">{"*" * room}</span>'
         # An error's closing parenthesis hangs, so that its digits line up with those above.
         style += ";white-space:nowrap"
-        style += ";padding-right:.25em" * digits.endswith(")")
+        if digits.endswith(")"):
+            style += ";padding-right:.25em"
     elif len(text) <= 12:
         style += ";white-space:nowrap"
     elif len(text) > 30:  # a long name gives way before the numbers leave the page
@@ -65,7 +66,7 @@ def _facts(facts: list[tuple[str, str]]) -> str:
     pairs, long = pair_facts(facts, 44)
     rows = [
         "".join(
-            _cell("th", name, _LABEL + ";padding-left:2em" * side)
+            _cell("th", name, _LABEL + (";padding-left:2em" if side else ""))
             + _cell("td", value, "text-align:right")
             for side, (name, value) in enumerate(pair)
         )

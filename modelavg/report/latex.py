@@ -46,7 +46,7 @@ def write_latex(
     parts += [r"\raggedright", *(rf"{_paragraph(note)}\par\smallskip" for note in summary.notes)]
     source = "\n".join([*parts, r"\endgroup", ""])
     if caption:
-        heading = f"{{{_paragraph(caption)}}}" + rf"\label{{{label}}}" * bool(label)
+        heading = f"{{{_paragraph(caption)}}}" + (rf"\label{{{label}}}" if label else "")
         if longtable is False or not ("{longtable}" in source or _height(summary) > _PAGE):
             source = f"\\begin{{table}}[htbp]\n\\caption{heading}\n{source}\\end{{table}}\n"
         else:  # a float cannot break over pages
@@ -61,8 +61,11 @@ def _height(summary: FormattedSummary) -> int:
 
 
 def _packages(source: str) -> str:
-    packages = "booktabs,adjustbox" + ",longtable" * ("{longtable}" in source)
-    packages += ",capt-of" * (r"\captionof" in source)
+    packages = "booktabs,adjustbox"
+    if "{longtable}" in source:
+        packages += ",longtable"
+    if r"\captionof" in source:
+        packages += ",capt-of"
     needs = rf"Needs \usepackage{{{packages}}}"
     if any(width(c) == 2 for c in source):
         return needs + r", and xelatex with \usepackage{xeCJK} for the East Asian text."
@@ -97,7 +100,7 @@ def _table(panel: Panel, longtable: bool) -> str:
         head.insert(0, rf"\multicolumn{{{len(columns)}}}{{@{{}}l@{{}}}}{{{title}}} \\")
     # In a longtable, a star keeps a row on one page with its errors.
     body = [
-        _row(row, panel) + "*" * (longtable and row is not lines[-1])
+        _row(row, panel) + ("*" if longtable and row is not lines[-1] else "")
         for lines in table.body
         for row in lines
     ]
@@ -116,7 +119,8 @@ def _groups(panel: Panel) -> list[str]:
     for heading, part in panel.table.spans:
         text = _cell(heading, panel.span_width(part), left=False, is_heading=True)
         cells.append(rf"\multicolumn{{{len(part)}}}{{c}}{{{text}}}")
-        rules += [rf"\cmidrule(l){{{part[0] + 1}-{part[-1] + 1}}}"] * bool(heading)
+        if heading:
+            rules.append(rf"\cmidrule(l){{{part[0] + 1}-{part[-1] + 1}}}")
     return [" & ".join(cells) + r" \\", "".join(rules)] if rules else []
 
 
@@ -134,8 +138,8 @@ def _cell(text: str, room: int, left: bool = True, is_heading: bool = False) -> 
     """Text in a cell, on several lines if it has more than `room` characters."""
     if isinstance(text, Number):
         digits, stars, room = split_stars(text)
-        marks = stars + rf"\phantom{{{'*' * room}}}" * (room > 0)
-        return _number(digits) + f"$^{{{marks}}}$" * bool(marks)
+        marks = stars + (rf"\phantom{{{'*' * room}}}" if room > 0 else "")
+        return _number(digits) + (f"$^{{{marks}}}$" if marks else "")
     lines = [escape(line) for line in wrap(text, room)]
     if len(lines) == 1:
         return lines[0]

@@ -20,7 +20,7 @@ def write_text(summary: FormattedSummary) -> str:
         lines += [*_facts(summary.facts), "=" * WIDTH]
     for number, table in enumerate(summary.tables):
         if table.title:
-            lines += [""] * (number > 0) + wrap(table.title, WIDTH) + ["-" * WIDTH]
+            lines += ([""] if number > 0 else []) + wrap(table.title, WIDTH) + ["-" * WIDTH]
         for panel in panels(table, WIDTH - table.has_errors):
             lines += [*_panel(_fill_line(panel)), "=" * WIDTH]
     if summary.notes:

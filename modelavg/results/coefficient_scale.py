@@ -111,7 +111,8 @@ def coefficient_scale(
 
 
 def axis_label(nouns: Iterable[str], standardize: bool) -> str:
-    return ("standardised " * standardize + " or ".join(dict.fromkeys(nouns))).capitalize()
+    label = " or ".join(dict.fromkeys(nouns))
+    return (f"standardised {label}" if standardize else label).capitalize()
 
 
 def standard_deviation(values: Array, weight: Array | None) -> Array:

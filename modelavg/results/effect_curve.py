@@ -107,9 +107,9 @@ class EffectCurve:
         curves = []
         for (g, group), (k, level) in product(enumerate(groups), enumerate(levels)):
             text = f"{group:.4g}" if isinstance(group, float) else str(group)
-            parts = [str(level)] * (level is not None) + [f"{label(self.by)} = {text}"] * (
-                group is not None
-            )
+            parts = [] if level is None else [str(level)]
+            if group is not None:
+                parts.append(f"{label(self.by)} = {text}")
             points = rows[g, :, k]
             curves.append(
                 Curve(", ".join(parts), table.iloc[points].set_axis(x), models[:, points])

@@ -109,7 +109,8 @@ def posterior(
         grid = np.union1d(grid, given.ppf(np.linspace(0.02, 0.98, 49)))
     density = np.nan_to_num(inclusion * given.pdf(grid)) / multiplier
     label = naming.coefficient_label(average, position, naming.checked_labels(labels, average))
-    label += ", standardised" * standardize
+    if standardize:
+        label += ", standardised"
     return plots.plot_posterior(label, multiplier * grid, density, 1 - inclusion, ax)
 
 

@@ -170,6 +170,6 @@ def plot_jointness(
         _MEASURES[measure][0],
         measure == "ley-steel",
         "not defined" if average.weights.monte_carlo is None else "not resolved by the sample",
-        cut * (top < len(table)),
+        cut if top < len(table) else "",
         ax,
     )

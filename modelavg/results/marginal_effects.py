@@ -32,11 +32,9 @@ class MarginalEffects:
     ) -> None:
         scenarios = Scenarios(average.fitter, at)
         scenarios.names = [name for name in scenarios.names if name in only or not only]
-        self._average, self._fitter, self._where = (
-            average,
-            scenarios.fitter,
-            scenarios.description(),
-        )
+        self._average = average
+        self._fitter = scenarios.fitter
+        self._where = scenarios.description()
         #: By row: the variable, and for a factor the level.
         self._rows: list[tuple[Hashable, Any]] = []
         self._notes: list[str] = []
@@ -198,7 +196,7 @@ class MarginalEffects:
             f"dy/dx is the derivative of the {fitter.mean_name(response)}. For a factor or a 0/1 "
             "variable it is the change from the first level. It is computed in every model, and "
             f"then averaged. Variables: {self._where}.",
-            notes.SPREAD * (not average.weighting.has_standard_errors),
+            "" if average.weighting.has_standard_errors else notes.SPREAD,
             self._effects.note,
             " ".join(self._notes),
             notes.on_search(average),

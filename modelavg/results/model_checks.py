@@ -164,22 +164,16 @@ def dispersion(model: FullModel) -> Iterator[Finding]:
     remedy = "The counts vary less than the family allows, so the usual errors are too large."
     if row.figure > 1:
         covariance = model.covariance
-        remedy = (
-            (
-                "Use InformationCriterion('aicc', dispersion='auto')"
-                + ", or family='negative-binomial'" * (fitter.bounds[1] > 1)
-                if fitter.has_fixed_scale and fitter.random is None
-                else "Look for outliers or a missing term, or use robust errors"
-            )
-            + "."
-            + _allowed_for(covariance, covariance.robust or covariance.dispersion > 1)
-        )
-    yield Finding(
-        [_ratio_flagged(row._replace(pvalue=pvalue), model.alpha)],
-        "Pearson's chi-squared over its degrees of freedom, which should be near 1"
-        + ", or below it, since the groups' effects are fitted too" * (fitter.random is not None),
-        remedy,
-    )
+        remedy = "Look for outliers or a missing term, or use robust errors"
+        if fitter.has_fixed_scale and fitter.random is None:
+            remedy = "Use InformationCriterion('aicc', dispersion='auto')"
+            if fitter.bounds[1] > 1:
+                remedy += ", or family='negative-binomial'"
+        remedy += "." + _allowed_for(covariance, covariance.robust or covariance.dispersion > 1)
+    meaning = "Pearson's chi-squared over its degrees of freedom, which should be near 1"
+    if fitter.random is not None:
+        meaning += ", or below it, since the groups' effects are fitted too"
+    yield Finding([_ratio_flagged(row._replace(pvalue=pvalue), model.alpha)], meaning, remedy)
 
 
 def zeros(model: FullModel) -> Iterator[Finding]:
@@ -213,10 +207,8 @@ def heteroskedasticity(model: FullModel) -> Iterator[Finding]:
     if model.fitter.has_correlated_errors:
         return  # the test takes the rows to be independent
     squares, covariance = model.resid**2, model.covariance
-    (ssr, rank), (tss, _) = (
-        model.regress(squares, model.exog),
-        model.regress(squares, model.exog[:, :1]),
-    )
+    ssr, rank = model.regress(squares, model.exog)
+    tss, _ = model.regress(squares, model.exog[:, :1])
     if rank > 1 and tss > 0:
         rsquared = 1 - ssr / tss
         yield Finding(
@@ -317,7 +309,7 @@ def _ratio_flagged(row: Check, alpha: float) -> Check:
 
 def _allowed_for(covariance: Covariance, allowed: bool) -> str:
     kind = covariance.kind if covariance.robust else "scaled by the dispersion"
-    return f" This fit's errors ({kind}) allow for it already." * allowed
+    return f" This fit's errors ({kind}) allow for it already." if allowed else ""
 
 
 CHECKS = (
@@ -388,5 +380,5 @@ def _note(finding: Finding, labels: naming.Labels) -> str:
     flagged = [labels.get(row.term, row.term) for row in finding.rows if row.flagged]
     verdict = "Nothing needs doing."
     if flagged:
-        verdict = f"Flagged: {listing(flagged)}. " * any(flagged) + finding.remedy
+        verdict = (f"Flagged: {listing(flagged)}. " if any(flagged) else "") + finding.remedy
     return f"{finding.rows[0].check.capitalize()}: the figure is {finding.meaning}. {verdict}"

@@ -114,7 +114,7 @@ def label_of(name: str, term: str, labels: Labels) -> str:
     if parts is None:
         return name
     levels = [level for level in parts.groups()[1:] if level is not None]
-    return (parts[1] or "") + labels[term] + f": {', '.join(levels)}" * bool(levels)
+    return (parts[1] or "") + labels[term] + (f": {', '.join(levels)}" if levels else "")
 
 
 def coefficient_label(average: AveragedEstimates, position: int, labels: Labels) -> str:

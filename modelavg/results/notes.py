@@ -40,7 +40,7 @@ def on_estimates(
     weighting, cov_type = average.weighting, average.fitter.covariance.kind
     variance = (
         "The squared standard error is the variance within models"
-        + f" ({cov_type})" * (cov_type != "nonrobust")
+        + (f" ({cov_type})" if cov_type != "nonrobust" else "")
         + " plus that between them"
         + (", which is the posterior variance." if weighting.posterior else ".")
     )
@@ -104,8 +104,9 @@ def on_models(average: AveragedEstimates, table: pd.DataFrame, kept: Sequence[st
         clauses.append(f"the criterion divides log-lik by {dispersion:.4g}, and counts that too")
     if "1" in table.index:
         clauses.append("the model labelled 1 has no optional term")
-    sentences = [f"In every model: {', '.join(kept)}."] * bool(kept)
-    sentences += [f"In the table of models, {'; '.join(clauses)}."] * bool(clauses)
+    sentences = [f"In every model: {', '.join(kept)}."] if kept else []
+    if clauses:
+        sentences.append(f"In the table of models, {'; '.join(clauses)}.")
     return " ".join(sentences)
 
 
@@ -131,12 +132,15 @@ def on_search(average: AveragedEstimates) -> str:
             f"error of inclusion is at most {weights.monte_carlo.inclusion_se.max():.2g}."
         )
     elif (error := weights.expansion) is not None:
-        sentences += [_on_expansion(error)] * bool(error.n_approximated or error.n_skipped)
-        sentences += ["Predictions take a sample of the lighter models."] * weights.approximate
+        if error.n_approximated or error.n_skipped:
+            sentences.append(_on_expansion(error))
+        if weights.approximate:
+            sentences.append("Predictions take a sample of the lighter models.")
     elif weights.approximate:
         errors = "robust errors" if fitter.covariance.robust else "errors"
-        approximate = [errors] * average.estimator.errors_by_model
-        approximate += ["intervals"] * (intervals.default(average) == "mixture")
+        approximate = [errors] if average.estimator.errors_by_model else []
+        if intervals.default(average) == "mixture":
+            approximate.append("intervals")
         sentences.append("Coefficients and inclusion are exact over all the models.")
         if approximate:
             sentences.append(

@@ -64,7 +64,9 @@ class Restriction(Option):
         note = (
             f"Restricted by {self._options} to {len(best):,} of {big_number(before.n_models)} "
             f"candidates, which held {100 * kept.weights.sum():.4g}% of the weight."
-        ) + " They are not proven to be the best of all." * unproven
+        )
+        if unproven:
+            note += " They are not proven to be the best of all."
         notes = (*before.notes, *weighting.notes, note)
         after = replace(after, search=before.search, n_scored=before.n_scored or before.n_models)
         after = replace(after, expansion=before.expansion)

@@ -139,11 +139,9 @@ def extreme_bounds(average: AveragedEstimates, coverage: Coverage, alpha: float)
     extremes, sums = np.full((2, len(names)), np.nan), np.zeros((5, len(names)))
     for part in chunks(len(ranked.weights), len(names), 2**20):
         estimates = ModelCoefficients.of(average, ranked.models[part], np.arange(len(names)))
-        (lower, upper), present, weights = (
-            estimates.interval(alpha),
-            ~np.isnan(estimates.coef),
-            ranked.weights[part],
-        )
+        lower, upper = estimates.interval(alpha)
+        present = ~np.isnan(estimates.coef)
+        weights = ranked.weights[part]
         extremes = np.fmin(extremes, np.fmin.reduce([lower, -upper], axis=1))
         sums[:3] += np.sum([present, estimates.coef > 0, (lower > 0) | (upper < 0)], axis=1)
         weighty = weights > 0

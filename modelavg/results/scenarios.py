@@ -142,7 +142,8 @@ class Scenarios:
             for name, value in self.fixed.items()
         ]
         if not fixed or set(self.names).difference(self.fixed, varied):
-            fixed.append("the rest " * bool(fixed) + "as in the sample, averaged over its rows")
+            sampled = "as in the sample, averaged over its rows"
+            fixed.append(f"the rest {sampled}" if fixed else sampled)
         return ", ".join(fixed)
 
     def by_variable(self, at: Any) -> dict[Hashable, Any]:

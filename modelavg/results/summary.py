@@ -63,7 +63,7 @@ def _facts(
         ("Weights", weighting.title),
         *weighting.facts,
         ("Covariance", weighting.covariance_name),
-        *[("No. Observations", fitter.nobs)] * (not np.isnan(fitter.nobs)),
+        *([] if np.isnan(fitter.nobs) else [("No. Observations", fitter.nobs)]),
         *fitter.covariance.facts,
         *fitter.facts,
         *models,
@@ -119,7 +119,7 @@ def _models(average: AveragedEstimates, heaviest: pd.DataFrame) -> Table:
         heaviest,
         "Heaviest models",
         headings={name: average.weighting.criteria.title(name) for name in CRITERIA},
-        shares=["weight"] * bool(heaviest["weight"].max() >= 0.005),
+        shares=["weight"] if heaviest["weight"].max() >= 0.005 else [],
     )
 
 

@@ -309,10 +309,8 @@ class BranchAndBound:
         term_groups, last = nodes.free[each, chosen], np.flatnonzero(widths == width)[-1]
         bonus = self._bonuses(nodes)[each, chosen] if self.prior.has_bonus else 0.0
         nodes.free[each, chosen] = nodes.free[:, last]
-        free, mask = (
-            np.delete(nodes.free, last, 1),
-            np.arange(len(self.term_groups)) == term_groups[:, None],
-        )
+        free = np.delete(nodes.free, last, 1)
+        mask = np.arange(len(self.term_groups)) == term_groups[:, None]
         starts = 1 + np.cumsum(widths) - widths
         with_it, without = _eliminate(nodes.matrix, starts[chosen], starts[last], width)
         before = given = nodes.dilution

@@ -149,10 +149,8 @@ class Enumeration:
         for term_groups, index in self.space.indexed(part):
             batch = BatchFits(self.regression, index)
             if (singular := batch.singular).any():
-                term_groups, batch = (
-                    term_groups[~singular],
-                    BatchFits(self.regression, index[:, ~singular]),
-                )
+                term_groups = term_groups[~singular]
+                batch = BatchFits(self.regression, index[:, ~singular])
             if len(term_groups):
                 yield term_groups, batch
 

@@ -99,10 +99,8 @@ class ExactScores:
         return np.where(np.isnan(scores), -np.inf, scores)
 
     def failure_notes(self) -> tuple[str, ...]:
-        term_groups, models = (
-            self.space.term_groups,
-            self.space.term_groups.models(self.fitted.members),
-        )
+        term_groups = self.space.term_groups
+        models = term_groups.models(self.fitted.members)
         if len(self.best):
             refuse_lost_best(self.fitter, term_groups, models)
         return failure_notes(self.fitter, term_groups, models)[0]

@@ -116,7 +116,8 @@ def choose_search(
         work = climbs_cost(subsets, climb_cost or relative_cost)
         if work <= (HARD_LIMIT if search == "local" else 4 * EXACT_BUDGET):
             return "local"
-        ways += "search='local' if you can wait, " * bool(work <= HARD_LIMIT)
+        if work <= HARD_LIMIT:
+            ways += "search='local' if you can wait, "
         why = f"which is past the limit for {what} on these data"
     else:
         if space.count <= affordable(fitter, subsets, HARD_LIMIT / relative_cost):

@@ -63,17 +63,13 @@ def sampled_weights(
     by_group = error.group_weights[:, used]
 
     size, listed = space_size(space, regression, prior), slice(sample.n_listed)
-    best, scores = (
-        space.term_groups.models(sample.known.members[listed]),
-        sample.known.scores[listed],
-    )
+    best = space.term_groups.models(sample.known.members[listed])
+    scores = sample.known.scores[listed]
     normaliser, log_prior = log_sum(size.log_prior_sizes), log_prior_of(prior, best)
     log_total = sample.log_total - normaliser
     retained = scored(best, scores - log_prior, log_prior - normaliser, log_total)
-    prior_sizes, exchangeable = (
-        normalised(size.log_prior_sizes),
-        is_exchangeable(space, regression, prior),
-    )
+    prior_sizes = normalised(size.log_prior_sizes)
+    exchangeable = is_exchangeable(space, regression, prior)
     return ModelWeights(
         size.n_models,
         retained,

@@ -116,11 +116,9 @@ def walk(
     scorer: SweepScorer, moves: Moves, jumps: Jumps | None, chains: Chains, steps: int
 ) -> tuple[Chains, Visits]:
     """Advance every chain by `steps` moves."""
-    rng, swapping, (count, term_groups) = (
-        copy.deepcopy(chains.rng),
-        chains.swapping,
-        chains.members.shape,
-    )
+    rng = copy.deepcopy(chains.rng)
+    swapping = chains.swapping
+    count, term_groups = chains.members.shape
     here = Neighbourhood(scorer, chains.members)
     rows, (inclusion, states) = np.arange(count), np.zeros((2, count, term_groups))
     packed = np.empty((steps, count, (term_groups + 7) // 8), dtype=np.uint8)

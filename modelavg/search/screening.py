@@ -93,11 +93,9 @@ def _may_be_best(fitter: DesignFitter, models: Models, failed: Array) -> Array:
 
 def subset_notes(space: SubsetSpace, regression: SubsetRegression, fitted: int) -> tuple[str, ...]:
     """Notes on the subsets that were left out, given how many were not."""
-    layout, widths, (counts, exact) = (
-        space.term_groups.layout,
-        space.term_groups.widths,
-        space.size_counts,
-    )
+    layout = space.term_groups.layout
+    widths = space.term_groups.widths
+    counts, exact = space.size_counts
     missing = (space.count - fitted) * exact
     notes: tuple[str, ...] = ()
     if (widths == 1).all():
@@ -131,7 +129,7 @@ def _left_out(
 
 
 def _candidates(count: int) -> str:
-    return f"{big_number(count)} candidate{'s' * (count != 1)}"
+    return f"{big_number(count)} candidate{'s' if count != 1 else ''}"
 
 
 def require_some(count: int, notes: tuple[str, ...] = ()) -> None:
@@ -152,11 +150,9 @@ def space_size(
 ) -> SpaceSize:
     """By formula; or from a sample, where the constraints, the rank or the prior leave none."""
     has_prior, prior = prior is not None, prior or LogPrior()
-    layout, term_groups, (counts, countable) = (
-        space.term_groups.layout,
-        len(space.term_groups),
-        space.size_counts,
-    )
+    layout = space.term_groups.layout
+    term_groups = len(space.term_groups)
+    counts, countable = space.size_counts
     n_models, notes = sum(counts[: layout.max_width + 1]), []
     if n_models < space.count:
         notes.append("Candidates with no residual degrees of freedom are left out.")

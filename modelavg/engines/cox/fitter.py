@@ -177,10 +177,8 @@ class CoxFitter(LikelihoodFitter):
 
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
         """An event's term in the partial likelihood of all the rows; 0 for a censored time."""
-        rows, sets = (
-            self.rows_from(held_out.sample),
-            RiskSets(*Spells.of(self.design, held_out)[:4]),
-        )
+        rows = self.rows_from(held_out.sample)
+        sets = RiskSets(*Spells.of(self.design, held_out)[:4])
         weight = np.append(self._weight, precision(held_out.sample))
         linear = (
             self._linear(fits, self.exog, self.offset),

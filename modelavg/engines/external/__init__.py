@@ -62,7 +62,7 @@ def _labelled(fitted: Mapping[Any, Any], is_named: bool) -> dict[str, FittedMode
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             formula = getattr(getattr(given, "model", None), "formula", None)
-            raise kind(f"fitted[{key!r}]{f' ({formula})' * bool(formula)} {error}") from None
+            raise kind(f"fitted[{key!r}]{f' ({formula})' if formula else ''} {error}") from None
         fits[-1] = replace(fits[-1], label=str(key)) if is_named else fits[-1]
     labels = [fit.label for fit in fits] if is_named else _default_labels(fits)
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:

@@ -207,7 +207,7 @@ class CustomFitter(LikelihoodFitter):
             reduction = reduce_design(self.design, kept)
         columns, regression = reduction.estimable_columns, reduction.regression
         optional = columns[reduction.n_kept :][regression.basis]
-        sizes = [len(optional)] * (len(optional) <= regression.max_width) + [1]
+        sizes = [len(optional), 1] if len(optional) <= regression.max_width else [1]
         for size in sizes:
             tried = tuple(
                 sorted([*columns[: reduction.n_kept].tolist(), *optional[:size].tolist()])
@@ -280,11 +280,9 @@ class CustomFitter(LikelihoodFitter):
                 continue
             rows = np.vstack([*(coefficients[n] for n in fit.names), self.family_coordinates()])
             inverse = np.linalg.inv(rows[:, positions])
-            params[k], cov[k], figures[k, 0] = (
-                inverse @ fit.params,
-                inverse @ fit.cov @ inverse.T,
-                fit.llf,
-            )
+            params[k] = inverse @ fit.params
+            cov[k] = inverse @ fit.cov @ inverse.T
+            figures[k, 0] = fit.llf
             if fit.known is not None:
                 figures[k, 1:] = fit.known.scale, fit.known.df, fit.known.converged
         llf, scale, df, converged = figures.T

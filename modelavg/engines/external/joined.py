@@ -375,10 +375,8 @@ class LinearMeanSum(MeanSum):
         self.constant = 0.0
 
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
-        self.row, self.constant = (
-            self.row + weights @ rows.exog,
-            self.constant + weights @ rows.offset,
-        )
+        self.row = self.row + weights @ rows.exog
+        self.constant = self.constant + weights @ rows.offset
 
     def estimate(self) -> LinearEstimates:
         estimates = self.estimator.project(self.models, self.row[None])

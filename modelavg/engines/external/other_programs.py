@@ -166,7 +166,7 @@ def _absorbed(results: Any, index: pd.Index) -> str:
         for level, is_absorbed in enumerate((model.entity_effects, model.time_effects))
         if is_absorbed
     ]
-    return ", ".join(levels + ["other effects"] * model.other_effects)
+    return ", ".join(levels + (["other effects"] if model.other_effects else []))
 
 
 def _clusters(results: Any) -> Array:
@@ -217,7 +217,7 @@ def linearmodels(results: Any) -> FittedModel:
         response=Response(MeanOnly(Identity()), [range(len(names))], len(names)),
         link=Identity(),
         predictor_scale=PredictorScale.RESPONSE,
-        no_residuals="their predictions leave out the panel's effects" * has_effects,
+        no_residuals="their predictions leave out the panel's effects" if has_effects else "",
     )
 
 

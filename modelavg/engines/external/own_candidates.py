@@ -28,11 +28,9 @@ def own_candidates(fitter: DesignFitter, models: Models) -> list[FittedModel]:
     columns = {name: Regressor(name, x) for name, x in zip(names, fitter.estimable_exog().T)}
     masks = fitter.parameter_mask(models)[:, fitter.positions]
     estimated = np.pad(masks, ((0, 0), (0, len(fitter.family_names))), constant_values=True)
-    llf, n_params, exact = (
-        fitter.loglike(models),
-        fitter.n_params(models),
-        fitter.exact_fits(models),
-    )
+    llf = fitter.loglike(models)
+    n_params = fitter.n_params(models)
+    exact = fitter.exact_fits(models)
     interval_df, common = fitter.covariance.df(df), _COMMON_FIELDS.get(fitter)
     if common is None:
         common = _COMMON_FIELDS[fitter] = _common_fields(fitter, models[:1])
@@ -75,7 +73,7 @@ def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
         "nobs": fitter.nobs,
         "family_names": fitter.family_names,
         "cov_type": fitter.covariance.kind,
-        "no_likelihood": f"({fitter.title}) has no likelihood." * lacks_likelihood,
+        "no_likelihood": f"({fitter.title}) has no likelihood." if lacks_likelihood else "",
         "pseudo_likelihood": fitter.pseudo_likelihood,
         "quantile": fitter.quantile,
         "uncounted": fitter.n_scale_params,

@@ -131,10 +131,8 @@ def quantile(results: Any) -> FittedModel:
 def glm(results: Any) -> FittedModel:
     model, distribution = results.model, from_statsmodels(results.model.family)
     if distribution is None:
-        fit, name = (
-            generalized_linear(results, _mean_only(model.family)),
-            type(model.family).__name__,
-        )
+        fit = generalized_linear(results, _mean_only(model.family))
+        name = type(model.family).__name__
         reason = f"has a {name} family, whose likelihood is not exact."
         return replace(fit, kind=f"{name}, {as_link(model.family.link).name}", no_likelihood=reason)
     fit = replace(generalized_linear(results, distribution), kind=distribution.title)

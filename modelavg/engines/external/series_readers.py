@@ -81,7 +81,7 @@ def arima(results: Any) -> FittedModel:
             others = [f"x{k + 1}" for k in range(len(others))]
         names[: len(columns)] = columns = trend + others
     fit = state_space(results, names)
-    orders = [model.order] + [model.seasonal_order] * any(model.seasonal_order[:3])
+    orders = [model.order, model.seasonal_order] if any(model.seasonal_order[:3]) else [model.order]
     order = "".join(str(tuple(order)).replace(" ", "") for order in orders)
     terms = [term for term in fit.terms if term and not term.startswith(("ar.", "ma."))]
     _, seasonal, _, period = model.seasonal_order
@@ -202,7 +202,7 @@ def exponential_smoothing(results: Any) -> FittedModel:
         terms=[re.sub(r"\.\d+$", "", term) for term in fit.terms],
         converged=is_at_maximum(results),
         scale=np.nan if model.error == "mul" else fit.scale,
-        notes=(note,) * ("M" in model.short_name),
+        notes=(note,) if "M" in model.short_name else (),
         forecast=partial(_innovations, results),
     )
 

@@ -59,7 +59,7 @@ class GaussianFitter(LikelihoodFitter):
         from statsmodels.genmod.families.links import Identity
 
         variances = [] if random is None else random.names
-        names = [*variances, *errors.names, *["Residual Var"] * errors.has_scale]
+        names = [*variances, *errors.names, *(["Residual Var"] if errors.has_scale else [])]
         super().__init__(family, design, kept, names)
         self.errors, self.random, self.link = errors, random, Identity()
         self._k, self._n_variances = len(names), len(variances)
@@ -252,10 +252,8 @@ class GaussianFitter(LikelihoodFitter):
         return self._small_sample_fits[key]
 
     def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
-        usual, columns = (
-            super().interval_estimates(model, rows),
-            self.parameter_mask(model)[0, self._k :],
-        )
+        usual = super().interval_estimates(model, rows)
+        columns = self.parameter_mask(model)[0, self._k :]
         if self.covariance.robust or (fit := self._small_sample_fit(columns)) is None:
             return usual
         exog, of_family = rows[:, self._k :][:, columns], rows[:, : self._k].any(axis=1)

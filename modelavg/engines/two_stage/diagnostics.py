@@ -76,7 +76,7 @@ def diagnose(stages: TwoStages, full: TwoStageFit) -> tuple[Facts, tuple[str, ..
 def _strength(stages: TwoStages, covariance: Covariance) -> tuple[Facts, tuple[str, ...]]:
     names, columns = stages.names, stages.data[:, stages.endogenous].T
     values = [first_stage_f(stages, covariance, column) for column in columns]
-    labels = ["First-stage F" + f" ({name})" * (len(names) > 1) for name in names]
+    labels = [f"First-stage F ({name})" if len(names) > 1 else "First-stage F" for name in names]
     facts, notes, kind = tuple(zip(labels, map("{:.2f}".format, values))), [], "first-stage"
     if exact := [name for name, value in zip(names, values) if np.isinf(value)]:
         message = (
@@ -85,10 +85,8 @@ def _strength(stages: TwoStages, covariance: Covariance) -> tuple[Facts, tuple[s
         )
         notes.append(warn(message, InferenceWarning))
     if len(names) > 1:
-        values, kind = (
-            [conditional_f(stages, covariance, j) for j in range(len(names))],
-            "conditional",
-        )
+        values = [conditional_f(stages, covariance, j) for j in range(len(names))]
+        kind = "conditional"
         shown = ", ".join(f"{value:.2f} for {name}" for name, value in zip(names, values))
         notes.append(f"Given the other endogenous columns, the conditional F is {shown}.")
     if weak := [f"{value:.2f} for {name!r}" for name, value in zip(names, values) if value < WEAK]:
@@ -111,12 +109,11 @@ def _agreement(stages: TwoStages, full: TwoStageFit) -> tuple[Facts, str]:
 
     if not (df := stages.n_excluded - len(stages.names)):
         return (("Over-identification", "none"),), "It is just identified, so there is no test."
-    name, value = (
-        "Hansen's J" if full.covariance.robust else "Sargan",
-        over_identification(stages, full),
-    )
+    name = "Hansen's J" if full.covariance.robust else "Sargan"
+    value = over_identification(stages, full)
+    restrictions = "restrictions" if df > 1 else "restriction"
     note = (
-        f"{name} tests the {df} over-identifying restriction{'s' * (df > 1)} in the full model; a "
+        f"{name} tests the {df} over-identifying {restrictions} in the full model; a "
         "small p-value says that the instruments disagree."
     )
     return ((name, f"{value:.3f} (p = {chdtrc(df, value):.3f})"),), note

@@ -93,8 +93,8 @@ class TwoStages:
         if not independent(self.excluded.T @ self.data[:, self.endogenous], _NOTHING).all():
             raise ValueError(
                 f"Given the exogenous terms, the instruments do not move {names}"
-                f"{' apart' * (count > 1)}, so the model is not identified. Use other instruments, "
-                "and check that no endogenous term is made of the exogenous ones."
+                f"{' apart' if count > 1 else ''}, so the model is not identified. Use other "
+                "instruments, and check that no endogenous term is made of the exogenous ones."
             )
 
 

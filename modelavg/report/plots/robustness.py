@@ -43,7 +43,7 @@ def plot_specifications(
 ) -> Figure:
     """A coefficient in each model, in rising order, over the `grid` of the terms that each has."""
     finite = np.isfinite(table["coef"].to_numpy())
-    diverges = f"It diverges in {(~finite).sum():,}, which are left out." * (not finite.all())
+    diverges = "" if finite.all() else f"It diverges in {(~finite).sum():,}, which are left out."
     order = np.flatnonzero(finite)[np.argsort(table["coef"].to_numpy()[finite], kind="stable")]
     table, members = table.iloc[order], grid.to_numpy(bool)[order]
     edges = np.linspace(0, len(order), min(len(order), _COLUMNS) + 1).round().astype(int)
@@ -61,7 +61,7 @@ def plot_specifications(
         ax.tick_params(axis="x", bottom=False, labelbottom=False)
         ax = _panel_below(ax, len(terms) / (len(terms) + 14))
         _draw_grid(ax, members[:, terms], grid.columns[terms], edges)
-    merged = "Each column merges neighbouring models." * (len(order) > _COLUMNS)
+    merged = "Each column merges neighbouring models." if len(order) > _COLUMNS else ""
     notes = " ".join(filter(None, [note, diverges, merged, cut]))
     return finish(ax, "Models, in order of the coefficient", notes)
 
