@@ -78,7 +78,7 @@ def assemble(
 ) -> Design:
     """Choose the sample and code it. With `names`, the design lists the formulas."""
     data, response = inputs.data, formulas[0].response
-    inputs.binder.check_order([f"{group.role}={group.name!r}" for group in inputs.labels])
+    inputs.binder.check_order({group.role: group.name for group in inputs.labels})
     notes: list[str] = []
     frequency = None
     if inputs.weight_type == "frequency":

@@ -147,17 +147,23 @@ class FactorBinder(ast.NodeTransformer):
         fullest = max(timelines, key=lambda each: (each.time is not None, each.entity is not None))
         return fullest.of_sample(used)
 
-    def check_order(self, groups: list[str]) -> None:
+    def check_order(self, labels: dict[str, str]) -> None:
         """Refuse a lag from the rows above, if those are of other units or not earlier.
 
-        `groups` names the arguments that put the rows in groups.
+        `labels` names, by role, the inputs that put the rows in groups or give their times.
         """
         index, timelines = self.data.index, self._timelines.values()
         if self.ungrouped is not None:
-            signs = [*groups, *(f"unit={t.entity}" for t in timelines if t.entity is not None)]
+            signs = [f"{role}={name!r}" for role, name in labels.items() if role != "time"]
+            signs += [f"unit={t.entity}" for t in timelines if t.entity is not None]
             signs += ["the index"] * (index.nlevels > 1 or index.has_duplicates)
             if signs:
                 raise crosses_groups(self.ungrouped, signs[0])
+            if (time := labels.get("time")) is not None:
+                raise ValueError(
+                    f"{self.ungrouped!r} would be taken from the rows above, and the errors go by "
+                    f"{time!r}. Give the lag that time too, as in lag(x, time={time})."
+                )
         if (lag := self._untimed) is not None:
             times = {str(t.time): t.places.periods for t in timelines if t.time is not None}
             if index.name and index.dtype.kind in "iuf" and index.is_monotonic_decreasing:

@@ -270,6 +270,16 @@ def test_where_rows_are_grouped_a_lag_needs_its_unit(panel, fit):
     fit("y ~ lag(x, unit=None)", panel)
 
 
+@pytest.mark.filterwarnings("ignore::modelavg.DataWarning")
+def test_beside_autoregressive_errors_a_lag_needs_their_time(panel):
+    series = panel[panel["firm"] == panel["firm"].iloc[0]].reset_index(drop=True)
+    with pytest.raises(ValueError, match=r"errors go by 'year'.*lag\(x, time=year\)"):
+        from_("y ~ lag(x)", series, correlation=ma.AR1("year"))
+    from_("y ~ lag(x, time=year)", series, correlation=ma.AR1("year"))
+    with pytest.raises(ValueError, match="'firm' shows that the rows are in groups"):
+        from_("y ~ lag(x)", panel, correlation=ma.AR1("year", "firm"))
+
+
 def test_seasons_do_not_make_a_dated_series_a_panel(data):
     dated = data.set_axis(TIMES["quarters"]).assign(season=TIMES["quarters"].quarter)
     assert from_("y ~ lag(y)", dated, absorb="season").nobs == 59
