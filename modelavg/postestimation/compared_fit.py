@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -190,3 +191,25 @@ def one_intercept(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:
         return rows if "Intercept" in rows.index else rows.rename(dict.fromkeys(names, "Intercept"))
 
     return {name: replace(fit, rows=renamed(fit.rows)) for name, fit in fits.items()}
+
+
+def hurdles_set_apart(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:
+    """A hurdle's logit is of any zero, so it shares no row with a logit of the extra zeros."""
+    if not any("Zero" in fit.scale.title for fit in fits.values()):
+        return fits
+    apart = partial(re.compile(r"(^| )inflate_").sub, r"\1hurdle_")
+
+    def renamed(fit: ComparedFit) -> ComparedFit:
+        # An average of both kinds has set them apart already.
+        if "Hurdle" not in fit.scale.title or "Zero" in fit.scale.title:
+            return fit
+        return replace(
+            fit,
+            rows=fit.rows.rename(apart).assign(term=list(map(apart, fit.rows["term"]))),
+            scale=fit.scale.renamed(apart),
+            standardized=None if fit.standardized is None else fit.standardized.renamed(apart),
+            inclusion=None if fit.inclusion is None else fit.inclusion.rename(apart),
+            weights=None if fit.weights is None else fit.weights.rename(apart),
+        )
+
+    return {name: renamed(fit) for name, fit in fits.items()}

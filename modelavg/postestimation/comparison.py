@@ -9,7 +9,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from modelavg.exceptions import check_choice, check_count, check_flag, listing, read_choices
-from modelavg.postestimation.compared_fit import ComparedFit, compared_fit, one_intercept
+from modelavg.postestimation.compared_fit import (
+    ComparedFit,
+    compared_fit,
+    hurdles_set_apart,
+    one_intercept,
+)
 from modelavg.postestimation.comparison_tables import COMPARED, ComparisonTables
 from modelavg.report import Summary, Table, plots
 from modelavg.results.coefficient_scale import axis_label
@@ -54,7 +59,7 @@ def compare(results: Mapping[str, Any]) -> Comparison:
     fits = {str(name): compared_fit(name, fit) for name, fit in results.items()}
     if len(fits) < len(results):
         raise ValueError(f"Two of the names {listing(results)} read the same. Rename one.")
-    return Comparison(one_intercept(fits))
+    return Comparison(hurdles_set_apart(one_intercept(fits)))
 
 
 def _kind_may_lead(plot: Callable[..., Figure]) -> Callable[..., Figure]:

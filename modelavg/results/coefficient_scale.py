@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,6 +42,9 @@ class CoefficientScale:
         fitted = {name: self.fitted[name] for name in names}
         return replace(self, fitted=fitted, multiplier=np.array([multiplier[n] for n in names]))
 
+    def renamed(self, new_name: Callable[[str], str]) -> CoefficientScale:
+        return replace(self, fitted={new_name(name): s for name, s in self.fitted.items()})
+
     def standardized(self, exog: Array, endog: Array, weight: Array | None) -> CoefficientScale:
         """m = sd(x)/sd(y) where coefficients are in the response's units, and else sd(x)."""
         multiplier = standard_deviation(exog, weight)
@@ -60,13 +63,13 @@ class CoefficientScale:
                 f"these ({self.title}) have the scale of {usual.value}. Leave it out, or use "
                 "get_margeff() for effects on the response."
             )
-        note = "A ratio is exp(coefficient), and its standard error is by the delta method."
+        notes = ["A ratio is exp(coefficient), and its standard error is by the delta method."]
         if self.has_intercept:
-            note += " An intercept's is the baseline."
+            notes.append("An intercept's is the baseline.")
         for other in others:
             names = listing((name for name, scale in self.fitted.items() if scale is other), 3)
-            note += f" They are {usual.value}s, but {other.value}s for {names}."
-        return replace(self, ratio="ratio" if others else usual.value, notes=(*self.notes, note))
+            notes.append(f"They are {usual.value}s, but {other.value}s for {names}.")
+        return replace(self, ratio="ratio" if others else usual.value, notes=(*self.notes, *notes))
 
     @property
     def heading(self) -> str:

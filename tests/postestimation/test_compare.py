@@ -311,3 +311,21 @@ def test_maketables_reads_an_average_and_shows_no_p_values(sample):
     assert list(cells.loc["Weights"]) == ["smoothed BIC", "Mallows"]
     assert list(cells.loc["g"]) == ["x", "x"] and cells.bic["Observations"] == str(bic.nobs)
     assert_allclose(mallows.__maketables_coef_table__["spread"], mallows.bse)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
+def test_a_hurdles_logit_shares_no_row_with_that_of_extra_zeros(sample):
+    data = sample.assign(k=(sample["k"] + 2).mask(np.arange(len(sample)) % 4 == 0, 0))
+    hurdle, inflated = (
+        ma.ModelAverage.from_formula("k ~ a", data, family=family(inflation="b")).fit("aic")
+        for family in (ma.Hurdle, ma.ZeroInflated)
+    )
+    table = ma.compare({"H": hurdle, "full": hurdle.full_model, "ZI": inflated})
+    assert table.params.loc["hurdle_b", "H"] == hurdle.params["inflate_b"]
+    assert table.params.loc["hurdle_b", "full"] == hurdle.full_model.params["inflate_b"]
+    assert table.params.loc["inflate_b"].dropna().to_dict() == {"ZI": inflated.params["inflate_b"]}
+    assert table.inclusion.loc["hurdle_b", "H"] == hurdle.inclusion["inflate_b"]
+    assert table.weights.loc["a + hurdle_b", "H"] == hurdle.weights["a + inflate_b"]
+    text = " ".join(str(table.summary(eform=True, keep=["hurdle_b"])).split())
+    assert text.count("A ratio is exp") == 1 and "'hurdle_b'" in text
+    assert "inflate_b" in ma.compare({"H": hurdle}).params.index

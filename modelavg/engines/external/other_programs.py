@@ -259,7 +259,8 @@ def lifelines(results: Any) -> FittedModel:
     errors = results.summary["se(coef)"].to_numpy()
     estimates = Estimates(params.set_axis(names), np.diag(errors**2), results.log_likelihood_)
     time = getattr(results, "duration_col", None) or getattr(results, "stop_col", "time")
-    is_clustered, facts = getattr(results, "cluster_col", None), (("Dep. Variable", time),)
+    is_clustered, events = getattr(results, "cluster_col", None), int(sum(results.event_observed))
+    facts = ("Dep. Variable", time), ("No. Events", events)
     is_robust = getattr(results, "robust", False)
     has_baseline = params.index.nlevels > 1
     return replace(
@@ -267,7 +268,7 @@ def lifelines(results: Any) -> FittedModel:
         results=results,
         kind=kind,
         nobs=len(results.event_observed),
-        criterion_nobs=int(np.sum(results.event_observed)) if is_cox and not has_baseline else None,
+        criterion_nobs=events,
         cov_type="cluster" if is_clustered else "robust" if is_robust else "nonrobust",
         facts=facts + (cluster_facts(results._clusters) if is_clustered else ()),
         no_likelihood="is penalised." if np.any(getattr(results, "penalizer", 0)) else "",

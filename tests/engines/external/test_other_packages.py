@@ -33,6 +33,15 @@ def test_pyfixest(sample):
         ma.average([fits["IV"]])
 
 
+def test_lifelines_bic_counts_events_as_ours_does(sample):
+    lifelines = pytest.importorskip("lifelines")
+    theirs = lifelines.WeibullAFTFitter().fit(sample[["p", "z", "a"]], "p", "z")
+    ours = ma.ModelAverage.from_formula("p ~ a", sample, family=ma.AFT("z")).fit("bic").full_model
+    table = ma.compare({"theirs": theirs, "ours": ours}).summary(criteria=True).tables[0]
+    expected = np.log(sample["z"].sum()) * 3 - 2 * theirs.log_likelihood_
+    assert_allclose(table.loc["BIC"].astype(float), expected, rtol=1e-6)
+
+
 def test_lifelines(sample):
     lifelines = pytest.importorskip("lifelines")
     data = sample[["p", "z", "a", "b", "id"]]
