@@ -175,6 +175,8 @@ class Distribution:
             reach = np.where(is_outside, 2 * reach, reach)
         below, above = np.maximum(below, low - self.support.discrete), np.minimum(above, high)
         for _ in range(80):
+            if self.support.discrete and not (above - below > 1).any():
+                break
             middle = (below + above) / 2
             past = is_past(middle)
             below, above = np.where(past, below, middle), np.where(past, middle, above)
