@@ -170,6 +170,7 @@ class CategoricalDistributions:
     """`RowDistributions` on the codes 0, 1, ... of L levels, from `probabilities`, (m, L)."""
 
     probabilities: Array
+    is_discrete = True
 
     @property
     def _support(self) -> Array:

@@ -58,6 +58,12 @@ class PredictiveMixture:
     parameters: tuple[Array | float, ...] = ()
     divisor: Array | float = 1.0
 
+    @property
+    def is_discrete(self) -> bool:
+        nowhere = np.zeros(0, dtype=int)
+        linear, _, *parameters = self._components(nowhere, nowhere)
+        return self.conditional(linear, *parameters).support.discrete
+
     def logpdf(self, x: Array) -> Array:
         return self._by_block(_Quadrature.logpdf, x, 0.0)
 
@@ -69,9 +75,7 @@ class PredictiveMixture:
 
     def ppf(self, q: Array) -> Array:
         """A count's quantile needs the cdf in full only where that comes close to `q`."""
-        nowhere = np.zeros(0, dtype=int)
-        linear, _, *parameters = self._components(nowhere, nowhere)
-        if not self.conditional(linear, *parameters).support.discrete:
+        if not self.is_discrete:
             return self._by_block(_Quadrature.ppf, q, _TOLERANCE)
         counts = self._by_block(partial(_Quadrature.ppf, margin=_MARGIN), q, _COARSE)
         close = np.isnan(counts)

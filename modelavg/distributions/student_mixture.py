@@ -34,6 +34,10 @@ _MAX_STEPS = 5000  # enough to bisect across all floats, one step in two
 class RowDistributions(Protocol):
     """A distribution for each of m rows. Arguments and results have shape (g, m)."""
 
+    @property
+    def is_discrete(self) -> bool:
+        """Whether all its values have a probability, and not only the limits of censoring."""
+
     def logpdf(self, x: Array) -> Array:
         """The log density or, for a discrete distribution, the log probability."""
 
@@ -64,6 +68,10 @@ class StudentMixture(NamedTuple):
     scale: Array
     #: (K,), where infinity means normal.
     df: Array
+
+    @property
+    def is_discrete(self) -> bool:
+        return False
 
     def logpdf(self, x: Array) -> Array:
         return _by_block(_logpdf, x, self, passes=0)

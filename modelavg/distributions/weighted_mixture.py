@@ -17,6 +17,10 @@ class WeightedMixture(NamedTuple):
     weights: Array
     parts: Sequence[RowDistributions]
 
+    @property
+    def is_discrete(self) -> bool:
+        return all(part.is_discrete for part in self.parts)
+
     def logpdf(self, x: Array) -> Array:
         terms = [np.log(weight) + part.logpdf(x) for weight, part in zip(*self)]
         with np.errstate(invalid="ignore"):

@@ -93,6 +93,7 @@ class EventTimes:
     linear: Array
     #: By row, with -1 where the row has a missing value.
     strata: Array
+    is_discrete = True
 
     def _survival(self, positions: Array) -> Array:
         """The averaged curves at `positions` in the table, (g, m)."""

@@ -140,8 +140,7 @@ def _measure(fitter: DesignFitter, model: Models) -> str:
     if not estimator.has_predictive:
         return f"that of {fitter.title}"
     predictive = estimator.predictive(model, np.ones(1), rows, estimator.predict(model, rows))
-    if not (censored := np.count_nonzero(predictive.mass(fitter.endog[None]) > 0)):
-        return "a density"
-    values = predictive.ppf(np.repeat([[0.001], [0.999]], len(rows), axis=1))
-    is_discrete = (predictive.mass(values) > 0).all()
-    return "a probability" if is_discrete else f"a density with {censored:,} censored rows"
+    if predictive.is_discrete:
+        return "a probability"
+    censored = np.count_nonzero(predictive.mass(fitter.endog[None]) > 0)
+    return f"a density with {censored:,} censored rows" if censored else "a density"

@@ -37,9 +37,9 @@ def test_lifelines_bic_counts_events_as_ours_does(sample):
     lifelines = pytest.importorskip("lifelines")
     theirs = lifelines.WeibullAFTFitter().fit(sample[["p", "z", "a"]], "p", "z")
     ours = ma.ModelAverage.from_formula("p ~ a", sample, family=ma.AFT("z")).fit("bic").full_model
-    table = ma.compare({"theirs": theirs, "ours": ours}).summary(criteria=True).tables[0]
+    text = str(ma.compare({"theirs": theirs, "ours": ours}).summary(criteria=True))
     expected = np.log(sample["z"].sum()) * 3 - 2 * theirs.log_likelihood_
-    assert_allclose(table.loc["BIC"].astype(float), expected, rtol=1e-6)
+    assert_allclose(list(map(float, text.split("BIC")[1].split()[:2])), expected, atol=1e-3)
 
 
 def test_lifelines(sample):

@@ -162,3 +162,12 @@ def test_a_blank_coefficient_is_explained_however_little_weight_it_has():
         text = " ".join(str(both.summary()).split())
     assert np.isnan(both.params["inflate_Intercept"])
     assert "The chance of an extra zero is 0" in text
+
+
+def test_a_tobit_with_two_limits_has_a_density_however_much_is_censored(data):
+    low, high = data["y"].quantile([0.4, 0.6])
+    cut, tobit = data.assign(y=data["y"].clip(low, high)), ma.Tobit(low, high)
+    homes = {"a": fit(cut, "y ~ a", family=tobit), "OLS": fit(cut, "y ~ a")}
+    censored = cut["y"].isin([low, high]).sum()
+    with pytest.raises(ValueError, match=f"a density with {censored} censored rows and a density"):
+        ma.average(homes, "aic")
