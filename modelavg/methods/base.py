@@ -41,6 +41,8 @@ class Confounding:
     has_own_interval: bool
     #: Whether few controls were taken to matter, and the treatment's equation rejects that.
     is_dense: bool
+    #: The positions of the terms that are no controls: the treatment's, and those made from them.
+    derived: frozenset[int]
 
     def positions(self, fitter: Fitter) -> Array:
         """Where the treatment's coefficients stand among a fitter's."""

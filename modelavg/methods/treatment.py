@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.base import Candidates, Space
@@ -28,6 +29,7 @@ from modelavg.candidates.priors import (
 from modelavg.candidates.subsets import AllSubsets
 from modelavg.candidates.term_groups import Models, TermGroups, make_term_groups
 from modelavg.design import Design
+from modelavg.design.coding import Term
 from modelavg.design.equations import with_intercept
 from modelavg.design.precision import SINGLE, is_single
 from modelavg.engines.covariance import Covariance
@@ -63,6 +65,8 @@ class Treatment:
 
     terms: tuple[int, ...]
     kept: frozenset[int]
+    #: Those terms and the ones that are made from them, which are no controls.
+    derived: frozenset[int]
     #: The first sample, before a family of several equations widens it.
     design: Design
     #: A resample's covariance, where the outcome's fitter has been given the plain one.
@@ -74,7 +78,8 @@ class Treatment:
             raise ValueError("treatment must name terms of the main formula, not its intercept.")
         if fitter.design.weight_type == "sampling":
             design = design.with_sampling_weights()
-        treatment = cls(tuple(sorted(set(terms))), fitter.layout.kept, design)
+        derived = _derived_terms(terms, design, fitter)
+        treatment = cls(tuple(sorted(set(terms))), fitter.layout.kept, derived, design)
         treatment._coefficient_names(fitter)
         return treatment
 
@@ -96,7 +101,7 @@ class Treatment:
             inclusion, chosen, is_dense = self._first_step(candidates, fitter, space, settings)
         has_own_interval = takes_prior or isinstance(method, Select)
         record = Confounding(
-            fitter, space, self.terms, names, inclusion, has_own_interval, is_dense
+            fitter, space, self.terms, names, inclusion, has_own_interval, is_dense, self.derived
         )
         if isinstance(method, Select):
             weighting = _double_selection(method._weigh(fitter, space, settings), space, chosen)
@@ -188,19 +193,36 @@ class Treatment:
         responses = [(design.columns[column], sample.exog[:, column]) for column in columns]
         if INSTRUMENTS in sample.equations:
             responses += [("", column) for column in sample.equations[INSTRUMENTS].T]
-        # What is made from the treatment is no control. A column of zeros is dropped, and leaves
-        # each term its position.
-        controls = sample.exog.copy(order="K")
-        for term in design.terms:
-            if term in treatments or any(map(term.reads, treatments)):
-                controls[:, term.columns] = 0.0
         weight = sample.weight if sample.trials is None else precision(sample)
-        sample = replace(sample, exog=controls, weight=weight, offset=None, trials=None)
+        sample = replace(sample, weight=weight, offset=None, trials=None)
         kept = frozenset(term for term in self.kept if term < len(design.terms))
+
+        def without(terms: frozenset[int]) -> Design:
+            """A column of zeros is dropped, and leaves each term its position."""
+            exog = sample.exog.copy(order="K")
+            for position, term in enumerate(design.terms):
+                if position in terms:
+                    exog[:, term.columns] = 0.0
+            return replace(design, sample=replace(sample, exog=exog))
+
+        controls = without(self.derived)
         for name, response in responses:
             if np.ptp(response) and (name or not _is_absorbed(fitter, response)):
-                equation = replace(design, endog=response, sample=sample)
-                yield name, LeastSquares()._bind(equation, kept)
+                yield name, LeastSquares()._bind(replace(controls, endog=response), kept)
+        # An optional square or interaction would hide the confounders above. Yet leaving it out
+        # moves the treatment's coefficient as they do, so it has an equation too.
+        optional = {
+            term
+            for term in self.derived - self.kept
+            if term < len(design.terms) and design.terms[term].name in fitter.coefficient_terms
+        }
+        for _, response in responses[: len(columns)] if optional else ():
+            if np.ptp(response):
+                wider = replace(without(self.derived - optional), endog=response)
+                equation = LeastSquares()._bind(wider, kept)
+                # A term that holds the treatment itself, as a spline does, cannot be forced in.
+                if not (fitter.has_full and equation.exact_fits(equation.full_candidate)[0]):
+                    yield "", equation
 
     def _with_confounders(
         self, candidates: Candidates, fitter: DesignFitter, space: Space, confounders: Array
@@ -232,6 +254,29 @@ class Treatment:
             other = fitter.family._bind(self._design_of(fitter), kept)
             other.quasi = fitter.quasi
             return other.with_covariance(fitter.covariance), space_of(candidates, other)
+
+
+def _derived_terms(
+    treatments: Sequence[int], design: Design, fitter: DesignFitter
+) -> frozenset[int]:
+    """The treatment's terms, and those that read them, as a square or an interaction does.
+
+    But x is not made from ``I(x > 0)``: of one variable, a term with more values is a control.
+    """
+
+    def n_values(term: Term) -> int:
+        return len(pd.DataFrame(design.sample.exog[:, term.columns]).drop_duplicates())
+
+    def is_made_from(position: int, source: int) -> bool:
+        term, treatment = fitter.layout.terms[position], design.terms[source]
+        if position in treatments or not term.reads(treatment):
+            return position in treatments
+        if term.variables != treatment.variables or position >= len(design.terms):
+            return True
+        return n_values(design.terms[position]) <= n_values(treatment)
+
+    positions = range(len(fitter.layout.terms))
+    return frozenset(j for j in positions for source in treatments if is_made_from(j, source))
 
 
 def has_many_controls(fitter: DesignFitter, space: Space) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,7 @@ def _fitter(average: AveragedEstimates) -> DesignFitter:
 def _fits(average: AveragedEstimates) -> dict[str, AveragedEstimates]:
     confounding, fitter = confounding_of(average), _fitter(average)
     term_groups = confounding.space.term_groups
-    keeps_controls = any(_is_control(fitter, confounding, term) for term in fitter.layout.kept)
+    keeps_controls = bool(fitter.layout.kept - confounding.derived)
     smallest = "kept controls only" if keeps_controls else "no controls"
     empty = term_groups.models(np.zeros((1, len(term_groups)), dtype=bool))
     models = {"full model": fitter.full_candidate, smallest: empty}
@@ -87,11 +87,6 @@ def _fits(average: AveragedEstimates) -> dict[str, AveragedEstimates]:
             weighting = Weighting(name, "", fitter, weights, confounding=confounding)
             fits[name] = AveragedEstimates(weighting, confounding.space)
     return fits
-
-
-def _is_control(fitter: DesignFitter, confounding: Confounding, position: int) -> bool:
-    terms = fitter.layout.terms
-    return not any(terms[position].reads(terms[term]) for term in confounding.terms)
 
 
 def _coefficients(fit: AveragedEstimates, confounding: Confounding, alpha: float) -> pd.DataFrame:
@@ -110,24 +105,24 @@ def _coefficients(fit: AveragedEstimates, confounding: Confounding, alpha: float
 
 def _differs_on_response(fitter: DesignFitter, confounding: Confounding) -> bool:
     """Whether the coefficient is not the effect on the mean, and the model has a mean."""
-    terms = fitter.layout.terms
-    made = [
-        term.variables for j, term in enumerate(terms) if not _is_control(fitter, confounding, j)
-    ]
+    made = [fitter.layout.terms[term].variables for term in confounding.derived]
     interacts = sum(map(len, made)) > len(frozenset().union(*made))
     has_link = fitter.predictor_scale is not PredictorScale.RESPONSE
-    return (interacts or has_link) and not fitter.no_residuals
+    return (interacts or has_link) and not fitter.no_residuals and bool(_variables(confounding))
+
+
+def _variables(confounding: Confounding) -> frozenset[Hashable]:
+    """The treatment's variables that can change while the controls stay as they are."""
+    terms = confounding.fitter.layout.terms
+    sources = [terms[term].variables for term in confounding.terms]
+    # Of d and d:x, only d is the treatment's variable.
+    variables = frozenset().union(*(s for s in sources if not any(o < s for o in sources)))
+    controls = (term for j, term in enumerate(terms) if j not in confounding.derived)
+    return variables.difference(*(term.variables for term in controls))
 
 
 def _on_response(fit: AveragedEstimates, confounding: Confounding, alpha: float) -> pd.DataFrame:
-    sources = [fit.fitter.layout.terms[term].variables for term in confounding.terms]
-    # Of d and d:x, only d is the treatment's variable.
-    variables = frozenset().union(*(s for s in sources if not any(o < s for o in sources)))
-    frame = MarginalEffects(fit, "overall", variables).summary_frame(alpha)[_COLUMNS]
-    rows = fit.rows[confounding.positions(fit.fitter)]
-    if (factor := intervals.small_sample_factors(fit, rows, alpha).max()) != 1:
-        centre = frame[["coef"]].to_numpy()
-        frame[_ENDS] = centre + factor * (frame[_ENDS] - centre)
+    frame = MarginalEffects(fit, "overall", _variables(confounding)).summary_frame(alpha)[_COLUMNS]
     if fit.fitter.levels is None:
         return frame.set_axis([f"{name} on the response" for name in frame.index])
     return frame.set_axis([f"{name} on P({level})" for name, level in frame.index])
@@ -172,7 +167,7 @@ def confounder_table(average: AveragedEstimates, term_groups: TermGroups) -> pd.
     controls = [
         term.name
         for position, term in enumerate(fitter.layout.terms)
-        if optional.of_term[position] >= 0 and _is_control(fitter, confounding, position)
+        if optional.of_term[position] >= 0 and position not in confounding.derived
     ]
     return table.loc[controls]
 

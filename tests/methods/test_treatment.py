@@ -131,7 +131,7 @@ def test_several_columns_take_the_largest_inclusion(data):
 
 
 def test_what_is_made_from_the_treatment_is_no_control(data):
-    res = model(data, FORMULA + " + d:b + I(d**2)").fit()
+    res = model(data, FORMULA + " + I(d * b) + I(d**2)", keep=["I(d * b)", "I(d**2)"]).fit()
     assert_allclose(res.confounders["treatment"], first_step("d ~ 1", data))
     slope = res.get_margeff().summary_frame().loc["d", ["coef", "std_err", "lower", "upper"]]
     assert_allclose(res.treatment_effect().loc["d on the response", "average"], slope)
@@ -346,3 +346,41 @@ def test_refusals(data):
         apart.fit(ma.Select())
     with pytest.raises(ValueError, match="'a'.* so are kept. exclusive"):
         model(data, candidates=ma.AllSubsets(exclusive=[["a", "b"]])).fit("mallows")
+
+
+def test_the_variable_that_a_treatment_is_cut_from_is_a_control(data):
+    data = data.assign(above=1 * (data["d"] > 0))
+    for response, family in (("y", None), ("hit", "logit")):
+        cut, stored = (
+            model(data, f"{response} ~ {term} + d + a + b", term, family=family).fit()
+            for term in ("I(d > 0)", "above")
+        )
+        assert_allclose(cut.confounders, stored.confounders, atol=1e-8)
+        # The slope in d is no effect of the treatment, so it has no rows.
+        assert_allclose(cut.treatment_effect(), stored.treatment_effect().loc["above"], rtol=1e-6)
+
+
+def test_pooling_keeps_the_treatments_interval(data):
+    sets = [data.assign(e=data["e"].mask(data.index < 60, k * data["d"])) for k in (0, 1)]
+    pooled = ma.pool([model(each).fit() for each in sets])
+    expected = pooled.conf_int(method="full-model")
+    expected.loc["d"] = pooled.conf_int(method="mixture").loc["d"]
+    assert_allclose(pooled.conf_int(), expected)
+    assert "Effect of the treatment" in str(pooled.summary())
+
+    each = [model(each).fit("mallows") for each in sets]
+    assert [fit.confounders.loc["e", "treatment"] > 0.5 for fit in each] == [False, True]
+    assert_allclose(ma.pool(each).params, (each[0].params + each[1].params) / 2)
+    with pytest.raises(ValueError, match="differ in 'treatment'"):
+        ma.pool([model(data).fit(), model(data, treatment=None, keep="d").fit()])
+
+
+@pytest.mark.parametrize("method", ["bic", "mallows", ma.Select()])
+@pytest.mark.parametrize("term", ["d:e", "I(d ** 2)"])
+def test_a_square_or_interaction_that_moves_the_coefficient_stays_in(data, method, term):
+    """Far from 0, the slope at 0 in a model with the term is not the slope in one without it."""
+    data = data.assign(d=data["d"] + 8, e=data["e"] + 8)
+    res = model(data, f"{FORMULA} + {term}").fit(method)
+    assert res.inclusion[term] > 0.999 and res.confounders.loc["a", "outcome"] > 0.99
+    expected = smf.ols(f"{FORMULA} + {term}", data).fit().conf_int().loc["d"]
+    assert_allclose(res.conf_int().loc["d"], expected, atol=0.1 * np.ptp(expected))
