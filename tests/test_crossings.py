@@ -6,6 +6,7 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
+from sklearn.model_selection import PredefinedSplit
 from statsmodels.datasets import grunfeld
 from statsmodels.discrete.discrete_model import Poisson
 
@@ -207,3 +208,37 @@ def test_a_quantiles_default_errors_allow_for_unequal_spread(data):
     assert_allclose(model.fit().bse, model.fit(cov_type="HC0").bse)
     in_tail = build("y ~ a + b", data, family=ma.Quantile(0.9))
     assert_allclose(in_tail.fit().bse, in_tail.fit(cov_type="nonrobust").bse)
+
+
+@pytest.mark.parametrize("response", ["y", "count", "clustered"])
+def test_every_mixture_allows_for_few_groups(response):
+    """With nearly all the weight on the full model, the mixtures must be its interval."""
+    rng, site = np.random.default_rng(0), np.arange(240) // 40
+    data = pd.DataFrame({"site": site, "t": site % 2, "x": rng.normal(size=240)})
+    data["y"] = rng.normal(size=6)[site] + data["x"] + rng.normal(size=240)
+    data["count"] = rng.poisson(np.exp(data["y"] / 2))
+    if response == "clustered":
+        model = build("y ~ t + x", data, keep="t")
+        res = other = model.fit(cov_type="cluster", cov_kwds={"groups": "site"})
+    else:
+        formula, family = f"{response} ~ t + x + (1 | site)", {"count": "poisson"}.get(response)
+        model = build(formula, data, keep="t", family=family)
+        res, other = model.fit(), model.fit("bma")
+    expected = res.conf_int().loc["t"]
+    assert_allclose(other.conf_int().loc["t"], expected, atol=0.01)
+    assert_allclose(ma.pool([res, res]).conf_int(method="mixture").loc["t"], expected, rtol=1e-4)
+    for table in (res.get_margeff().summary_frame().loc[["t"]], res.effect("t")):
+        assert_allclose(table[["lower", "upper"]], table[["full_lower", "full_upper"]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["poisson", "quasipoisson"])
+def test_the_log_score_allows_for_overdispersion(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
+    data["y"] = rng.poisson(np.exp(1 + data["a"] / 2 + rng.normal(size=200)))
+    whole, train = (build("y ~ a + b", rows, family=family) for rows in (data, data[:150]))
+    methods = {"it": None if family == "poisson" else "equal"}
+    split = PredefinedSplit(np.repeat([-1, 0], [150, 50]))
+    scores = ma.evaluate(whole, methods, split, loss="log-score")
+    dist = train.fit(methods["it"]).get_prediction(data[150:]).dist
+    assert_allclose(scores.losses["it"], -dist.logpdf(data["y"][150:]), rtol=1e-6)

@@ -297,6 +297,11 @@ class Fitter(ABC):
         """What a model's intervals are by, if not by its usual estimates and errors."""
         return ""
 
+    def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
+        """One model's linear functions, as its intervals and tests take them."""
+        estimates = self.estimator().project(model, rows)
+        return estimates._replace(df=self.covariance.df(estimates.df))
+
     @property
     @abstractmethod
     def has_full(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,12 +12,14 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design import Design
+from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import CandidateWarning, DataWarning, listing, warn
+from modelavg.methods.dispersion import outcome_dispersion
 from modelavg.methods.fold_loss import trained_on
 from modelavg.methods.procedure import Procedure
 from modelavg.postestimation.diebold_mariano import against_benchmark
-from modelavg.postestimation.losses import Loss, discordance
+from modelavg.postestimation.losses import Loss, discordance, log_score
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.prediction import averaged
 
@@ -134,7 +136,12 @@ class FoldJob:
             warnings.simplefilter("always")
             origin = None if procedure.settings.clusters is None else train
             covariance = procedure.covariance.resampled(train if origin is None else None)
-            average = AveragedEstimates(procedure.repeat(trained, origin, covariance))
+            weighting = procedure.repeat(trained, origin, covariance)
+            if covariance.dispersion != 1 and self.loss.by_row is log_score:
+                dispersion = outcome_dispersion(trained.with_covariance(Covariance()))
+                covariance = replace(covariance.resampled(origin), dispersion=dispersion)
+                weighting = replace(weighting, fitter=weighting.fitter.with_covariance(covariance))
+            average = AveragedEstimates(weighting)
             means, losses = np.empty(endog.shape), np.empty(len(test))
             if len(test):
                 rows = cast(DesignFitter, average.fitter).rows_from(held_out.sample)

@@ -14,7 +14,7 @@ from modelavg._typing import Array
 from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.base import PrefittedModels
-from modelavg.exceptions import check_choice, listing
+from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
 from modelavg.postestimation.pooling_predictions import (
     PooledEstimates,
     PooledPrediction,
@@ -26,7 +26,7 @@ from modelavg.postestimation.pooling_predictions import (
 )
 from modelavg.report import Summary, build_table
 from modelavg.report.columns import estimate_headings
-from modelavg.results import naming
+from modelavg.results import intervals, naming
 from modelavg.results.coefficient_scale import coefficient_scale
 from modelavg.results.intervals import Interval
 from modelavg.results.notes import SPREAD
@@ -105,9 +105,12 @@ def _description(fit: ModelAverageResults) -> dict[str, Any]:
 
 def _specification(fit: ModelAverageResults) -> dict[str, Any]:
     """All that must be the same in every imputation."""
-    fitter, space = fit._fitter, fit._space
+    fitter, space, confounding = fit._fitter, fit._space, fit._average.weighting.confounding
+    if confounding is not None:  # each data set may have kept its own confounders
+        fitter, space = confounding.fitter, confounding.space
     specification = _description(fit) | {
         "method": repr(fit._procedure.method),
+        "treatment": None if confounding is None else sorted(confounding.names),
         "kept coefficients": sorted(
             compress(fitter.names, fitter.kept_mask & (not space.adaptive))
         ),
@@ -297,14 +300,27 @@ class PooledResults:
         DataFrame
             In columns 0 and 1, as in statsmodels.
         """
-        if (method := interval_method(self._averages, alpha, method)) != "mixture":
-            pooled = self._averaged if method == "wald" else self._full
-            return pd.DataFrame(pooled.interval(alpha), self._names)
-        mixtures = [
-            fit._average.coefficient_components(fit.params.index.get_indexer(self._names), False)
-            for fit in self._each
-        ]
-        return pd.DataFrame(mixture_interval(mixtures, alpha), self._names)
+        ends = self._ends(alpha, interval_method(self._averages, alpha, method))
+        confounding = self._averages[0].weighting.confounding
+        if method is None and confounding is not None and confounding.has_own_interval:
+            treated = self._names.isin(confounding.names)
+            ends[treated] = self._ends(alpha, "mixture")[treated]
+            # By the majority, since one false alarm grows likelier with each imputation.
+            departs = np.mean([intervals.departs_from_full(each) for each in self._averages])
+            if departs >= 0.5:
+                warn(intervals.DEPARTS, InferenceWarning)
+                ends[treated] = intervals.hull(ends, self._ends(alpha, "full-model"))[treated]
+        return pd.DataFrame(ends, self._names)
+
+    def _ends(self, alpha: float, method: Interval) -> Array:
+        if method != "mixture":
+            return (self._averaged if method == "wald" else self._full).interval(alpha)
+        mixtures = []
+        for fit, average in zip(self._each, self._averages):
+            which = fit.params.index.get_indexer(self._names)
+            components = average.coefficient_components(which, False)
+            mixtures.append(intervals.widened(average, components, average.rows[which], alpha))
+        return mixture_interval(mixtures, alpha)
 
     def predict(self, exog: Any = None, which: Literal["mean", "linear"] = "mean") -> Any:
         """The mean of the averaged predictions.
@@ -425,7 +441,7 @@ class PooledResults:
         if first._average.weighting.has_models:
             each = self._stacked(lambda fit: pd.Series(fit._average.inclusion, fit.params.index))
             averaged["inclusion"] = each.mean(axis=0)
-        lower, upper = scale.estimate(self.conf_int(alpha, method).to_numpy().T)
+        lower, upper = scale.estimate(self._ends(alpha, method).T)
         ends, level = {"lower": lower, "upper": upper}, f"{100 * (1 - alpha):g}%"
         frames = {"Pooled averages": averaged}
         if method == "mixture":
@@ -437,6 +453,13 @@ class PooledResults:
             build_table(frame, title, legible=averaged["std_err"], headings=headings)
             for title, frame in frames.items()
         ]
+        if (confounding := first._average.weighting.confounding) is not None:
+            effect = figures(self._averaged)
+            effect["lower"], effect["upper"] = scale.estimate(self.conf_int(alpha).to_numpy().T)
+            effect, title = effect[self._names.isin(confounding.names)], "Effect of the treatment"
+            tables.insert(
+                0, build_table(effect, title, legible=effect["std_err"], headings=headings)
+            )
         if len(family := self.family_params.rename(index=known)):
             title, error = "Pooled parameters of the family", {"std_err": headings["std_err"]}
             tables.append(build_table(family, title, headings=error))

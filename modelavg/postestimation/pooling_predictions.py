@@ -119,7 +119,8 @@ class PooledPrediction:
             loc, var = (
                 part.reshape(len(part), -1) for part in average.fitter.link_scale(predictions)
             )
-            return average.components(loc, var, predictions.df)
+            mixtures = average.components(loc, var, predictions.df)
+            return intervals.widened(average, mixtures, rows.exog, alpha)
 
         pieces = ([mixture(each, piece) for each in self._each] for piece in self._pieces())
         return np.vstack([mixture_interval(mixtures, alpha) for mixtures in pieces])

@@ -41,6 +41,8 @@ class Effects:
     #: Whether they are means, whose intervals are found on the link's scale to keep them in range.
     are_means: bool
     is_approximate: bool
+    #: The same contrasts of the linear predictor, where the intervals must allow for few groups.
+    rows: Array | None
 
     def frame(self, alpha: float, index: pd.Index) -> pd.DataFrame:
         """The table of effects. `index` labels them, apart from the response's levels."""
@@ -51,6 +53,9 @@ class Effects:
         def mixtures(piece: slice) -> Any:
             return average.components(loc[:, piece], var[:, piece], self.by_model.df)
 
+        if self.rows is not None:
+            factors = intervals.small_sample_factors(average, np.nan_to_num(self.rows), alpha)
+            var = var * np.repeat(factors, len(coef) // len(factors)) ** 2
         lower, upper = self._ends(intervals.quantiles(average, len(coef), mixtures, alpha))
         columns = {"coef": coef, "std_err": self.estimate.se, "within": within, "between": between}
         columns |= {"lower": lower, "upper": upper}
@@ -92,8 +97,19 @@ def average_effects(
     """Each effect is the sum of its contrasts, which are visited once, in order."""
     if _is_linear(average.fitter):
         table = np.array([sum(contrast.total for contrast in effect) for effect in effects])
-        return _effects(average, _linear(average, table), are_means)
-    return _effects(average, _nonlinear(average, effects), are_means, _expands(average))
+        return _effects(average, _linear(average, table), table, are_means)
+    totals: list[Array] = []
+
+    def totalled(effect: Iterable[Contrast]) -> Iterator[Contrast]:
+        totals.append(np.zeros(1))
+        for contrast in effect:
+            totals[-1] = totals[-1] + contrast.total
+            yield contrast
+
+    if intervals.has_small_sample_factors(average):
+        effects = map(totalled, effects)
+    computed = _nonlinear(average, effects)
+    return _effects(average, computed, np.array(totals), are_means, _expands(average))
 
 
 def shifted_means(
@@ -102,10 +118,10 @@ def shifted_means(
     """The means of a `sample` that stands at the first of the `points`, as all its rows move to
     each of them, from one pass over it. None if the family needs a pass for each."""
     fitter, models = average.fitter, average.weights.support.models
+    table = np.column_stack([points.exog, points.offset])
+    table += sum(contrast.total for contrast in sample) - table[0]
     if _is_linear(fitter):
-        table = np.column_stack([points.exog, points.offset])
-        table += sum(contrast.total for contrast in sample) - table[0]
-        return _effects(average, _linear(average, table), True)
+        return _effects(average, _linear(average, table), table, True)
     _check_mean_function(fitter, average.estimator, models)
     pieces, full = [(contrast.high, contrast.weights) for contrast in sample], None
     if _shows_full(average):
@@ -115,7 +131,9 @@ def shifted_means(
         if full is None:
             return None
     by_model = fitter.mean_sum(average.estimator, models).shifted(pieces, points)
-    return None if by_model is None else _effects(average, _averaged(average, by_model, full), True)
+    if by_model is None:
+        return None
+    return _effects(average, _averaged(average, by_model, full), table, True)
 
 
 def _is_linear(fitter: Fitter) -> bool:
@@ -127,7 +145,11 @@ def _shows_full(average: AveragedEstimates) -> bool:
 
 
 def _effects(
-    average: AveragedEstimates, computed: _Computed, are_means: bool, is_approximate: bool = False
+    average: AveragedEstimates,
+    computed: _Computed,
+    totals: Array,
+    are_means: bool,
+    is_approximate: bool = False,
 ) -> Effects:
     estimate, by_model, full = computed
     if are_means and (absorbed := average.fitter.absorbed_variance):
@@ -137,7 +159,8 @@ def _effects(
     if full is None and not average.weighting.posterior:
         blank = np.full((1, len(estimate.mean)), np.nan)
         full = LinearEstimates(blank, blank, np.ones(1), np.full(1, np.inf))
-    return Effects(average, estimate, by_model, full, are_means, is_approximate)
+    rows = totals[:, :-1] if intervals.has_small_sample_factors(average) else None
+    return Effects(average, estimate, by_model, full, are_means, is_approximate, rows)
 
 
 def _linear(average: AveragedEstimates, table: Array) -> _Computed:

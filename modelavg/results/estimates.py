@@ -155,16 +155,10 @@ class AveragedEstimates:
         cov[gaps] = cov[:, gaps] = np.nan
         return cov
 
-    @property
-    def has_default_mixture(self) -> bool:
-        """Whether the mixture stands in for the full model's interval, and so must count groups."""
-        has_treatment = self.weighting.confounding is not None
-        return has_treatment or self.terms_barred or not self.fitter.has_full
-
     def components(self, loc: Array, var: Array, df: Array) -> StudentMixture:
         """The mixtures of the models' distributions, from arrays with the models first."""
         weights, covariance = self.weights.support.weights, self.fitter.covariance
-        if covariance.use_t and self.has_default_mixture:
+        if covariance.use_t:
             df = covariance.df(df)
         return StudentMixture(weights, loc.T, np.sqrt(self.estimator.t_scale_factor * var.T), df)
 

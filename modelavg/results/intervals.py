@@ -10,7 +10,6 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
-from modelavg.engines.design_fitter import DesignFitter
 from modelavg.exceptions import InferenceWarning, check_between, check_choice, listing, warn
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit
 
@@ -156,24 +155,39 @@ def _linear_quantiles(
     alpha: float,
 ) -> Array:
     """Equal-tailed intervals of the mixtures of some linear functions."""
+    return quantiles(
+        average,
+        len(rows),
+        lambda piece: widened(average, mixtures(piece), rows[piece], alpha),
+        alpha,
+    )
 
-    def widened(piece: slice) -> StudentMixture:
-        mixture, factors = mixtures(piece), small_sample_factors(average, rows[piece], alpha)
-        return mixture._replace(scale=mixture.scale * factors[:, None])
 
-    return quantiles(average, len(rows), widened, alpha)
+def widened(
+    average: AveragedEstimates, mixtures: StudentMixture, rows: Array, alpha: float
+) -> StudentMixture:
+    """The mixtures of linear functions, or of each level's, allowing for few groups."""
+    factors = small_sample_factors(average, rows, alpha)
+    factors = np.repeat(factors, len(mixtures.scale) // max(len(rows), 1))
+    return mixtures._replace(scale=mixtures.scale * factors[:, None])
+
+
+def has_small_sample_factors(average: AveragedEstimates) -> bool:
+    fitter = average.fitter
+    return (
+        average.weighting.has_models
+        and not fitter.covariance.robust
+        and bool(fitter.interval_method)
+    )
 
 
 def small_sample_factors(average: AveragedEstimates, rows: Array, alpha: float) -> Array:
     """How much one model's interval is widened for having few groups, as by REML and t.
 
-    A mixture that is the default interval must allow for them too. Each linear function takes the
-    factor of the heaviest model that estimates it.
+    Each linear function takes the factor of the heaviest model that estimates it.
     """
     fitter, factors = average.fitter, np.ones(len(rows))
-    if not (average.has_default_mixture and isinstance(fitter, DesignFitter)):
-        return factors
-    if fitter.covariance.robust or not average.weighting.has_models or not fitter.interval_method:
+    if not has_small_sample_factors(average):
         return factors
     (models, weights), usual = average.weights.support, average.by_model(rows)
     heaviest = np.argmax(weights[:, None] * (usual.var > 0), axis=0)
