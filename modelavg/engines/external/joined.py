@@ -177,6 +177,19 @@ class JoinedModels(PrefittedModels):
         is_whole = fitter.has_full and model.widths[0] == fitter.full_candidate.widths[0]
         return (number, source) if is_whole and isinstance(fitter, DesignFitter) else None
 
+    @property
+    def interval_method(self) -> str:
+        """The full model's; or without one, any source's."""
+        if self.has_full:
+            ((number, _, _),) = self.split(self.full_candidate)
+            return self.sources[number].fitter.interval_method
+        return max(source.fitter.interval_method for source in self.sources)
+
+    def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
+        ((number, _, at_source),) = self.split(model)
+        source = self.sources[number]
+        return source.fitter.interval_estimates(at_source, rows @ source.coordinates)
+
     def full_estimates(self, rows: Array) -> LinearEstimates:
         if (whole := self._whole_source()) is None:
             return super().full_estimates(rows)
