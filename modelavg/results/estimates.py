@@ -180,8 +180,7 @@ class AveragedEstimates:
         """Whether that distribution has masses, and not only at a limit of censoring."""
         if self.fitter.is_linear or not self.has_distribution:
             return False
-        distribution = self.predictive(self.fitter.prediction_rows()[:1])
-        return bool((distribution.mass(distribution.ppf(np.array([[0.001], [0.999]]))) > 0).all())
+        return self.predictive(self.fitter.prediction_rows()[:1]).is_discrete
 
     @cached_property
     def null_llf(self) -> float:
