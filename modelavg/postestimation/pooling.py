@@ -13,6 +13,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.estimates import RandomEffectsChoice
 from modelavg.engines.external.base import PrefittedModels
 from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
 from modelavg.postestimation.pooling_predictions import (
@@ -322,35 +323,47 @@ class PooledResults:
             mixtures.append(intervals.widened(average, components, average.rows[which], alpha))
         return mixture_interval(mixtures, alpha)
 
-    def predict(self, exog: Any = None, which: Literal["mean", "linear"] = "mean") -> Any:
+    def predict(
+        self,
+        exog: Any = None,
+        which: Literal["mean", "linear"] = "mean",
+        *,
+        random_effects: RandomEffectsChoice = False,
+    ) -> Any:
         """The mean of the averaged predictions.
 
         Parameters
         ----------
         exog : DataFrame, dict or array, optional
             Raw rows. By default, each data set's own.
-        which : {"mean", "linear"}
+        which, random_effects
             As in `ModelAverageResults.predict`.
 
         Returns
         -------
         Series or DataFrame
         """
-        return self._mean(lambda fit: fit.predict(exog, which))
+        return self._mean(lambda fit: fit.predict(exog, which, random_effects=random_effects))
 
-    def get_prediction(self, exog: Any = None) -> PooledPrediction:
+    def get_prediction(
+        self, exog: Any = None, *, random_effects: RandomEffectsChoice = False
+    ) -> PooledPrediction:
         """Predictions with their errors and intervals, by Rubin's rules.
 
         Parameters
         ----------
         exog : DataFrame, dict or array, optional
             Raw rows. By default, each data set's own.
+        random_effects : bool or "average"
+            As in `ModelAverageResults.predict`.
 
         Returns
         -------
         PooledPrediction
         """
-        return PooledPrediction([fit.get_prediction(exog) for fit in self._each])
+        return PooledPrediction(
+            [fit.get_prediction(exog, random_effects=random_effects) for fit in self._each]
+        )
 
     def predict_survival(self, exog: Any = None, times: Any = None) -> pd.DataFrame:
         """The mean of the imputations' averaged survival curves.

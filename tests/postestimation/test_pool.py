@@ -214,6 +214,19 @@ def test_copies_of_one_data_set_predict_as_it_does(sample, formula, family):
     pd.testing.assert_frame_equal(*(p.summary_frame(method="mixture") for p in (pooled, alone)))
 
 
+@pytest.mark.parametrize("choice", [True, "average"])
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+def test_mixed_models_predict_with_their_random_effects(completed, sample, choice):
+    each = fit_each(completed, "aic", "k ~ a + b + (1 | g)", family="poisson")
+    pooled, new = ma.pool(each), sample.head()
+    expected = np.mean([res.predict(new, random_effects=choice) for res in each], axis=0)
+    assert not np.allclose(pooled.predict(new), expected)
+    assert_allclose(pooled.predict(new, random_effects=choice), expected)
+    table = pooled.get_prediction(new, random_effects=choice).summary_frame()
+    assert_allclose(table["mean"], expected)
+    assert (table["mean_ci_lower"] < expected).all() and (expected < table["mean_ci_upper"]).all()
+
+
 def test_survival_bands_pool_the_log_cumulative_hazard(completed, sample):
     each = fit_each(completed, formula="p ~ a + b", family=ma.Cox("z"), keep=["a", "b"])
     new, times = sample.head(2), [3.0, 6.0]
