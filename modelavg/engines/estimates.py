@@ -185,6 +185,8 @@ class PredictionRows:
     random_effects: RandomEffectsChoice = False
     #: Whether the variance includes the error of effects that are added. Residuals leave it out.
     has_effect_errors: bool = False
+    #: Whether they stand for the sample's mean, so that absorbed levels enter by their shares.
+    at_mean: bool = False
 
     def __len__(self) -> int:
         return len(self.index)
@@ -200,6 +202,13 @@ class PredictionRows:
             coded=None if self.coded is None else self.coded.take(part),
             effect_variance=None if self.effect_variance is None else self.effect_variance[part],
         )
+
+    def added_to(self, total: PredictionRows | None, weights: Array) -> PredictionRows:
+        """The one row that is `at_mean`: their weighted sum, plus the `total` of earlier rows."""
+        exog, offset = weights[None] @ self.exog, weights[None] @ self.offset
+        if total is not None:
+            exog, offset = exog + total.exog, offset + total.offset
+        return replace(self[:1], exog=exog, offset=offset, at_mean=True)
 
     def labelled(self, values: Array, levels: pd.Index | None) -> Any:
         """A Series, or a frame with a column a level; NaN in the rows that are `missing`."""

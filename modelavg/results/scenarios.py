@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -230,12 +230,10 @@ class Scenarios:
         """Some rows of the sample with these settings. At the mean, the one averaged row."""
         if not self.at_mean:
             return self._coded(piece, settings)
-        exog: Any = 0.0
-        offset: Any = 0.0
+        total = None
         for some in chunks(len(self.weights), len(self._extent), _ROOM, _LEAST_ROWS):
-            rows, weights = self._coded(some, settings), self.weights[None, some]
-            exog, offset = exog + weights @ rows.exog, offset + weights @ rows.offset
-        return replace(rows[:1], exog=exog, offset=offset)
+            total = self._coded(some, settings).added_to(total, self.weights[some])
+        return cast(PredictionRows, total)
 
     def mean(self, settings: Settings) -> Iterator[Contrast]:
         """The mean response."""

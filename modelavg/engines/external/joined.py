@@ -63,6 +63,12 @@ class JoinedRows(PredictionRows):
         parts = tuple(part[which] for part in self.parts)
         return replace(rows, parts=parts, coded_exog=self.coded_exog[which])
 
+    def added_to(self, total: PredictionRows | None, weights: Array) -> JoinedRows:
+        row = cast(JoinedRows, super().added_to(total, weights))
+        totals = total.parts if isinstance(total, JoinedRows) else [None] * len(self.parts)
+        parts = tuple(part.added_to(each, weights) for part, each in zip(self.parts, totals))
+        return replace(row, parts=parts, coded_exog=row.exog)
+
     def part(self, number: int, source: Source) -> PredictionRows:
         """One source's rows, with any change that an effect has made to the columns."""
         rows = self.parts[number]

@@ -103,6 +103,15 @@ class AbsorbedPoissonFitter(DistributionFitter):
         codes = self.absorption.needed_codes(cast(Rows, rows.coded))
         return self.effects.dummies.places_of(np.maximum(codes, 0)), codes.T >= 0
 
+    @cached_property
+    def level_shares(self) -> Array:
+        """Each level's share of the sample's weight, in the places of the effects."""
+        weight, dummies = (
+            np.ones(self.nobs) if self.weight is None else self.weight,
+            self.effects.dummies,
+        )
+        return dummies.sums(weight / weight.sum(), dummies.places_of(self._codes))
+
     def held_out(self, design: Design) -> Design:
         """A factor whose levels are all new has its effects from the held-out rows themselves."""
         sample = super().held_out(design).sample
@@ -130,7 +139,11 @@ class AbsorbedPoissonFitter(DistributionFitter):
         places = np.where(known, places, -1)  # a new level takes the 0 that is appended
         for index, params, whole in zip(fits.index, fits.params, fits.padded(rows.exog.shape[1])):
             effects = np.append(self.effects.effects_of(index, params), 0.0)
-            linear = rows.exog @ whole + rows.offset + self.effects.dummies.at(effects, places)
+            linear = rows.exog @ whole + rows.offset
+            if rows.at_mean:
+                linear += self.level_shares @ effects[:-1]
+            else:
+                linear += self.effects.dummies.at(effects, places)
             if in_rows is not None:
                 linear[usable] += in_rows.dummies.at(in_rows.profile(linear[usable]).effects)
             yield linear
@@ -201,8 +214,11 @@ class AbsorbedMeanSum(MeanSum):
                 self._value[models, 0] += weighted.sum(axis=1)
                 self._slopes[models] += weighted @ rows.exog
                 for model, each in zip(models.tolist(), weighted):
-                    before = self._by_level.get(model, 0)
-                    self._by_level[model] = before + dummies.sums(each, places)
+                    if rows.at_mean:
+                        sums = each.sum() * self._fitter.level_shares
+                    else:
+                        sums = dummies.sums(each, places)
+                    self._by_level[model] = self._by_level.get(model, 0) + sums
 
     def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
         """Under the log link, a shift multiplies every row's mean by one number."""

@@ -79,6 +79,19 @@ def test_a_poisson_is_that_with_the_dummies(factors):
 
 @FACTORS
 @pytest.mark.parametrize(
+    "options", [{"exposure": "years"}, {"sample_weight": "years", "weight_type": "precision"}]
+)
+def test_at_the_mean_the_levels_enter_by_their_shares(factors, options):
+    ours, theirs = (model.fit("aic") for model in both(factors, **options))
+    expected = theirs.get_margeff("mean").summary_frame().loc[TERMS]
+    assert_allclose(ours.get_margeff("mean").summary_frame(), expected, rtol=1e-5, atol=1e-9)
+    assert_allclose(ours.effect("a", "mean"), theirs.effect("a", "mean"), rtol=1e-5)
+    joined = ma.average({"only": ours}, "aic").get_margeff("mean").summary_frame()
+    assert_allclose(joined[["coef", "std_err"]], expected[["coef", "std_err"]], rtol=1e-5)
+
+
+@FACTORS
+@pytest.mark.parametrize(
     ("response", "options", "errors"),
     [
         ("flow", {}, {"cov_type": "HC0"}),
