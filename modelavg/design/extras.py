@@ -200,9 +200,8 @@ def row_fields(vectors: Mapping[str, Array]) -> dict[str, Any]:
     extra = dict(vectors)
     weight, trials, offset, exposure = (extra.pop(role, None) for role in WEIGHTS + OFFSETS)
     if exposure is not None:
-        offset = np.log(np.where(exposure > 0, exposure, np.nan)) + (
-            0 if offset is None else offset
-        )
+        log_exposure = np.log(np.where(exposure > 0, exposure, np.nan))
+        offset = log_exposure if offset is None else log_exposure + offset
     return {"weight": weight, "offset": offset, "trials": trials, "extra": extra}
 
 

@@ -118,6 +118,16 @@ class Fitter(ABC):
         """Why `loglike` gives estimates but no evidence, if so. Wald statistics then give that."""
         return self.quasi
 
+    @property
+    def n_levels(self) -> int:
+        """The number of predictions at a row."""
+        return 1 if self.levels is None else len(self.levels)
+
+    @property
+    def is_at_bounds(self) -> bool:
+        """Whether every response is at an end of the mean's range, as outcomes of 0 or 1 are."""
+        return bool(np.isin(self.endog, self.bounds).all())
+
     # The parts that only some kinds of model have
 
     @property
@@ -226,6 +236,10 @@ class Fitter(ABC):
     @abstractmethod
     def coordinates(self, combinations: Array) -> Array:
         """Linear functions of the coefficients, as functions of the parameter vector."""
+
+    def coefficient_coordinates(self) -> Array:
+        """The coefficients in `names`, as functions of the vector."""
+        return self.coordinates(np.eye(len(self.names)))
 
     def family_coordinates(self) -> Array:
         """The parameters in `family_names`, as functions of the vector. They lead it."""

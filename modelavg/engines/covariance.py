@@ -119,7 +119,7 @@ class Covariance:
         kernel = self.options.get("kernel", self.options.get("weights_func", "bartlett"))
         if callable(kernel):
             return np.asarray(kernel(lags), dtype=float)
-        return 1 - np.arange(lags + 1) / (lags + 1) * (kernel == "bartlett")
+        return 1 - np.arange(lags + 1) / (lags + 1) if kernel == "bartlett" else np.ones(lags + 1)
 
 
 def cluster_facts(groups: Any) -> tuple[tuple[str, str], ...]:

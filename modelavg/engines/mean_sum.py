@@ -170,9 +170,10 @@ class IndexMeanSum(MeanSum):
         for models in chunks(len(self.params), each, _BLOCK):
             deviations = self.params[models] @ exog.T + offset
             with np.errstate(all="ignore"):
-                while counts and not (
-                    part := self._at_nodes(self.params[models], at, deviations, columns, counts[0])
-                ):
+                while counts:
+                    part = self._at_nodes(self.params[models], at, deviations, columns, counts[0])
+                    if part:
+                        break
                     del counts[0]
             if not counts:
                 return None

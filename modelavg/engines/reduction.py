@@ -147,9 +147,8 @@ class Reduction:
             dropped, known = np.array(list(self.aliases)), self.scaled(rows)
             values = self.scaling.columns(self.design, rows, dropped)
             misses = abs(values - known @ np.array(list(self.aliases.values())).T)
-            broken[:, dropped] = misses > self._row_tolerance * abs(known).sum(
-                axis=1, keepdims=True
-            )
+            sizes = abs(known).sum(axis=1, keepdims=True)
+            broken[:, dropped] = misses > self._row_tolerance * sizes
         return broken
 
     @cached_property

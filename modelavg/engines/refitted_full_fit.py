@@ -44,7 +44,7 @@ class RefittedFullFit(FullFit):
         coefficient = {position: j for j, position in enumerate(fitter.positions)}
         which = [coefficient[position] for position in optional]
         # An optional coefficient is a multiple of its own parameter.
-        multiples = fitter.coordinates(np.eye(len(fitter.names))[which])[:, optional].diagonal()
+        multiples = fitter.coefficient_coordinates()[which, optional]
         rest = (np.flatnonzero(groups != cluster) for cluster in range(groups.max() + 1))
         coefficients = np.array([self._coefficients(rows)[which] for rows in rest])
         return coefficients / multiples - self.params, ()
@@ -58,10 +58,8 @@ class RefittedFullFit(FullFit):
                     "The model with every term cannot be fitted without one of the clusters, so it "
                     "has no leave-one-cluster-out covariance. Use fewer terms."
                 )
-            every = other.coordinates(np.eye(len(other.names)))
-            by_name = dict(
-                zip(other.names, other.estimator().project(other.full_candidate, every).loc[0])
-            )
+            full = other.estimator().project(other.full_candidate, other.coefficient_coordinates())
+        by_name = dict(zip(other.names, full.loc[0]))
         return np.nan_to_num(
             [by_name.get(name, 0.0) for name in self._fitter.names], posinf=0.0, neginf=0.0
         )

@@ -41,7 +41,7 @@ def divergent_functions(
 
 def divergent_coefficients(fitter: Fitter, models: Models, weights: Array) -> Array:
     """Mask of the coefficients that are reported as NaN."""
-    rows = fitter.coordinates(np.eye(len(fitter.names)))
+    rows = fitter.coefficient_coordinates()
     return divergent_functions(fitter, fitter.estimator(), models, weights, rows)
 
 
@@ -59,8 +59,8 @@ def separation_notes(
     separated = estimator.separated(models)
     if not separated.any():
         return ()
-    rows = fitter.coordinates(np.eye(len(fitter.names)))
-    blank = divergent_coefficients(fitter, models, weights)
+    rows = fitter.coefficient_coordinates()
+    blank = divergent_functions(fitter, estimator, models, weights, rows)
     names, models = np.array(fitter.names, dtype=object)[blank], models[separated]
     if weights[separated].sum() <= NEGLIGIBLE and not blank.any():
         return ()

@@ -68,9 +68,8 @@ class TaylorPolynomial:
         precision = None
         if (centre == full.params[0]).all():  # a GLM may report the expected information
             precision = np.linalg.inv(_held(full.cov[0], free))
-            precision = (
-                None if abs(root @ (precision - information) @ root.T).max() < 1e-5 else precision
-            )
+            if abs(root @ (precision - information) @ root.T).max() < 1e-5:
+                precision = None
         shares, whitener = (root @ slopes @ root.T).reshape(len(slopes), -1), root @ information
         parts = information, precision, whitener[n_kept:], slopes, shares @ shares.T
         return cls(full, centre, free, *parts)

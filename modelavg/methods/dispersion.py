@@ -66,8 +66,7 @@ def estimated_dispersion(fitter: Fitter) -> float:
 
 def _can_be_overdispersed(fitter: Fitter) -> bool:
     """A 0/1 outcome cannot be, and a pseudo-likelihood assumes no variance."""
-    is_binary = np.isin(fitter.endog, fitter.bounds).all()
-    return fitter.has_fixed_scale and not (is_binary or fitter.pseudo_likelihood)
+    return fitter.has_fixed_scale and not (fitter.is_at_bounds or fitter.pseudo_likelihood)
 
 
 def clear_overdispersion(fitter: Fitter, model: Models | None = None) -> float | None:
@@ -80,8 +79,7 @@ def clear_overdispersion(fitter: Fitter, model: Models | None = None) -> float |
 
 def outcome_dispersion(fitter: Fitter) -> float:
     """The factor on a new outcome's variance, under a pseudo-likelihood."""
-    is_binary = np.isin(fitter.endog, fitter.bounds).all()
-    if is_binary or not (fitter.has_fixed_scale and fitter.has_full):
+    if fitter.is_at_bounds or not (fitter.has_fixed_scale and fitter.has_full):
         return 1.0
     estimate = pearson(fitter, fitter.full_candidate).dispersion
     return estimate if fitter.quasi else max(estimate, 1.0)

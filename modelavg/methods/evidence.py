@@ -83,9 +83,8 @@ def global_g(
     level = _reweighted(evidence, covered, None)
     if covered.monte_carlo is not None:
         level = _reweighted(evidence, weigh(np.expm1(level)), np.expm1(level))
-    elif (
-        covered.approximate and covered.population is None
-    ):  # the tree covered more models than it kept
+    elif covered.approximate and covered.population is None:
+        # The tree covered more models than it kept.
         level = _maximise(log_total, max(level - 0.5, 0.0), level + 0.5, 1e-7)
     return float(np.expm1(level))
 

@@ -99,7 +99,7 @@ class FocusedScore(Score):
     def relative_cost(self, space: SubsetSpace) -> float:
         if not isinstance(self.fitter, LinearFitter):
             return 1.0
-        return 40.0 + self.fitter.nobs * self.fitter.covariance.robust
+        return 40.0 + (self.fitter.nobs if self.fitter.covariance.robust else 0)
 
     def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
         best, level = None, -np.inf

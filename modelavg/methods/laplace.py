@@ -146,9 +146,8 @@ class LaplaceEvidence(Evidence):
             params[regular], cov[regular], flat
         )
         if (rest := shrinkable & ~regular).any():
-            wald[rest] = laplace.wald_and_log_det(params[rest, flat:], cov[rest, flat:, flat:], 0)[
-                0
-            ]
+            shrunk = params[rest, flat:], cov[rest, flat:, flat:]
+            wald[rest] = laplace.wald_and_log_det(*shrunk, 0)[0]
         return wald, log_det
 
     def _statistics(self, fits: CandidateFits, normal: NormalLikelihood) -> FitStatistics:

@@ -177,8 +177,7 @@ def _single(results: Any) -> ComparedFit:
     if sample is None or not 0 < count == len(fit.regressors.keys() & set(fit.names)):
         return compared(scale, None)
     exog = np.column_stack([fit.regressors[name].values for name in fit.names])
-    weight = sample.precision * sample.trials * sample.frequency
-    return compared(scale, scale.standardized(exog, sample.endog, weight))
+    return compared(scale, scale.standardized(exog, sample.endog, sample.weight))
 
 
 def one_intercept(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:

@@ -95,8 +95,7 @@ class FullModel:
     @property
     def has_counts(self) -> bool:
         """Whether the response is counts, or shares of them, with more than two possible values."""
-        is_binary = np.isin(self.fitter.endog, self.fitter.bounds).all()
-        return self.average.is_discrete and self.resid is not None and not is_binary
+        return self.average.is_discrete and self.resid is not None and not self.fitter.is_at_bounds
 
     def regress(self, y: Array, exog: Array) -> tuple[float, int]:
         """The residual sum of squares of an auxiliary regression, and its rank."""
@@ -211,12 +210,9 @@ def heteroskedasticity(model: FullModel) -> Iterator[Finding]:
     tss, _ = model.regress(squares, model.exog[:, :1])
     if rank > 1 and tss > 0:
         rsquared = 1 - ssr / tss
+        statistic = model.counts.sum() * rsquared
         yield Finding(
-            [
-                model.chi2_test(
-                    "heteroskedasticity", rsquared, model.counts.sum() * rsquared, rank - 1
-                )
-            ],
+            [model.chi2_test("heteroskedasticity", rsquared, statistic, rank - 1)],
             "the R-squared of the squared Pearson residuals on the regressors (Breusch and Pagan's "
             "test, in Koenker's form)",
             "Use robust errors, as with cov_type='HC3' or 'cluster'."

@@ -115,7 +115,7 @@ def plot_specifications(
 ) -> Figure:
     ranked, table = _specifications(average, coverage, position, alpha)
     known, term_groups = naming.checked_labels(labels, average), coverage.space.term_groups
-    grid = pd.DataFrame(ranked.models.members, columns=_unit_labels(term_groups, known))
+    grid = pd.DataFrame(ranked.models.members, columns=_group_labels(term_groups, known))
     among = covered(len(coverage.candidates.weights), coverage.total)
     return plots.plot_specifications(
         naming.coefficient_label(average, position, known),
@@ -128,7 +128,7 @@ def plot_specifications(
     )
 
 
-def _unit_labels(term_groups: TermGroups, labels: naming.Labels) -> list[str]:
+def _group_labels(term_groups: TermGroups, labels: naming.Labels) -> list[str]:
     names = [labels.get(term.name, term.name) for term in term_groups.layout.terms]
     return [" + ".join(names[term] for term in term_group) for term_group in term_groups.terms]
 

@@ -67,7 +67,7 @@ def _facts(
         *fitter.covariance.facts,
         *fitter.facts,
         *models,
-        *((name, value) for name, value in numbers if value == value),
+        *((name, value) for name, value in numbers if not pd.isna(value)),
     ]
 
 
@@ -80,9 +80,8 @@ def _intervals(coefficients: CoefficientTables, columns: tuple[str, ...]) -> Tab
     if columns == FULL:
         return coefficients.table(f"Full model, with {level} confidence intervals", FULL, full="")
     kind = intervals.mixture_name(coefficients.average)
-    return coefficients.table(
-        f"{level} {kind} intervals" + _GIVEN * coefficients.conditional, MIXTURE
-    )
+    given = _GIVEN if coefficients.conditional else ""
+    return coefficients.table(f"{level} {kind} intervals{given}", MIXTURE)
 
 
 def _family_params(average: AveragedEstimates, label: Label) -> Table:
@@ -109,9 +108,8 @@ def _heaviest(average: AveragedEstimates, space: Space, top: int, label: Label) 
                 for name, size in zip(names, table["size"])
             ]
     swap = {"rsquared": "rsquared_marginal"} if "rsquared_marginal" in table else {}
-    return table.filter([*(swap.get(name, name) for name in weighting.columns), "weight"]).set_axis(
-        names
-    )
+    shown = [swap.get(name, name) for name in weighting.columns]
+    return table.filter([*shown, "weight"]).set_axis(names)
 
 
 def _models(average: AveragedEstimates, heaviest: pd.DataFrame) -> Table:
@@ -179,7 +177,8 @@ def summarise(
     if has_treatment:
         body.append(treatment.summary_table(average, alpha, scale, names))
     if "coefficients" in blocks:
-        body.append(coefficients.table("Averaged coefficients" + _GIVEN * conditional, columns))
+        given = _GIVEN if conditional else ""
+        body.append(coefficients.table(f"Averaged coefficients{given}", columns))
         printed += columns
     if "intervals" in blocks:
         ends = _interval_columns(average, alpha)

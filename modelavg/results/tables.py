@@ -53,11 +53,8 @@ def label_of_terms(term_groups: TermGroups, terms: Iterable[str]) -> str:
     formula, where = term_groups.layout.formula, term_groups.by_term()
     names = {formula.terms[j].name for j in formula.find(list(map(str, terms)), "submodel")}
     members = np.isin(np.arange(len(term_groups)), [where.get(name, -1) for name in names])
-    if absent := [
-        n
-        for n, term_group in where.items()
-        if term_group >= 0 and members[term_group] and n not in names
-    ]:
+    entering = (name for name, group in where.items() if group >= 0 and members[group])
+    if absent := [name for name in entering if name not in names]:
         raise ValueError(f"Those terms enter only together with {listing(absent)}. Add that too.")
     return term_groups.labels(term_groups.models(members[None]))[0]
 

@@ -149,7 +149,7 @@ class _Checks:
     def __init__(self, bounds: Bounds, taylor: TaylorPolynomial) -> None:
         self.bounds, self.fitter, self.models = bounds, bounds.fitter, bounds.models
         fitter, count = self.fitter, len(self.models)
-        coefficients = fitter.coordinates(np.eye(len(fitter.names)))
+        coefficients = fitter.coefficient_coordinates()
         self._rows = np.vstack([coefficients, fitter.family_coordinates()])
         variances = taylor.full.project(self._rows).var
         self._scale = np.sqrt(np.where(variances > 0, variances, 1.0))

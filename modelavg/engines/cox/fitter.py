@@ -180,11 +180,9 @@ class CoxFitter(LikelihoodFitter):
         rows = self.rows_from(held_out.sample)
         sets = RiskSets(*Spells.of(self.design, held_out)[:4])
         weight = np.append(self._weight, precision(held_out.sample))
-        linear = (
-            self._linear(fits, self.exog, self.offset),
-            self._linear(fits, rows.exog, rows.offset),
-        )
-        return sets.log_chances(np.hstack(linear), weight)[:, self.nobs :]
+        fitted = self._linear(fits, self.exog, self.offset)
+        linear = np.hstack([fitted, self._linear(fits, rows.exog, rows.offset)])
+        return sets.log_chances(linear, weight)[:, self.nobs :]
 
     def _linear(self, fits: CandidateFits, exog: Array, offset: Array) -> Array:
         return fits.padded(exog.shape[1]) @ exog.T + offset
@@ -232,14 +230,8 @@ class CoxFitter(LikelihoodFitter):
         def meat(scores: Array) -> Array:
             return self.covariance.meat(self._in_sample_order(scores, axis=2).swapaxes(1, 2), None)
 
-        return score_tests(
-            self._likelihood,
-            self._spells,
-            fit.index,
-            params,
-            terms,
-            meat if self.covariance.robust else None,
-        )
+        robust = meat if self.covariance.robust else None
+        return score_tests(self._likelihood, self._spells, fit.index, params, terms, robust)
 
     # Survival curves
 

@@ -131,9 +131,8 @@ class PartialLikelihood:
 
         def compute(at: Hazards, models: slice) -> Derivatives:
             columns = index[models]
-            value = (at.eta[:, rows] - at.log_scale) @ self._observed[rows] - np.log(
-                at.total
-            ) @ weight
+            of_events = (at.eta[:, rows] - at.log_scale) @ self._observed[rows]
+            value = of_events - np.log(at.total) @ weight
             expected = self._expected(at)
             # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
             second = self.x.gram(columns, expected) * (1 + 1e-14 * np.eye(columns.shape[1]))

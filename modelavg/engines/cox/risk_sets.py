@@ -100,7 +100,8 @@ class RiskSets:
         start, stop, size = self._start[at_risk], self._stop[at_risk], len(self.rows) + 1
         # How many rows are at risk both at an event and at the one before it.
         links = np.cumsum(np.bincount(start + 1, None, size) - np.bincount(stop, None, size))
-        _, first, chain = np.unique(np.cumsum(links == 0)[start], True, True)
+        labels = np.cumsum(links == 0)[start]
+        _, first, chain = np.unique(labels, return_index=True, return_inverse=True)
         centred = exog.take(at_risk, axis=0)
         centred -= centred[first].take(chain, axis=0)
         members = ones(chain, np.arange(len(chain)), (len(first), len(chain)))

@@ -58,12 +58,12 @@ def _labelled(fitted: Mapping[Any, Any], is_named: bool) -> dict[str, FittedMode
                 fits.append(replace(fit, label=f"{family}: {label}", family_label=family))
             continue
         try:
-            fits.append(read_candidate(given))
+            fit = read_candidate(given)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             formula = getattr(getattr(given, "model", None), "formula", None)
             raise kind(f"fitted[{key!r}]{f' ({formula})' if formula else ''} {error}") from None
-        fits[-1] = replace(fits[-1], label=str(key)) if is_named else fits[-1]
+        fits.append(replace(fit, label=str(key)) if is_named else fit)
     labels = [fit.label for fit in fits] if is_named else _default_labels(fits)
     if repeated := [label for label, count in Counter(labels).items() if count > 1]:
         raise ValueError(f"Two of the names read the same: {listing(repeated)}. Rename one.")

@@ -83,9 +83,8 @@ class PrefittedModels(Fitter):
                 "Fit again, by maximum likelihood, with a larger maxiter or another optimiser."
             )
             yield warn(message, ConvergenceWarning)
-        if flat := [
-            label for label, fit in self.fits.items() if fit.forecast and np.isnan(fit.cov).any()
-        ]:
+        series = {label: fit for label, fit in self.fits.items() if fit.forecast}
+        if flat := [label for label, fit in series.items() if np.isnan(fit.cov).any()]:
             message = (
                 f"statsmodels found no standard errors for {listing(flat)}, so the coefficients' "
                 "errors are NaN. The weights and the forecasts do not need them."
@@ -155,6 +154,10 @@ class PrefittedModels(Fitter):
         where = dict(zip(self.names, self.positions))
         return np.array([where[name] for name in fit.names], dtype=np.intp)
 
+    def parameter_positions(self, fit: FittedModel) -> Array:
+        """The same for all its `params`, of which the family's come last."""
+        return np.append(self.positions_of(fit), np.arange(len(self.family_names)))
+
     def submodel(self, model: Models | None) -> Any:
         (fit,) = self.of(self.full_candidate if model is None else model)
         if fit.results is None and fit.origin is not None:
@@ -202,7 +205,7 @@ class PrefittedModels(Fitter):
     def full_fit(self) -> FullFit:
         """The full model's estimates, for Wald statistics."""
         (full,) = self.of(self.full_candidate)
-        order = np.argsort(np.append(self.positions_of(full), np.arange(len(self.family_names))))
+        order = np.argsort(self.parameter_positions(full))
         cov = self.estimator().moments(self.full_candidate, np.ones(1)).within
         return PrefittedFullFit(full, order, self.n_kept, cov)
 
@@ -263,7 +266,7 @@ class PrefittedEstimator(BatchEstimator):
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
         fitter, dispersion = self.fitter, self.fitter.covariance.dispersion
         for position, fit in enumerate(fitter.of(models)):
-            index = np.append(fitter.positions_of(fit), np.arange(len(fitter.family_names)))
+            index = fitter.parameter_positions(fit)
             order = np.argsort(index)
             cov, scale = dispersion * fit.cov[np.ix_(order, order)], dispersion * fit.scale
             batch = index[None, order], fit.params[None, order], cov[None]

@@ -274,7 +274,7 @@ class CustomFitter(LikelihoodFitter):
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         params, cov = np.zeros(index.shape), np.zeros((*index.shape, index.shape[1]))
         figures = np.tile([np.nan, np.nan, np.inf, 1.0], (len(index), 1))
-        coefficients = dict(zip(self.names, self.coordinates(np.eye(len(self.names)))))
+        coefficients = dict(zip(self.names, self.coefficient_coordinates()))
         for k, positions in enumerate(index):
             if (fit := self._call(self._columns(positions))) is None:
                 continue

@@ -44,8 +44,10 @@ from modelavg.engines.predictor_scale import PredictorScale
 def count(results: Any) -> FittedModel:
     model, kind = results.model, type(results.model).__name__
     variant = getattr(model, "loglike_method", "")
-    if kind in ("NegativeBinomialP", "GeneralizedPoisson"):
-        variant = f"p={model.parameterization + (kind == 'GeneralizedPoisson'):g}"
+    if kind == "NegativeBinomialP":
+        variant = f"p={model.parameterization:g}"
+    elif kind == "GeneralizedPoisson":  # which keeps one less than it was given
+        variant = f"p={model.parameterization + 1:g}"
     if kind == "Poisson":
         fit = generalized_linear(results, PoissonDistribution())
     elif variant == "geometric":
@@ -64,14 +66,10 @@ def _count_distribution(model: Any) -> Distribution | None:
     """Ours for a statsmodels model of counts, if we have it."""
     kind = type(model).__name__
     if (inner := getattr(model, "model_main", None)) is None:
-        is_nb2 = getattr(model, "loglike_method", "") == "nb2" or (
-            kind == "NegativeBinomialP" and model.parameterization == 2
-        )
-        return (
-            NegativeBinomialDistribution()
-            if is_nb2
-            else {"Poisson": PoissonDistribution()}.get(kind)
-        )
+        is_p2 = kind == "NegativeBinomialP" and model.parameterization == 2
+        if is_p2 or getattr(model, "loglike_method", "") == "nb2":
+            return NegativeBinomialDistribution()
+        return PoissonDistribution() if kind == "Poisson" else None
     if (distribution := _count_distribution(inner)) is None:
         return None
     if kind.startswith("TruncatedLF"):

@@ -200,11 +200,8 @@ def _check_distinct(fits: Mapping[str, FittedModel]) -> None:
 
 def _are_one(a: FittedModel, b: FittedModel) -> bool:
     """Two optimisers agree on a maximum to many more digits than on where it is."""
-    if (
-        (a.origin or b.origin)
-        and (a.kind, a.family_names) != (b.kind, b.family_names)
-        and a.family_names
-    ):
+    differ = (a.kind, a.family_names) != (b.kind, b.family_names)
+    if (a.origin or b.origin) and differ and a.family_names:
         return False  # two families can end at one boundary, as at a Poisson
     first, second = (fit.params[np.argsort(fit.names)] for fit in (a, b))
     if a.no_likelihood or b.no_likelihood:

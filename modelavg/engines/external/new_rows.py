@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Collection, Hashable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,14 +108,10 @@ def terms_that_read_other_rows(fit: FittedModel) -> list[str]:
     where = [list(spec.column_names).index(name) for name in names]
     fitted = np.column_stack([known[name] for name in names])
     frame = fit.frame[variables(fit)]
-    marked = reads_other_rows(partial(_some_columns, fit, where), frame, fitted)
+    marked = reads_other_rows(lambda rows: _by_formula(fit, rows)[:, where], frame, fitted)
     # If the formula fails on a row, every column is marked. A plain column is not to blame.
     terms = (term for term, mark in zip(terms_of(spec, names), marked) if mark)
     return [term for term in terms if term and term not in frame]
-
-
-def _some_columns(fit: FittedModel, where: list[int], frame: pd.DataFrame) -> Array:
-    return _by_formula(fit, frame)[:, where]
 
 
 def columns_holding(values: Array, frame: pd.DataFrame | None, log: bool = False) -> list[Hashable]:

@@ -15,7 +15,7 @@ from modelavg.distributions.links import Identity
 from modelavg.engines.covariance import cluster_facts
 from modelavg.engines.external.record import FittedModel, FittedSample, Regressor
 from modelavg.engines.external.responses import MeanOnly, Response
-from modelavg.engines.external.statsmodels_parts import INTERCEPTS, covariance_kind, group_codes
+from modelavg.engines.external.statsmodels_parts import INTERCEPTS, codes_by_way, covariance_kind
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import check_between, check_count, listing
 
@@ -172,8 +172,8 @@ def _absorbed(results: Any, index: pd.Index) -> str:
 def _clusters(results: Any) -> Array:
     """A panel fit keeps its covariance estimator only as the owner of a bound method."""
     if hasattr(results, "cov_config"):
-        return group_codes(results.cov_config["clusters"])
-    return group_codes(results._deferred_cov.__self__._clusters)
+        return codes_by_way(results.cov_config["clusters"])
+    return codes_by_way(results._deferred_cov.__self__._clusters)
 
 
 def linearmodels(results: Any) -> FittedModel:
@@ -262,7 +262,7 @@ def lifelines(results: Any) -> FittedModel:
     is_clustered, events = getattr(results, "cluster_col", None), int(sum(results.event_observed))
     facts = ("Dep. Variable", time), ("No. Events", events)
     is_robust = getattr(results, "robust", False)
-    has_baseline = params.index.nlevels > 1
+    is_partial = is_cox and params.index.nlevels == 1  # a parametric baseline adds a level
     return replace(
         given(estimates),
         results=results,
@@ -272,7 +272,5 @@ def lifelines(results: Any) -> FittedModel:
         cov_type="cluster" if is_clustered else "robust" if is_robust else "nonrobust",
         facts=facts + (cluster_facts(results._clusters) if is_clustered else ()),
         no_likelihood="is penalised." if np.any(getattr(results, "penalizer", 0)) else "",
-        predictor_scale=PredictorScale.LOG_HAZARD
-        if is_cox and not has_baseline
-        else PredictorScale.UNKNOWN,
+        predictor_scale=PredictorScale.LOG_HAZARD if is_partial else PredictorScale.UNKNOWN,
     )

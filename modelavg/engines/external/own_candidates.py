@@ -22,7 +22,7 @@ _COMMON_FIELDS: WeakKeyDictionary[DesignFitter, dict[str, Any]] = WeakKeyDiction
 def own_candidates(fitter: DesignFitter, models: Models) -> list[FittedModel]:
     """A record's `cov` holds only the variances. All else is asked of its `origin`."""
     names, terms = np.array(fitter.names, dtype=object), np.array(fitter.coefficient_terms, object)
-    coordinates = np.vstack([fitter.coordinates(np.eye(len(names))), fitter.family_coordinates()])
+    coordinates = np.vstack([fitter.coefficient_coordinates(), fitter.family_coordinates()])
     loc, var, scale, df = fitter.estimator().project(models, coordinates)
     loc[np.isinf(loc)] = var[np.isinf(var)] = np.nan
     columns = {name: Regressor(name, x) for name, x in zip(names, fitter.estimable_exog().T)}

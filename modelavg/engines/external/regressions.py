@@ -31,7 +31,7 @@ from modelavg.engines.estimates import (
 from modelavg.engines.external import new_rows
 from modelavg.engines.external.base import PrefittedEstimator, PrefittedModels
 from modelavg.engines.external.record import FittedModel, FittedSample
-from modelavg.engines.external.responses import Response, covariance_root
+from modelavg.engines.external.responses import Response, scaled_root
 from modelavg.engines.external.statsmodels_parts import INTERCEPTS
 from modelavg.engines.mean_sum import MeanSum
 from modelavg.engines.parts import Regressors
@@ -110,27 +110,23 @@ class PrefittedRegressions(PrefittedModels):
             offset = self._offsets(fits, len(exog), lambda role, values: values)
             return _rows(exog, offset, self.sample.precision, self.sample.trials, self.index)
         table = Variables(self._frame(data), "the new data")
-        if terms := [term for fit in _spanning(fits) for term in self._reading_other_rows(fit)]:
-            warn_of_other_rows(listing(dict.fromkeys(terms)))
+        if terms := self._reading_other_rows(fits):
+            warn_of_other_rows(listing(terms))
         exog = self._gather(fits, partial(new_rows.regressors_at, table=table))
         offset = self._offsets(
             fits, len(table), partial(new_rows.offset_at, table, frame=self.sample.frame)
         )
         if (infinite := np.asarray(np.isinf(np.hstack([exog, offset])).any(axis=1))).any():
             raise ValueError(f"The new data give an infinite value in {table.first_row(infinite)}.")
-        given = {"weights": self.sample.precision, "trials": self.sample.trials}
-        read = {role: self._weight_at(table, values) for role, values in given.items()}
-        weight, trials = (
-            np.ones(len(table)) if values is None else values for values in read.values()
-        )
-        absent = [role for role, values in read.items() if values is None]
-        return _rows(exog, offset, weight, trials, table.index, tuple(map(_taken_as_one, absent)))
+        weight, no_weight = self._weight_at(table, "weights", self.sample.precision)
+        trials, no_trials = self._weight_at(table, "trials", self.sample.trials)
+        return _rows(exog, offset, weight, trials, table.index, no_weight + no_trials)
 
     def variables(self) -> RawVariables:
         self.prediction_rows()  # models that predict nothing are refused here
         fits = self.fits.values()
-        terms = (term for fit in _spanning(fits) for term in self._reading_other_rows(fit))
-        return replace(new_rows.raw_variables(fits), reading_other_rows=tuple(dict.fromkeys(terms)))
+        terms = self._reading_other_rows(fits)
+        return replace(new_rows.raw_variables(fits), reading_other_rows=terms)
 
     def rows_with(self, positions: slice, frame: pd.DataFrame | None) -> PredictionRows:
         rows = self.prediction_rows()[positions]
@@ -141,9 +137,7 @@ class PrefittedRegressions(PrefittedModels):
         return replace(rows, exog=exog, missing=np.asarray(np.isnan(exog).any(axis=1)))
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
-        return PrefittedMeanSum(
-            cast(RegressionEstimator, estimator).each(models), self.endog[:1].size
-        )
+        return PrefittedMeanSum(cast(RegressionEstimator, estimator).each(models), self.n_levels)
 
     def _frame(self, data: Any) -> pd.DataFrame:
         if isinstance(data, pd.Series):
@@ -172,10 +166,13 @@ class PrefittedRegressions(PrefittedModels):
         every = np.broadcast_arrays(*(columns.get(name, 0.0) for name in self.names))
         return self.coordinates(np.column_stack(every))
 
-    def _reading_other_rows(self, fit: FittedModel) -> list[str]:
-        if (names := tuple(fit.names)) not in self._row_checks:
-            self._row_checks[names] = new_rows.terms_that_read_other_rows(fit)
-        return self._row_checks[names]
+    def _reading_other_rows(self, fits: Collection[FittedModel]) -> tuple[str, ...]:
+        terms = []
+        for fit in _spanning(fits):
+            if (names := tuple(fit.names)) not in self._row_checks:
+                self._row_checks[names] = new_rows.terms_that_read_other_rows(fit)
+            terms += self._row_checks[names]
+        return tuple(dict.fromkeys(terms))
 
     def _offsets(
         self, fits: list[FittedModel], count: int, read: Callable[[str, Array], Array]
@@ -188,12 +185,21 @@ class PrefittedRegressions(PrefittedModels):
                 column += known[key]
         return offsets
 
-    def _weight_at(self, table: Variables, values: Array) -> Array | None:
-        """The weights or trials of new rows, which had these `values` in the sample."""
-        names = new_rows.columns_holding(values, self.sample.frame) if np.ptp(values) else []
-        if names := [name for name in names if name in table]:
-            return new_rows.read_agreeing(table, names, "weight")
-        return None if np.ptp(values) else np.full(len(table), values[0])
+    def _weight_at(
+        self, table: Variables, role: str, values: Array
+    ) -> tuple[Array, tuple[str, ...]]:
+        """New rows' weights or trials, which had these `values` in the sample; and any warning."""
+        if not np.ptp(values):
+            return np.full(len(table), values[0]), ()
+        sources = new_rows.columns_holding(values, self.sample.frame)
+        if names := [name for name in sources if name in table]:
+            return new_rows.read_agreeing(table, names, "weight"), ()
+        message = (
+            f"The new rows have no column with the {role}, so a new observation's error and "
+            f"interval take them to be 1. Keep the {role} in a column of the models' data and of "
+            "the new rows."
+        )
+        return np.ones(len(table)), (message,)
 
 
 def _spanning(fits: Collection[FittedModel]) -> Iterator[FittedModel]:
@@ -205,27 +211,14 @@ def _spanning(fits: Collection[FittedModel]) -> Iterator[FittedModel]:
             yield fit
 
 
-def _taken_as_one(role: str) -> str:
-    return (
-        f"The new rows have no column with the {role}, so a new observation's error and interval "
-        f"take them to be 1. Keep the {role} in a column of the models' data and of the new rows."
-    )
-
-
 def _rows(
     exog: Array, offset: Array, weight: Array, trials: Array, index: Any, assumptions: Any = ()
 ) -> PredictionRows:
     missing = np.asarray(np.isnan(np.hstack([exog, offset])).any(axis=1))
     exog[missing] = offset[missing] = 0.0
     multiplier = 1 / np.where(weight * trials > 0, weight * trials, np.nan)
-    return PredictionRows(
-        exog,
-        offset,
-        multiplier,
-        missing,
-        index,
-        Rows(exog, index, trials=trials, assumptions=assumptions),
-    )
+    coded = Rows(exog, index, trials=trials, assumptions=assumptions)
+    return PredictionRows(exog, offset, multiplier, missing, index, coded)
 
 
 class SingleFit(NamedTuple):
@@ -315,7 +308,7 @@ class RegressionEstimator(PrefittedEstimator):
 
 class PrefittedMeanSum(MeanSum):
     def __init__(self, each: list[SingleFit], n_levels: int) -> None:
-        self.each, self.roots = each, [covariance_root(fit.fits.cov[0]) for fit in each]
+        self.each, self.roots = each, [scaled_root(fit.fits.cov[0]) for fit in each]
         self.value = np.zeros((len(each), n_levels))
         self.slopes = [np.zeros((len(root), n_levels)) for root in self.roots]
 

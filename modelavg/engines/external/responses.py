@@ -92,7 +92,7 @@ class OwnPredictions(Response):
         self.distribution, self._predict = MeanOnly(link), predict
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
-        params, root, figures = fits.params[0], covariance_root(fits.cov[0]), []
+        params, root, figures = fits.params[0], scaled_root(fits.cov[0]), []
         for which in ("linear", "mean"):
             function = partial(self._predict, which, rows=rows)
             figures += [function(params), np.square(_slopes(function, params, root)).sum(axis=0)]
@@ -112,7 +112,7 @@ class OwnPredictions(Response):
         return total(fits.params[0]), _slopes(total, fits.params[0], root)
 
 
-def covariance_root(cov: Array) -> Array:
+def scaled_root(cov: Array) -> Array:
     """R such that RR' is `cov`. A variance is the sum of the squared slopes along its columns."""
     if np.isnan(cov).any():
         return cov

@@ -97,10 +97,11 @@ class PrefittedFullFit(FullFit):
         whitened, fitted_scores = np.linalg.solve(factor.T, exog.T), scores(linear)
         clusters = np.split(np.argsort(groups), np.cumsum(np.bincount(groups))[:-1])
         changes = np.empty((len(clusters), len(factor)))
+        steps = _FURTHER_STEPS if len(clusters) <= _MANY_CLUSTERS else 0
         for change, rows in zip(changes, clusters):
             inverse = np.linalg.pinv(np.eye(len(factor)) - basis[rows].T @ basis[rows], 1e-10)
             change[:] = -inverse @ whitened[:, rows] @ fitted_scores[rows]
-            for _ in range(_FURTHER_STEPS * (len(clusters) <= _MANY_CLUSTERS)):
+            for _ in range(steps):
                 remaining = scores(linear + change @ whitened)
                 remaining[rows] = 0.0
                 change += inverse @ whitened @ remaining

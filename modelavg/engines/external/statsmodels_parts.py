@@ -97,12 +97,12 @@ def covariance_kind(cov_type: str) -> str:
     return "cluster" if name.startswith("cluster") else cov_type
 
 
-def group_codes(labels: Any) -> Array:
+def codes_by_way(labels: Any) -> Array:
     """Codes shaped (ways, rows), from one or two columns of labels."""
     return np.array([pd.factorize(way)[0] for _, way in pd.DataFrame(labels).items()])
 
 
-def sample_of(model: Any, weights: str = "var_weights") -> FittedSample:
+def sample_of(model: Any, weights: str) -> FittedSample:
     """`weights` names the attribute that holds the precision weights."""
     count, response = len(model.endog), model.endog_names
     if model.endog.ndim > 1 and model.endog.shape[1] > 1:
@@ -149,7 +149,7 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
     if type(model).__name__ in ("MixedLM", "PHReg") or hasattr(model, "cov_struct"):
         groups = model.groups
     if groups is not None:
-        sample = replace(sample, groups=group_codes(groups))
+        sample = replace(sample, groups=codes_by_way(groups))
     return FittedModel(
         results,
         type(model).__name__,

@@ -53,4 +53,4 @@ class ResidualBootstrap:
         optional, inclusion = solver(factor[kept:, kept:-2], reduced[kept:])
         remainder = reduced[:kept] - factor[:kept, kept:-2] @ optional
         params = np.vstack([self._reduction.kept_root @ remainder, optional])
-        return (fitter.coordinates(np.eye(len(fitter.names))) @ params).T, inclusion.T
+        return (fitter.coefficient_coordinates() @ params).T, inclusion.T

@@ -88,13 +88,14 @@ class GLMLikelihood(RowLikelihood):
         value, gradient, hessian = super().derivatives(params)
         if not self._family.scale:
             return Derivatives(value, gradient, hessian)
-        deviance, ones = np.maximum(-2 * value, self._floor), np.ones(len(self.rows))
-        llf, beside = (
-            self._family.profile_loglike(self._y, self._precision, deviance * factor, ones)
-            for factor in (1.0, 1.0001)
-        )
+        deviance = np.maximum(-2 * value, self._floor)
+        llf, beside = self._profile_loglike(deviance), self._profile_loglike(1.0001 * deviance)
         slope = (llf - beside) / (0.00005 * deviance)
         return Derivatives(llf, gradient * slope[:, None], hessian * slope[:, None, None])
+
+    def _profile_loglike(self, deviance: Array) -> Array:
+        ones = np.ones(len(self.rows))
+        return self._family.profile_loglike(self._y, self._precision, deviance, ones)
 
     def _maximize(self, index: Array, warm: Array | None) -> Maximum:
         """Where a link reaches an end of the mean's range, a start may lie beyond it, and steps may
@@ -106,12 +107,10 @@ class GLMLikelihood(RowLikelihood):
             return best
         centre, params = np.average(self._y, weights=self._precision), None
         quasi = replace(self.rows, distribution=QuasiLikelihood(self._family), known={})
-        for shrinkage in (
-            np.logspace(0, -9, 10) if np.isin(self._y, self._family.bounds).any() else [1]
-        ):
-            rows = replace(
-                quasi, y=self._y + shrinkage * (centre - self._y), weight=self._precision
-            )
+        reaches_bound = np.isin(self._y, self._family.bounds).any()
+        for shrinkage in np.logspace(0, -9, 10) if reaches_bound else [1]:
+            shrunk = self._y + shrinkage * (centre - self._y)
+            rows = replace(quasi, y=shrunk, weight=self._precision)
             stage = RowLikelihood(rows, NoEffects(rows), self.scale)
             params = stage._climb(index[failed], params).params
         self._keep_higher(best, failed, self._climb(index[failed], params))
@@ -120,9 +119,8 @@ class GLMLikelihood(RowLikelihood):
     def reported(self, fits: CandidateFits) -> CandidateFits:
         family, df = self._family, len(self.rows) - fits.index.shape[1]
         if self._is_plain:
-            return replace(
-                fits, statistics={"deviance": 2 * np.maximum(self._saturated - fits.llf, 0)}
-            )
+            deviance = 2 * np.maximum(self._saturated - fits.llf, 0)
+            return replace(fits, statistics={"deviance": deviance})
         cov, (deviance, pearson) = fits.cov, np.full((2, len(fits)), np.nan)
         fitted = np.flatnonzero(np.isfinite(fits.llf))
         for part in chunks(len(fitted), len(self.rows), 2**15):
@@ -131,10 +129,8 @@ class GLMLikelihood(RowLikelihood):
         fits = replace(fits, cov=cov, statistics={"deviance": deviance})
         if not family.scale:
             return fits
-        ones, scale = np.ones(len(self.rows)), np.nan_to_num(pearson / df, nan=1.0)
-        llf = family.profile_loglike(
-            self._y, self._precision, np.maximum(deviance, self._floor), ones
-        )
+        llf = self._profile_loglike(np.maximum(deviance, self._floor))
+        scale = np.nan_to_num(pearson / df, nan=1.0)
         return replace(fits, cov=cov * scale[:, None, None], llf=llf, scale=scale)
 
     @cached_property

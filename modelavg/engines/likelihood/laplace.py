@@ -62,7 +62,7 @@ class Laplace(GroupEffects):
         self._firsts = np.cumsum([0, *sizes])
         self._lower = np.hstack([np.add(f.lower, k) for f, k in zip(random.factors, self._firsts)])
         self._z = np.hstack([factor.columns_at(design.sample) for factor in random.factors]).T
-        clusters = self._groups[-1] * random.is_nested
+        clusters = self._groups[-1] if random.is_nested else np.zeros_like(self._groups[-1])
         self._layout = EffectLayout(self._groups, sizes, clusters)
         self._by_cluster = indicators(clusters, np.ones((len(rows), 1)), self._layout.shape[0])
 

@@ -42,10 +42,9 @@ class MixedInference:
         columns = parameters & self.model.first
         exog, involved = self.sample.exog[:, columns], rows[:, columns]
         if not self.model.distribution.has_intercept:
+            has_cuts = rows[:, : self.model.variances.start].any(axis=1)
             exog = np.column_stack([exog, np.ones(len(exog))])
-            involved = np.column_stack(
-                [involved, rows[:, : self.model.variances.start].any(axis=1)]
-            )
+            involved = np.column_stack([involved, has_cuts])
         return self.random.between_within_df(exog, involved)
 
     # R²
@@ -83,7 +82,7 @@ class MixedInference:
             return _LATENT_VARIANCE[link.name]
         if isinstance(distribution, Censored) and link.name == "identity":
             distribution = distribution.inner
-        first = link.inverse(linear + spread / 2 * (link == Log()))
+        first = link.inverse(linear + spread / 2 if link == Log() else linear)
         typical = distribution.at(**{distribution.equations[0]: first}, **others)
         if link == Log():
             return np.log1p(typical.variance / typical.mean**2)

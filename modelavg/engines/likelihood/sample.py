@@ -12,6 +12,7 @@ from modelavg.design.precision import SINGLE, is_single
 from modelavg.distributions.base import Distribution, is_whole
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.wrappers import Censored, Truncated, Wrapper
+from modelavg.engines.spells import first_row
 
 
 class Observations(NamedTuple):
@@ -51,9 +52,8 @@ def observations(design: Design, distribution: Distribution, weighted_counts: bo
     if weighted_counts:
         assert isinstance(distribution, ExponentialFamily) and distribution.size
         return Observations(np.round(y * weight), {distribution.size: weight}, np.ones(len(y)))
-    return Observations(
-        np.round(y) if distribution.support.discrete and is_whole(y) else y, known, weight
-    )
+    is_count = distribution.support.discrete and is_whole(y)
+    return Observations(np.round(y) if is_count else y, known, weight)
 
 
 def _is_cut(distribution: Distribution) -> bool:
@@ -81,9 +81,9 @@ def check_response(design: Design, distribution: Distribution, may_be_quasi: boo
     if support.discrete and not (may_be_quasi or has_weighted_counts(design, distribution)):
         outside |= abs(y - np.round(y)) > 1e-9 * np.maximum(y, 1)
     if outside.any():
-        row, name = design.sample.index[outside][:1].tolist()[0], distribution.title.split(",")[0]
+        row, name = first_row(design, outside), distribution.title.split(",")[0]
         raise ValueError(
-            f"Under a {name} family {design.response!r} must be {wanted}, but row {row!r} has "
+            f"Under a {name} family {design.response!r} must be {wanted}, but {row} has "
             f"{y[outside][0]:g}.{remedy}"
         )
     if trials is not None and y.max() <= 1 and not is_whole(y):
