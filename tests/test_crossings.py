@@ -242,3 +242,16 @@ def test_the_log_score_allows_for_overdispersion(family):
     scores = ma.evaluate(whole, methods, split, loss="log-score")
     dist = train.fit(methods["it"]).get_prediction(data[150:]).dist
     assert_allclose(scores.losses["it"], -dist.logpdf(data["y"][150:]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["min-variance", "granger-ramanathan"])
+def test_a_consensus_of_forecasts_in_single_precision_is_their_mean(method):
+    rng = np.random.default_rng(0)
+    actual = 50 + rng.normal(size=200)
+    forecasts = pd.DataFrame(actual[:, None] + rng.normal(size=(200, 2)), columns=["a", "b"])
+    weights = []
+    for each in (forecasts, forecasts.astype("float32")):
+        combination = ma.ForecastCombination(actual, each.assign(mean=each.mean(axis=1)))
+        with pytest.warns(ma.ModelAverageWarning, match="exact combinations"):
+            weights.append(combination.fit(method).weights)
+    assert_allclose(*weights, atol=1e-4)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.design.precision import SINGLE, is_single
 from modelavg.exceptions import check_between, check_choice
 from modelavg.numerics.simplex import solve_simplex
 
@@ -91,7 +92,8 @@ def _least_squares(x: Array, y: Array, weights: Array, uncentred: Array) -> tupl
     """The minimum-norm solution and the rank, judged by the rounding error in `uncentred`."""
     root = np.sqrt(weights)
     u, s, vt = np.linalg.svd(root[:, None] * x, full_matrices=False)
-    nonzero = s > _ROUNDING * np.linalg.norm(root[:, None] * uncentred)
+    rounding = SINGLE if any(map(is_single, uncentred.T)) else _ROUNDING
+    nonzero = s > rounding * np.linalg.norm(root[:, None] * uncentred)
     return vt[nonzero].T @ (root * y @ u[:, nonzero] / s[nonzero]), int(nonzero.sum())
 
 
