@@ -94,6 +94,12 @@ def average(
 def _candidates(key: object, results: ModelAverageResults) -> FittedCandidates:
     """All that could be fitted, or after `restrict` those that are left."""
     fitter, space = results._fitter, results._space
+    if (confounding := results._average.weighting.confounding) and confounding.has_own_interval:
+        raise ValueError(
+            f"fitted[{key!r}] has a treatment, and weighing its candidates anew would drop the "
+            "confounders. Fit it with treatment=[], and name the treatment and its `confounders` "
+            "in keep=."
+        )
     if results._restrictions:
         models = results._model_weights.retained.models
     elif space.count <= MAX_CANDIDATES:

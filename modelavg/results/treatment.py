@@ -11,7 +11,6 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
-from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.methods.base import Confounding, Weighting
 from modelavg.report import Table, build_table
@@ -107,8 +106,10 @@ def _differs_on_response(fitter: DesignFitter, confounding: Confounding) -> bool
     """Whether the coefficient is not the effect on the mean, and the model has a mean."""
     made = [fitter.layout.terms[term].variables for term in confounding.derived]
     interacts = sum(map(len, made)) > len(frozenset().union(*made))
-    has_link = fitter.predictor_scale is not PredictorScale.RESPONSE
-    return (interacts or has_link) and not fitter.no_residuals and bool(_variables(confounding))
+    is_linear = fitter.is_linear or fitter.has_linear_effects
+    return (
+        (interacts or not is_linear) and not fitter.no_residuals and bool(_variables(confounding))
+    )
 
 
 def _variables(confounding: Confounding) -> frozenset[Hashable]:

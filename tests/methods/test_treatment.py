@@ -9,7 +9,7 @@ import pytest
 import statsmodels.formula.api as smf
 from linearmodels.iv import IV2SLS
 from numpy.testing import assert_allclose
-from scipy.special import betaln, expit, softmax
+from scipy.special import betaln, expit, ndtr, softmax
 from sklearn.model_selection import PredefinedSplit
 
 import modelavg as ma
@@ -384,3 +384,18 @@ def test_a_square_or_interaction_that_moves_the_coefficient_stays_in(data, metho
     assert res.inclusion[term] > 0.999 and res.confounders.loc["a", "outcome"] > 0.99
     expected = smf.ols(f"{FORMULA} + {term}", data).fit().conf_int().loc["d"]
     assert_allclose(res.conf_int().loc["d"], expected, atol=0.1 * np.ptp(expected))
+
+
+def test_a_tobit_gives_the_effect_on_the_censored_response(data):
+    res = model(data.assign(y=data["y"].clip(0)), family="tobit").fit()
+    full, table = res.full_model, res.treatment_effect()["coef"]
+    linear = res.model.exog @ full.params[res.params.index].to_numpy()
+    sigma = res.restrict(top=1).family_params["coef"].iloc[0]
+    expected = table["d", "full model"] * ndtr(linear / sigma).mean()
+    assert_allclose(table["d on the response", "full model"], expected, rtol=0.01)
+
+
+def test_average_does_not_undo_the_adjustment(data):
+    with pytest.raises(ValueError, match="would drop the confounders"):
+        ma.average([model(data).fit()])
+    assert ma.average([model(data).fit("mallows")]).inclusion["a"] == 1
