@@ -1,5 +1,6 @@
 """Compares every member of a fit's results with the oracle's, and draws problems to fit."""
 
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -259,8 +260,12 @@ def check_predictions(res, want, new, tol=1e-8, mixtures=True):
         return
     ends = table[["obs_ci_lower", "obs_ci_upper"]].to_numpy()
     if loop.family is None:
-        check_quantiles(ends, want, loc, var + noise, tol)
-        close(prediction.dist.pdf(mean + 0.1), want.pdf(mean + 0.1, loc, var + noise), tol)
+        # Clusters set the degrees of freedom of an estimate, but not those of a new outcome.
+        outcome = copy.copy(want)
+        if loop.covariance.get("use_t"):
+            outcome.df = loop.nobs - loop.n_params
+        check_quantiles(ends, outcome, loc, var + noise, tol)
+        close(prediction.dist.pdf(mean + 0.1), outcome.pdf(mean + 0.1, loc, var + noise), tol)
     else:
         for end, q in zip(ends.T, (ALPHA / 2, 1 - ALPHA / 2)):
             assert (want.outcome_at("cdf", end - 1e-6, new) <= q + tol).all()

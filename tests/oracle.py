@@ -252,6 +252,8 @@ class Loop:
         for k, (held, fit) in enumerate(zip(self.holds, self.fits)):
             params[k, held], cov[k][np.ix_(held, held)] = fit.params, fit.cov_params()
         df = self.nobs - self.n_params + (0 if self.family is None else np.inf)
+        if self.covariance.get("use_t"):
+            df = np.array([getattr(fit, "df_resid_inference", fit.df_resid) for fit in self.fits])
         noise = self.each("scale") * (1.0 if self.family is None else dispersion)
         return Average(self, np.asarray(weights), params, dispersion * cov, noise, df)
 

@@ -11,6 +11,7 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
 from modelavg.methods.base import Confounding, Weighting
 from modelavg.report import Table, build_table
@@ -106,10 +107,9 @@ def _differs_on_response(fitter: DesignFitter, confounding: Confounding) -> bool
     """Whether the coefficient is not the effect on the mean, and the model has a mean."""
     made = [fitter.layout.terms[term].variables for term in confounding.derived]
     interacts = sum(map(len, made)) > len(frozenset().union(*made))
-    is_linear = fitter.is_linear or fitter.has_linear_effects
-    return (
-        (interacts or not is_linear) and not fitter.no_residuals and bool(_variables(confounding))
-    )
+    # A Tobit's coefficients are in the response's units, but its mean bends at the limit.
+    bends = fitter.predictor_scale is not PredictorScale.RESPONSE or any(np.isfinite(fitter.bounds))
+    return (interacts or bends) and not fitter.no_residuals and bool(_variables(confounding))
 
 
 def _variables(confounding: Confounding) -> frozenset[Hashable]:
