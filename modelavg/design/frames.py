@@ -60,15 +60,15 @@ def is_foreign_frame(data: Any) -> bool:
     return hasattr(type(data), "to_pandas") and hasattr(type(data), "columns")
 
 
-def _library(value: Any) -> str:
+def package_of(value: Any) -> str:
     return type(value).__module__.partition(".")[0]
 
 
 def _from_foreign(data: Any) -> pd.DataFrame:
     """By default both libraries turn integers into floats if one of them is null."""
-    if _library(data) == "polars":
+    if package_of(data) == "polars":
         return pd.DataFrame({name: _exact(data[name]) for name in data.columns}, copy=False)
-    if _library(data) == "pyarrow":
+    if package_of(data) == "pyarrow":
         return data.to_pandas(integer_object_nulls=True)
     return data.to_pandas()
 
@@ -79,9 +79,9 @@ def _exact(column: Any) -> Any:
         return as_array(column)
     if isinstance(column, list) and any(value is None for value in column):
         return as_array(column) if pd.api.types.infer_dtype(column) == "integer" else column
-    if _library(column) == "pyarrow":
+    if package_of(column) == "pyarrow":
         return column.to_pandas(integer_object_nulls=True).array
-    if _library(column) != "polars":
+    if package_of(column) != "polars":
         return column
     if "Int128" in str(column.dtype):  # Arrow has no such type
         return pd.Series(column.to_list(), dtype=object).array
@@ -163,7 +163,7 @@ def as_series(values: Any, what: str) -> pd.Series:
     """A vector, or a matrix of one column, as a plain Series."""
     if isinstance(values, pd.Series):
         return plain(values)
-    if _library(values) in ("polars", "pyarrow"):
+    if package_of(values) in ("polars", "pyarrow"):
         values = as_frame(values) if is_foreign_frame(values) else _exact(values)
     if not isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         array = as_array(values)

@@ -156,7 +156,8 @@ class FactorBinder(ast.NodeTransformer):
         if self.ungrouped is not None:
             signs = [f"{role}={name!r}" for role, name in labels.items() if role != "time"]
             signs += [f"unit={t.entity}" for t in timelines if t.entity is not None]
-            signs += ["the index"] * (index.nlevels > 1 or index.has_duplicates)
+            if index.nlevels > 1 or index.has_duplicates:
+                signs.append("the index")
             if signs:
                 raise crosses_groups(self.ungrouped, signs[0])
             if (time := labels.get("time")) is not None:

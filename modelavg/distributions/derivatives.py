@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -38,8 +38,12 @@ def of_one_index(curve: Curve) -> RowDerivatives:
     return RowDerivatives(curve[0], [curve[1]], {(0, 0): curve[2]})
 
 
-def _moved(indices: Sequence[Array], steps: Sequence[Any], which: Any, sign: int) -> list[Array]:
-    return [x + sign * steps[k] if k in which else x for k, x in enumerate(indices)]
+def _either_side(
+    function: Callable[..., Array], indices: Sequence[Array], steps: Sequence[Any], *which: int
+) -> Iterator[Array]:
+    """The function a step ahead in the indices at `which`, and then a step behind."""
+    for sign in (1, -1):
+        yield function(*(x + sign * steps[k] if k in which else x for k, x in enumerate(indices)))
 
 
 def by_differences(
@@ -49,12 +53,12 @@ def by_differences(
     value, steps = function(*indices), [_STEP * scale for scale in scales]
     first, second, bends = [], {}, []
     for k, step in enumerate(steps):
-        ahead, behind = (function(*_moved(indices, steps, [k], sign)) for sign in (1, -1))
+        ahead, behind = _either_side(function, indices, steps, k)
         first.append((ahead - behind) / (2 * step))
         bends.append(ahead + behind - 2 * value)
         second[k, k] = bends[k] / step**2
     for k, m in combinations(range(len(steps)), 2):
-        ahead, behind = (function(*_moved(indices, steps, [k, m], sign)) for sign in (1, -1))
+        ahead, behind = _either_side(function, indices, steps, k, m)
         bend = ahead + behind - 2 * value
         second[k, m] = (bend - bends[k] - bends[m]) / (2 * steps[k] * steps[m])
     return RowDerivatives(value, first, second)
@@ -66,7 +70,7 @@ def slopes_by_differences(
     """The value, and its slope in each index."""
     steps, slopes = [1e-5 * scale for scale in scales], []
     for k, step in enumerate(steps):
-        ahead, behind = (function(*_moved(indices, steps, [k], sign)) for sign in (1, -1))
+        ahead, behind = _either_side(function, indices, steps, k)
         slopes.append((ahead - behind) / (2 * step))
     return function(*indices), np.array(slopes)
 

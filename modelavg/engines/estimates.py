@@ -115,6 +115,10 @@ class CandidateFits:
         np.put_along_axis(whole, self.index, self.params, axis=1)
         return whole
 
+    def linear(self, exog: Array, offset: Array) -> Array:
+        """Each model's linear predictor at rows over the whole parameter vector."""
+        return self.padded(exog.shape[1]) @ exog.T + offset
+
     def diverges(self, rows: Array) -> Array:
         """By model, the mask of the linear functions `rows` that have no finite estimate."""
         mask, separated = np.zeros((len(self), len(rows)), bool), np.flatnonzero(self.separated)

@@ -213,7 +213,8 @@ class Comparison(Summary):
         errors = tables.coefficient_rows(tables.by_coefficient("std_err"), False)
         label = axis_label((fit.scale.noun for fit in shown.values()), standardize)
         lines = f"Lines span one {tables.error_name} either way, and are no confidence intervals."
-        lines += " bootstrap() gives a sampling deviation." * bool(tables.with_spread)
+        if tables.with_spread:
+            lines += " bootstrap() gives a sampling deviation."
         return plots.plot_comparison(coefs, errors, ax, label, eform, lines)
 
     def _rescaled(self, eform: bool, standardize: bool) -> dict[str, ComparedFit]:

@@ -110,7 +110,8 @@ class FoldJob:
         held_out = trained.held_out(design.take(test))
         unsupported, gaps = trained.unsupported(held_out.sample), np.isnan(held_out.sample.exog)
         unseen = [design.columns[column] for column in np.flatnonzero(unsupported.any(axis=0))]
-        unseen += list(design.absorbed.values()) * bool(gaps.any())
+        if gaps.any():
+            unseen += design.absorbed.values()
         usable = np.flatnonzero(~(unsupported | gaps).any(axis=1))
         test, held_out, by_procedure = test[usable], held_out.take(usable), []
         for name, procedure in self.procedures.items():

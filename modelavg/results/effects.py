@@ -79,7 +79,7 @@ class Effects:
             " The figures are approximate, to about 0.001 standard errors: what the models differ "
             "by, beyond the first order, is from two samples of the rows, where those agree."
         )
-        return whose + approximate * self.is_approximate
+        return whose + approximate if self.is_approximate else whose
 
     def _on_link_scale(self, estimates: LinearEstimates) -> tuple[Array, Array]:
         fitter = self.average.fitter
@@ -233,10 +233,8 @@ def _expands(average: AveragedEstimates) -> bool:
 
 def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -> None:
     """A family's own `predict` may be more than its link says, and has then no known gradient."""
-    rows, total = (
-        cast(Regressors, fitter.regressors).rows_with(slice(5), None),
-        fitter.mean_sum(estimator, models),
-    )
+    rows = cast(Regressors, fitter.regressors).rows_with(slice(5), None)
+    total = fitter.mean_sum(estimator, models)
     predicted = estimator.means(models, rows).sum(axis=1).reshape(len(models), -1)
     total.add(rows, np.ones(len(rows)), np.arange(len(models)))
     if not np.allclose(total.estimate().loc, predicted, 1e-6, 1e-6 * abs(predicted).mean()):

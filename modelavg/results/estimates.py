@@ -89,7 +89,7 @@ class AveragedEstimates:
     @cached_property
     def rows(self) -> Array:
         """Each coefficient as a linear function of the parameter vector."""
-        return self.fitter.coordinates(np.eye(len(self.fitter.names)))
+        return self.fitter.coefficient_coordinates()
 
     @cached_property
     def inclusion(self) -> Array:
@@ -116,7 +116,7 @@ class AveragedEstimates:
 
     def pieces(self, count: int) -> Iterator[slice]:
         """Slices over `count` rows, each few enough to hold for every model."""
-        each = len(self.weights.support.weights) * self.fitter.endog[:1].size
+        each = len(self.weights.support.weights) * self.fitter.n_levels
         return chunks(count, each, _ROOM)
 
     def diverges(self, rows: Array) -> Array:
@@ -199,7 +199,7 @@ class AveragedEstimates:
         with silenced():
             null = fitter.family._bind(replace(design, listing=None), frozenset())
         empty = np.zeros((1, null.layout.n_optional), dtype=bool)
-        return float(null.loglike(Models(empty[:, :0], empty))[0])
+        return float(null.loglike(Models.of_columns(empty))[0])
 
     def components_of(self, rows: Array) -> StudentMixture:
         estimates = self.by_model(rows)

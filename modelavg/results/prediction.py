@@ -82,7 +82,7 @@ def predict_by_model(
 ) -> pd.DataFrame:
     """A column for each listed model, or for each model and level."""
     models, levels = tables.listed(average).models, average.fitter.levels
-    each = len(models) * average.fitter.endog[:1].size
+    each = len(models) * average.fitter.n_levels
     if len(rows) * each > MAX_BY_MODEL:
         raise ValueError(
             f"by_model=True would give {len(rows):,} rows by {each:,} columns, and the limit is "
@@ -153,21 +153,18 @@ class Prediction:
         #: The same rows with every column of the full model, or why they cannot have them.
         self._full_rows = rows if full_rows is None else full_rows
         self._rows = average.fitter.with_effect_variance(rows)
-        self._each = average.fitter.endog[:1].size
+        self._each = average.fitter.n_levels
         self._missing = rows.missing.repeat(self._each)
 
-    def _over_models(
-        self, compute: Callable[[PredictionRows, Predictions], Any], width: int
-    ) -> Array:
-        """The `width` figures that `compute` draws from the models' predictions, by row."""
-        average, table = self._average, np.empty((len(self._missing), width))
+    def _over_models(self, compute: Callable[[PredictionRows, Predictions], Any]) -> Array:
+        """The four figures that `compute` draws from the models' predictions, by row."""
+        average, table = self._average, np.empty((len(self._missing), 4))
         for piece in average.pieces(len(self._rows)):
             rows = self._rows[piece]
             predictions = average.estimator.predict(average.weights.support.models, rows)
             with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
-                table[piece.start * self._each : piece.stop * self._each] = compute(
-                    rows, predictions
-                )
+                figures = compute(rows, predictions)
+            table[piece.start * self._each : piece.stop * self._each] = figures
         return table
 
     @cached_property
@@ -186,7 +183,7 @@ class Prediction:
             noise = average.moments.noise * rows.variance_multiplier
             table = np.column_stack([mean + rows.offset, within, between, noise])
         else:
-            table = self._over_models(moments, 4)
+            table = self._over_models(moments)
         *figures, noise = np.where(self._missing, np.nan, table.T)
         return VarianceSplit(*figures), noise
 
@@ -268,7 +265,7 @@ class Prediction:
 
         ends = np.full((len(self._missing), 4), np.nan)
         if method == "mixture" or has_quantiles:
-            ends = self._over_models(quantiles, 4)
+            ends = self._over_models(quantiles)
         if method == "full-model" and full is None:
             message = (
                 f"The interval for the mean is the full model's, and is NaN. {self._full_rows} "

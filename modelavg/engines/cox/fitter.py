@@ -180,12 +180,9 @@ class CoxFitter(LikelihoodFitter):
         rows = self.rows_from(held_out.sample)
         sets = RiskSets(*Spells.of(self.design, held_out)[:4])
         weight = np.append(self._weight, precision(held_out.sample))
-        fitted = self._linear(fits, self.exog, self.offset)
-        linear = np.hstack([fitted, self._linear(fits, rows.exog, rows.offset)])
+        fitted = fits.linear(self.exog, self.offset)
+        linear = np.hstack([fitted, fits.linear(rows.exog, rows.offset)])
         return sets.log_chances(linear, weight)[:, self.nobs :]
-
-    def _linear(self, fits: CandidateFits, exog: Array, offset: Array) -> Array:
-        return fits.padded(exog.shape[1]) @ exog.T + offset
 
     def rows_at_limit(self, fits: CandidateFits) -> Array:
         return fits.diverges(self.exog - self._mean_event)
@@ -236,7 +233,7 @@ class CoxFitter(LikelihoodFitter):
     # Survival curves
 
     def _sample_linear(self, fits: CandidateFits) -> Array:
-        return self._linear(fits, self.exog, self.offset).take(self._order, axis=1)
+        return fits.linear(self.exog, self.offset).take(self._order, axis=1)
 
     def _log_table(self, fits: CandidateFits) -> Array:
         return self._baseline.log_table(self._sample_linear(fits))
@@ -245,7 +242,7 @@ class CoxFitter(LikelihoodFitter):
         self, fits: CandidateFits, rows: PredictionRows, times: Array
     ) -> Array:
         positions = self._baseline.positions(self._strata(rows)[:, None], times)
-        linear = self._linear(fits, rows.exog, rows.offset)
+        linear = fits.linear(rows.exog, rows.offset)
         return self._log_table(fits)[:, positions] + linear[..., None]
 
     def _log_cumulative_hazard_variance(
@@ -273,7 +270,7 @@ class CoxFitter(LikelihoodFitter):
         for _, fits in batches if len(rows) else ():
             start, stop = stop, stop + len(fits)
             log_table[start:stop] = self._log_table(fits)
-            linear[start:stop] = self._linear(fits, rows.exog, rows.offset)
+            linear[start:stop] = fits.linear(rows.exog, rows.offset)
         strata = np.where(rows.missing, -1, self._strata(rows))
         return EventTimes(self._baseline, weights / weights.sum(), log_table, linear, strata)
 

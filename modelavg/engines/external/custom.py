@@ -11,6 +11,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, Rows
+from modelavg.design.frames import package_of
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import LINKS, Identity, Link
 from modelavg.engines.covariance import Covariance
@@ -81,7 +82,7 @@ def read_custom(results: Any, exog: pd.DataFrame, constant: str | None) -> Custo
 
 
 def _known(results: Any) -> FittedModel | None:
-    if not type(results).__module__.startswith("statsmodels."):
+    if package_of(results) != "statsmodels":
         return None
     try:
         return read(results)

@@ -114,7 +114,7 @@ class JoinedModels(PrefittedModels):
         positions[members] = np.arange(len(members))
         for position, origin in zip(members, origins):
             places[origin.coefficients] = self.positions_of(fits[position])
-        rows = fitter.coordinates(np.eye(len(places)))
+        rows = fitter.coefficient_coordinates()
         coordinates = np.zeros((self.n_kept + self.layout.n_optional, rows.shape[1]))
         coordinates[places[places >= 0]] = rows[places >= 0]
         if self.family_names:

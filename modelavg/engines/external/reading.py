@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from modelavg.design.frames import package_of
 from modelavg.engines.external import (
     equation_readers,
     other_programs,
@@ -49,21 +50,17 @@ _READERS: dict[tuple[str, str], Callable[[Any], FittedModel]] = {
 }
 
 
-def _package(results: Any) -> str:
-    return type(results).__module__.partition(".")[0]
-
-
 def read(results: Any) -> FittedModel:
     """Any fit that has coefficients and a covariance. An error goes on from the model's name."""
     if isinstance(results, other_programs.Estimates):
         return other_programs.given(results)
     if type(results).__module__ == "modelavg.engines.submodel":  # which imports statsmodels
         return own_submodel(results)
-    if _package(results) == "pyfixest":
+    if package_of(results) == "pyfixest":
         if hasattr(results, "to_list"):
             raise TypeError("holds several of pyfixest's fits. Give each of its to_list().")
         return other_programs.pyfixest(results)
-    if _package(results) == "lifelines" and hasattr(results, "params_"):
+    if package_of(results) == "lifelines" and hasattr(results, "params_"):
         return other_programs.lifelines(results)
     bases = type(getattr(results, "model", None)).__mro__
     keys = ((base.__module__.partition(".")[0], base.__name__) for base in bases)
@@ -82,7 +79,7 @@ def read(results: Any) -> FittedModel:
 
 def read_candidate(results: Any) -> FittedModel:
     """`read`, for a fit that is to be averaged."""
-    if (package := _package(results)) in ("pyfixest", "lifelines"):
+    if (package := package_of(results)) in ("pyfixest", "lifelines"):
         raise TypeError(
             f"is from {package}, whose samples cannot be checked against each other. Give its "
             "figures as Estimates(params, cov, llf), or fit the models with ModelAverage."

@@ -183,7 +183,7 @@ class GaussianFitter(LikelihoodFitter):
         return self._modes[key]
 
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
-        means = fits.padded(rows.exog.shape[1]) @ rows.exog.T + rows.offset
+        means = fits.linear(rows.exog, rows.offset)
         if rows.random_effects is True and self.random is not None and rows.coded is not None:
             means += self.random.effects_at(self.group_effects(fits), rows.coded)
         return means

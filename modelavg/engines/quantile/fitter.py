@@ -111,7 +111,7 @@ class QuantileFitter(LikelihoodFitter):
 
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
         rows = self.rows_from(held_out.sample)
-        loc = fits.padded(rows.exog.shape[1]) @ rows.exog.T + rows.offset
+        loc = fits.linear(rows.exog, rows.offset)
         laplace = self._laplace.at(loc=loc, scale=self._laplace_scale(fits, rows))
         return laplace.logpdf(held_out.endog)
 
