@@ -130,8 +130,9 @@ class DesignFitter(Fitter):
         """About what one fit costs, in leaves of the tree of least-squares subsets."""
         return max(self.nobs, 200) * max(2, (n_params / 8) ** 2)
 
-    def for_estimates(self) -> DesignFitter:
-        """Tell a new fitter that only its estimates are needed, so its fits may stop sooner."""
+    def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
+        """Tell a new fitter that its fits may start from those of the `whole` sample, and may stop
+        sooner, since only their estimates are needed."""
         return self
 
     def on_rows(self, positions: Array) -> DesignFitter:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import combinations, groupby
+from itertools import groupby, repeat
 from typing import Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import by_width, with_kept
 
-#: The columns of each model from whose submodels its start is made.
+#: The terms of each model from whose submodels its start is made.
 _START_ORDER = 3
 
 
@@ -39,7 +39,7 @@ class FitCache:
     the estimates, when they are asked for. A search that caps the fits has them all kept.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, whole: FitCache | None = None) -> None:
         self._tables: dict[int, CandidateFits] = {}
         self._rows: dict[bytes, int] = {}
         self._restarted: set[bytes] = set()
@@ -48,14 +48,21 @@ class FitCache:
         self._full: list[CandidateFits] = []
         #: The sorted keys of the models that the polynomial stands in for, until they are fitted.
         self._approximated = np.empty(0, dtype="V1")
+        self._whole = whole
 
     def copy(self) -> FitCache:
         """The same fits, in a cache that grows apart from this one."""
-        other = FitCache()
+        other = FitCache(self._whole)
         other._tables, other._rows, other._room = dict(self._tables), dict(self._rows), self._room
         other._restarted = set(self._restarted)
         other._approximated, other._full = self._approximated, self._full
         return other
+
+    def for_fold(self) -> FitCache:
+        """An empty cache that starts from these fits. It needs only their estimates."""
+        whole = self.copy()
+        whole._tables = {width: _without_cov(fits) for width, fits in self._tables.items()}
+        return FitCache(whole)
 
     def keep_all(self) -> None:
         self._room = np.inf
@@ -143,7 +150,7 @@ class FitCache:
                 keys += _keys(columns[positions])
                 room -= parts[-1].cov.size
                 if room < 0 or parts[0].cov.shape[1:] != parts[-1].cov.shape[1:]:
-                    parts = [replace(fits, cov=np.empty((len(fits), 0, 0))) for fits in parts]
+                    parts = list(map(_without_cov, parts))
             self._tables[width] = CandidateFits.concatenate(parts)
             self._rows.update(zip(keys, range(first, first + len(keys))))
 
@@ -151,7 +158,7 @@ class FitCache:
         parameters = with_kept(index, fitter.n_kept)
         if not fitter.has_local_maxima:
             guess = fitter.expanded_fits(parameters)
-            start = self._start(columns, index) if guess is None else guess.params
+            start = self._start(fitter, columns, index) if guess is None else guess.params
             if start is None and len(columns) == 1 and columns.all():
                 self._full[:] = self._full or [fitter.fit(parameters, None)]
                 return self._full[0]
@@ -186,30 +193,86 @@ class FitCache:
         self._restarted.update(_keys(columns[low[higher]]))
         return CandidateFits.concatenate([fits, again])[order]
 
-    def _start(self, columns: Array, index: Array) -> Array | None:
-        """Each model as if its last few columns had no effect together beyond that of any fewer.
+    def _start(self, fitter: BatchFitter, columns: Array, index: Array) -> Array | None:
+        """A guess from other models' fits, or None if some model has nothing to go by.
 
-        For two, that is its parent plus the change that its last column made to the grandparent.
+        In a fold, the guess errs much as it does on the whole sample, where the error is known.
         """
-        for count in range(min(len(index), _START_ORDER), 0, -1):
-            subsets = [s for k in range(count) for s in combinations(range(-count, 0), k + 1)]
-            smaller = (self._without(columns, index, list(out)) for out in subsets)
-            if len(known := [params for params in smaller if params is not None]) == len(subsets):
-                return np.tensordot([1 if len(out) % 2 else -1 for out in subsets], known, 1)
-        return None
+        keys, inside = _submodels(fitter, columns, index)
+        start = _extrapolated(self._estimates(fitter, keys, inside))
+        if self._whole is not None:
+            known = self._whole._estimates(fitter, keys, inside)
+            # A model with too few terms is among its own submodels.
+            known[1:][inside[1:].all(axis=2)] = np.nan
+            start = _filled(start + known[0] - _extrapolated(known), known[0])
+        if np.isnan(start).any():
+            start = _filled(start, self._from_full(columns))
+        return None if np.isnan(start).any() else start
 
-    def _without(self, columns: Array, index: Array, out: list[int]) -> Array | None:
-        """The estimates with the columns at `out` left out and set to 0, if all are known."""
-        smaller = columns.copy()
-        smaller[np.arange(len(smaller)), index[out]] = False
-        try:
-            rows = np.fromiter(map(self._rows.__getitem__, _keys(smaller)), np.intp, len(smaller))
-        except KeyError:
-            return None
-        known = self._tables[len(index) - len(out)].params[rows]
-        params = np.zeros((len(known), known.shape[1] + len(out)))
-        params[:, [j for j in range(-params.shape[1], 0) if j not in out]] = known
+    def _estimates(self, fitter: BatchFitter, keys: list[bytes], inside: Array) -> Array:
+        """Those of the `_submodels`, with 0 for what they lack; NaN if they are not known."""
+        rows = np.fromiter(map(self._rows.get, keys, repeat(-1)), np.intp, len(keys))
+        rows = rows.reshape(inside.shape[:2])
+        widths = np.where(rows < 0, -1, np.einsum("sbp->sb", inside, dtype=int) - fitter.n_kept)
+        params = np.zeros(inside.shape)
+        params[rows < 0] = np.nan
+        for width in set(widths.ravel().tolist()) - {-1}:
+            same = widths == width
+            params[inside & same[..., None]] = self._tables[width].params[rows[same]].ravel()
         return params
+
+    def _from_full(self, columns: Array) -> Array | float:
+        """The estimates if the likelihood were normal about the full fit; NaN if there is none."""
+        full = self._tables.get(columns.shape[1])
+        if full is None or not full.cov.size or full.n_divergent or not np.isfinite(full.llf[0]):
+            return np.nan
+        (params,), (cov,), count = full.params, full.cov, len(columns)
+        inside = np.hstack([np.ones((count, len(params) - columns.shape[1]), bool), columns])
+        out = np.nonzero(~inside)[1].reshape(count, -1)
+        try:
+            pull = np.linalg.solve(cov[out[:, :, None], out[:, None]], params[out, None])
+        except np.linalg.LinAlgError:
+            return np.nan
+        return (params - (cov[out] * pull).sum(axis=1))[inside].reshape(count, -1)
+
+
+def _without_cov(fits: CandidateFits) -> CandidateFits:
+    return replace(fits, cov=np.empty((len(fits), 0, 0)))
+
+
+def _submodels(fitter: BatchFitter, columns: Array, index: Array) -> tuple[list[bytes], Array]:
+    """Each model less each subset of its last few terms, in binary order from the empty one.
+
+    Returns their keys, and the masks of the model's parameters that they have, (subsets, B, p).
+    """
+    term_of = np.zeros(columns.shape[1], int)
+    for number, term in enumerate(fitter.layout.term_columns):
+        term_of[term] = number
+    terms, inside = term_of[index], np.ones((1, *index.shape), bool)
+    for _ in range(min(_START_ORDER, len(index))):
+        last = np.where(inside[-1], terms, -1).max(axis=0)
+        inside = np.concatenate([inside, inside & (terms != last)])
+    smaller = np.zeros((len(inside), *columns.shape), bool)
+    smaller[:, np.arange(len(columns)), index] = inside
+    kept = np.ones((len(inside), len(columns), fitter.n_kept), bool)
+    return _keys(np.concatenate(smaller)), np.dstack([kept, inside.swapaxes(1, 2)])
+
+
+def _extrapolated(known: Array) -> Array:
+    """Each model as if its last few terms had no effect together beyond that of any fewer.
+
+    For two, that is its parent plus the change that its last term made to the grandparent.
+    """
+    start, total = np.full(known.shape[1:], np.nan), np.zeros(known.shape[1:])
+    for out in range(1, len(known)):
+        total += known[out] if out.bit_count() % 2 else -known[out]
+        if out.bit_count() == out.bit_length():  # all the subsets of some terms are in
+            start = _filled(total, start)
+    return start
+
+
+def _filled(values: Array, others: Array | float) -> Array:
+    return np.where(np.isnan(values), others, values)
 
 
 def _key_array(columns: Array) -> Array:

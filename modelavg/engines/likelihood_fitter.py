@@ -153,6 +153,11 @@ class LikelihoodFitter(DesignFitter):
             other.notes += (f"Outside least squares, {covariance.kind} is {used}, {why}.",)
         return other
 
+    def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
+        if (self.names, self.family_names) == (whole.names, whole.family_names):
+            self._cache = cast(LikelihoodFitter, whole)._cache.for_fold()
+        return self
+
     def fits_of(self, models: Models, rows: int = 0) -> Iterator[tuple[Array, CandidateFits]]:
         """Models of full rank in batches, with their positions. Each is fitted only once.
 

@@ -45,7 +45,8 @@ class FoldLoss(Score):
         self.fitter, self.term_groups, self.workers = fitter, term_groups, workers
         self.row_loss: Any = fitter.row_loss
         self._trained = [
-            trained_on(fitter, train, k).for_estimates() for k, (train, _) in enumerate(splits, 1)
+            trained_on(fitter, train, k).as_fold_of(fitter)
+            for k, (train, _) in enumerate(splits, 1)
         ]
         tests = [(fold, test) for fold, (_, test) in zip(self._trained, splits)]
         for number, fold in enumerate(self._trained):

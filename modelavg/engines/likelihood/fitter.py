@@ -175,9 +175,9 @@ class DistributionFitter(LikelihoodFitter):
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         return self.likelihood.fit(index, start)
 
-    def for_estimates(self) -> DesignFitter:
+    def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
         self._least_tolerance = _LAST_STEP
-        return self
+        return super().as_fold_of(whole)
 
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:
