@@ -292,6 +292,11 @@ class Fitter(ABC):
         """Each prediction and its variance, on the scale where its interval is symmetric."""
         return predictions.linear, predictions.linear_var
 
+    def marked(self, rows: PredictionRows, choice: RandomEffectsChoice) -> PredictionRows:
+        """The same rows, to be predicted with their groups' effects or on average over them."""
+        require(self, RandomPart, f"random_effects={choice!r}", "a term such as (1 | g)")
+        return replace(rows, random_effects=choice)
+
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
         """The same rows with their `effect_variance`, which only a prediction's error needs."""
         return rows
@@ -360,5 +365,4 @@ def with_random_effects(
         check_flag("random_effects", wanted)
     if not wanted:
         return rows
-    require(fitter, RandomPart, f"random_effects={wanted!r}", "a term such as (1 | g)")
-    return replace(rows, random_effects=wanted if isinstance(wanted, str) else True)
+    return fitter.marked(rows, wanted if isinstance(wanted, str) else True)

@@ -113,7 +113,10 @@ def averaged_modes(average: AveragedEstimates) -> pd.DataFrame:
     """The table of the random effects: each model's modes, averaged."""
     fitter, (models, weights) = average.fitter, average.weights.support
     if fitter.random is None:
-        raise AttributeError("Only a mixed model has random_effects. Add a term such as (1 | g).")
+        raise AttributeError(
+            "Only a mixed model has random_effects. Add a term such as (1 | g); or after "
+            "average(), read those of each result."
+        )
     sums = [
         [np.tensordot(weights[positions], modes, 1) for modes in fitter.group_effects(fits)]
         for positions, fits in cast(BatchEstimator, average.estimator).batches(models)

@@ -25,6 +25,7 @@ from modelavg.engines.estimates import (
     LinearEstimates,
     PredictionRows,
     Predictions,
+    RandomEffectsChoice,
     in_order,
     on_link_scale,
 )
@@ -229,6 +230,20 @@ class JoinedModels(PrefittedModels):
 
     def prediction_rows(self, data: Any = None, models: Models | None = None) -> JoinedRows:
         return self._joined([s.fitter.prediction_rows(data, s.models) for s in self.sources])
+
+    def marked(self, rows: PredictionRows, choice: RandomEffectsChoice) -> PredictionRows:
+        """A source without random effects predicts as ever. Those of foreign fits are unknown."""
+        fitters = [source.fitter for source in self.sources]
+        if all(f.random is None for f in fitters):
+            return super().marked(rows, choice)
+        if not all(isinstance(f, DesignFitter) for f in fitters):
+            raise ValueError(
+                f"random_effects={choice!r} needs every model to be fitted by this package. Fit "
+                "the others with ModelAverage.from_formulas, or leave it out."
+            )
+        pairs = zip(fitters, cast(JoinedRows, rows).parts)
+        parts = tuple(part if f.random is None else f.marked(part, choice) for f, part in pairs)
+        return replace(cast(JoinedRows, rows), parts=parts)
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
         pairs = zip(self.sources, cast(JoinedRows, rows).parts)

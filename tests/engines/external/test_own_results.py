@@ -171,3 +171,22 @@ def test_a_tobit_with_two_limits_has_a_density_however_much_is_censored(data):
     censored = cut["y"].isin([low, high]).sum()
     with pytest.raises(ValueError, match=f"a density with {censored} censored rows and a density"):
         ma.average(homes, "aic")
+
+
+@pytest.mark.parametrize("choice", [True, "average"])
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+def test_mixed_results_predict_with_their_random_effects(data, choice):
+    rows = data.assign(k=np.round(data["k"] * (1 + data["id"] % 3) / 2))
+    mixed, new = fit(rows, "k ~ a + b + (1 | id)", family="poisson"), rows.iloc[::30]
+    at_home = mixed.get_prediction(new, random_effects=choice)
+    assert not np.allclose(at_home.predicted_mean, mixed.predict(new))
+    again = ma.average({"mixed": mixed}, "aicc").get_prediction(new, random_effects=choice)
+    assert_allclose(again.summary_frame(), at_home.summary_frame(), rtol=1e-5)
+
+    plain = fit(rows, "k ~ a + b", family="negative-binomial")
+    both = ma.average({"mixed": mixed.full_model, "NB": plain.full_model}, "equal")
+    each = mixed.full_model.predict(new, random_effects=choice), plain.full_model.predict(new)
+    assert_allclose(both.predict(new, random_effects=choice), sum(each) / 2)
+    foreign = {"mixed": mixed, "theirs": smf.poisson("k ~ a", rows).fit(disp=0)}
+    with pytest.raises(ValueError, match="fitted by this package"):
+        ma.average(foreign, "aic").predict(new, random_effects=choice)
