@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import pandas as pd
@@ -145,6 +145,15 @@ class DesignFitter(Fitter):
         """Rows over the design's columns, as functions of the parameter vector."""
         scaled, n_family = self.reduction.scaled(exog)[:, self._n_dropped :], len(self.family_names)
         return np.pad(scaled, ((0, 0), (n_family, 0))) if n_family else scaled
+
+    def recoded(self, rows: PredictionRows) -> PredictionRows:
+        """The rows, with any change that has been made to `exog` made to `coded` too."""
+        coded, start = cast(Rows, rows.coded), len(self.family_names)
+        scaling = self.coordinates(np.eye(len(self.columns)))[:, start:]
+        change = (rows.exog - self.scaled(coded.exog))[:, start:]
+        exog = coded.exog.copy()
+        exog[:, self.columns] += np.linalg.solve(scaling.T, change.T).T
+        return replace(rows, coded=replace(coded, exog=exog))
 
     def coordinates(self, combinations: Array) -> Array:
         exog = np.zeros((len(combinations), len(self.design.columns)))

@@ -244,7 +244,13 @@ class LikelihoodFitter(DesignFitter):
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
         estimator, n_levels = cast(BatchEstimator, estimator), self.endog[:1].size
-        return IndexMeanSum(estimator, models, self.linear_indices, self.mean_function, n_levels)
+        has_slopes = self.random is not None and any(f.is_slope.any() for f in self.random.factors)
+
+        def indices(rows: PredictionRows) -> LinearIndices:
+            """An effect moves `exog` alone, and the variance from a random slope must follow."""
+            return self.linear_indices(self.recoded(rows) if has_slopes else rows)
+
+        return IndexMeanSum(estimator, models, indices, self.mean_function, n_levels)
 
     def full_fit(self) -> FullFit:
         return RefittedFullFit(self)

@@ -67,6 +67,34 @@ def test_a_random_slope_has_the_groups_degrees_of_freedom(data):
 
 
 @pytest.mark.parametrize("kind", FAMILIES)
+def test_a_marginal_effect_averages_over_a_random_slope(data, kind):
+    """It is the slope of the mean over all groups, whose variance changes with x."""
+    tilted = data.assign(x=50 + data["x"] * (1 + data["site"]))
+    res = fit(tilted, kind, "(x | site)")
+    tolerance = {"rtol": 1e-5, "atol": 1e-9}
+
+    def slope(rows):
+        moved = (rows.assign(x=rows["x"] + step) for step in (1e-4, -1e-4))
+        high, low = (res.predict(each, random_effects="average") for each in moved)
+        return np.mean(np.asarray(high - low), axis=0) / 2e-4
+
+    assert res.family_params["coef"]["x Var"] > 0
+    for results in (res, ma.average({"only": res}, "aic")):
+        effects = results.get_margeff().summary_frame()
+        assert_allclose(effects["coef"]["x"], slope(tilted), **tolerance)
+    at_fifty = res.get_margeff({"x": 50}).summary_frame()
+    assert_allclose(at_fifty["coef"]["x"], slope(tilted.assign(x=50.0)), **tolerance)
+
+
+def test_a_factors_random_slope_stands_at_its_mean_too(data):
+    rows = data.assign(high=data["rater"] % 2)
+    res = fit(rows, "poisson", "(high | site)", ("x", "high"))
+    centre = rows[["x", "high"]].mean().to_frame().T
+    expected = res.params["x"] * res.predict(centre, random_effects="average")
+    assert_allclose(res.get_margeff("mean").summary_frame()["coef"]["x"], expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", FAMILIES)
 def test_rsquared_shares_out_the_variance_on_the_links_scale(data, kind):
     res = fit(data, kind)
     family, linear = res.family_params["coef"], res.predict(which="linear")
