@@ -243,11 +243,6 @@ class DesignFitter(Fitter):
         columns = np.pad(rows[:, len(self.family_names) :], ((0, 0), (self._n_dropped, 0)))
         return np.where(self.reduction.identified(columns), 0.0, np.nan)
 
-    def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
-        """One model's linear functions, as its intervals and tests take them."""
-        estimates = self.estimator().project(model, rows)
-        return estimates._replace(df=self.covariance.df(estimates.df))
-
     def full_estimates(self, rows: Array) -> LinearEstimates:
         full = self.interval_estimates(self.full_candidate, rows)
         loc = np.where(np.isinf(full.loc), np.nan, full.loc) + self.unidentified(rows)
