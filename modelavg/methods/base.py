@@ -132,9 +132,8 @@ def log_prior(prior: ModelPrior | ByModel, fitter: Fitter, space: Space) -> LogP
     """The user's `model_prior` on these candidates, in the form that the searches take."""
 
     def columns() -> SubsetRegression:
-        regression = require(
-            fitter, DesignFitter, "Dilution", "ModelAverage.from_formulas"
-        ).regression
+        on_design = require(fitter, DesignFitter, "Dilution", "ModelAverage.from_formulas")
+        regression = on_design.regression
         matrix = np.pad(orthonormal_terms(regression, fitter.layout), (0, 1))
         matrix[-1, -1] = 1.0  # a regression ends in a response; this one is apart from every column
         return SubsetRegression(matrix, regression.tolerance)

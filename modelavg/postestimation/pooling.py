@@ -481,10 +481,11 @@ class PooledResults:
             "rules. Within, between and imputation are the shares of the variance that lie within "
             "models, between models and between data sets. Inclusion is the mean weight of the "
             "models that hold the term.",
-            SPREAD * (not first._average.weighting.has_standard_errors),
+            "" if first._average.weighting.has_standard_errors else SPREAD,
             scale.note,
             "The models were sampled, so the figures are approximate."
-            * any(fit._average.weights.monte_carlo is not None for fit in self._each),
+            if any(average.weights.monte_carlo is not None for average in self._averages)
+            else "",
         ]
         facts = [*_description(first).items(), *first._fitter.covariance.facts]
         facts.append(("Imputations", len(self._each)))

@@ -84,7 +84,7 @@ def _groups(panel: Panel) -> list[str]:
         return []
     rooms = [panel.span_width(columns) for _, columns in panel.table.spans]
     cells = [
-        [*(_centred(line, room) for line in wrap(heading, room)), "-" * room * bool(heading)]
+        [*(_centred(line, room) for line in wrap(heading, room)), "-" * room if heading else ""]
         for (heading, _), room in zip(panel.table.spans, rooms)
     ]
     height = max(map(len, cells))

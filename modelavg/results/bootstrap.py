@@ -156,9 +156,8 @@ class Resampler:
         by_name = dict(zip(fitter.names, np.where(fitter.confounded(self.fitter), np.nan, params)))
         inclusion = {}
         if weighting.has_models:
-            inclusion = tables.by_term(
-                space.term_groups, weighting.weights.inclusion, 1.0
-            ).to_dict()
+            by_group = weighting.weights.inclusion
+            inclusion = tables.by_term(space.term_groups, by_group, 1.0).to_dict()
         figures = [by_name.get(name, np.nan) for name in self.fitter.names]
         return np.array(
             figures + [inclusion.get(term, np.nan) for term in self.term_groups.by_term()]

@@ -52,9 +52,8 @@ class Coverage:
         model_weights = self.weighting.weights
         if model_weights.complete or not self.feasible:
             return model_weights.listed.retained
-        return self.procedure.enumerated(
-            self.weighting.fitter, self.space, self.space.count
-        ).retained
+        every = self.procedure.enumerated(self.weighting.fitter, self.space, self.space.count)
+        return every.retained
 
     @cached_property
     def candidates(self) -> RankedModels:

@@ -92,9 +92,8 @@ class Enumeration:
 
     def totals(self, members: Callable[[Array], Array] | None = None) -> Tally:
         """A pass for the totals and the best model alone."""
-        return self._run(
-            partial(_tally, len(self.space.term_groups), 1, None, members, None), False
-        )[0]
+        tallies = partial(_tally, len(self.space.term_groups), 1, None, members, None)
+        return self._run(tallies, moments=False)[0]
 
     def best(self) -> Models:
         keys = self.totals().best.drain()[0]
@@ -110,9 +109,8 @@ class Enumeration:
         """A pass for the totals, the moments, the best models and a sample of the rest."""
         by_size = self.prior.has_bonus or not count_is_known(self.space, self.regression)
         top = _top_bonus(self.space, self.prior) if by_size else None
-        return self._run(
-            partial(_tally, len(self.space.term_groups), retain, seed, None, top), True
-        )
+        tallies = partial(_tally, len(self.space.term_groups), retain, seed, None, top)
+        return self._run(tallies, moments=True)
 
     def _run(self, tallies: Callable[[int], Tally], moments: bool) -> tuple[Tally, Moments | None]:
         plan, regression = self._plan, self.regression
@@ -136,9 +134,8 @@ class Enumeration:
         """The pass without the tree."""
         parts, tally, moments = self.space.parts(), tallies(0), None
         jobs = ((tallies(job + 1), part, wanted) for job, part in enumerate(parts))
-        for job_tally, job_moments in self.workers.map(
-            self._in_batches, jobs, len(parts), "Enumerating"
-        ):
+        finished = self.workers.map(self._in_batches, jobs, len(parts), "Enumerating")
+        for job_tally, job_moments in finished:
             tally.absorb(job_tally)
             if job_moments is not None:
                 moments = job_moments if moments is None else moments.merge(job_moments)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -40,9 +41,8 @@ class LocalSearch:
         scores, keys = np.fromiter(self._values.values(), float), list(self._values)
         order, term_groups = distinct_levels(scores)[:count], len(self.space.term_groups)
         packed = np.frombuffer(b"".join(keys[k] for k in order), np.uint8)
-        members = np.unpackbits(
-            packed.reshape(len(order), -(-term_groups // 8)), axis=1, count=term_groups
-        )
+        packed = packed.reshape(len(order), math.ceil(term_groups / 8))
+        members = np.unpackbits(packed, axis=1, count=term_groups)
         return ScoredSubsets(members.astype(bool), scores[order])
 
     def climb(self, starts: Array) -> None:
@@ -50,9 +50,10 @@ class LocalSearch:
         the highest maxima, and climb on from those that gain."""
         tried = starts[:0]
         maxima = self._ascend(starts)
-        while len(
-            todo := unseen(maxima.members[distinct_levels(maxima.scores)[:_SWAPPERS]], tried)
-        ):
+        while True:
+            highest = maxima.members[distinct_levels(maxima.scores)[:_SWAPPERS]]
+            if not len(todo := unseen(highest, tried)):
+                return
             tried = np.vstack([tried, todo])
             swapped = [self._best_steps(start[None], *self._swaps(start))[0] for start in todo]
             maxima = maxima.joined(self._ascend(np.vstack(swapped)))
@@ -81,10 +82,10 @@ class LocalSearch:
     def _best_steps(self, members: Array, sources: Array, near: Array) -> tuple[Array, Array]:
         """The best of the models `near` each of `members`, if it is better; and a mask of those
         that have none. `sources` says whom each is near."""
-        gains = self.scores(near), self.scores(members)[sources]
-        order = np.lexsort((-gains[0], sources))
+        after, before = self.scores(near), self.scores(members)[sources]
+        order = np.lexsort((-after, sources))
         best = order[np.unique(sources[order], return_index=True)[1]]
-        best = best[gains[0][best] > gains[1][best]]
+        best = best[after[best] > before[best]]
         return near[best], ~np.isin(np.arange(len(members)), sources[best])
 
     def _swaps(self, members: Array) -> tuple[Array, Array]:

@@ -84,7 +84,7 @@ def sampled_weights(
         monte_carlo=error._replace(group_weights=by_group / by_group.sum(axis=1, keepdims=True)),
         notes=sample.notes + size.notes,
         n_scored=sample.n_scored,
-        n_proven=len(best) * (len(best) >= size.n_models),
+        n_proven=len(best) if len(best) >= size.n_models else 0,
     )
 
 

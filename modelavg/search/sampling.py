@@ -112,7 +112,7 @@ def _prove(target: SubsetWeights, weights: ModelWeights, top: int, delta: float)
         weights = replace(weights, monte_carlo=run, notes=notes)
         log_total = np.logaddexp(log_total, log_missed)
     retained = scored(models, scores - log_prior, log_prior - normaliser, log_total - normaliser)
-    reached = min(top, int((retained.delta <= delta).sum())) * best.proven
+    reached = min(top, int((retained.delta <= delta).sum())) if best.proven else 0
     return replace(weights, retained=retained, n_proven=reached)
 
 

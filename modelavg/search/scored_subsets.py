@@ -72,10 +72,8 @@ class SubsetWeights:
 
     def exact(self, members: Array) -> Array:
         models = self.space.term_groups.models(members)
-        rss, scores = self.score.regression.rss(models.columns), np.full(len(models), -np.inf)
-        fitted = np.isfinite(rss)
-        scores[fitted] = self.score.rule.log_marginal(rss[fitted], models.widths[fitted])
-        return scores + log_prior_of(self.prior, models)
+        rss = self.score.regression.rss(models.columns)
+        return self.score.given_rss(rss, models) + log_prior_of(self.prior, models)
 
     def scored(self, members: Array) -> ScoredSubsets:
         return ScoredSubsets(members, self.exact(members))

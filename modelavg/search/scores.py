@@ -77,8 +77,12 @@ class RssScore(Score):
 
     def of_neighbours(self, fitter: Fitter, model: Models, near: Models) -> Array:
         rss = self.regression.rss_of_neighbours(model.columns[0], near.columns)
-        scores, fitted = np.full(len(near), -np.inf), np.isfinite(rss)
-        scores[fitted] = self.rule.log_marginal(rss[fitted], near.widths[fitted])
+        return self.given_rss(rss, near)
+
+    def given_rss(self, rss: Array, models: Models) -> Array:
+        """The scores; −∞ for a model that has no RSS."""
+        scores, fitted = np.full(len(models), -np.inf), np.isfinite(rss)
+        scores[fitted] = self.rule.log_marginal(rss[fitted], models.widths[fitted])
         return scores
 
     def highest(self, space: SubsetSpace, prior: LogPrior, workers: Workers) -> Models:
