@@ -178,11 +178,14 @@ class CoxFitter(LikelihoodFitter):
     def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
         """An event's term in the partial likelihood of all the rows; 0 for a censored time."""
         rows = self.rows_from(held_out.sample)
-        sets = RiskSets(*Spells.of(self.design, held_out)[:4])
+        spells = Spells.of(self.design, held_out)
+        order = latest_first(spells.time, spells.event, spells.strata)
+        sets = RiskSets(*spells.take(order)[:4])
         weight = np.append(self._weight, precision(held_out.sample))
         fitted = fits.linear(self.exog, self.offset)
         linear = np.hstack([fitted, fits.linear(rows.exog, rows.offset)])
-        return sets.log_chances(linear, weight)[:, self.nobs :]
+        chances = sets.log_chances(linear.take(order, axis=1), weight[order])
+        return chances[:, np.argsort(order)[self.nobs :]]
 
     def rows_at_limit(self, fits: CandidateFits) -> Array:
         return fits.diverges(self.exog - self._mean_event)
