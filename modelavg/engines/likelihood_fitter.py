@@ -44,6 +44,10 @@ from modelavg.engines.separation_notes import separation_notes
 from modelavg.engines.taylor import TaylorPolynomial
 from modelavg.numerics.subset_regression import SubsetRegression
 
+#: A last Newton step of so many standard errors leaves about 1e-7 of one in the estimates. Only
+#: the covariance needs the further step.
+_LAST_STEP = 3e-3
+
 
 class LikelihoodFitter(DesignFitter):
     """A subclass gives `title` and `fit`. To predict, it gives `link` and `variance`, or else
@@ -59,6 +63,8 @@ class LikelihoodFitter(DesignFitter):
     response_distribution: Any = None
     #: The cached attributes that are large and quick to make again. Copies and pickles lack them.
     _rebuilt: tuple[str, ...] = ()
+    #: Newton's method may stop at a step of so many standard errors, however exact it is otherwise.
+    _least_tolerance = 0.0
 
     def __init__(
         self, family: Binder, design: Design, kept: frozenset[int], family_names: Sequence[str] = ()
@@ -154,6 +160,7 @@ class LikelihoodFitter(DesignFitter):
         return other
 
     def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
+        self._least_tolerance = _LAST_STEP
         if (self.names, self.family_names) == (whole.names, whole.family_names):
             self._cache = cast(LikelihoodFitter, whole)._cache.for_fold()
         return self

@@ -210,7 +210,7 @@ class ConditionalLogitFitter(LikelihoodFitter):
             partial(self._likelihood.derivatives, index),
             np.zeros(index.shape),
             warm_start=None if start is None else start / self._units,
-            tolerance=1e-7,
+            tolerance=max(1e-7, self._least_tolerance),
             judge=lambda model, _: self._likelihood.limit(index[model]),
         )
         units = np.full(index.shape, self._units)

@@ -48,10 +48,6 @@ from modelavg.engines.reduction import Reduction
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.numerics.subset_regression import SubsetRegression
 
-#: A last Newton step of so many standard errors leaves about 1e-7 of one in the estimates. Only
-#: the covariance needs the further step.
-_LAST_STEP = 3e-3
-
 
 class DistributionFitter(LikelihoodFitter):
     """The parameters are the distribution's scalars, the variances of any `random` effects, and the
@@ -61,7 +57,6 @@ class DistributionFitter(LikelihoodFitter):
     is a proportion. A new observation is from a new group.
     """
 
-    _least_tolerance = 0.0
     _rebuilt = ("likelihood", "_mixed")
 
     def __init__(
@@ -174,10 +169,6 @@ class DistributionFitter(LikelihoodFitter):
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         return self.likelihood.fit(index, start)
-
-    def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
-        self._least_tolerance = _LAST_STEP
-        return super().as_fold_of(whole)
 
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:
