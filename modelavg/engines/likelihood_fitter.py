@@ -172,10 +172,14 @@ class LikelihoodFitter(DesignFitter):
         """
         return self._cache.batches(self, models.columns, rows)
 
+    def fit_of(self, model: Models) -> CandidateFits:
+        """One model of full rank."""
+        return next(self.fits_of(model))[1]
+
     def expand(self) -> TaylorPolynomial | None:
         """The polynomial about the full fit, if it has one. From now on it starts the fits."""
         if self._taylor is None and (expansion := self.expansion) is not None:
-            full = next(self.fits_of(self.full_candidate))[1]
+            full = self.fit_of(self.full_candidate)
             self._taylor = TaylorPolynomial.about(full, self.n_kept, expansion)
         return self._taylor
 
@@ -234,7 +238,7 @@ class LikelihoodFitter(DesignFitter):
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         def rows_at_limit(model: Models) -> Array:
-            return self.rows_at_limit(next(self.fits_of(model))[1])[0]
+            return self.rows_at_limit(self.fit_of(model))[0]
 
         return separation_notes(self, rows_at_limit, models, weights)
 
@@ -250,7 +254,7 @@ class LikelihoodFitter(DesignFitter):
         return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
 
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
-        estimator, n_levels = cast(BatchEstimator, estimator), self.endog[:1].size
+        estimator, n_levels = cast(BatchEstimator, estimator), self.n_levels
         has_slopes = self.random is not None and any(f.is_slope.any() for f in self.random.factors)
 
         def indices(rows: PredictionRows) -> LinearIndices:
@@ -297,7 +301,7 @@ class LikelihoodEstimator(BatchEstimator):
 
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
         fitter, covariance = self.fitter, self.fitter.covariance
-        for positions, fits in fitter.fits_of(models, fitter.nobs * covariance.robust):
+        for positions, fits in fitter.fits_of(models, fitter.nobs if covariance.robust else 0):
             cov, scale = covariance.dispersion * fits.cov, covariance.dispersion * fits.scale
             if covariance.robust and fitter.row_scores is not None:
                 bread, scores = fitter.row_scores.sandwich_parts(fits)
@@ -329,7 +333,7 @@ class LikelihoodEstimator(BatchEstimator):
             )
 
         def parameters(fits: CandidateFits) -> Sequence[Array]:
-            return np.broadcast_arrays(*self.fitter.response_parameters(fits, rows))
+            return np.broadcast_arrays(*fitter.response_parameters(fits, rows))
 
         linear, linear_var, *others = self.gather(models, parameters)
         linear[:, rows.missing] = np.nan

@@ -71,16 +71,13 @@ class LaplaceEvidence(Evidence):
                 "BMA compares each model with the kept terms alone, and that model cannot be "
                 "fitted. Keep fewer terms, or use 'bic'."
             )
-        null = next(fitter.fits_of(self._empty))[1]
+        null = fitter.fit_of(self._empty)
         self._null = self._normal(null)
         if not self._null.shrinkable[0]:
             raise ValueError("Some kept coefficients diverge, so kept='g' cannot shrink them.")
         self._null_wald, self._null_log_det = self._wald_and_log_det(self._null)
         # Models that are treated alike compare best, so a doubtful J_zz at either end serves none.
-        ends = [
-            null,
-            *(fits for _, fits in fitter.fits_of(fitter.full_candidate[: fitter.has_full])),
-        ]
+        ends = [null, fitter.fit_of(fitter.full_candidate)] if fitter.has_full else [null]
         clear = all(information.boundary_distance(fits)[0] > 2 for fits in ends)
         self._uses_log_det = bool(self._null.regular[0]) and clear
         self.explanation = (
@@ -192,7 +189,7 @@ class LaplaceScore(LikelihoodScore):
     def reads_rows(self) -> bool:
         """The observed information does, where the fit's covariance is another."""
         fitter = self.evidence.fitter
-        full = next(fitter.fits_of(fitter.full_candidate))[1]
+        full = fitter.fit_of(fitter.full_candidate)
         return self.evidence.information.inverse(full) is not full.cov
 
     def given_loglike(self, llf: Array, models: Models) -> Array:

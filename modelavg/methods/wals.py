@@ -113,7 +113,7 @@ class WALS(Method):
         return WALSEstimator(fit), (warn(message, InferenceWarning),) if chosen else ()
 
     def _one_step(self, fitter: LikelihoodFitter, information: Information) -> Estimator:
-        full = next(fitter.fits_of(fitter.full_candidate))[1]
+        full = fitter.fit_of(fitter.full_candidate)
         normal = information.normal_likelihood(full)
         if not normal.shrinkable[0]:
             raise ValueError(

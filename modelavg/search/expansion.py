@@ -85,7 +85,7 @@ def weigh_from_full_fit(
 def _may_pay(fitter: LikelihoodFitter, space: SubsetSpace, wald: SubsetRegression) -> bool:
     """Whether to go on. Without the polynomial, strong terms must leave few models to fit."""
     if fitter.has_local_maxima:  # they arise where a part of the model could vanish
-        full, information = next(fitter.fits_of(fitter.full_candidate))[1], fitter.information
+        full, information = fitter.fit_of(fitter.full_candidate), fitter.information
         if information is None or not information.boundary_distance(full)[0] > _WELL_IDENTIFIED:
             return False
     if fitter.expansion is not None and limits.suits_expansion(fitter, space):
@@ -153,7 +153,7 @@ class _Checks:
         self._rows = np.vstack([coefficients, fitter.family_coordinates()])
         variances = taylor.full.project(self._rows).var
         self._scale = np.sqrt(np.where(variances > 0, variances, 1.0))
-        self._origin = next(fitter.fits_of(bounds.likeliest))[1].project(self._rows).loc
+        self._origin = fitter.fit_of(bounds.likeliest).project(self._rows).loc
 
         fitter.approximate(self.models)
         self.estimates = self._estimate(np.arange(count))

@@ -221,7 +221,7 @@ class CoxFitter(LikelihoodFitter):
         return "relative hazard"
 
     def _proportionality_tests(self) -> pd.DataFrame:
-        _, fit = next(self.fits_of(self.full_candidate))
+        fit = self.fit_of(self.full_candidate)
         term_of = np.array(self.coefficient_terms)[np.argsort(self.positions)][fit.index[0]]
         terms = {t.name: term_of == t.name for t in self.design.terms if t.name in term_of}
         terms["GLOBAL"] = np.ones(len(term_of), dtype=bool)

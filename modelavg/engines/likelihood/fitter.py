@@ -116,9 +116,8 @@ class DistributionFitter(LikelihoodFitter):
         self.n_scale_params = int(self.has_free_scale)
         self.has_fixed_scale = distribution.support.discrete and not distribution.scalars
         self.weighted_counts = has_weighted_counts(design, distribution)
-        if distribution.support.discrete and not (
-            self.response_model.is_count or self.weighted_counts
-        ):
+        is_counted = self.response_model.is_count or self.weighted_counts
+        if distribution.support.discrete and not is_counted:
             self.quasi = f"{design.response!r} is not whole counts."
         if glm or trials is not None:
             self.weight = precision(design.sample)
@@ -145,7 +144,9 @@ class DistributionFitter(LikelihoodFitter):
         self.title += "" if random.is_nested else ", crossed groups"
         self.clusters, self.bootstrap_caveat = random.clusters.codes, random.bootstrap_caveat
         self.facts += random.facts
-        self.notes += random.notes + Laplace.notes * (len(random) > 1)
+        self.notes += random.notes
+        if len(random) > 1:
+            self.notes += Laplace.notes
 
     def on_rows(self, positions: Array) -> DesignFitter:
         other = self.family._bind(self._source.take(positions), self.layout.kept)

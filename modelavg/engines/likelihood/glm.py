@@ -185,7 +185,7 @@ def working_regression(
     for columns in (none,) if around is None else (none, around):
         model = Models.of_columns(columns[None])
         if np.isfinite(fitter.loglike(model)[0]):
-            fitted = fitter.means(next(fitter.fits_of(model))[1], fitter.prediction_rows())[0]
+            fitted = fitter.means(fitter.fit_of(model), fitter.prediction_rows())[0]
             # A mean at a limit is moved back about as far as half an event would.
             at_limit = np.isin(fitted, family.bounds) | (fitted == 0)
             mu = np.where(at_limit, fitted + (mu - fitted) / (at_limit.sum() + 1), fitted)
