@@ -3,7 +3,7 @@
 from modelavg.design.arrays import from_arrays
 from modelavg.design.assembly import from_formula, from_formulas
 from modelavg.design.coding import Term
-from modelavg.design.combinations import parse_combinations
+from modelavg.design.combinations import parse_combinations, restriction_matrix
 from modelavg.design.design import Design, Listing
 from modelavg.design.encoder import RawVariables, Rows
 from modelavg.design.environment import capture
@@ -43,6 +43,7 @@ __all__ = [
     "label_name",
     "parse_combinations",
     "quote",
+    "restriction_matrix",
     "reads_other_rows",
     "warn_of_other_rows",
 ]

@@ -45,6 +45,13 @@ def parse_combinations(spec: Any, columns: Sequence[str]) -> tuple[list[str], Ar
     return labels, table[:, :-1], table[:, -1]
 
 
+def restriction_matrix(r_matrix: Any, columns: list[str]) -> Array:
+    """The R of Rb = q, from anything that statsmodels' `t_test` takes."""
+    from patsy import DesignInfo
+
+    return DesignInfo(columns).linear_constraint(r_matrix).coefs
+
+
 def _compact(text: str) -> str:
     return "".join(text.split()).replace("'", '"')
 

@@ -28,7 +28,7 @@ from statsmodels.regression.linear_model import (
 
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
-from modelavg.design import Rows, group_codes
+from modelavg.design import Rows, group_codes, restriction_matrix
 from modelavg.engines.base import with_random_effects
 from modelavg.engines.covariance import read_covariance
 from modelavg.engines.design_fitter import DesignFitter
@@ -165,8 +165,7 @@ class CandidateResults(Submodel):
 
     @cached_property
     def _tests(self) -> LikelihoodModelResults:
-        """statsmodels' Wald tests need only the estimates, their names and their covariance.
-        They are given the least of the coefficients' degrees of freedom."""
+        """statsmodels' Wald tests need only the estimates, their names and their covariance."""
         model = SimpleNamespace(data=SimpleNamespace(cov_names=list(self.params.index)))
         fitter, (params, bse, df) = self._fitter, self._tested
         cov, df = self._cov.to_numpy(), np.min(df)
@@ -180,13 +179,24 @@ class CandidateResults(Submodel):
         tests.df_resid = df if df < np.inf else self.nobs - fitter.absorption.df - len(params)
         return tests
 
+    def _tests_of(self, r_matrix: Any, jointly: bool) -> LikelihoodModelResults:
+        """With each restriction's own degrees of freedom, or the least of them for a joint test."""
+        if not self._fitter.interval_method:
+            return self._tests
+        rows = restriction_matrix(r_matrix, list(self.params.index))
+        df = self._fitter.interval_estimates(self._model, rows @ self._coordinates).df[0]
+        tests = copy.copy(self._tests)
+        tests.df_resid = float(np.min(df)) if jointly or np.size(df) == 1 else df
+        return tests
+
     def t_test(self, r_matrix: Any) -> Any:
         """A test of each linear restriction, such as ``"a = b"``, as in statsmodels."""
-        return self._tests.t_test(r_matrix)
+        return self._tests_of(r_matrix, jointly=False).t_test(r_matrix)
 
     def wald_test(self, r_matrix: Any, use_f: bool | None = None, scalar: bool = True) -> Any:
         """A joint test of linear restrictions, as in statsmodels."""
-        return self._tests.wald_test(r_matrix, use_f=use_f, scalar=scalar)
+        tests = self._tests_of(r_matrix, jointly=True)
+        return tests.wald_test(r_matrix, use_f=use_f, scalar=scalar)
 
     def f_test(self, r_matrix: Any) -> Any:
         """`wald_test`, as an F test."""

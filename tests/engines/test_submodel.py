@@ -183,4 +183,13 @@ def test_a_mixed_models_wald_tests_are_those_of_its_intervals(sample):
 
     full, recoded = full_model("treated + a"), full_model("treated + I(a - treated)")
     assert_allclose(full.t_test("treated + a").tvalue, recoded.tvalues["treated"], rtol=1e-5)
-    assert full.pvalues["treated"] <= full.t_test("treated").pvalue < 1.05 * full.pvalues["treated"]
+    assert_allclose(full.t_test("treated + a").pvalue, recoded.pvalues["treated"], rtol=1e-3)
+    each = full.t_test(np.eye(3))
+    assert_allclose(each.summary_frame()["P>|t|"], full.pvalues)
+    assert_allclose(each.conf_int(), full.conf_int())
+    assert "c2" in str(each)
+    for pair in ("treated = 0, a", {"treated": 0, "a": 0}, (np.eye(3)[1:], [0, 0])):
+        assert_allclose(full.t_test(pair).pvalue, full.pvalues[1:])
+    for name in ("treated", "a"):
+        assert_allclose(full.t_test(name).pvalue, full.pvalues[name])
+        assert_allclose(full.f_test(name).pvalue, full.pvalues[name])
