@@ -159,7 +159,8 @@ def _effects(
     if full is None and not average.weighting.posterior:
         blank = np.full((1, len(estimate.mean)), np.nan)
         full = LinearEstimates(blank, blank, np.ones(1), np.full(1, np.inf))
-    rows = totals[:, :-1] if intervals.has_small_sample_factors(average) else None
+    width = average.rows.shape[1]  # the offsets follow, and fitted models have one each
+    rows = totals[:, :width] if intervals.has_small_sample_factors(average) else None
     return Effects(average, estimate, by_model, full, are_means, is_approximate, rows)
 
 

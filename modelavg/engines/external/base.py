@@ -216,20 +216,22 @@ class PrefittedModels(Fitter):
         other.covariance = _common_covariance(list(other.fits.values()))
         return other
 
-    def _with_full_df(self, parts: Any) -> Any:
-        """Those of the full model's own intervals. If they are normal and it has groups of rows,
-        they count the groups."""
-        (full,) = self.of(self.full_candidate)
-        df, columns = full.interval_df, [regressor.values for regressor in full.regressors.values()]
-        if df == np.inf and full.groups is not None and columns:
-            df = between_df(full.groups, np.column_stack(columns))
-        return parts._replace(df=np.array([df], dtype=float))
+    @property
+    def interval_method(self) -> str:
+        is_mixed = (f.groups is not None and f.cov_type == "nonrobust" for f in self.fits.values())
+        return "t, with degrees of freedom that count groups" if any(is_mixed) else ""
+
+    def interval_estimates(self, model: Models, rows: Array) -> LinearEstimates:
+        (fit,) = self.of(model)
+        return self.estimator().project(model, rows)._replace(df=np.array([_interval_df(fit)]))
 
     def full_estimates(self, rows: Array) -> LinearEstimates:
-        return self._with_full_df(self.estimator().project(self.full_candidate, rows))
+        return self.interval_estimates(self.full_candidate, rows)
 
     def full_predictions(self, rows: PredictionRows) -> Predictions:
-        return self._with_full_df(self.estimator().predict(self.full_candidate, rows))
+        (full,) = self.of(self.full_candidate)
+        predictions = self.estimator().predict(self.full_candidate, rows)
+        return predictions._replace(df=np.array([_interval_df(full)]))
 
     @property
     def index(self) -> pd.Index:
@@ -239,12 +241,23 @@ class PrefittedModels(Fitter):
         return next(labelled, pd.RangeIndex(len(samples[0].endog)))
 
 
+def _interval_df(fit: FittedModel) -> float:
+    """Those of the fit's own intervals, unless it has groups of rows and they do not count them."""
+    columns = [regressor.values for regressor in fit.regressors.values()]
+    if fit.groups is None or not columns or fit.interval_df <= fit.groups.max(axis=1).min():
+        return float(fit.interval_df)
+    return between_df(fit.groups, np.column_stack(columns))
+
+
 def _common_covariance(fits: list[FittedModel]) -> Covariance:
     kind, groups = " / ".join(dict.fromkeys(fit.cov_type for fit in fits)), fits[0].groups
     is_shared = groups is not None and all(
         fit.groups is not None and np.array_equal(fit.groups, groups) for fit in fits
     )
-    return Covariance(kind, {"groups": groups} if kind == "cluster" and is_shared else {})
+    if kind != "cluster" or not is_shared:
+        return Covariance(kind)
+    widest = max(fits, key=lambda fit: len(fit.names))
+    return Covariance(kind, {"groups": groups}, cluster_df=_interval_df(widest))
 
 
 def _differ_only_in_terms(first: FittedModel, second: FittedModel) -> bool:

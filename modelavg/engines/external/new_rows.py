@@ -114,6 +114,18 @@ def terms_that_read_other_rows(fit: FittedModel) -> list[str]:
     return [term for term in terms if term and term not in frame]
 
 
+def terms_that_read_the_response(fit: FittedModel) -> list[str]:
+    """Those of its formula that read the response's column, and not as a lag does."""
+    if fit.sample is None or fit.frame is None or fit.sample.response not in fit.frame:
+        return []
+    response = fit.sample.response
+    terms = [term for term in fit.terms if response in _VARIABLE.findall(term)]
+    if not terms or response not in variables(fit):
+        return []
+    lags = terms_that_read_other_rows(fit)
+    return [term for term in terms if term not in lags]
+
+
 def columns_holding(values: Array, frame: pd.DataFrame | None, log: bool = False) -> list[Hashable]:
     """The data's columns that hold `values`, or whose logs do. statsmodels keeps no name."""
     numbers = {} if frame is None else frame.select_dtypes("number")

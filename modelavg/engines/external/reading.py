@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from modelavg.design import SINGLE, is_single
 from modelavg.design.frames import package_of
 from modelavg.engines.external import (
     equation_readers,
@@ -15,6 +16,7 @@ from modelavg.engines.external import (
     regression_readers,
     series_readers,
 )
+from modelavg.engines.external.new_rows import terms_that_read_the_response
 from modelavg.engines.external.own_candidates import own_submodel
 from modelavg.engines.external.record import FittedModel
 from modelavg.engines.external.sandwich import judged
@@ -105,6 +107,11 @@ def read_candidate(results: Any) -> FittedModel:
             "has columns that are linearly dependent, or on scales too far apart for statsmodels, "
             "so its coefficients are arbitrary. Drop or rescale a column."
         )
+    if is_statsmodels and (terms := terms_that_read_the_response(fit)):
+        raise ValueError(
+            f"has the term {terms[0]!r}, which reads the response that it is to explain. Leave it "
+            "out. For an effect that changes with survival time, split the rows into spells."
+        )
     fit = judged(fit) if is_statsmodels else fit
     if not (np.isfinite(fit.cov).all() and (fit.cov.diagonal() >= 0).all()):
         # A smoothing weight often ends on a boundary, and forecasts need no standard errors.
@@ -121,8 +128,16 @@ def read_candidate(results: Any) -> FittedModel:
 
 
 def _is_rank_deficient(exog: Any) -> bool:
-    is_matrix = isinstance(exog, np.ndarray) and np.isfinite(exog).all()
-    return bool(is_matrix and np.linalg.matrix_rank(exog) < exog.shape[1])
+    """As statsmodels judges it, or at the precision of columns that were stored as float32."""
+    if not (isinstance(exog, np.ndarray) and np.isfinite(exog).all()):
+        return False
+    if np.linalg.matrix_rank(exog) < exog.shape[1]:
+        return True
+    if not any(single := [is_single(column) for column in exog.T]):
+        return False
+    root = np.linalg.qr(exog.astype(float), "r")
+    _, sizes, combinations = np.linalg.svd(root / np.linalg.norm(root, axis=0))
+    return bool((sizes < SINGLE * abs(combinations) @ single).any())
 
 
 def _is_penalized(results: Any) -> bool:

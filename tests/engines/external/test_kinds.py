@@ -257,6 +257,10 @@ def test_equal_and_given_weights_need_no_likelihood(data, kind):
     ends = fits[1].conf_int()
     if kind in ("GEE", "REML"):  # statsmodels' are normal, and ours count the 20 groups
         ends[0], ends[1] = stats.t.interval(0.95, 19, fits[1].params, fits[1].bse)
+    if kind == "linearmodels panel":  # theirs count the rows
+        ends["lower"], ends["upper"] = stats.t.interval(
+            0.95, 19, fits[1].params, fits[1].std_errors
+        )
     assert_allclose(results.conf_int(), ends.loc[results.params.index])
     new = (panel(data) if "panel" in kind else data).iloc[:5]
     means = [np.ravel(fit.predict(data=new) if theirs else fit.predict(new)) for fit in fits]

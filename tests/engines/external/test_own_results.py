@@ -190,3 +190,10 @@ def test_mixed_results_predict_with_their_random_effects(data, choice):
     foreign = {"mixed": mixed, "theirs": smf.poisson("k ~ a", rows).fit(disp=0)}
     with pytest.raises(ValueError, match="fitted by this package"):
         ma.average(foreign, "aic").predict(new, random_effects=choice)
+
+
+def test_a_slope_is_its_marginal_effect_among_mixed_and_plain_models(data):
+    data = data.assign(y=data["y"] + data["id"] % 3)
+    results = ma.average({"mixed": fit(data, "y ~ a + (1 | id)"), "plain": fit(data, "y ~ a")})
+    effect = results.get_margeff().summary_frame().loc["a", ["lower", "upper"]]
+    assert_allclose(effect, results.conf_int(method="mixture").loc["a"], rtol=1e-6)

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -103,3 +104,51 @@ def test_a_fit_that_is_not_at_its_maximum_is_named(sample, kind):
         ma.average({"early": early}, "equal")
     assert "'early' did not converge" in str(caught[0].message)
     assert "did not converge" not in str(quietly(lambda: ma.average([late], "equal").summary()))
+
+
+@pytest.fixture
+def sites():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(120, 3)), columns=["a", "b", "y"])
+    site = np.arange(120) // 20
+    return data.assign(site=site, treated=site % 2, y=data["y"] + rng.normal(size=6)[site])
+
+
+def _by_site(kind, formula, data):
+    if kind == "mixed":
+        return smf.mixedlm(formula, data, groups="site").fit(reml=False)
+    if kind == "clustered":
+        return smf.ols(formula, data).fit(cov_type="cluster", cov_kwds={"groups": data["site"]})
+    panel = data.set_index(["site", data.index % 20])
+    model = pytest.importorskip("linearmodels").PooledOLS.from_formula(formula, panel)
+    return model.fit(cov_type="clustered", cluster_entity=True)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+@pytest.mark.parametrize("kind", ["mixed", "clustered", "panel"])
+@pytest.mark.parametrize("method", ["full-model", "mixture"])
+def test_every_interval_counts_the_sites(sites, kind, method):
+    fits = [_by_site(kind, f"y ~ 1 + treated{more}", sites) for more in ("", " + a")]
+    results = ma.average(fits, ma.Fixed([0, 1]))
+    # Six sites, less the intercept and the treatment.
+    margin = stats.t.isf(0.025, 4) * np.sqrt(5 / 4) * results.bse["treated"]
+    ends = results.conf_int(method=method).loc["treated"]
+    assert_allclose(ends, fits[1].params["treated"] + np.array([-margin, margin]), rtol=1e-6)
+
+
+def test_columns_that_are_dependent_in_single_precision_are_refused(sites):
+    data = sites.astype("float32").eval("total = a + b").assign(year=1990.0 + sites.index % 30)
+    small, dependent = (smf.ols(f"y ~ {side}", data).fit() for side in ("a", "a + b + total"))
+    with pytest.raises(ValueError, match="linearly dependent"):
+        ma.average([small, dependent])
+    curved = smf.ols("y ~ a + b + year + I(year**2)", data).fit()
+    assert ma.average([small, curved]).n_models == 2
+
+
+def test_a_term_may_read_the_response_only_as_a_lag(sites):
+    data = sites.assign(time=np.exp(sites["y"]))
+    hazards = [smf.phreg(f"time ~ {side}", data).fit() for side in ("a", "a + a:np.log(time)")]
+    with pytest.raises(ValueError, match="reads the response"):
+        ma.average(hazards)
+    lagged = [smf.ols(f"y ~ y.shift(1){more}", data).fit() for more in ("", " + a:y.shift(1)")]
+    assert ma.average(lagged).n_models == 2
