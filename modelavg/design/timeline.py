@@ -310,7 +310,19 @@ class GivenRows:
 
 def check_time_order(index: pd.Index, needed_by: str) -> None:
     """Refuse periods out of order, since an earlier row would then not be an earlier period."""
-    timed = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex)
+    entity, time = index_keys(index)
+    if entity is not None and time is not None:
+        units, times = (index.get_level_values(key.position) for key in (entity, time))
+        # Small numbers within numbers are one series, such as years and their quarters.
+        if time.is_dated or units.dtype.kind not in "iuf" or times.max() > 1000:
+            if units.nunique() > 1:
+                raise ValueError(
+                    f"{needed_by} is for one series, but the index has a series for each "
+                    f"{str(entity)!r}. Take them one at a time, or use reset_index(drop=True) if "
+                    "the rows are one series in order of time."
+                )
+            index = times
+    timed = _is_dated(index) or isinstance(index, pd.TimedeltaIndex)
     sortable = timed or index.inferred_type in ("integer", "floating", "date", "datetime")
     if index.has_duplicates:
         problem = (

@@ -377,3 +377,24 @@ def test_a_test_that_is_undefined_or_in_sample_says_so(data):
         ForecastCombination(*data).fit("simplex").accuracy(benchmark="a")
     copies = ForecastCombination(data[0], dict.fromkeys("abc", data[1]["a"])).fit()
     assert copies.accuracy(benchmark="a")["dm"].isna().all()  # and no test of rounding errors
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        (pd.MultiIndex.from_product([["A", "B"], range(12)]), "one series"),
+        (pd.MultiIndex.from_product([[1, 2], range(2000, 2012)]), "one series"),
+        (pd.MultiIndex.from_product([pd.date_range("2000", periods=12), [1, 2]]), "one series"),
+        (pd.date_range("2000", periods=24).astype(str)[::-1], "not increasing"),
+    ],
+)
+def test_rolling_weights_never_come_from_later_periods(index, message):
+    values = pd.DataFrame(np.random.default_rng(0).normal(size=(24, 3)), index, ["y", "a", "b"])
+
+    def rolled(frame):
+        return ForecastCombination(frame["y"], frame[["a", "b"]]).rolling("inverse-mse").weights
+
+    with pytest.raises(ValueError, match=message):
+        rolled(values)
+    quarters = pd.MultiIndex.from_product([range(2000, 2006), [1, 2, 3, 4]])
+    assert_allclose(rolled(values.set_axis(quarters)), rolled(values.reset_index(drop=True)))
