@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from modelavg._typing import Array
+from modelavg.design import index_places
 from modelavg.model import ModelAverage
 
 
@@ -35,12 +36,19 @@ class _ModelAverageEstimator(BaseEstimator):
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _fit(self, X: Array, y: Any, family: Any, equations: Sequence[str] = ("",)) -> Array:
-        """Set `results_`, and return the coefficients: a row an equation, the intercept first."""
+    def _fit(
+        self, X: Array, y: Any, given: Any, family: Any, equations: Sequence[str] = ("",)
+    ) -> Array:
+        """Set `results_`, and return the coefficients: a row an equation, the intercept first.
+
+        `given` is X as the user gave it, whose index may say when each row was.
+        """
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
         exog = self._exog(X)
+        if isinstance(given, pd.DataFrame) and index_places(given.index) is not None:
+            exog, y = exog.set_axis(given.index), pd.Series(y).set_axis(given.index)
         model = ModelAverage(y, exog, candidates=self.candidates, keep=self.keep, family=family)
         self.results_ = model.fit(
             self.method, search=self.search, rng=seed, n_jobs=self.n_jobs or 1
@@ -125,8 +133,8 @@ class ModelAverageRegressor(RegressorMixin, _ModelAverageEstimator):
         -------
         self
         """
-        X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
-        (params,) = self._fit(X, y, None)
+        exog, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
+        (params,) = self._fit(exog, y, X, None)
         self.intercept_, self.coef_ = float(params[0]), params[1:]
         return self
 
@@ -211,17 +219,18 @@ class ModelAverageClassifier(ClassifierMixin, _ModelAverageEstimator):
         -------
         self
         """
-        X, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
+        exog, y = validate_data(self, X, y, dtype=np.float64, ensure_min_samples=2)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has only 1 class, {self.classes_[0]!r}. Give two or more.")
         if len(self.classes_) == 2:
-            params = self._fit(X, codes, "logit")
+            params = self._fit(exog, codes, X, "logit")
         else:
             levels = list(map(str, self.classes_))
             labels = pd.Series(pd.Categorical.from_codes(codes, levels))
-            others = self._fit(X, labels, "multinomial", [f"{level}: " for level in levels[1:]])
+            equations = [f"{level}: " for level in levels[1:]]
+            others = self._fit(exog, labels, X, "multinomial", equations)
             params = np.pad(others, ((1, 0), (0, 0)))
         self.intercept_, self.coef_ = params[:, 0], params[:, 1:]
         return self

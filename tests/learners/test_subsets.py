@@ -101,3 +101,16 @@ def test_three_classes_average_statsmodels_multinomial_fits():
     predicted, std = alone.predict(X[:2], return_std=True)
     share = np.mean(labels == predicted[0])
     assert_allclose(std, np.sqrt(share * (1 - share) / len(X)))
+
+
+@pytest.mark.parametrize("family", [None, "logit", "multinomial"])
+def test_a_dated_index_gives_folds_of_time(family):
+    rng = np.random.default_rng(0)
+    dates = pd.period_range("1990Q1", periods=90, freq="Q")
+    X = pd.DataFrame(rng.normal(size=(90, 2)).cumsum(axis=0), dates, ["a", "b"])
+    y = 0.2 * X["a"] + rng.normal(size=90)
+    y = y if family is None else pd.qcut(y, 2 if family == "logit" else 3, labels=False)
+    expected = ma.ModelAverage(y, sm.add_constant(X), family=family).fit("cv").inclusion
+    kind, order = ModelAverageClassifier if family else ModelAverageRegressor, rng.permutation(90)
+    fitted = kind("cv").fit(X.iloc[order], y.iloc[order])
+    assert_allclose(fitted.results_.inclusion, expected, atol=1e-5)
