@@ -99,6 +99,11 @@ class Censored(Wrapper):
     def has_plain_mean(self) -> bool:
         return self.inner.has_plain_mean and not self._censors
 
+    def measure(self, name: str) -> str:
+        """What is seen has less spread than the response that the coefficients are for."""
+        measure = super().measure(name)
+        return "latent" if measure == "identity" and self._censors else measure
+
     def _before(self, y: Any) -> Any:
         """Where P(Y > that) is P(Y >= y)."""
         return y - self.inner.support.discrete

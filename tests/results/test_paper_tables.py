@@ -67,6 +67,13 @@ def test_a_logits_standardised_odds_ratios_are_per_standard_deviation(sample):
     assert_allclose(found.tables[0]["odds ratio"], expected)
 
 
+def test_a_tobit_is_not_standardised_by_the_spread_that_censoring_leaves(sample):
+    data = sample.assign(y=sample["y"].clip(sample["y"].quantile(0.7)))
+    res = fit(data, "y ~ a", keep="a", family=ma.Tobit(data["y"].min()))
+    slope = res.summary(standardize=True).tables[0].loc["a", "coef"]
+    assert slope == pytest.approx(res.params["a"] * data["a"].std())
+
+
 def test_weighted_standardising_makes_one_slope_the_weighted_correlation(sample):
     res = fit(sample, "y ~ a", keep="a", sample_weight="w")
     cov = np.cov(sample["y"], sample["a"], aweights=sample["w"])
