@@ -14,6 +14,7 @@ from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, Rows
 from modelavg.distributions.base import Distribution
 from modelavg.engines.absorbed_effects import AbsorbedInPredictor
+from modelavg.engines.covariance import not_negative
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import (
     BatchEstimator,
@@ -30,7 +31,7 @@ from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import MeanSum, Sample
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.numerics.fixed_effects import FixedEffects
-from modelavg.numerics.groups import renumbered
+from modelavg.numerics.groups import is_nested, renumbered
 from modelavg.numerics.qr import chunks, row_chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 
@@ -189,6 +190,13 @@ class AbsorbedPoissonFitter(DistributionFitter):
         fitted = self.effects.fitted(index, params)
         return FixedEffects(self._codes, np.maximum(fitted, 1e-30 * fitted.mean())).variance(codes)
 
+    @property
+    def has_robust_effects(self) -> bool:
+        """Whether the sandwich covers the effects. A level within one cluster has no score."""
+        ways = () if self.covariance.groups is None else self.covariance.groups
+        nested = any(is_nested(codes, way) for codes in self._codes.T for way in ways)
+        return self.covariance.robust and not nested
+
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
         return AbsorbedMeanSum(self, cast(BatchEstimator, estimator), models)
 
@@ -235,6 +243,8 @@ class AbsorbedMeanSum(MeanSum):
         """The sums with the rows' columns and offsets moved by each of these."""
         effects, (scale, df) = self._fitter.effects, np.empty((2, len(self._models)))
         loc, var = np.zeros((2, len(scale), len(shifts)))
+        covariance, is_robust = self._fitter.covariance, self._fitter.has_robust_effects
+        covariance = replace(covariance, absorbed=covariance.absorbed - 1)  # the sum takes a column
         for positions, fits in self._estimator.batches(self._models):
             scale[positions], df[positions] = fits.scale, fits.df
             added = np.flatnonzero([model in self._by_level for model in positions.tolist()])
@@ -245,7 +255,13 @@ class AbsorbedMeanSum(MeanSum):
                 slopes = self._slopes[model, index] + value * shifts[:, index]
                 slopes -= by_level @ effects.explained(index, fits.params[k])
                 of_coefficients = np.maximum(np.sum(slopes @ fits.cov[k] * slopes, axis=1), 0.0)
-                of_effects = fits.scale[k] * effects.variance(by_level, profile.fitted)
+                if is_robust and not fits.n_divergent:  # then the two parts are correlated
+                    influences = effects.influences(index, fits.params[k], by_level, profile.fitted)
+                    with_sum = covariance.meat(influences[None], None)[0, -1]
+                    of_effects = with_sum[-1] + 2 * slopes @ with_sum[:-1]
+                else:
+                    of_effects = fits.scale[k] * effects.variance(by_level, profile.fitted)
+                total = not_negative(of_coefficients + of_effects, of_coefficients)
                 ratio = np.exp(shifts[:, index] @ fits.params[k] + offsets)
-                loc[model], var[model] = ratio * value, ratio**2 * (of_coefficients + of_effects)
+                loc[model], var[model] = ratio * value, ratio**2 * total
         return LinearEstimates(loc, var, scale, df)

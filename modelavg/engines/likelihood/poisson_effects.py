@@ -215,12 +215,23 @@ class PoissonEffects(GroupEffects):
             sums[:, j], squares[j] = self.dummies.sums(weighted), weighted @ column
         return self.dummies.solve(weight, sums, error * squares, self.totals)
 
+    def _solved(self, by_level: Array, fitted: Array) -> Array:
+        """(D'WD)⁻a."""
+        error = 1e-14 * np.sum(by_level**2 / np.where(self.totals > 0, self.totals, np.inf))
+        return self.dummies.solve(fitted, by_level[:, None], error, self.totals)[:, 0]
+
     def variance(self, by_level: Array, fitted: Array) -> float:
         """a'(D'WD)⁻a: the variance of a sum of the effects, given the coefficients."""
-        error = 1e-14 * np.sum(by_level**2 / np.where(self.totals > 0, self.totals, np.inf))
-        return float(
-            by_level @ self.dummies.solve(fitted, by_level[:, None], error, self.totals)[:, 0]
-        )
+        return float(by_level @ self._solved(by_level, fitted))
+
+    def influences(self, positions: Array, params: Array, by_level: Array, fitted: Array) -> Array:
+        """Each row's influence on one model's coefficients, and last on that sum, (n, p + 1)."""
+        within, at = self.columns[positions], self.dummies.at
+        for column, effects in zip(within, self.explained(positions, params).T):
+            column -= at(effects)
+        on_coefficients = np.linalg.inv(within * fitted @ within.T) @ within
+        on_sum = at(self._solved(by_level, fitted))
+        return (np.vstack([on_coefficients, on_sum]) * (self._events - fitted)).T
 
     def _given_others(self, linear: Array, effects: Array) -> Profile:
         """The first factor's best effects, given the others'."""

@@ -288,3 +288,28 @@ def test_a_conditional_logit_under_separation():
 def test_refusals(response, options, message):
     with pytest.raises(ValueError, match=message):
         build(f"{response} ~ a", DATA, **{"absorb": "firm", **options})
+
+
+@pytest.mark.parametrize("groups", [None, "batch", ["batch", "shift"]], ids=str)
+def test_robust_errors_of_effects_are_those_of_the_dummies(groups):
+    rng, n = np.random.default_rng(3), 300
+    levels = {"unit": 12, "period": 4, "batch": 25, "shift": 30}
+    data = pd.DataFrame({name: rng.integers(count, size=n) for name, count in levels.items()})
+    data = data.assign(x=rng.normal(size=n), z=rng.normal(size=n), w=rng.uniform(1, 2, n))
+    data["y"] = rng.poisson(rng.gamma(2, np.exp(0.15 * data["x"] + data["unit"] / 10)))
+    options = {"family": "poisson", "sample_weight": "w", "weight_type": "precision"}
+    errors = {"cov_type": "cluster", "cov_kwds": {"groups": groups}} if groups else {}
+    factors = ["C(unit)", "C(period)"]
+    models = (
+        ma.ModelAverage.from_formula("y ~ x + z", data, absorb=["unit", "period"], **options),
+        ma.ModelAverage.from_formula(
+            "y ~ x + z + C(unit) + C(period)", data, keep=factors, **options
+        ),
+    )
+    ours, dummies = (model.fit("aic", **errors or {"cov_type": "HC0"}) for model in models)
+    for table in (
+        lambda res: res.get_margeff().summary_frame().loc[["x", "z"]],
+        lambda res: res.get_margeff("mean").summary_frame().loc[["x", "z"]],
+        lambda res: res.effect("x"),
+    ):
+        assert_allclose(table(ours)["std_err"], table(dummies)["std_err"], rtol=1e-5)
