@@ -49,6 +49,9 @@ class GroupEffects(ABC):
 class NoEffects(GroupEffects):
     """Independent rows."""
 
+    #: The covariance is from before that step, and should not depend on the start to 7 digits.
+    tolerance = 1e-6
+
     def __init__(self, rows: RowModel) -> None:
         self._rows = rows
         self._blocks = [rows.take(part) for part in chunks(len(rows), 1, _ROWS)]
