@@ -12,7 +12,7 @@ from modelavg.engines.external.base import PrefittedModels
 from modelavg.exceptions import big_number, check_count
 from modelavg.methods import as_method
 from modelavg.methods.base import Method
-from modelavg.methods.dispersion import clear_overdispersion
+from modelavg.methods.dispersion import clear_overdispersion, overdispersion_reason
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.procedure import Procedure
 from modelavg.methods.wald import WaldCriterion
@@ -124,10 +124,7 @@ def _default(fitter: PrefittedModels, nobs: int | None) -> tuple[PrefittedModels
         return fitter, wald, "a quantile has no likelihood"
     if fitter.no_likelihood or not (dispersion := clear_overdispersion(fitter, fitter.largest)):
         return fitter, InformationCriterion("bic"), ""
-    reason = (
-        f"{fitter.response!r} varies {dispersion:.3g} times as much as its family allows, by "
-        "Pearson's statistic in the largest model"
-    )
+    reason = overdispersion_reason(fitter, dispersion, "largest")
     if fitter.is_nested:
         return fitter.with_sandwiches(), wald, reason
     return fitter, InformationCriterion("bic", dispersion=dispersion), reason

@@ -152,11 +152,11 @@ class SubsetSpace(Space):
 
     def parts(self) -> list[slice]:
         """Ranges of the first group, which cut the subsets into jobs of about one size."""
-        term_groups, size = len(self.term_groups), max(self.constraints.max_size, 1)
+        n_groups, size = len(self.term_groups), max(self.constraints.max_size, 1)
         jobs = min(self.count // _JOB_MODELS, _MOST_JOBS) or 1
         # About (1 − u/groups)^size of the subsets have no group before u.
         starts = np.unique(
-            (term_groups * (1 - (1 - np.arange(jobs) / jobs) ** (1 / size))).astype(int)
+            (n_groups * (1 - (1 - np.arange(jobs) / jobs) ** (1 / size))).astype(int)
         )
         return list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
 

@@ -48,13 +48,13 @@ class Constraints:
         return self._grow(np.empty((1, 0), dtype=np.intp), part)
 
     def _grow(self, index: Array, first: slice = WHOLE) -> Iterator[Array]:
-        term_groups, size = len(self.needs), index.shape[1]
+        n_groups, size = len(self.needs), index.shape[1]
         if size >= self.min_size and not first.start:
             yield index
         if size >= self.max_size:
             return
-        room = np.arange(term_groups - max(self.min_size - size - 1, 0))
-        for part in chunks(len(index), term_groups, 2**19):
+        room = np.arange(n_groups - max(self.min_size - size - 1, 0))
+        for part in chunks(len(index), n_groups, 2**19):
             stems = index[part]
             fits = room > stems[:, -1:] if size else np.isin(room, room[first])[None]
             if len(self.bound):
@@ -70,12 +70,12 @@ class Constraints:
         Groups are decided in order by Pólya urns, one for each depth of needs, so that every size
         is drawn about as often. The seed is fixed: what is estimated belongs to the space.
         """
-        term_groups, rng = len(self.needs), np.random.default_rng(0)
-        members = np.zeros((_DRAWS, term_groups), dtype=bool, order="F")
+        n_groups, rng = len(self.needs), np.random.default_rng(0)
+        members = np.zeros((_DRAWS, n_groups), dtype=bool, order="F")
         logs, sizes = np.zeros(_DRAWS), np.zeros(_DRAWS, dtype=int)
         depths = np.unique(self.needs.sum(axis=1), return_inverse=True)[1]
         taken, offered = np.zeros((2, depths.max(initial=0) + 1, _DRAWS))
-        misses = max(1.0, 2 * term_groups / max(self.max_size, 1) - 1)
+        misses = max(1.0, 2 * n_groups / max(self.max_size, 1) - 1)
         for term_group, urn in enumerate(depths):
             free = members[:, self.needs[term_group]].all(axis=1) & (sizes < self.max_size)
             free &= ~members[:, self.clashes[term_group]].any(axis=1)
@@ -104,17 +104,17 @@ class SizeCounts(NamedTuple):
 
 
 def count_by_size(rules: Constraints) -> SizeCounts:
-    term_groups = len(rules.needs)
-    counts = _binomials(term_groups - len(rules.bound), rules.max_size)
+    n_groups = len(rules.needs)
+    counts = _binomials(n_groups - len(rules.bound), rules.max_size)
     for component in _components(rules):
         of_component = _count_component(rules, component)
         if of_component is None:
             members, logs = rules.draw()
-            sums = log_sums(logs, members.sum(axis=1), term_groups + 1)
+            sums = log_sums(logs, members.sum(axis=1), n_groups + 1)
             return SizeCounts([whole_number(value) for value in sums], False)
         counts = np.convolve(counts, of_component)[: rules.max_size + 1]
     counts[: rules.min_size] = 0
-    return SizeCounts([*counts, *[0] * (term_groups + 1 - len(counts))], True)
+    return SizeCounts([*counts, *[0] * (n_groups + 1 - len(counts))], True)
 
 
 def whole_number(log: float) -> int:

@@ -80,11 +80,11 @@ def many_dummies(design: Design, kept_columns: Array) -> int:
     return count if count >= least else 0
 
 
-def dummy_notes(design: Design, kept_columns: Array) -> tuple[str, ...]:
-    if not (count := many_dummies(design, kept_columns)):
+def dummy_notes(count: int, rows: int) -> tuple[str, ...]:
+    if not count:
         return ()
     message = (
-        f"The kept terms have {count:,} dummies for {len(design.endog):,} rows. A named criterion "
+        f"The kept terms have {count:,} dummies for {rows:,} rows. A named criterion "
         "counts all the rows as evidence, and so keeps too many terms, and clustered errors count "
         "the dummies as parameters. If they are fixed effects, name them in absorb=[...] instead."
     )

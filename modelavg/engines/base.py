@@ -92,7 +92,7 @@ class Fitter(ABC):
     negligible_weight = 1e-6
     #: Whether the mean is linear in the parameters, so that averaged ones predict the average.
     is_linear = False
-    #: Whether effects are, although a prediction needs each model, for its noise or its groups.
+    #: Whether effects are, even if a prediction needs each model, for its noise or its groups.
     has_linear_effects = False
     #: Whether the models themselves allow for serial, spatial or other correlation of the errors.
     has_correlated_errors = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -76,7 +77,7 @@ class DesignFitter(Fitter):
         if self.absorption.df:
             self.absorbed_variance = 1 / precision(design.sample).sum()
         if family._absorbs and self.is_linear:
-            self.notes += dummy_notes(design, reduction.estimable_columns[: reduction.n_kept])
+            self.notes += dummy_notes(self.n_many_dummies, len(design.endog))
 
     @property
     def criterion_nobs(self) -> int:
@@ -88,15 +89,15 @@ class DesignFitter(Fitter):
             return "The sample weights are sampling weights."
         return self.quasi
 
-    @property
-    def has_many_dummies(self) -> bool:
+    @cached_property
+    def n_many_dummies(self) -> int:
         kept = self.reduction.estimable_columns[: self.reduction.n_kept]
-        return many_dummies(self.design, kept) > 0
+        return many_dummies(self.design, kept)
 
     @property
     def has_effects(self) -> bool:
         """Whether fixed effects are estimated, and not conditioned away."""
-        return self.has_many_dummies or bool(self.absorption.df and not self.no_residuals)
+        return bool(self.n_many_dummies or (self.absorption.df and not self.no_residuals))
 
     def with_covariance(self, covariance: Covariance) -> Any:
         absorbed = self.absorption.df_given(covariance.groups)

@@ -24,6 +24,7 @@ from modelavg.methods.dispersion import (
     clear_overdispersion,
     estimated_dispersion,
     outcome_dispersion,
+    overdispersion_reason,
 )
 from modelavg.methods.information import InformationCriterion
 from modelavg.methods.wald import WaldCriterion
@@ -105,7 +106,7 @@ def choose_inference(
     if space.penalized and saturated(fitter):
         sparse = InformationCriterion("bic", model_prior=BetaBinomial())
         return Inference(sparse, stated)
-    if fitter.has_linear_estimates and fitter.has_many_dummies and fitter.has_full:
+    if fitter.has_linear_estimates and fitter.n_many_dummies and fitter.has_full:
         return Inference(WaldCriterion(), stated, "the kept dummies use up many of the rows")
     may_change = fitter.has_fixed_scale and (covariance is None or covariance.robust)
     if may_change and (excess := clear_overdispersion(trial := _trial(fitter))):
@@ -158,10 +159,7 @@ def _sandwich(fitter: DesignFitter) -> Covariance:
 def _for_overdispersion(
     fitter: DesignFitter, covariance: Covariance | None, dispersion: float
 ) -> Inference:
-    reason = (
-        f"{fitter.response!r} varies {dispersion:.3g} times as much as its family allows, by "
-        "Pearson's statistic in the full model"
-    )
+    reason = overdispersion_reason(fitter, dispersion, "full")
     sandwich = _sandwich(fitter)
     has_wald = fitter.row_scores is not None and np.isfinite(fitter.full_fit().params).all()
     if sandwich.groups is not None:

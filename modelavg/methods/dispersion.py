@@ -77,6 +77,14 @@ def clear_overdispersion(fitter: Fitter, model: Models | None = None) -> float |
     return estimate.dispersion if estimate.is_clear else None
 
 
+def overdispersion_reason(fitter: Fitter, dispersion: float, model: str) -> str:
+    """Why the default is not BIC. `model` says which one was tested."""
+    return (
+        f"{fitter.response!r} varies {dispersion:.3g} times as much as its family allows, by "
+        f"Pearson's statistic in the {model} model"
+    )
+
+
 def outcome_dispersion(fitter: Fitter) -> float:
     """The factor on a new outcome's variance, under a pseudo-likelihood."""
     if fitter.is_at_bounds or not (fitter.has_fixed_scale and fitter.has_full):

@@ -16,7 +16,7 @@ from modelavg.numerics.qr import chunks
 from modelavg.results import intervals
 from modelavg.results.estimates import AveragedEstimates, split
 from modelavg.results.intervals import Interval
-from modelavg.results.prediction import Prediction
+from modelavg.results.prediction import Prediction, mean_mixtures
 from modelavg.results.survival import AveragedSurvival
 
 
@@ -116,11 +116,7 @@ class PooledPrediction:
         def mixture(prediction: Prediction, piece: slice) -> StudentMixture:
             average, rows = prediction._average, prediction._rows[piece]
             predictions = average.estimator.predict(average.weights.support.models, rows)
-            loc, var = (
-                part.reshape(len(part), -1) for part in average.fitter.link_scale(predictions)
-            )
-            mixtures = average.components(loc, var, predictions.df)
-            return intervals.widened(average, mixtures, rows.exog, alpha)
+            return mean_mixtures(average, rows, predictions, alpha)
 
         pieces = ([mixture(each, piece) for each in self._each] for piece in self._pieces())
         return np.vstack([mixture_interval(mixtures, alpha) for mixtures in pieces])

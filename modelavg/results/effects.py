@@ -95,7 +95,7 @@ def average_effects(
     average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], are_means: bool = False
 ) -> Effects:
     """Each effect is the sum of its contrasts, which are visited once, in order."""
-    if _is_linear(average.fitter):
+    if average.fitter.has_linear_effects:
         table = np.array([sum(contrast.total for contrast in effect) for effect in effects])
         return _effects(average, _linear(average, table), table, are_means)
     totals: list[Array] = []
@@ -120,7 +120,7 @@ def shifted_means(
     fitter, models = average.fitter, average.weights.support.models
     table = np.column_stack([points.exog, points.offset])
     table += sum(contrast.total for contrast in sample) - table[0]
-    if _is_linear(fitter):
+    if fitter.has_linear_effects:
         return _effects(average, _linear(average, table), table, True)
     _check_mean_function(fitter, average.estimator, models)
     pieces, full = [(contrast.high, contrast.weights) for contrast in sample], None
@@ -134,10 +134,6 @@ def shifted_means(
     if by_model is None:
         return None
     return _effects(average, _averaged(average, by_model, full), table, True)
-
-
-def _is_linear(fitter: Fitter) -> bool:
-    return fitter.is_linear or fitter.has_linear_effects
 
 
 def _shows_full(average: AveragedEstimates) -> bool:

@@ -97,7 +97,9 @@ def departs_from_full(average: AveragedEstimates) -> bool:
     leaves a 95% interval covering 92%.
     """
     confounding, fitter = average.weighting.confounding, average.fitter
-    if confounding is None or average.terms_barred or not fitter.has_full:
+    if confounding is None or not confounding.has_own_interval:
+        return False
+    if average.terms_barred or not fitter.has_full:
         return False
     rows = average.rows[confounding.positions(fitter)]
     estimate, full = average.of(rows), fitter.full_estimates(rows)

@@ -15,7 +15,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
-from modelavg.distributions.student_mixture import RowDistributions
+from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
 from modelavg.engines.base import with_random_effects
 from modelavg.engines.estimates import (
     BatchEstimator,
@@ -131,6 +131,15 @@ def by_level(index: pd.Index, levels: pd.Index | None) -> pd.Index:
     repeated = index.repeat(len(levels))
     parts = [*map(repeated.get_level_values, range(index.nlevels)), np.tile(levels, len(index))]
     return pd.MultiIndex.from_arrays(parts, names=[*index.names, levels.name])
+
+
+def mean_mixtures(
+    average: AveragedEstimates, rows: PredictionRows, predictions: Predictions, alpha: float
+) -> StudentMixture:
+    """The models' distributions of each row's mean, on the link's scale, for an interval."""
+    loc, var = map(_flat, average.fitter.link_scale(predictions))
+    mixtures = average.components(loc, var, predictions.df)
+    return intervals.widened(average, mixtures, rows.exog, alpha)
 
 
 def _flat(values: Array) -> Array:
@@ -256,10 +265,7 @@ class Prediction:
         def quantiles(rows: PredictionRows, predictions: Predictions) -> Array:
             ends = np.full((len(rows) * self._each, 4), np.nan)
             if method == "mixture":
-                loc, var = map(_flat, fitter.link_scale(predictions))
-                factors = intervals.small_sample_factors(average, rows.exog, alpha)
-                var = var * np.repeat(factors, self._each) ** 2
-                mixtures = average.components(loc, var, predictions.df)
+                mixtures = mean_mixtures(average, rows, predictions, alpha)
                 ends[:, :2] = intervals.equal_tailed(mixtures, len(ends), alpha)
             if has_quantiles:
                 new = estimator.predictive(*average.weights.support, rows, predictions)

@@ -44,7 +44,7 @@ def effect_table(
     parts = [{model: _coefficients(fit, confounding, alpha) for model, fit in fits.items()}]
     if on_response and _differs_on_response(confounding.fitter, confounding):
         parts.append({model: _on_response(fit, confounding, alpha) for model, fit in fits.items()})
-    if departs := confounding.has_own_interval and intervals.departs_from_full(average):
+    if departs := intervals.departs_from_full(average):
         warn(intervals.DEPARTS, InferenceWarning)
     for part in parts:
         if departs:
@@ -149,7 +149,7 @@ def summary_table(
 def interval_note(average: AveragedEstimates) -> str:
     if _takes_full_interval(average):
         return "Under these weights the treatment's averaged effect has the full model's interval."
-    if confounding_of(average).has_own_interval and intervals.departs_from_full(average):
+    if intervals.departs_from_full(average):
         return intervals.DEPARTS
     return "The treatment's averaged effect has the interval of the models' mixture."
 
@@ -209,7 +209,7 @@ def _effects_in(fitter: DesignFitter, confounding: Confounding) -> Callable[[Mod
     """A function that gives the treatment's coefficients in models; NaN where there is no fit."""
     with silenced():
         plain = fitter.with_covariance(Covariance())
-    rows = plain.coordinates(np.eye(len(plain.names))[confounding.positions(plain)])
+    rows = plain.coefficient_coordinates()[confounding.positions(plain)]
 
     def effect(models: Models) -> Array:
         values, fitted = np.full((len(models), len(rows)), np.nan), plain.is_fitted(models)

@@ -50,9 +50,9 @@ def factor_cost(width: float) -> float:
 
 def rss_cost(space: SubsetSpace) -> float:
     """Of one least-squares subset, in a pass over them all."""
-    term_groups, max_size = len(space.term_groups), space.constraints.max_size
+    n_groups, max_size = len(space.term_groups), space.constraints.max_size
     if suits_tree(space):
-        return max(1.0, term_groups / max(2 * max_size, 1)) ** 3
+        return max(1.0, n_groups / max(2 * max_size, 1)) ** 3
     return factor_cost(space.term_groups.widths.mean() * max_size)
 
 

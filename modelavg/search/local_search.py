@@ -39,10 +39,10 @@ class LocalSearch:
     def best(self, count: int) -> ScoredSubsets:
         """The best models so far, one for each value."""
         scores, keys = np.fromiter(self._values.values(), float), list(self._values)
-        order, term_groups = distinct_levels(scores)[:count], len(self.space.term_groups)
+        order, n_groups = distinct_levels(scores)[:count], len(self.space.term_groups)
         packed = np.frombuffer(b"".join(keys[k] for k in order), np.uint8)
-        packed = packed.reshape(len(order), math.ceil(term_groups / 8))
-        members = np.unpackbits(packed, axis=1, count=term_groups)
+        packed = packed.reshape(len(order), math.ceil(n_groups / 8))
+        members = np.unpackbits(packed, axis=1, count=n_groups)
         return ScoredSubsets(members.astype(bool), scores[order])
 
     def climb(self, starts: Array) -> None:

@@ -152,15 +152,15 @@ def _widest_models(scorer: SweepScorer, moves: Moves, rng: np.random.Generator) 
 
     They ignore the bound on the size, and every other one ignores which groups exclude each other.
     """
-    term_groups, columns = len(moves.widths), int(moves.widths.sum())
+    n_groups, columns = len(moves.widths), int(moves.widths.sum())
     widest = min(columns, max(4 * moves.max_width // 5, 1))
     count = int(np.clip(_PATH_WORK // (widest**2 * columns), 2, _PATHS))
     spare = 0 if widest == columns else widest // 8
-    separate = replace(moves, max_size=term_groups, max_width=widest - spare)
-    members = random_models(separate, np.full(count, term_groups), rng)
+    separate = replace(moves, max_size=n_groups, max_width=widest - spare)
+    members = random_models(separate, np.full(count, n_groups), rng)
     if moves.clashes.any():
         together = replace(separate, clashes=np.zeros_like(moves.clashes))
-        members[::2] = random_models(together, np.full(len(members[::2]), term_groups), rng)
+        members[::2] = random_models(together, np.full(len(members[::2]), n_groups), rng)
     here, roomy = Neighbourhood(scorer, members), replace(separate, max_width=widest)
     # Forward steps complete a group of which chance has brought in all groups but one.
     for _ in range(spare):

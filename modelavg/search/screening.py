@@ -151,7 +151,7 @@ def space_size(
     """By formula; or from a sample, where the constraints, the rank or the prior leave none."""
     has_prior, prior = prior is not None, prior or LogPrior()
     layout = space.term_groups.layout
-    term_groups = len(space.term_groups)
+    n_groups = len(space.term_groups)
     counts, countable = space.size_counts
     n_models, notes = sum(counts[: layout.max_width + 1]), []
     if n_models < space.count:
@@ -159,7 +159,7 @@ def space_size(
     if deficient := regression.basis.sum() < min(layout.n_optional, layout.max_width + 1):
         message = f"Rank-deficient candidates are left out: {dependence(layout, regression)}."
         notes.append(warn(message, CandidateWarning))
-    countable &= not deficient and layout.n_optional <= max(layout.max_width, term_groups)
+    countable &= not deficient and layout.n_optional <= max(layout.max_width, n_groups)
     constrained = prior.by_group is not None and len(space.constraints.bound) > 0
     if countable and prior.dilution is None and not constrained:
         return SpaceSize(n_models, _by_formula(counts, prior, layout.max_width), tuple(notes))
@@ -175,7 +175,7 @@ def space_size(
         notes.append("The number of candidates is an estimate.")
     if has_prior:
         notes.append("The prior's normalising constant is an estimate; weights do not use it.")
-    by_size = log_sums(logs + log_prior_of(prior, models), models.sizes, term_groups + 1)
+    by_size = log_sums(logs + log_prior_of(prior, models), models.sizes, n_groups + 1)
     return SpaceSize(n_models, by_size, tuple(notes))
 
 

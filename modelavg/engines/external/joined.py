@@ -386,8 +386,7 @@ class JoinedMeanSum(MeanSum):
         self.sums: list[tuple[int, Array, MeanSum]] = []
         for number, mask, own_models in estimator.fitter.split(models):
             fitter = self.sources[number].fitter
-            is_linear = fitter.is_linear or fitter.has_linear_effects
-            start = LinearMeanSum if is_linear else fitter.mean_sum
+            start = LinearMeanSum if fitter.has_linear_effects else fitter.mean_sum
             self.sums.append((number, mask, start(estimator.estimators[number], own_models)))
 
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:

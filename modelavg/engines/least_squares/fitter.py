@@ -52,7 +52,8 @@ class LinearFitter(DesignFitter):
     """`regression` is the model itself. Opens Mallows, the jackknife and exact BMA."""
 
     description = "least squares on one design"
-    is_linear, has_linear_estimates, n_scale_params = True, True, 1
+    is_linear = has_linear_effects = has_linear_estimates = True
+    n_scale_params = 1
     predictor_scale, has_free_scale = PredictorScale.RESPONSE, True
 
     def __init__(self, family: Binder, reduction: Reduction) -> None:

@@ -22,7 +22,7 @@ from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import Workers, one_blas_thread
 
 #: A node's decisions are the bits of one integer.
-MAX_UNITS = 62
+MAX_GROUPS = 62
 _MAX_SPLIT = 12
 #: Below this many models, the order of the tree's levels makes no difference.
 _SMALL = 2**15
@@ -62,11 +62,11 @@ class TreePlan:
 
 def suits_tree(space: SubsetSpace) -> bool:
     """Whether the tree beats fitting models one by one, as it does unless the space is sparse."""
-    term_groups = len(space.term_groups)
-    if term_groups > MAX_UNITS:
+    n_groups = len(space.term_groups)
+    if n_groups > MAX_GROUPS:
         return False
-    return term_groups < 12 or (
-        space.count >= 1.25**term_groups and space.constraints.max_size >= term_groups / 5
+    return n_groups < 12 or (
+        space.count >= 1.25**n_groups and space.constraints.max_size >= n_groups / 5
     )
 
 

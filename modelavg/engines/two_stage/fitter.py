@@ -25,7 +25,8 @@ from modelavg.numerics.subset_regression import SubsetRegression
 class TwoStageFitter(DesignFitter):
     """Each candidate has its own first stage, so no one regression gives them all."""
 
-    title, is_linear, predictor_scale = "IV (2SLS)", True, PredictorScale.RESPONSE
+    title, predictor_scale = "IV (2SLS)", PredictorScale.RESPONSE
+    is_linear = has_linear_effects = True
     has_free_scale = True
     has_moment_conditions = True
     no_likelihood = (
