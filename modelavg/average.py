@@ -8,14 +8,10 @@ from typing import Any
 
 from modelavg.candidates.listed import ListedFormulas, space_of_listing
 from modelavg.engines.external import FittedCandidates, prefitted
-from modelavg.engines.external.base import PrefittedModels
 from modelavg.exceptions import big_number, check_count
 from modelavg.methods import as_method
-from modelavg.methods.base import Method
-from modelavg.methods.dispersion import clear_overdispersion, overdispersion_reason
-from modelavg.methods.information import InformationCriterion
+from modelavg.methods.defaults import choose_for_fitted
 from modelavg.methods.procedure import Procedure
-from modelavg.methods.wald import WaldCriterion
 from modelavg.results.results import ModelAverageResults
 from modelavg.search.settings import FitSettings
 
@@ -80,7 +76,7 @@ def average(
     }
     fitter, reason = prefitted(given, is_named, nobs), ""
     if method is None:
-        fitter, method, reason = _default(fitter, nobs)
+        fitter, method, reason = choose_for_fitted(fitter, nobs)
     space, covariance = space_of_listing(fitter.layout, "already fitted"), fitter.covariance
     settings = FitSettings(retain=space.count)
     procedure = Procedure(ListedFormulas(), as_method(method), settings, covariance, reason)
@@ -111,20 +107,3 @@ def _candidates(key: object, results: ModelAverageResults) -> FittedCandidates:
             f"{MAX_CANDIDATES:,}. Give its best ones, as restrict(top=1000)."
         )
     return FittedCandidates(fitter, models, list(map(str, space.term_groups.labels(models))))
-
-
-def _default(fitter: PrefittedModels, nobs: int | None) -> tuple[PrefittedModels, Method, str]:
-    """The fitter with the errors that the data call for, the method, and why that is not BIC."""
-    fits, wald = fitter.fits.values(), WaldCriterion(nobs=nobs)
-    if fitter.pseudo_likelihood:
-        return fitter, wald, ""
-    if any(fit.cov_type in ("cluster", "HAC") for fit in fits):
-        return fitter, wald, "the rows depend on each other"
-    if fitter.quantile is not None:
-        return fitter, wald, "a quantile has no likelihood"
-    if fitter.no_likelihood or not (dispersion := clear_overdispersion(fitter, fitter.largest)):
-        return fitter, InformationCriterion("bic"), ""
-    reason = overdispersion_reason(fitter, dispersion, "largest")
-    if fitter.is_nested:
-        return fitter.with_sandwiches(), wald, reason
-    return fitter, InformationCriterion("bic", dispersion=dispersion), reason

@@ -255,3 +255,40 @@ def test_a_consensus_of_forecasts_in_single_precision_is_their_mean(method):
         with pytest.warns(ma.ModelAverageWarning, match="exact combinations"):
             weights.append(combination.fit(method).weights)
     assert_allclose(*weights, atol=1e-4)
+
+
+def assert_same_average(first, second, rows):
+    assert_allclose(first.inclusion[second.inclusion.index], second.inclusion, atol=1e-6)
+    assert_allclose(first.bse[second.bse.index], second.bse, rtol=1e-5)
+    assert_allclose(first.conf_int().loc[second.bse.index], second.conf_int(), atol=1e-5)
+    predictions = [res.get_prediction(rows) for res in (first, second)]
+    assert_allclose(*(each.se_mean for each in predictions), rtol=1e-5)
+    assert_allclose(*(each.se_obs for each in predictions), rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("wide ~ a + b", {"family": "poisson"}),
+        ("wide ~ a + b", {"family": "poisson", "absorb": "pair"}),
+        ("wide ~ a + b + (1 | site)", {"family": "poisson"}),
+        ("wide ~ a + b + z + e + (1 | site)", {"family": "poisson"}),
+        ("y ~ a + b + C(pair)", {"keep": "C(pair)"}),
+    ],
+)
+def test_average_makes_the_choices_of_fit(data, formula, options):
+    model = build(formula, data, **options)
+    assert_same_average(ma.average([model.fit("aic")]), model.fit(), data[:5])
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
+@pytest.mark.parametrize("response", ["y", "wide", "flow"])
+def test_average_makes_them_for_statsmodels_fits_with_many_dummies(data, response):
+    data, family = data.assign(block=data["time"] // 8), None if response == "y" else "poisson"
+    formulas = [f"{response} ~ C(block){terms}" for terms in ("", "+ a", "+ b", "+ a + b")]
+    fits = [
+        smf.poisson(f, data).fit(disp=0) if family else smf.ols(f, data).fit() for f in formulas
+    ]
+    ours = build(formulas[-1], data, keep="C(block)", family=family).fit()
+    assert_same_average(ma.average(fits), ours, data[:5])

@@ -70,13 +70,12 @@ class Absorption:
         return None
 
 
-def many_dummies(design: Design, kept_columns: Array) -> int:
-    """The kept dummies, if over a tenth of the rows and too many for a small factor; else 0."""
-    least = max(len(design.endog) // 10 + 1, _FEW_DUMMIES)
-    if len(kept_columns) < least:
+def many_dummies(kept: list[Array]) -> int:
+    """The dummies among these columns, if over a tenth of the rows and too many for a small
+    factor; else 0."""
+    if not kept or len(kept) < (least := max(len(kept[0]) // 10 + 1, _FEW_DUMMIES)):
         return 0
-    columns = (design.sample.exog[:, j] for j in kept_columns if j != design.intercept)
-    count = sum(bool(np.isin(column, (-1, 0, 1)).all()) for column in columns)
+    count = sum(bool(np.isin(column, (-1, 0, 1)).all() and np.ptp(column)) for column in kept)
     return count if count >= least else 0
 
 

@@ -160,6 +160,10 @@ class Fitter(ABC):
 
     random: RandomPart | None = None
 
+    @property
+    def has_random_effects(self) -> bool:
+        return self.random is not None
+
     def group_effects(self, fits: CandidateFits) -> list[Array]:
         """For each factor of `random`, the modes of its effects given the data, (B, groups, q)."""
         raise NotImplementedError

@@ -92,12 +92,29 @@ class DesignFitter(Fitter):
     @cached_property
     def n_many_dummies(self) -> int:
         kept = self.reduction.estimable_columns[: self.reduction.n_kept]
-        return many_dummies(self.design, kept)
+        return many_dummies([self.design.sample.exog[:, column] for column in kept])
 
     @property
     def has_effects(self) -> bool:
         """Whether fixed effects are estimated, and not conditioned away."""
         return bool(self.n_many_dummies or (self.absorption.df and not self.no_residuals))
+
+    @property
+    def sandwich(self) -> Covariance:
+        """The default one. A likelihood that ties a group's rows has a score only for the group.
+
+        Fixed effects shrink the residuals, to half their variance with two rows a level.
+        """
+        if (self.random is not None or self.has_correlated_errors) and self.clusters is not None:
+            return Covariance("cluster", {"groups": self.clusters[None]})
+        return Covariance("HC1" if self.has_effects else "HC0")
+
+    @property
+    def has_sandwich_tests(self) -> bool:
+        """Whether `sandwich` gives Wald statistics for the optional columns that can be trusted."""
+        if self.row_scores is None or not np.isfinite(self.full_fit().params).all():
+            return False
+        return not 0 < self.sandwich.n_clusters < 2 * self.layout.n_optional
 
     def with_covariance(self, covariance: Covariance) -> Any:
         absorbed = self.absorption.df_given(covariance.groups)

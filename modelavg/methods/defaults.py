@@ -17,6 +17,7 @@ from modelavg.design import Design
 from modelavg.design.timeline import index_keys
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
+from modelavg.engines.external.base import PrefittedModels
 from modelavg.exceptions import check_choice, silenced
 from modelavg.methods.base import Method
 from modelavg.methods.checks import saturated
@@ -32,6 +33,10 @@ from modelavg.methods.wald import WaldCriterion
 WEIGHT_TYPES = ("frequency", "sampling", "precision")
 #: With fewer rows beyond a quantile, its sandwich is so noisy that it finds terms in pure noise.
 _ROWS_FOR_POWELL = 50
+# Reasons for Wald statistics.
+_DEPENDENT = "the rows depend on each other"
+_QUANTILE = "a quantile's likelihood is only a working one"
+_DUMMIES = "the kept dummies use up many of the rows"
 
 
 def check_weight_type(weight_type: Any, sample_weight: Any) -> None:
@@ -88,7 +93,7 @@ def choose_inference(
                 f"{fitter.pseudo_likelihood} Leave cov_type out, for the sandwich."
             )
         dispersion = outcome_dispersion(_trial(fitter)) if fitter.has_fixed_scale else 1.0
-        covariance = replace(covariance or _sandwich(fitter), dispersion=dispersion)
+        covariance = replace(covariance or fitter.sandwich, dispersion=dispersion)
         return Inference(method or WaldCriterion(), covariance)
     stated = covariance or Covariance()
     if fitter.has_dispersion:
@@ -98,16 +103,16 @@ def choose_inference(
     if stated.kind in ("cluster", "HAC"):
         if fitter.has_fixed_scale:  # the sandwich needs no dispersion, but a new outcome does
             stated = replace(stated, dispersion=clear_overdispersion(_trial(fitter)) or 1.0)
-        return Inference(WaldCriterion(), stated, "the rows depend on each other")
+        return Inference(WaldCriterion(), stated, _DEPENDENT)
     if (q := fitter.quantile) is not None:
         if covariance is None and min(q, 1 - q) * fitter.nobs > _ROWS_FOR_POWELL - 0.5:
-            stated = _sandwich(fitter)
-        return Inference(WaldCriterion(), stated, "a quantile's likelihood is only a working one")
+            stated = fitter.sandwich
+        return Inference(WaldCriterion(), stated, _QUANTILE)
     if space.penalized and saturated(fitter):
         sparse = InformationCriterion("bic", model_prior=BetaBinomial())
         return Inference(sparse, stated)
     if fitter.has_linear_estimates and fitter.n_many_dummies and fitter.has_full:
-        return Inference(WaldCriterion(), stated, "the kept dummies use up many of the rows")
+        return Inference(WaldCriterion(), stated, _DUMMIES)
     may_change = fitter.has_fixed_scale and (covariance is None or covariance.robust)
     if may_change and (excess := clear_overdispersion(trial := _trial(fitter))):
         return _for_overdispersion(trial, covariance, excess)
@@ -146,26 +151,40 @@ def _for_quasi_family(fitter: DesignFitter, method: Method, covariance: Covarian
     return Inference(method, replace(covariance, dispersion=estimated_dispersion(fitter)))
 
 
-def _sandwich(fitter: DesignFitter) -> Covariance:
-    """A likelihood that ties the rows of a group together has a score only for the group.
-
-    Fixed effects shrink the residuals, to half their variance with two rows a level.
-    """
-    if (fitter.random is not None or fitter.has_correlated_errors) and fitter.clusters is not None:
-        return Covariance("cluster", {"groups": fitter.clusters[None]})
-    return Covariance("HC1" if fitter.has_effects else "HC0")
-
-
 def _for_overdispersion(
     fitter: DesignFitter, covariance: Covariance | None, dispersion: float
 ) -> Inference:
     reason = overdispersion_reason(fitter, dispersion, "full")
-    sandwich = _sandwich(fitter)
-    has_wald = fitter.row_scores is not None and np.isfinite(fitter.full_fit().params).all()
-    if sandwich.groups is not None:
-        has_wald = has_wald and sandwich.groups.max() + 1 >= 2 * fitter.layout.n_optional
-    if covariance is None and not has_wald:
+    if covariance is None and not fitter.has_sandwich_tests:
         return Inference(InformationCriterion("bic", dispersion="auto"), Covariance(), reason)
-    return Inference(
-        WaldCriterion(), replace(covariance or sandwich, dispersion=dispersion), reason
-    )
+    covariance = replace(covariance or fitter.sandwich, dispersion=dispersion)
+    return Inference(WaldCriterion(), covariance, reason)
+
+
+def choose_for_fitted(
+    fitter: PrefittedModels, nobs: int | None
+) -> tuple[PrefittedModels, Method, str]:
+    """The same choice for models that are already fitted, and the fitter with its errors."""
+    fits, wald = fitter.fits.values(), WaldCriterion(nobs=nobs)
+    if fitter.pseudo_likelihood:
+        return _dispersed(fitter, outcome_dispersion(_dispersed(fitter, 1.0))), wald, ""
+    dispersion = None
+    if not fitter.no_likelihood:
+        dispersion = clear_overdispersion(_dispersed(fitter, 1.0), fitter.largest)
+    if any(fit.cov_type in ("cluster", "HAC") for fit in fits):
+        return _dispersed(fitter, dispersion or 1.0), wald, _DEPENDENT
+    if fitter.quantile is not None:
+        return fitter, wald, _QUANTILE
+    if all(fit.is_least_squares for fit in fits) and fitter.n_many_dummies and fitter.is_nested:
+        return fitter, wald, _DUMMIES
+    if not dispersion:
+        return fitter, InformationCriterion("bic"), ""
+    reason = overdispersion_reason(fitter, dispersion, "largest")
+    if fitter.has_sandwich_tests:
+        return _dispersed(fitter.with_sandwiches(), dispersion), wald, reason
+    return fitter, InformationCriterion("bic", dispersion=dispersion), reason
+
+
+def _dispersed(fitter: PrefittedModels, dispersion: float) -> PrefittedModels:
+    """A sandwich needs no dispersion, but a new outcome does."""
+    return fitter.with_covariance(replace(fitter.covariance, dispersion=dispersion))

@@ -31,7 +31,7 @@ class Pearson(NamedTuple):
 
 def pearson(fitter: Fitter, model: Models) -> Pearson:
     rows, weight = fitter.prediction_rows(), 1.0 if fitter.weight is None else fitter.weight
-    rows = with_random_effects(fitter, rows, fitter.random is not None)
+    rows = with_random_effects(fitter, rows, fitter.has_random_effects)
     if isinstance(loss := fitter.row_loss, Deviance):  # a GLM, whose mean is all that is needed
         mean = fitter.estimator().means(model, rows)[0]
         variance = loss.variance(mean)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.candidates.terms import FormulaTerms, TermLayout
 from modelavg.design import Listing, Term
+from modelavg.engines.absorption import many_dummies
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance, between_df
 from modelavg.engines.estimates import (
@@ -209,8 +212,19 @@ class PrefittedModels(Fitter):
         cov = self.estimator().moments(self.full_candidate, np.ones(1)).within
         return PrefittedFullFit(full, order, self.n_kept, cov)
 
+    @cached_property
+    def n_many_dummies(self) -> int:
+        """As for a design, among the columns that every model has."""
+        columns = next(iter(self.fits.values())).regressors
+        kept = compress(self.names, self.kept_mask)
+        return many_dummies([columns[name].values for name in kept if name in columns])
+
+    @property
+    def has_sandwich_tests(self) -> bool:
+        return self.is_nested
+
     def with_sandwiches(self) -> PrefittedModels:
-        """The same fitter, with HC0 errors for the fits that have no robust ones."""
+        """The same fitter, with the default sandwich for the fits that have no robust errors."""
         other = copy.copy(self)
         other.fits = {label: with_sandwich(fit) for label, fit in self.fits.items()}
         other.covariance = _common_covariance(list(other.fits.values()))
@@ -277,10 +291,12 @@ class PrefittedEstimator(BatchEstimator):
         self.fitter = fitter
 
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
-        fitter, dispersion = self.fitter, self.fitter.covariance.dispersion
-        for position, fit in enumerate(fitter.of(models)):
-            index = fitter.parameter_positions(fit)
-            order = np.argsort(index)
-            cov, scale = dispersion * fit.cov[np.ix_(order, order)], dispersion * fit.scale
-            batch = index[None, order], fit.params[None, order], cov[None]
-            yield np.array([position]), CandidateFits(*batch, fit.llf, scale=scale, df=fit.df)
+        for position, fit in enumerate(self.fitter.of(models)):
+            yield np.array([position]), self._batch(fit, self.fitter.parameter_positions(fit))
+
+    def _batch(self, fit: FittedModel, index: Array) -> CandidateFits:
+        """One fit, whose parameters stand at `index`. A sandwich holds the dispersion already."""
+        order, dispersion = np.argsort(index), self.fitter.covariance.dispersion
+        cov = fit.cov[np.ix_(order, order)] * (dispersion if fit.cov_type == "nonrobust" else 1.0)
+        batch = index[None, order], fit.params[None, order], cov[None]
+        return CandidateFits(*batch, fit.llf, scale=dispersion * fit.scale, df=fit.df)

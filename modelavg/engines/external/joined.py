@@ -32,6 +32,7 @@ from modelavg.engines.estimates import (
 from modelavg.engines.external.base import PrefittedModels
 from modelavg.engines.external.record import FittedModel, Origin
 from modelavg.engines.external.regressions import PrefittedRegressions
+from modelavg.engines.full_fit import FullFit
 from modelavg.engines.mean_sum import MeanSum
 from modelavg.engines.parts import LogHazards, Regressors, SurvivalCurves
 from modelavg.engines.predictor_scale import PredictorScale
@@ -92,7 +93,12 @@ class JoinedModels(PrefittedModels):
         lows, highs = zip(*(fitter.bounds for fitter in fitters))
         self.bounds = min(lows), max(highs)
         self.absorbed_variance = max(fitter.absorbed_variance for fitter in fitters)
-        self.has_fixed_scale = all(f.has_fixed_scale and f.random is None for f in fitters)
+        is_testable = not self.has_random_effects or all(f.needs_design for f in fitters)
+        self.has_fixed_scale = is_testable and all(f.has_fixed_scale for f in fitters)
+
+    @property
+    def has_random_effects(self) -> bool:
+        return any(source.fitter.has_random_effects for source in self.sources)
 
     def _sources(self) -> Iterator[Source]:
         ours: dict[Fitter, dict[int, Origin]] = {}
@@ -149,12 +155,22 @@ class JoinedModels(PrefittedModels):
         def with_sandwich(fitter: Fitter) -> Fitter:
             if isinstance(fitter, PrefittedModels):
                 return fitter.with_sandwiches()
-            return fitter if fitter.covariance.robust else fitter.with_covariance(Covariance("HC0"))
+            ours = cast(DesignFitter, fitter)
+            return ours if ours.covariance.robust else ours.with_covariance(ours.sandwich)
 
         other = self._with_fitters(with_sandwich)
-        kinds = dict.fromkeys(source.fitter.covariance.kind for source in other.sources)
-        other.covariance = Covariance(" / ".join(kinds))
+        each = {s.fitter.covariance.kind: s.fitter.covariance for s in other.sources}
+        other.covariance = Covariance(" / ".join(each)) if len(each) > 1 else each.popitem()[1]
         return other
+
+    @property
+    def has_sandwich_tests(self) -> bool:
+        whole = self._whole_source() if self.is_nested else None
+        return (
+            self.is_nested
+            if whole is None
+            else cast(DesignFitter, whole[1].fitter).has_sandwich_tests
+        )
 
     def estimator(self) -> Estimator:
         return JoinedEstimator(self)
@@ -183,6 +199,13 @@ class JoinedModels(PrefittedModels):
         fitter = (source := self.sources[number]).fitter
         is_whole = fitter.has_full and model.widths[0] == fitter.full_candidate.widths[0]
         return (number, source) if is_whole and isinstance(fitter, DesignFitter) else None
+
+    def full_fit(self) -> FullFit:
+        """A design of our own can be fitted again without a cluster."""
+        whole = self._whole_source()
+        if whole and whole[1].fitter.layout.optional_names == self.layout.optional_names:
+            return cast(DesignFitter, whole[1].fitter).full_fit()
+        return super().full_fit()
 
     @property
     def interval_method(self) -> str:
@@ -234,7 +257,7 @@ class JoinedModels(PrefittedModels):
     def marked(self, rows: PredictionRows, choice: RandomEffectsChoice) -> PredictionRows:
         """A source without random effects predicts as ever. Those of foreign fits are unknown."""
         fitters = [source.fitter for source in self.sources]
-        if all(f.random is None for f in fitters):
+        if not self.has_random_effects:
             return super().marked(rows, choice)
         if not all(isinstance(f, DesignFitter) for f in fitters):
             raise ValueError(

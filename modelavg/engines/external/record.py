@@ -155,6 +155,12 @@ class FittedModel:
         return self.results.model
 
     @property
+    def is_least_squares(self) -> bool:
+        if self.origin is not None:
+            return bool(getattr(self.origin.fitter, "has_linear_estimates", False))
+        return self.kind in ("OLS", "WLS")
+
+    @property
     def distribution(self) -> Distribution | None:
         return None if self.response is None else self.response.distribution
 

@@ -77,7 +77,7 @@ class PrefittedRegressions(PrefittedModels):
         fits = self.fits.values()
         if any(fit.kind.startswith("QuantReg") for fit in fits):
             return np.nan
-        if any(fit.kind not in ("OLS", "WLS") or fit.model.k_constant for fit in fits):
+        if any(not fit.is_least_squares or fit.model.k_constant for fit in fits):
             return super().tss
         return float(self.sum_of_squares(self.endog))
 
@@ -249,11 +249,8 @@ class RegressionEstimator(PrefittedEstimator):
         )
 
     def each(self, models: Models) -> list[SingleFit]:
-        dispersion = self.fitter.covariance.dispersion
-
         def single(fit: FittedModel, position: int) -> SingleFit:
-            batch = np.arange(len(fit.params))[None], fit.params[None], dispersion * fit.cov[None]
-            fits = CandidateFits(*batch, fit.llf, scale=dispersion * fit.scale, df=fit.df)
+            fits = self._batch(fit, np.arange(len(fit.params)))
             columns = self.fitter.positions_of(fit)
             return SingleFit(cast(Response, fit.response), fits, columns, position)
 

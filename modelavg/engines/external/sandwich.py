@@ -9,6 +9,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.distributions.base import is_whole
 from modelavg.distributions.exponential_family import ExponentialFamily
+from modelavg.engines.absorption import many_dummies
 from modelavg.engines.external.record import FittedModel
 from modelavg.engines.full_fit import FullFit
 
@@ -17,14 +18,16 @@ _MANY_CLUSTERS, _FURTHER_STEPS = 200, 10
 
 
 def with_sandwich(fit: FittedModel) -> FittedModel:
-    """The statsmodels fit with HC0 errors, unless it has robust ones already."""
+    """The statsmodels fit with the default sandwich, unless it has robust errors already."""
     if fit.cov_type != "nonrobust":
         return fit
-    assert fit.sample is not None
+    assert fit.sample is not None and fit.nobs is not None
     params, copies = np.asarray(fit.results.params), fit.sample.frequency
     influence = np.linalg.solve(fit.model.hessian(params), fit.model.score_obs(params).T)
     # A row's score is the sum over its copies. A sampling weight stands for no copies.
     cov = influence / (1.0 if fit.sample.is_weighted_sample else copies) @ influence.T
+    if many_dummies([column.values for column in fit.regressors.values()]):
+        return replace(fit, cov=cov * fit.nobs / (fit.nobs - len(params)), cov_type="HC1")
     return replace(fit, cov=cov, cov_type="HC0")
 
 
