@@ -15,12 +15,15 @@ from modelavg.design.encoder import Encoder, RightHandSide, Rows
 from modelavg.design.extras import ExtraLabels, ExtraNumbers, row_fields
 from modelavg.design.factors import Factor, categorical_response, fit_factor, numeric_response
 from modelavg.design.formula import Formula
-from modelavg.design.frames import Variables, as_frame
+from modelavg.design.frames import Variables, as_frame, sharing
 from modelavg.design.inputs import BoundInputs
 from modelavg.design.limits import check_magnitudes
 from modelavg.design.mixed_terms import fixed_part
 from modelavg.design.sample import Evaluated, choose_sample, repeat_rows
 from modelavg.design.values import Values
+
+#: From a design of so many numbers, it is worth the time not to hold a variable twice.
+_LARGE = 2**20
 
 
 def from_formula(formula: str, data: Any, **options: Any) -> Design:
@@ -108,7 +111,6 @@ def assemble(
         inputs.binder.check_not_stacked(code, evaluated[code][1])
         notes += more
     index, source = data.index[rows].copy(), data.select(inputs.variables)
-    given = inputs.binder.given_rows(source)
 
     def design_of(listed: list[Formula], names: tuple[str, ...] | None) -> Design:
         coded = code_formulas(listed, factors, len(index))
@@ -124,7 +126,7 @@ def assemble(
             columns,
             coded.terms,
             coded.intercept,
-            Encoder(side, given=given),
+            Encoder(side, given=inputs.binder.given_rows(source)),
             used,
             source,
             np.flatnonzero(used),
@@ -134,6 +136,8 @@ def assemble(
         )
 
     design = design_of(formulas, names)
+    if design.sample.exog.size >= _LARGE:
+        source = sharing(source, dict(zip(design.columns, design.sample.exog.T)))
     equations = {
         role: replace(design_of([formula], None), formula=inputs.extra.formulas[role])
         for role, formula in inputs.equations.items()
@@ -145,6 +149,7 @@ def assemble(
         design,
         sample=replace(design.sample, **fields, equations=matrices),
         encoder=replace(design.encoder, numbers=numbers, labels=labels, equations=sides),
+        source=source,
         notes=(*notes, *design.notes),
         weight_type=inputs.weight_type,
         frequency=frequency,

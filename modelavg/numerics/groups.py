@@ -60,5 +60,6 @@ def indicators(codes: Array, values: Array, levels: int) -> Any:
     from scipy.sparse import csr_array
 
     n, q = values.shape
-    columns = (codes[:, None] * q + np.arange(q)).ravel()
-    return csr_array((values.ravel(), columns, q * np.arange(n + 1)), shape=(n, levels * q))
+    columns = (codes.astype(np.int32)[:, None] * q + np.arange(q, dtype=np.int32)).ravel()
+    starts = np.arange(0, n * q + 1, q, dtype=np.int32)
+    return csr_array((values.ravel(), columns, starts), shape=(n, levels * q))

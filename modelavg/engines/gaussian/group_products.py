@@ -35,18 +35,8 @@ class GroupProducts:
     """
 
     def __init__(self, groups: Sequence[Array], z: Array, sparse: Any, dense: Array) -> None:
-        levels, q = int(groups[0].max()) + 1, z.shape[1]
-        orthonormal, factors = _qr_by_group(groups[0], z, levels)
-        basis = indicators(groups[0], orthonormal, levels)
-        of_sparse, of_dense = basis.T @ sparse, np.column_stack([x @ basis for x in dense.T])
-        corner = (sparse.T @ sparse - of_sparse.T @ of_sparse).toarray()
-        edge, square = np.zeros((len(corner), dense.shape[1])), np.zeros(2 * dense.shape[1:])
-        for rows in chunks(len(dense), dense.shape[1], 2**18):
-            left = dense[rows] - basis[rows] @ of_dense
-            edge, square = edge + sparse[rows].T @ left, square + left.T @ left
-        self.within = np.block([[corner, edge], [edge.T, square]])
-        self.between = np.hstack([of_sparse.toarray(), of_dense]).reshape(levels, q, -1)
-
+        factors, self.within, self.between = _reduce(groups[0], z, sparse, dense)
+        q = z.shape[1]
         rounded = (factors / abs(factors).max()).round(13)
         _, first, kinds, self._counts = np.unique(rounded, True, True, True, axis=0)
         self._kind, distinct = kinds.ravel(), factors[first]
@@ -116,6 +106,21 @@ class GroupProducts:
             for out, a, b in zip(table, first, second):
                 out[part] = grams[:, a, left, b, right] + (a != b) * grams[:, b, left, a, right]
         return table.reshape(-1, len(left))
+
+
+def _reduce(groups: Array, z: Array, sparse: Any, dense: Array) -> tuple[Array, Array, Array]:
+    """Each group's R; the products of what the Q leave of W; and each group's C."""
+    levels = int(groups.max()) + 1
+    orthonormal, factors = _qr_by_group(groups, z, levels)
+    basis = indicators(groups, orthonormal, levels)
+    of_sparse, of_dense = basis.T @ sparse, np.column_stack([x @ basis for x in dense.T])
+    corner = (sparse.T @ sparse - of_sparse.T @ of_sparse).toarray()
+    edge, square = np.zeros((len(corner), dense.shape[1])), np.zeros(2 * dense.shape[1:])
+    for rows in chunks(len(dense), dense.shape[1], 2**18):
+        left = dense[rows] - basis[rows] @ of_dense
+        edge, square = edge + sparse[rows].T @ left, square + left.T @ left
+    between = np.hstack([of_sparse.toarray(), of_dense]).reshape(levels, z.shape[1], -1)
+    return factors, np.block([[corner, edge], [edge.T, square]]), between
 
 
 def _qr_by_group(groups: Array, z: Array, levels: int) -> tuple[Array, Array]:

@@ -127,8 +127,6 @@ class WhitenedProducts:
     def __init__(
         self, errors: Errors, random: RandomPart | None, design: Design, columns: Array
     ) -> None:
-        from scipy.sparse import csr_array, hstack
-
         factors = [] if random is None else random.factors
         outer_effects = sum(factor.n_groups * factor.n_effects for factor in factors[1:])
         tabulated, blocked = random is not None and not errors.names, None
@@ -140,12 +138,10 @@ class WhitenedProducts:
         self._marginal = marginal = MarginalCovariance(errors, random, design, blocked)
         self._dense, self._columns = factors[marginal.n_blocked :], columns
         self._n_dense = sum(factor.n_groups * factor.n_effects for factor in self._dense)
-        dummies = [indicators(f.codes, z[:, None], f.n_groups) for f in self._dense for z in f.z.T]
-        self._dummies = hstack([csr_array((columns.shape[1], 0)), *dummies], format="csr")
         self.n_columns, self._table = self._n_dense + len(columns), None
         if tabulated:
             groups = marginal.codes[: marginal.n_blocked]
-            sparse = csr_array(self._dummies.multiply(np.sqrt(errors.weight)[:, None]))
+            sparse = self._dummies(np.sqrt(errors.weight))
             self._table = GroupProducts(groups, marginal.z[0].T, sparse, columns.T)
         #: The columns that are whitened row by row, if that is ever needed.
         self._rows = columns if tabulated else self._with_dummies()
@@ -274,6 +270,17 @@ class WhitenedProducts:
                 rows[:] = (root @ rows.reshape(*root.shape[:2], -1)).reshape(rows.shape)
         return matrix
 
+    def _dummies(self, multiplier: Array | float = 1.0) -> Any:
+        """The dense factors' columns, as a sparse matrix."""
+        from scipy.sparse import csr_array, hstack
+
+        dummies = [
+            indicators(factor.codes, (z * multiplier)[:, None], factor.n_groups)
+            for factor in self._dense
+            for z in factor.z.T
+        ]
+        return hstack(dummies, format="csr") if dummies else csr_array((self._columns.shape[1], 0))
+
     def _with_dummies(self) -> Array:
         """The dense factors' columns, and W."""
         if not self._dense:
@@ -286,7 +293,8 @@ class WhitenedProducts:
                 f"{self._n_dense:,}, and the limit on these rows is {most:,}. There is none for "
                 "nested factors whose finest groups hold any correlated rows whole."
             )
-        return np.vstack([self._marginal.errors.prepare(self._dummies.T.toarray()), self._columns])
+        dummies = self._marginal.errors.prepare(self._dummies().T.toarray())
+        return np.vstack([dummies, self._columns])
 
 
 def _root(covariance: Array) -> Array:
