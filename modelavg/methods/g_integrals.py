@@ -25,6 +25,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from modelavg._typing import Array
+from modelavg.numerics.chebyshev import chebyshev_rule
 
 LogDensity = Callable[[Array], Array]
 
@@ -263,8 +264,8 @@ def polynomial_cells(functions: Callable[[Array], Array], rounding: float) -> Ar
     into equal cells, halved until a quintic fits each, because a function may turn sharply.
     """
     for terms in 14 * 2 ** np.arange(8):
-        nodes, transform = _chebyshev_transform(terms)
-        series = transform @ functions(nodes)
+        rule = chebyshev_rule(terms)
+        series = rule.transform @ functions((rule.nodes + 1) / 2)
         if np.abs(series[-2:]).max() < _TOLERANCE + rounding:
             return _cut_into_cells(series)
     raise ValueError("The function is too rough to be tabulated.")
@@ -295,15 +296,6 @@ def _cut_into_cells(series: Array) -> Array:
             powers[:, 0] += start
             return np.ascontiguousarray(powers.T)
         count *= 2
-
-
-@cache
-def _chebyshev_transform(terms: int) -> tuple[Array, Array]:
-    """Nodes in [0, 1], and the matrix from values there to Chebyshev coefficients."""
-    nodes = chebpts1(terms)
-    transform = chebvander(nodes, terms - 1).T * (2 / terms)
-    transform[0] /= 2
-    return (nodes + 1) / 2, transform
 
 
 @cache

@@ -23,11 +23,12 @@ class ChebyshevRule:
 
     def __init__(self, count: int) -> None:
         self.nodes = chebpts1(count)
-        self._transform = np.linalg.inv(chebvander(self.nodes, count - 1))
+        self.transform = chebvander(self.nodes, count - 1).T * (2 / count)
+        self.transform[0] /= 2
 
     def resolves(self, values: Array) -> bool:
         """Whether the series of some functions, whose last axis is the nodes, have died out."""
-        tail = abs(values @ self._transform[-3:].T).max(axis=-1)
+        tail = abs(values @ self.transform[-3:].T).max(axis=-1)
         return bool((tail <= _TOLERANCE * abs(values).max(axis=-1)).all())
 
     def weights(self, points: Array, weights: Array) -> Array:
@@ -36,11 +37,11 @@ class ChebyshevRule:
         moments = np.zeros((len(points), count, weights.shape[1]))
         for rows in chunks(points.shape[1], 1, _BLOCK):
             for sets in chunks(len(points), len(weights[rows]), _BLOCK):
-                moments[sets] += _polynomials(points[sets, rows], count) @ weights[rows]
-        return self._transform.T @ moments
+                moments[sets] += chebyshev_polynomials(points[sets, rows], count) @ weights[rows]
+        return self.transform.T @ moments
 
 
-def _polynomials(x: Array, count: int) -> Array:
+def chebyshev_polynomials(x: Array, count: int) -> Array:
     """`chebvander` as (B, K, m), in half its time."""
     table, twice = np.empty((count, *x.shape)), 2 * x
     table[0], table[1] = 1.0, x
