@@ -8,29 +8,40 @@ The integral is by Gauss-Hermite quadrature. Each model gets as many nodes as it
 below 1e-8: a few where the mean is well known or the model is light, and hundreds where the
 uncertainty of the mean dwarfs the noise. Past a ratio of about 40 in standard deviations the nodes
 run out: the density then has ripples, and a quantile can be off by 1% of a standard deviation.
+
+Over many models, the cdf and quantiles come from a `ModelGrid`, wherever its measured error allows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
+from math import prod
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import LARGEST_COUNT, Frozen
+from modelavg.distributions.model_grid import ModelGrid
 from modelavg.distributions.normal import gauss_hermite
 from modelavg.numerics.qr import chunks
 
 _TOLERANCE = 1e-8
-#: The error of a first, cheap look at a cdf, and how far from q it must then be to settle a count.
-_COARSE, _MARGIN = 4e-5, 2e-4
+#: The grids that are tried in turn: degrees for the predictor, and for each parameter that varies.
+_GRIDS = (6, 4), (12, 6), (24, 10)
+#: In a tail with less probability than this, a grid's tolerance falls in proportion.
+_TAIL = 0.025
+#: How many times its likely error a grid's cdf must lie from q, to be surely on that side.
+_SAFETY = 20
+#: The trials of a count's quantile that are aimed at it, before steps double.
+_AIMED = 4
 _ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128, 256, 1024, 4096, 16384)
 _BLOCK = 2**15  # models times rows worked at once
 
 #: From linear predictors and the other parameters, all of one shape, to their distributions.
 Conditional = Callable[..., Frozen]
+_Method = Callable[["_Quadrature", Array], Array]
 
 
 @dataclass(frozen=True)
@@ -71,19 +82,13 @@ class PredictiveMixture:
         return self._by_block(_Quadrature.mass, x, 0.0)
 
     def cdf(self, x: Array) -> Array:
-        return self._by_block(_Quadrature.cdf, x, _TOLERANCE)
+        return self._by_grids(_Quadrature.cdf, x)
 
     def ppf(self, q: Array) -> Array:
-        """A count's quantile needs the cdf in full only where that comes close to `q`."""
-        if not self.is_discrete:
-            return self._by_block(_Quadrature.ppf, q, _TOLERANCE)
-        counts = self._by_block(partial(_Quadrature.ppf, margin=_MARGIN), q, _COARSE)
-        close = np.isnan(counts)
-        exact = self._by_block(_Quadrature.ppf, np.where(close, q, np.nan), _TOLERANCE)
-        return np.where(close, exact, counts)
+        return self._by_grids(_Quadrature.ppf, q)
 
     def rvs(self, size: int, rng: np.random.Generator) -> Array:
-        draws, rows = np.full((size, self.linear.shape[1]), np.nan), np.flatnonzero(self._defined())
+        draws, rows = np.full((size, self.linear.shape[1]), np.nan), np.flatnonzero(self._defined)
         models = rng.choice(
             len(self.weights), (size, len(rows)), p=self.weights / self.weights.sum()
         )
@@ -93,11 +98,17 @@ class PredictiveMixture:
             draws[:, rows] = self.conditional(linear, *parameters).rvs(rng)
         return draws / self.divisor
 
+    @cached_property
     def _defined(self) -> Array:
         missing = np.isnan(self.linear) | np.isfinite(self.linear) & ~np.isfinite(self.linear_var)
         for values in (*self.parameters, self.divisor):
             missing |= np.isnan(values)
         return np.asarray(~missing.any(axis=0))
+
+    @cached_property
+    def _varying(self) -> list[bool]:
+        """For each parameter, whether the models differ in it."""
+        return [bool((np.ptp(np.atleast_2d(p), axis=0) > 0).any()) for p in self.parameters]
 
     def _components(self, models: Array, rows: Array) -> list[Array]:
         """The linear predictor, its standard deviation and the other parameters, at these pairs."""
@@ -107,28 +118,70 @@ class PredictiveMixture:
         )
         return [linear, np.sqrt(np.where(np.isinf(linear), 0.0, variance)), *parameters]
 
-    def _by_block(
-        self, function: Callable[[_Quadrature, Array], Array], x: Array, negligible: float
-    ) -> Array:
-        """Apply `function` without the lightest models, whose total weight is `negligible`."""
+    def _heavy_models(self, negligible: float) -> tuple[Array, Array]:
+        """The models but the lightest, whose total weight is `negligible`, and their weights."""
         order = np.argsort(self.weights)
         models = order[np.cumsum(self.weights[order]) > negligible][::-1]
-        weights = self.weights[models] / self.weights[models].sum()
-        tolerance = max(negligible, _TOLERANCE) / np.clip(len(self.weights) * weights, 1e-300, 1)
-        divisor = np.broadcast_to(self.divisor, self.linear.shape[1])
+        return models, self.weights[models] / self.weights[models].sum()
+
+    def _divisors(self, rows: Array) -> Array:
+        return np.broadcast_to(self.divisor, self.linear.shape[1])[rows]
+
+    def _by_block(self, function: _Method, x: Array, negligible: float) -> Array:
+        """Apply `function` to the `_heavy_models`, each with its own nodes."""
+        models, weights = self._heavy_models(negligible)
+        tolerance = _TOLERANCE / np.clip(len(self.weights) * weights, 1e-300, 1)
         result = np.full(x.shape, np.nan)
-        points, rows = np.nonzero(~np.isnan(x) & self._defined())
+        points, rows = np.nonzero(~np.isnan(x) & self._defined)
         # Nodes far in the tails overflow and underflow by design.
         with np.errstate(all="ignore"):
             for part in chunks(len(rows), len(models), _BLOCK):
                 block = points[part], rows[part]
                 components = self._components(models, block[1][:, None])
                 nodes = _quadrature(self.conditional, weights, tolerance, components)
-                result[block] = function(_Quadrature(*nodes, divisor[block[1]]), x[block])
+                result[block] = function(_Quadrature(*nodes, self._divisors(block[1])), x[block])
         return result
 
+    def _by_grids(self, function: _Method, x: Array) -> Array:
+        """Apply `function` on ever finer grids, and what they leave in doubt to the models."""
+        result, left = np.full(x.shape, np.nan), np.where(self._defined, x, np.nan)
+        models, weights = self._heavy_models(_TOLERANCE)
+        for n_linear, n_other in _GRIDS:
+            counts = [n_linear, *(n_other if varies else 1 for varies in self._varying)]
+            if prod(counts) <= 2 * len(models):
+                with np.errstate(all="ignore"):
+                    for block, nodes in self._grids(models, weights, counts, ~np.isnan(left)):
+                        result[block] = function(nodes, x[block])
+                left[~np.isnan(result)] = np.nan
+        return np.where(np.isnan(left), result, self._by_block(function, left, _TOLERANCE))
 
-def _orders_needed(conditional: Conditional, tolerance: Array, components: list[Array]) -> Array:
+    def _grids(
+        self, models: Array, weights: Array, counts: list[int], wanted: Array
+    ) -> Iterator[tuple[tuple[Array, Array], _Quadrature]]:
+        """Blocks of the `wanted` points and rows, each with its grids."""
+        every = np.flatnonzero(wanted.any(axis=0))
+        for rows in (every[part] for part in chunks(len(every), prod(counts), _BLOCK)):
+            grid = ModelGrid.concatenate(
+                ModelGrid.of(weights, self._components(models, rows[part, None]), counts)
+                for part in chunks(len(rows), len(models), _BLOCK)
+            )
+            centre = [grid.centre[:, 0], grid.radius[:, 0], *grid.centre.T[1:]]
+            orders = np.take(_ORDERS, _orders_needed(self.conditional, _TOLERANCE, centre))
+            # A cdf that is a step would hide distant models on its plateau, and show no error.
+            orders = np.maximum(orders, counts[0]) * ((orders <= counts[0]) | grid.has_converged)
+            for order in np.unique(orders[orders > 0]).tolist():
+                points, at = np.nonzero(wanted[:, rows] & (orders == order))
+                for part in chunks(len(at), order * prod(counts[1:]), 2 * _BLOCK):
+                    block = points[part], rows[at[part]]
+                    weight, arguments, errors = grid.nodes(at[part], order)
+                    count, flat = np.full(len(weight), weight.shape[1]), map(np.ravel, arguments)
+                    nodes = self.conditional, count, weight.ravel(), list(flat)
+                    yield block, _Quadrature(*nodes, self._divisors(block[1]), errors)
+
+
+def _orders_needed(
+    conditional: Conditional, tolerance: Array | float, components: list[Array]
+) -> Array:
     """Positions in `_ORDERS`.
 
     If one standard deviation of the predictor moves the distribution by r of its own, each node
@@ -166,7 +219,10 @@ def _ranges(starts: Array, counts: Array) -> Array:
 
 
 class _Quadrature:
-    """Finite mixtures end to end: `count[i]` nodes for row i, the heaviest model's first."""
+    """Finite mixtures end to end: `count[i]` nodes for row i.
+
+    With the `error_weights` of a `ModelGrid`, a result is NaN if their error could matter.
+    """
 
     def __init__(
         self,
@@ -175,10 +231,11 @@ class _Quadrature:
         weight: Array,
         arguments: list[Array],
         divisor: Array,
+        error_weights: Array | None = None,
     ) -> None:
         self.conditional, self.count, self.weight = conditional, count, weight
         self.arguments, self.divisor, self.first = arguments, divisor, count.cumsum() - count
-        self.nodes = conditional(*arguments)
+        self.nodes, self.error_weights = conditional(*arguments), error_weights
         self.support, self.low = self.nodes.support, self.nodes.support.low
         self.high = np.broadcast_to(self.nodes.high, weight.shape)[self.first]
 
@@ -219,61 +276,75 @@ class _Quadrature:
         result[inside] = self._cdf_at(y[inside], inside)
         return result
 
-    def _cdf_at(self, y: Array, rows: Array) -> Array:
-        """The cdf of some rows, which may repeat, at values inside the support."""
+    def _cdf_at(self, y: Array, rows: Array, q: Array | None = None) -> Array:
+        """The cdf of some rows, which may repeat, at values inside the support. On a grid it is NaN
+        unless the error is negligible, or too small to take it to the other side of `q`."""
         count = self.count[rows]
-        first = count.cumsum() - count
         at = _ranges(self.first[rows], count)
-        nodes = self.conditional(*(values[at] for values in self.arguments))
-        return np.minimum(np.add.reduceat(self.weight[at] * nodes.cdf(y.repeat(count)), first), 1)
+        by_node = self.conditional(*(values[at] for values in self.arguments)).cdf(y.repeat(count))
+        cdf = np.clip(np.add.reduceat(self.weight[at] * by_node, count.cumsum() - count), 0, 1)
+        if self.error_weights is None:
+            return cdf
+        q = cdf if q is None else q
+        errors = by_node.reshape(-1, 1, self.error_weights.shape[1]) @ self.error_weights[rows]
+        allowed = np.maximum(
+            abs(cdf - q) / _SAFETY, _TOLERANCE * np.minimum(np.minimum(q, 1 - q) / _TAIL, 1)
+        )
+        return np.where(abs(errors).sum(axis=(1, 2)) <= allowed, cdf, np.nan)
 
-    def ppf(self, q: Array, margin: float = 0.0) -> Array:
+    def ppf(self, q: Array) -> Array:
         low, high, _, at_low, at_high = self.support
-        below = self.mass(np.full(len(q), low)) if at_low else 0.0
-        above = self.mass(np.full(len(q), high)) if at_high else 0.0
-        result = np.where(q < 1 - above, self.low, self.high)
-        rows = np.flatnonzero((q > below) & (q < 1 - above))
-        guess, sd = self._guess(q[rows], rows)
-        if self.support.discrete:
-            result[rows] = self._discrete_quantile(q[rows], rows, guess, margin)
-        else:
-            result[rows] = self._continuous_quantile(q[rows], rows, guess, sd)
+        every, ones = np.arange(len(q)), np.ones(len(q))
+        least = self._cdf_at(low * ones, every, q) if at_low else 0 * ones
+        most = self._cdf_at(np.nextafter(high, low) * ones, every, q) if at_high else ones
+        result = np.where(np.isnan(least + most), np.nan, np.where(q < most, self.low, self.high))
+        rows = np.flatnonzero((q > least) & (q < most))
+        solve = self._discrete_quantile if self.support.discrete else self._continuous_quantile
+        result[rows] = solve(q[rows], rows, *self._heaviest_node(rows))
         return result / self.divisor
 
-    def _guess(self, q: Array, rows: Array) -> tuple[Array, Array]:
-        """A gamma's or a normal's quantile, and its standard deviation.
-
-        It has the moments of the heaviest node, which no wild model can spoil.
-        """
-        from scipy.special import gammaincinv, ndtri
-
+    def _heaviest_node(self, rows: Array) -> tuple[Array, Array]:
+        """Its centre and spread, which no wild model can spoil."""
         most = np.maximum.reduceat(self.weight, self.first).repeat(self.count)
         node = np.maximum.reduceat(np.arange(len(most)) * (self.weight == most), self.first)[rows]
-        mean, sd = self.conditional(*(values[node] for values in self.arguments)).centre_and_spread
+        return self.conditional(*(values[node] for values in self.arguments)).centre_and_spread
+
+    def _guess(self, q: Array, mean: Array, sd: Array) -> tuple[Array, Array]:
+        """The quantile and standard deviation of a gamma or a normal with about these moments."""
+        from scipy.special import gammaincinv, ndtri
+
         if self.low != 0:
             return mean + sd * ndtri(q), sd
         shape = np.fmin(np.fmax((mean / sd) ** 2, 0.1), 1e30)
         return mean * gammaincinv(shape, q) / shape, mean / np.sqrt(shape)
 
-    def _discrete_quantile(self, q: Array, rows: Array, guess: Array, margin: float) -> Array:
-        """Steps that double until they pass the quantile, and then bisection. The result is NaN
-        where the cdf comes within `margin` of `q` on the way."""
+    def _discrete_quantile(self, q: Array, rows: Array, mean: Array, sd: Array) -> Array:
+        """A few steps as long as the guess says, then steps that double until they pass the
+        quantile, and then bisection."""
         below, above = np.full(len(q), self.low - 1), np.minimum(self.high[rows], LARGEST_COUNT)
-        trial, step = np.clip(np.round(np.nan_to_num(guess)), self.low, above - 1), 1.0
+        guess, steps = self._guess(q, mean, sd)[0], 0
+        trial = np.clip(np.round(np.nan_to_num(guess)), self.low, above - 1)
         while len(left := np.flatnonzero(above - below > 1)):
             y = trial[left]
-            cdf = self._cdf_at(y, rows[left])
+            cdf = self._cdf_at(y, rows[left], q[left])
             reached = cdf >= q[left] * (1 - 1e-14)
             above[left[reached]], below[left[~reached]] = y[reached], y[~reached]
-            above[left[abs(cdf - q[left]) < margin]] = np.nan
-            distance = np.minimum(step, np.floor((above - below)[left] / 2))
-            trial[left], step = y + np.where(reached, -distance, distance), 2 * step
+            above[left[np.isnan(cdf)]] = np.nan
+            gap, steps = (above - below)[left], steps + 1
+            if steps < _AIMED:
+                distance = abs(guess[left] - self._guess(cdf, mean[left], sd[left])[0])
+                distance = np.clip(np.ceil(np.nan_to_num(distance, posinf=0)), 1, gap - 1)
+            else:
+                distance = np.minimum(2.0 ** (steps - _AIMED), np.floor(gap / 2))
+            trial[left] = y + np.where(reached, -distance, distance)
         return np.where(above >= LARGEST_COUNT, np.inf, above)
 
-    def _continuous_quantile(self, q: Array, rows: Array, guess: Array, sd: Array) -> Array:
+    def _continuous_quantile(self, q: Array, rows: Array, mean: Array, sd: Array) -> Array:
         """A root on scales where the cdf is nearly linear: probit against y, or against log y."""
         from scipy.optimize.elementwise import bracket_root, find_root
         from scipy.special import ndtri
+
+        guess, sd = self._guess(q, mean, sd)
 
         def value(t: Array, i: Array) -> Array:
             if self.low != 0:
@@ -282,10 +353,10 @@ class _Quadrature:
             return np.minimum(np.exp(np.clip(log_y, -700, 700)), self.support.high)
 
         def excess(t: Array, i: Array) -> Array:
-            return np.clip(ndtri(self._cdf_at(value(t, i), rows[i])), -40, 40) - ndtri(q[i])
+            return np.clip(ndtri(self._cdf_at(value(t, i), rows[i], q[i])), -40, 40) - ndtri(q[i])
 
         roots = _secant(excess, len(q))
-        if len(left := np.flatnonzero(np.isnan(roots))):
+        if self.error_weights is None and len(left := np.flatnonzero(np.isnan(roots))):
             bracket = bracket_root(excess, -0.3, 0.3, factor=4, args=(left,)).bracket
             tolerances = {"xatol": 1e-10, "fatol": 1e-10}
             roots[left] = find_root(excess, bracket, args=(left,), tolerances=tolerances).x

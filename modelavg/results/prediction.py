@@ -147,6 +147,11 @@ def _flat(values: Array) -> Array:
     return values.reshape(len(values), values[:1].size)
 
 
+def _moments(weights: Array, predictions: Predictions) -> Array:
+    estimate = split(weights, _flat(predictions.mean), _flat(predictions.var))
+    return np.column_stack([*estimate, weights @ _flat(predictions.noise)])
+
+
 class Prediction:
     """Predictions at some rows, from `ModelAverageResults.get_prediction`.
 
@@ -167,36 +172,37 @@ class Prediction:
         self._rows = average.fitter.with_effect_variance(rows)
         self._each = average.fitter.n_levels
         self._missing = rows.missing.repeat(self._each)
+        #: By row, from the first pass over the models: the mean, and its three parts of a variance.
+        self._moments: Array | None = None
 
     def _over_models(self, compute: Callable[[PredictionRows, Predictions], Any]) -> Array:
         """The four figures that `compute` draws from the models' predictions, by row."""
-        average, table = self._average, np.empty((len(self._missing), 4))
+        average, (table, moments) = self._average, np.empty((2, len(self._missing), 4))
+        wants_moments = self._moments is None and not average.fitter.is_linear
         for piece in average.pieces(len(self._rows)):
-            rows = self._rows[piece]
+            rows, at = self._rows[piece], slice(piece.start * self._each, piece.stop * self._each)
             predictions = average.estimator.predict(average.weights.support.models, rows)
             with np.errstate(invalid="ignore"):  # a mean whose limit is infinite
-                figures = compute(rows, predictions)
-            table[piece.start * self._each : piece.stop * self._each] = figures
+                table[at] = compute(rows, predictions)
+                if wants_moments:
+                    moments[at] = _moments(average.weights.support.weights, predictions)
+        if wants_moments:
+            self._moments = moments
         return table
 
     @cached_property
     def _figures(self) -> tuple[VarianceSplit, Array]:
         """The mean with its variances, and the error variance."""
-        average, rows, weights = self._average, self._rows, self._average.weights.support.weights
-
-        def moments(_: PredictionRows, predictions: Predictions) -> Array:
-            estimate = split(weights, _flat(predictions.mean), _flat(predictions.var))
-            return np.column_stack([*estimate, weights @ _flat(predictions.noise)])
-
+        average, rows = self._average, self._rows
         if average.fitter.is_linear:
             mean, within, between = average.of(rows.exog)
             if rows.effect_variance is not None:
                 within = within + average.moments.noise * rows.effect_variance
             noise = average.moments.noise * rows.variance_multiplier
-            table = np.column_stack([mean + rows.offset, within, between, noise])
-        else:
-            table = self._over_models(moments)
-        *figures, noise = np.where(self._missing, np.nan, table.T)
+            self._moments = np.column_stack([mean + rows.offset, within, between, noise])
+        elif self._moments is None:
+            self._over_models(lambda *_: np.nan)
+        *figures, noise = np.where(self._missing, np.nan, cast(Array, self._moments).T)
         return VarianceSplit(*figures), noise
 
     def _by_row(self, values: Array) -> Any:
@@ -311,12 +317,12 @@ class Prediction:
             With the columns `mean`, `mean_se`, `mean_ci_lower`, `mean_ci_upper`, `obs_ci_lower`,
             `obs_ci_upper`, `obs_se` and `full_mean`.
         """
-        fitter, (estimate, _) = self._average.fitter, self._figures
-        if method is None and fitter.mean_is_outcome:
+        if method is None and self._average.fitter.mean_is_outcome:
             method = "mixture"  # a forecast's interval is for a new observation
         method = intervals.choose(self._average, alpha, method)
         full = self._full_predictions()
         mean, new = np.hsplit(self._intervals(alpha, method, full), 2)
+        estimate = self._figures[0]
         columns = {
             "mean": estimate.mean,
             "mean_se": estimate.se,

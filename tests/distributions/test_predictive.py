@@ -168,3 +168,62 @@ def test_proportions_and_missing_rows():
     assert_allclose(dist.logpdf(1 / trials[None])[0], want.logpmf(1))
     assert_allclose(dist.ppf(np.full((1, 3), 0.9))[0], want.ppf(0.9) / trials)
     assert_array_equal(np.isnan(dist.rvs(2, np.random.default_rng(0))), [[0, 0, 1]] * 2)
+
+
+def many_models(kind, level, spread, effect_variance=0.0, count=400):
+    """Five rows. The models differ in their predictors, in those's errors and in theta."""
+    rng, (ours, _, theta) = np.random.default_rng(0), KINDS[kind]
+    linear = level + spread * rng.standard_t(6, (count, 5))
+    variance = spread**2 * rng.chisquare(4, (count, 5)) / 4 + effect_variance
+    is_estimated = kind not in ("binary", "binomial")
+    theta = theta[1] * (1 + is_estimated * rng.uniform(-0.03, 0.03, (count, 1)))
+    return PredictiveMixture(rng.dirichlet(np.full(count, 0.5)), linear, variance, ours, (theta,))
+
+
+def scipy_cdf(kind, dist, y):
+    z, weights = np.polynomial.hermite_e.hermegauss(80)
+    eta = dist.linear + np.sqrt(dist.linear_var) * z[:, None, None]
+    by_node = KINDS[kind][1](eta, dist.parameters[0]).cdf(y)
+    return dist.weights @ np.tensordot(weights / weights.sum(), by_node, 1)
+
+
+@pytest.mark.parametrize(
+    "kind, level, spread",
+    [
+        ("normal", 1.0, 0.05),
+        ("gamma", 1.0, 0.1),
+        ("Poisson", 3.0, 0.02),
+        ("binomial", 0.5, 0.1),
+        ("negative binomial", 1.0, 0.05),
+        ("negative binomial", 7.0, 0.05),
+        ("negative binomial", 12.0, 0.2),
+    ],
+)
+def test_a_grid_stands_in_for_many_models(kind, level, spread, monkeypatch):
+    dist, q = many_models(kind, level, spread), np.repeat([[0.025], [0.975]], 5, axis=1)
+    monkeypatch.delattr("modelavg.distributions.predictive._quadrature")
+    ends = dist.ppf(q)
+    assert_allclose(dist.ppf(dist.cdf(ends)), ends, rtol=1e-7)
+    for y, chance, cdf in zip(ends, q, dist.cdf(ends)):
+        assert_allclose(cdf, scipy_cdf(kind, dist, y), atol=1e-8, rtol=0)
+        if dist.is_discrete:
+            assert (cdf >= chance).all() and (scipy_cdf(kind, dist, y - 1) < chance).all()
+        else:
+            assert_allclose(cdf, chance, atol=1e-8, rtol=0)
+
+
+def test_a_grid_serves_a_random_effect(monkeypatch):
+    dist = many_models("Poisson", 1.5, 0.03, effect_variance=0.25)
+    monkeypatch.delattr("modelavg.distributions.predictive._quadrature")
+    y = dist.ppf(np.full((1, 5), 0.975))
+    assert_allclose(dist.cdf(y)[0], scipy_cdf("Poisson", dist, y[0]), atol=1e-8, rtol=0)
+
+
+@pytest.mark.parametrize("level, far", [(-30.0, 1.0), (3.0, 6.0), (-np.inf, 1.0)])
+def test_a_grid_does_not_hide_a_few_distant_models(level, far):
+    dist = many_models("Poisson", level, 0.01)
+    dist.linear[:20] = far
+    y = dist.ppf(np.full((1, 5), 0.99))[0]
+    assert (y > 0).all()
+    assert (scipy_cdf("Poisson", dist, y) >= 0.99).all()
+    assert (scipy_cdf("Poisson", dist, y - 1) < 0.99).all()
