@@ -15,6 +15,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.design import Design, Rows
 from modelavg.engines.design_fitter import precision
+from modelavg.engines.gaussian.spatial_table import SpatialTable
 from modelavg.engines.random_part import Clusters
 from modelavg.exceptions import listing
 from modelavg.numerics.chebyshev import chebyshev_rule
@@ -23,11 +24,11 @@ from modelavg.numerics.qr import chunks
 
 #: Starts for a θ whose sinh is a relative standard deviation, or whose tanh is a correlation.
 GRID = np.array([0.1, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 4.0, 6.0, 9.0])
-#: Each step of the search factorises a spatial matrix. Pagel's is decomposed once.
+#: A spatial matrix is factorised at many ranges. Pagel's is decomposed once.
 MAX_SPATIAL_ROWS, MAX_PAGEL_ROWS = 3_000, 5_000
 #: The least share of a row's variance that is its own, so that twins are not singular.
 _JITTER = 1e-9
-_MAX_TABULATED_GAPS = 100
+_MAX_TABULATED_GAPS, _MAX_SPATIAL_COLUMNS = 100, 64
 _NODES = 15  # which interpolate a logistic curve to rounding, over an interval of 1
 
 
@@ -43,6 +44,8 @@ class Errors:
     clusters: Clusters | None = None
     #: About the multiplications in one whitening, beyond those for each column.
     cost = 0.0
+    #: The fewest models in a batch that repay what `tabulate` gives.
+    fewest_tabulated = 1
 
     def __init__(self, design: Design, weight: Array | None = None) -> None:
         self.weight = precision(design.sample) if weight is None else weight
@@ -242,6 +245,7 @@ class SpatialErrors(Errors):
     """Correlation (1 − nugget)·exp(−distance / range) between two rows."""
 
     title, names, are_correlated = "Spatial errors", ("range", "nugget"), True
+    fewest_tabulated = 3
 
     def __init__(self, design: Design, coordinates: Array) -> None:
         from scipy.spatial.distance import cdist
@@ -274,15 +278,24 @@ class SpatialErrors(Errors):
         whitened = np.empty((len(params), *columns.shape[1:]))
         log_det, columns = np.empty(whitened[:, 0].shape), np.broadcast_to(columns, whitened.shape)
         for length in np.unique(params[:, 0]):
-            # What is smaller changes nothing, and subnormal numbers are slow.
-            decay = np.exp(np.maximum(self._distance / -length, -60.0))
+            correlation = self._correlation(length)
             for point in np.flatnonzero(params[:, 0] == length):
-                matrix = decay * ((1 - params[point, 1]) * (1 - _JITTER))
+                matrix = correlation * (1 - params[point, 1])
                 np.fill_diagonal(matrix, 1.0)
                 root = cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
                 solved = solve_triangular(root, columns[point].T, lower=True, check_finite=False)
                 whitened[point], log_det[point] = solved.T, 2 * np.log(root.diagonal())
         return whitened, log_det
+
+    def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
+        is_narrow = len(columns) <= _MAX_SPATIAL_COLUMNS
+        return SpatialTable(self._correlation, columns) if is_narrow else None
+
+    def _correlation(self, length: float) -> Array:
+        """With no nugget. Values under e⁻⁶⁰ change nothing, and subnormal numbers are slow."""
+        matrix = np.exp(np.maximum(self._distance / -length, -60.0)) * (1 - _JITTER)
+        np.fill_diagonal(matrix, 1.0)
+        return matrix
 
 
 class PagelErrors(Errors):

@@ -150,10 +150,11 @@ class WhitenedProducts:
         self.held = self.n_columns**2 if self._table is None else self._table.size
         reads_rows = self._table is None and self._error_table is None
         self.cost = 4.0 * (4 * self._rows.size if reads_rows else self.held)
-        self.cost += self._n_dense**3 / 200 + errors.cost
+        self.cost += self._n_dense**3 / 200 + errors.cost * reads_rows
 
-    def __call__(self, relative: Array) -> tuple[Array, Array]:
-        if self._error_table is not None:
+    def __call__(self, relative: Array, n_models: int = 1) -> tuple[Array, Array]:
+        """At points that the search of a batch of so many models asks for."""
+        if self._error_table is not None and n_models >= self._marginal.errors.fewest_tabulated:
             return self._error_table(relative)
         gram, log_det = self._penalized(relative)
         if not (dense := self._n_dense):

@@ -206,7 +206,7 @@ class ProfileLikelihood:
         def profile(climbs: Array, theta: Array) -> Array:
             inside = np.asarray((abs(theta) <= largest).all(axis=-1))
             climbing = _Models(*(part[owner[climbs]] for part in models))
-            products = self._products_at(np.where(inside[..., None], theta, 0.0))
+            products = self._products_at(np.where(inside[..., None], theta, 0.0), count)
             return np.where(inside, self._value(climbing, restricted, *products), -np.inf)
 
         def objective(climbs: Array, theta: Array) -> Derivatives:
@@ -230,7 +230,7 @@ class ProfileLikelihood:
 
     def _gls(self, models: _Models, theta: Array) -> Array:
         """The triangular factor of the whitened [X y], by model and θ."""
-        factors = _factorize(models.basis, self._products_at(theta)[0])
+        factors = _factorize(models.basis, self._products_at(theta, len(theta))[0])
         return factors.swapaxes(2, 3) @ models.triangle[:, None]
 
     @cached_property
@@ -247,14 +247,14 @@ class ProfileLikelihood:
     def _grid_products(self) -> tuple[Array, Array]:
         return self._products_at(self._starts[None])
 
-    def _products_at(self, theta: Array) -> tuple[Array, Array]:
-        """W'H⁻¹W and log det H for each θ, (B, S, k)."""
+    def _products_at(self, theta: Array, n_models: int = 1) -> tuple[Array, Array]:
+        """W'H⁻¹W and log det H for each θ, (B, S, k), in the search of a batch of so many."""
         points, shape = theta.reshape(-1, theta.shape[2]), theta.shape[:2]
         if self._products.cost > _COSTLY:  # models that start from one point share its products
             points, where = np.unique(points, axis=0, return_inverse=True)
-            products, log_det = self._products(self._relative(points))
+            products, log_det = self._products(self._relative(points), n_models)
             return products[where.reshape(shape)], log_det[where.reshape(shape)]
-        products, log_det = self._products(self._relative(points))
+        products, log_det = self._products(self._relative(points), n_models)
         return products.reshape(*shape, *products.shape[1:]), log_det.reshape(shape)
 
     def _relative(self, theta: Array) -> Array:
