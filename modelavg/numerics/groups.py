@@ -61,5 +61,11 @@ def indicators(codes: Array, values: Array, levels: int) -> Any:
 
     n, q = values.shape
     columns = (codes.astype(np.int32)[:, None] * q + np.arange(q, dtype=np.int32)).ravel()
-    starts = np.arange(0, n * q + 1, q, dtype=np.int32)
+    starts = q * np.arange(n + 1, dtype=np.int32)
     return csr_array((values.ravel(), columns, starts), shape=(n, levels * q))
+
+
+def along_last(matrix: Any, values: Array) -> Array:
+    """A sparse matrix times the last axis of `values`."""
+    product = np.ascontiguousarray((matrix @ values.reshape(-1, values.shape[-1]).T).T)
+    return product.reshape(*values.shape[:-1], matrix.shape[0])
