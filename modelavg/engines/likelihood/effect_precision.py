@@ -1,109 +1,209 @@
-"""The precision H = I + Σ w_i a_i a_i' of many random effects, of which each row has a few.
+"""The precision H = I + Λ'Z'WZΛ of many random effects, of which each row has a few.
 
 The first factor's block is block-diagonal, and the other factors leave a dense Schur complement
 (Bates, Mächler, Bolker and Walker 2015, Journal of Statistical Software 67). Independent clusters
 each have their own, and lie side by side, padded to one size with effects that no row has.
+
+A symmetric matrix among the effects is held as its *entries* between groups that share a row. An
+inverse's entries also stand for their mirror images, so that a dot product of the two is a trace.
+Arrays may have any leading axes.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.numerics.groups import by_level, place_in_group
+from modelavg.numerics.groups import along_last, by_level, crossed, indicators, place_in_group
 
 #: The most numbers in one model's blocks.
 MAX_CELLS = 2 * 10**7
 
 
 class EffectLayout:
-    """Where each row's Q effects lie in the vector of all effects, and their pairs in H's blocks.
+    """Where the effects lie in their vector, and the entries in H's blocks.
 
-    `groups` has each factor's codes, and `sizes` its number of effects a group.
+    `groups` has each factor's codes, and `z` its columns, (n, q). A row has Q effects in all.
     """
 
-    def __init__(self, groups: Sequence[Array], sizes: Sequence[int], clusters: Array) -> None:
-        # For each row, its group's number among the groups of its cluster.
-        places = [place_in_group(by_level(codes, clusters))[codes] for codes in groups]
+    def __init__(self, groups: Sequence[Array], z: Sequence[Array], clusters: Array) -> None:
+        from scipy.sparse import csr_array, hstack
+
+        sizes, owners = [each.shape[1] for each in z], [by_level(g, clusters) for g in groups]
+        places = [place_in_group(owner) for owner in owners]
         counts = [int(place.max()) + 1 for place in places]
         firsts = np.cumsum([0, *np.multiply(counts, sizes)])
         q, lead, rest = sizes[0], firsts[1], firsts[-1] - firsts[1]
-        self.clusters, self.shape = clusters, (int(clusters.max()) + 1, counts[0], q, rest)
-        local = np.array(
-            [
-                first + place * size + j
-                for first, place, size in zip(firsts, places, sizes)
-                for j in range(size)
-            ]
-        )
-        #: (Q, n): where each row's effects lie in the vector.
-        self.positions = clusters * (lead + rest) + local
+        self.shape = (int(clusters.max()) + 1, counts[0], q, rest)
         self.length = self.shape[0] * (lead + rest)
         #: A cluster's cells: the first factor's small blocks, the cross block, and the rest.
-        self.ends = np.cumsum([lead * q, lead * rest, rest * rest])
-        self.n_cells = int(self.ends[-1]) * self.shape[0]
+        self._ends = np.cumsum([lead * q, lead * rest, rest * rest])
+        self.n_cells = int(self._ends[-1]) * self.shape[0]
         if self.n_cells > MAX_CELLS:
             raise ValueError(
                 f"The random effects need {self.n_cells:,} numbers a model, and the limit is "
                 f"{MAX_CELLS:,}. Use fewer factors or slopes, or fixed effects by absorb=."
             )
-        row, column = local[:, None], local[None]
-        low, high = np.minimum(row, column), np.maximum(row, column)
-        cells = np.select(
-            [high < lead, low < lead],
-            [row * q + column % q, self.ends[0] + low * rest + high - lead],
-            self.ends[1] + (row - lead) * rest + column - lead,
+        # By factor: its part of a cluster's effects and of a row's, and each group's positions.
+        self._in_cluster, self._in_row = _slices(np.diff(firsts)), _slices(sizes)
+        local = [f + p[:, None] * k + np.arange(k) for f, p, k in zip(firsts, places, sizes)]
+        self.positions = [each + (lead + rest) * of[:, None] for each, of in zip(local, owners)]
+        columns = np.hstack([at.astype(np.int32)[g] for at, g in zip(self.positions, groups)])
+        starts = np.arange(0, columns.size + 1, sum(sizes), dtype=np.int32)
+        #: Z.
+        self.z = csr_array(
+            (np.hstack(z).ravel(), columns.ravel(), starts), (len(z[0]), self.length)
         )
-        #: (Q, Q, n). The cross block holds each of its pairs twice.
-        self.cells = clusters * self.ends[-1] + cells
+
+        self._pairs = [(f, g) for f, g in product(range(len(z)), repeat=2) if g or not f]
+        products, cells = [], []
+        for f, g in self._pairs:
+            codes = groups[f] if f == g else crossed(groups[f], groups[g])
+            values = (z[f][:, :, None] * z[g][:, None]).reshape(len(codes), -1)
+            products.append(indicators(codes, values, codes.max() + 1))
+            first, second = by_level(codes, groups[f]), by_level(codes, groups[g])
+            row, column = local[f][first, :, None], local[g][second, None]
+            if f:
+                cell = self._ends[1] + (row - lead) * rest + column - lead
+            else:
+                cell = self._ends[0] + row * rest + column - lead if g else row * q + column % q
+            cells.append((cell + self._ends[-1] * owners[f][first, None, None]).ravel())
+        #: Each row's zz', as entries.
+        self.products = hstack(products, format="csr")
+        self._cells, self._entries = np.concatenate(cells), _slices([*map(len, cells)])
+        self._transposed = self.z.T, self.products.T
 
     def sums(self, values: Array) -> Array:
-        """From a value for each row's effects, (B, Q, n), to their sums by effect."""
-        return _sums(self.positions, values, self.length)
+        """Z' times a value for each row."""
+        return along_last(self._transposed[0], values)
 
+    def gram(self, weights: Array) -> Array:
+        """The entries of Z'WZ."""
+        return along_last(self._transposed[1], weights)
 
-def _sums(positions: Array, values: Array, length: int) -> Array:
-    flat = positions.ravel()
-    return np.array([np.bincount(flat, model.ravel(), length) for model in values])
+    def scaled(self, factor: Array, effects: Array) -> Array:
+        """The vector, with each group's effects multiplied by their block of `factor`, (Q, Q)."""
+        clusters, parts = self.shape[0], []
+        effects = effects.reshape(*effects.shape[:-1], clusters, -1)
+        for at, block in zip(self._in_cluster, self._in_row):
+            by_group = effects[..., at].reshape(*effects.shape[:-2], -1, block.stop - block.start)
+            part = _times(by_group, factor[..., block, block].swapaxes(-1, -2))
+            parts.append(part.reshape(*part.shape[:-2], clusters, -1))
+        return _flat(np.concatenate(parts, axis=-1), 2)
+
+    def transformed(self, kronecker: Array, entries: Array) -> Array:
+        """The entries of A'PB from those of P, given A ⊗ B, (Q, Q, Q, Q), or a sum of such."""
+        parts = (_times(by_pair, block) for by_pair, block in self._by_pair(entries, kronecker))
+        return np.concatenate([_flat(part, 2) for part in parts], axis=-1)
+
+    def trace(self, kronecker: Array, entries: Array, inverse: Array) -> Array:
+        """The dot product of `transformed` with `inverse`, which is quick for many products."""
+        pairs = zip(self._by_pair(entries, kronecker), self._by_pair(inverse, kronecker))
+        return sum(np.sum(p.swapaxes(-1, -2) @ v * block, (-1, -2)) for (p, block), (v, _) in pairs)
+
+    def _by_pair(self, entries: Array, kronecker: Array) -> Iterator[tuple[Array, Array]]:
+        """For each pair of factors: the entries by pair of groups, and the block that they meet."""
+        for (f, g), at in zip(self._pairs, self._entries):
+            left, right = self._in_row[f], self._in_row[g]
+            block = _flat(kronecker[..., left, right, left, right], 2)
+            size = block.shape[-1]
+            by_pair = entries[..., at].reshape(*entries.shape[:-1], -1, size)
+            yield by_pair, block.reshape(*block.shape[:-3], size, size)
+
+    def blocks(self, entries: Array) -> tuple[Array, Array, Array]:
+        """By cluster: the first factor's, (G, q, q); the cross block, (G, q, r); and the rest."""
+        (clusters, groups, q, rest), axes = self.shape, entries.shape[:-1]
+        cells = np.zeros((*axes, self.n_cells))
+        cells[..., self._cells] = entries
+        cells, (first, second, _) = cells.reshape(*axes, clusters, -1), self._ends
+        return (
+            cells[..., :first].reshape(*axes, clusters, groups, q, q),
+            cells[..., first:second].reshape(*axes, clusters, groups, q, rest),
+            cells[..., second:].reshape(*axes, clusters, rest, rest),
+        )
+
+    def entries(self, lead: Array, cross: Array, rest: Array) -> Array:
+        """The reverse of `blocks`."""
+        cells = np.concatenate([_flat(lead, 3), _flat(cross, 3), _flat(rest, 2)], axis=-1)
+        return _flat(cells, 2).take(self._cells, axis=-1)
 
 
 class EffectPrecision:
-    """H for B models, from `loadings` a, (B, Q, n), and `weights` w, (B, n)."""
+    """H = I + the matrix with these `entries`.
 
-    def __init__(self, layout: EffectLayout, loadings: Array, weights: Array) -> None:
-        self._layout, count, (clusters, groups, q, rest) = layout, len(weights), layout.shape
-        products = (loadings * weights[:, None])[:, :, None] * loadings[:, None]
-        cells = _sums(layout.cells, products, layout.n_cells).reshape(count, clusters, -1)
-        lead, cross, others = np.split(cells, layout.ends[:2], axis=2)
-        lead = lead.reshape(count, clusters, groups, q, q) + np.eye(q)
-        self._lead_inverse, log_det = _inverse_and_log_det(lead)
-        cross = cross.reshape(count, clusters, groups, q, rest) / 2
-        self._solved = _times(self._lead_inverse, cross).reshape(count, clusters, groups * q, rest)
-        schur = others.reshape(count, clusters, rest, rest) + np.eye(rest)
-        schur -= cross.reshape(self._solved.shape).swapaxes(2, 3) @ self._solved
+    With A, B and C its blocks, M = A⁻¹B and S = C − B'M, it is T⁻ᵀ diag(A, S) T⁻¹ for the
+    triangular T = [[I, −M], [0, I]].
+    """
+
+    def __init__(self, layout: EffectLayout, entries: Array) -> None:
+        self._layout, (*_, q, size), (lead, cross, rest) = (
+            layout,
+            layout.shape,
+            layout.blocks(entries),
+        )
+        self._lead_inverse, log_det = _inverse_and_log_det(lead + np.eye(q))
+        self._solved = _times(self._lead_inverse, cross)
+        schur = rest + np.eye(size) - _stacked(cross).swapaxes(-1, -2) @ _stacked(self._solved)
         self._schur_inverse, schur_log_det = _inverse_and_log_det(schur)
-        #: By model and cluster. NaN where H is not positive definite.
-        self.log_det = log_det.sum(axis=2) + schur_log_det
+        #: By cluster. NaN where H is not positive definite.
+        self.log_det = log_det.sum(axis=-1) + schur_log_det
 
     def solve(self, vector: Array) -> Array:
-        """H⁻¹ times (B, effects)."""
-        count, (clusters, groups, q, _) = len(vector), self._layout.shape
-        lead, rest = np.split(vector.reshape(count, clusters, -1, 1), [groups * q], axis=2)
-        rest = _times(self._schur_inverse, rest - self._solved.swapaxes(2, 3) @ lead)
-        lead = _times(self._lead_inverse, lead.reshape(count, clusters, groups, q, 1))
-        lead = lead.reshape(count, clusters, -1, 1) - _times(self._solved, rest)
-        return np.concatenate([lead, rest], axis=2).reshape(count, -1)
+        """H⁻¹ times a vector of the effects."""
+        (clusters, groups, q, _), solved = self._layout.shape, _stacked(self._solved)
+        vector = vector.reshape(*vector.shape[:-1], clusters, -1, 1)
+        lead, rest = vector[..., : groups * q, :], vector[..., groups * q :, :]
+        rest = _times(self._schur_inverse, rest - solved.swapaxes(-1, -2) @ lead)
+        lead = _times(self._lead_inverse, lead.reshape(*lead.shape[:-2], groups, q, 1))
+        return _flat(np.concatenate([_stacked(lead) - _times(solved, rest), rest], axis=-2), 3)
 
-    def inverse_by_row(self) -> Array:
-        """H⁻¹ among each row's effects, (B, Q, Q, n)."""
-        count, (clusters, groups, q, rest) = len(self.log_det), self._layout.shape
-        cross = -_times(self._solved, self._schur_inverse)
-        by_group = (x.reshape(count, clusters, groups, q, rest) for x in (cross, self._solved))
-        lead = self._lead_inverse - np.einsum("...ir,...jr->...ij", *by_group)
-        blocks = [x.reshape(count, clusters, -1) for x in (lead, cross, self._schur_inverse)]
-        return np.concatenate(blocks, axis=2).reshape(count, -1)[:, self._layout.cells]
+    def inverse(self) -> Array:
+        """The entries of H⁻¹."""
+        cross = -_right(self._solved, self._schur_inverse)
+        lead = self._lead_inverse - _inner(cross, self._solved)
+        return self._layout.entries(lead, 2 * cross, self._schur_inverse)
+
+    def sandwich(self, entries: Array) -> Array:
+        """The entries of H⁻¹PH⁻¹, from those of P. It is T·N·T', for N = diag⁻¹·T'PT·diag⁻¹."""
+        (lead, cross, rest), solved = self._layout.blocks(entries), self._solved
+        moved = cross - _times(lead, solved)
+        half = _stacked(solved).swapaxes(-1, -2) @ _stacked(cross + moved) / 2
+        rest = self._schur_inverse @ (rest - half - half.swapaxes(-1, -2)) @ self._schur_inverse
+        moved = _right(_times(self._lead_inverse, moved), self._schur_inverse)
+        cross = moved - _right(solved, rest)
+        lead = _times(_times(self._lead_inverse, lead), self._lead_inverse)
+        lead -= _inner(moved, solved) + _inner(solved, cross)
+        return self._layout.entries(lead, 2 * cross, rest)
+
+
+def _slices(sizes: Any) -> list[slice]:
+    return [slice(*pair) for pair in pairwise(np.cumsum([0, *sizes]).tolist())]
+
+
+def _flat(array: Array, axes: int) -> Array:
+    """The last axes as one."""
+    return array.reshape(*array.shape[:-axes], -1)
+
+
+def _stacked(cross: Array) -> Array:
+    """A cross block as one matrix, (G·q, r)."""
+    *axes, groups, q, rest = cross.shape
+    return cross.reshape(*axes, groups * q, rest)
+
+
+def _right(cross: Array, matrix: Array) -> Array:
+    """A cross block times a matrix among the rest."""
+    result = _times(_stacked(cross), matrix)
+    return result.reshape(*result.shape[:-2], *cross.shape[-3:])
+
+
+def _inner(cross: Array, other: Array) -> Array:
+    """The first factor's small blocks of one cross block times the transpose of another."""
+    return np.einsum("...ir,...jr->...ij", cross, other)
 
 
 def _times(left: Array, right: Array) -> Array:
