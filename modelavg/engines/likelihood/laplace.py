@@ -30,7 +30,7 @@ from modelavg.numerics.newton import Derivatives, Objective
 from modelavg.numerics.qr import chunks
 
 _BLOCK = 2**15  # numbers in an array that is worked at once
-_STEP = 5e-3  # of the differences, over the size of a large change in a row's index
+_STEP = 3e-3  # of the differences, over the size of a large change in a row's index
 _MODE_TOLERANCE = 1e-8
 #: A Hessian is kept over a move of 0.01 standard errors, if it foretold the gradient to 0.1%.
 _NEAR, _FORETOLD = 1e-4, 1e-3
