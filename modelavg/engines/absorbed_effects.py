@@ -268,7 +268,6 @@ class AbsorbedInPredictor(AbsorbedEffects):
         """Free the columns within the levels, which are then found as new rows' are."""
         none = replace(self._design.sample, exog=np.empty((len(self._design.endog), 0)))
         self._within = replace(self._within, endog=self._design.endog, sample=none)
-        _ = self._estimates  # now, while there is room for the solver's copies of the dummies
         return self._within
 
     def needed_codes(self, rows: Rows) -> Array:

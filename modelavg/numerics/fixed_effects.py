@@ -66,7 +66,7 @@ class FixedEffects:
 
     def basis_of(self, factors: list[int]) -> Array:
         """An orthonormal basis, on the weighted rows, of what these factors add to the others."""
-        dummies = _dummies(self.codes[:, factors], self.levels[factors]).toarray()
+        dummies = dummy_matrix(self.codes[:, factors], self.levels[factors]).toarray()
         root = np.ones((len(dummies), 1)) if self.weight is None else np.sqrt(self.weight)[:, None]
         dummies /= np.linalg.norm(root * dummies, axis=0)
         if others := [factor for factor in self.needed if factor not in factors]:
@@ -101,7 +101,7 @@ class FixedEffects:
         from scipy.sparse.linalg import lsmr
 
         root = np.ones(len(self.codes)) if self.weight is None else np.sqrt(self.weight)
-        dummies = _dummies(self.codes, self.levels).multiply(root[:, None])
+        dummies = dummy_matrix(self.codes, self.levels).multiply(root[:, None])
         scale = 1 / np.sqrt(dummies.power(2).sum(axis=0))
         dummies, effects = dummies.multiply(scale).tocsr(), np.empty((len(scale), len(columns)))
         for column, out in zip(columns, effects.T):
@@ -119,7 +119,7 @@ class FixedEffects:
 
     def at(self, codes: Array, effects: Array) -> Array:
         """The sum of the `effects` of each row's levels. A negative code adds nothing."""
-        return _dummies(codes, self.levels) @ effects
+        return dummy_matrix(codes, self.levels) @ effects
 
     @cached_property
     def null_vector(self) -> Array:
@@ -156,7 +156,7 @@ class FixedEffects:
     def _whitened(self, codes: Array) -> Array:
         """The other factors' dummies given the largest, in orthonormal coordinates."""
         (first, *others), (means, root) = self.needed, self._crossed
-        return (_dummies(codes[:, others], self.levels[others]) - means[codes[:, first]]) @ root
+        return (dummy_matrix(codes[:, others], self.levels[others]) - means[codes[:, first]]) @ root
 
     @cached_property
     def _crossed(self) -> tuple[Any, Array]:
@@ -164,7 +164,7 @@ class FixedEffects:
         pseudo-inverse of their cross-products about those means."""
         first, *others = self.needed
         weight = np.ones(len(self.codes)) if self.weight is None else self.weight
-        dummies = _dummies(self.codes[:, others], self.levels[others])
+        dummies = dummy_matrix(self.codes[:, others], self.levels[others])
         sums = indicators(self.codes[:, first], weight[:, None], self.levels[first]).T @ dummies
         means = sums.multiply(1 / np.bincount(self.codes[:, first], weight)[:, None]).tocsr()
         whole = (dummies.T @ dummies.multiply(weight[:, None])).toarray()
@@ -188,11 +188,12 @@ class FixedEffects:
         )
 
 
-def _dummies(codes: Array, levels: Array) -> Any:
+def dummy_matrix(codes: Array, levels: Array) -> Any:
+    """The factors' dummies side by side, as a sparse matrix. A negative code has none."""
     from scipy.sparse import csr_array
 
-    columns = (np.maximum(codes, 0) + np.cumsum(levels) - levels).ravel()
-    starts = codes.shape[1] * np.arange(len(codes) + 1)
+    columns = (np.maximum(codes, 0) + (np.cumsum(levels) - levels)).astype(np.int32).ravel()
+    starts = codes.shape[1] * np.arange(len(codes) + 1, dtype=np.int32)
     return csr_array((1.0 * (codes >= 0).ravel(), columns, starts), (len(codes), levels.sum()))
 
 

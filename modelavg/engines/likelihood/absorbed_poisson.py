@@ -30,9 +30,9 @@ from modelavg.engines.likelihood.row_likelihood import RowLikelihood
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import MeanSum, Sample
 from modelavg.engines.reduction import Reduction, reduce_design
-from modelavg.numerics.fixed_effects import FixedEffects
-from modelavg.numerics.groups import is_nested, renumbered
-from modelavg.numerics.qr import chunks, row_chunks
+from modelavg.numerics.fixed_effects import FixedEffects, dummy_matrix
+from modelavg.numerics.groups import along_last, is_nested, renumbered
+from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 
 #: The roles in `Rows.extra` of held-out rows' responses and weights.
@@ -49,17 +49,13 @@ class AbsorbedPoissonFitter(DistributionFitter):
     ) -> None:
         super().__init__(family, design, kept, distribution)
         self.absorbed_variance = 0.0  # `mean_sum` has each model's own
-        self._codes = self.absorption.needed_codes(design.sample)
-        self.effects = PoissonEffects(self._codes, design.endog, precision(design.sample))
-        self.exog = np.empty((self.nobs, len(self.names)), order="F")
-        for part in row_chunks(*self.exog.shape):
-            within = self.absorption.within_rows(design.sample.take(part))
-            self.exog[part] = self.scaled(within.exog)
+        self.exog = self.scaled(self.reduction.design.sample.exog)
+        self.reduction = replace(self.reduction, design=self.absorption.release_columns())
+        self.effects = PoissonEffects(self._codes, design.endog, cast(Array, self.weight))
         self._taken = self.effects.centre(self.exog, self.offset)
 
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
-        reduction = reduce_design(design, kept, absorption := AbsorbedInPredictor(design))
-        return replace(reduction, design=absorption.release_columns())
+        return reduce_design(design, kept, AbsorbedInPredictor(design))
 
     @cached_property
     def likelihood(self) -> RowLikelihood:
@@ -70,6 +66,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
         return likelihood
 
     @property
+    def _codes(self) -> Array:
+        return self.absorption.needed_codes(self.design.sample)
+
+    @property
     def criterion_nobs(self) -> int:
         return self.nobs
 
@@ -77,7 +77,7 @@ class AbsorbedPoissonFitter(DistributionFitter):
         return super().n_params(models) + self.absorption.df
 
     def fit_cost(self, n_params: float) -> float:
-        return 3 * self._codes.shape[1] * super().fit_cost(n_params)
+        return 3 * len(self.effects.dummies.levels) * super().fit_cost(n_params)
 
     def surrogate(self, around: Array | None) -> tuple[SubsetRegression, Callable[[Array], Array]]:
         return LikelihoodFitter.surrogate(self, around)
@@ -94,31 +94,29 @@ class AbsorbedPoissonFitter(DistributionFitter):
             missing = np.zeros(self.nobs, dtype=bool)
             return PredictionRows(self.exog, self.offset, multiplier, missing, rows.index, rows)
         ready = super().rows_from(rows)
-        places, known = self.places_of(ready)
-        for column, taken in zip(ready.exog.T, self._taken.T):
-            column -= np.sum(taken[places] * known, axis=0) * ~ready.missing
+        dummies = self.dummies_of(rows)
+        for column, taken in zip(ready.exog.T, self._taken):
+            column -= dummies @ taken * ~ready.missing
         return ready
 
-    def places_of(self, rows: PredictionRows) -> tuple[Array, Array]:
-        """By factor and row: the place of its effect, and whether the sample had its level."""
-        codes = self.absorption.needed_codes(cast(Rows, rows.coded))
-        return self.effects.dummies.places_of(np.maximum(codes, 0)), codes.T >= 0
+    def dummies_of(self, rows: Rows | None) -> Any:
+        """The rows' sparse dummies. A level that the sample did not have has none."""
+        assert rows is not None
+        if rows is self.design.sample:
+            return self.effects.dummies.matrix
+        return dummy_matrix(self.absorption.needed_codes(rows), self.effects.dummies.levels)
 
     @cached_property
     def level_shares(self) -> Array:
         """Each level's share of the sample's weight, in the places of the effects."""
-        weight, dummies = (
-            np.ones(self.nobs) if self.weight is None else self.weight,
-            self.effects.dummies,
-        )
-        return dummies.sums(weight / weight.sum(), dummies.places_of(self._codes))
+        weight = cast(Array, self.weight)
+        return self.effects.dummies.sums(weight / weight.sum())
 
     def held_out(self, design: Design) -> Design:
         """A factor whose levels are all new has its effects from the held-out rows themselves."""
         sample = super().held_out(design).sample
-        codes, dummies = self.absorption.needed_codes(sample), self.effects.dummies
-        has_events = self.effects.totals[dummies.places_of(np.maximum(codes, 0))] > 0
-        usable = (has_events | (codes.T < 0)).all(axis=0) & ~np.isnan(sample.exog[:, 0])
+        without_events = self.dummies_of(sample) @ (self.effects.totals <= 0)
+        usable = (without_events == 0) & ~np.isnan(sample.exog[:, 0])
         if (new := self._new_levels(sample, usable)).size:
             usable[usable] = ~separated_rows(new, design.endog[usable])
         exog = np.where(usable[:, None], sample.exog, np.nan)
@@ -131,53 +129,52 @@ class AbsorbedPoissonFitter(DistributionFitter):
         labels = self.absorption.needed_labels(rows)[usable][:, is_new]
         return np.column_stack([*map(renumbered, labels.T)]) if labels.size else labels
 
-    def _linear(self, fits: CandidateFits, rows: PredictionRows) -> Iterator[Array]:
-        """Each model's linear predictor at the rows."""
-        (places, known), coded = self.places_of(rows), cast(Rows, rows.coded)
+    def _linear(self, fits: CandidateFits, rows: PredictionRows) -> Iterator[tuple[slice, Array]]:
+        """The linear predictor at the rows, for a few of the models at a time."""
+        dummies, coded = self.dummies_of(rows.coded), cast(Rows, rows.coded)
         usable, in_rows = ~rows.missing, None
         if _RESPONSE in coded.extra and (new := self._new_levels(coded, usable)).size:
             in_rows = PoissonEffects(new, *(coded.extra[r][usable] for r in (_RESPONSE, _WEIGHT)))
-        places = np.where(known, places, -1)  # a new level takes the 0 that is appended
-        for index, params, whole in zip(fits.index, fits.params, fits.padded(rows.exog.shape[1])):
-            effects = np.append(self.effects.effects_of(index, params), 0.0)
-            linear = rows.exog @ whole + rows.offset
+        for part in self.effects.parts(len(fits)):
+            effects = self.effects.effects_of(fits.index[part], fits.params[part])
+            linear = fits[part].linear(rows.exog, rows.offset)
             if rows.at_mean:
-                linear += self.level_shares @ effects[:-1]
+                linear += effects @ self.level_shares[:, None]
             else:
-                linear += self.effects.dummies.at(effects, places)
+                linear += along_last(dummies, effects)
             if in_rows is not None:
-                linear[usable] += in_rows.dummies.at(in_rows.profile(linear[usable]).effects)
-            yield linear
+                linear[:, usable] += in_rows.dummies.at(in_rows.profile(linear[:, usable]).effects)
+            yield part, linear
 
     def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         with np.errstate(over="ignore"):
-            return np.exp(list(self._linear(fits, rows)))
+            return np.vstack([np.exp(linear) for _, linear in self._linear(fits, rows)])
 
     def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
         total, counted = np.zeros(len(rows)), weights > 1e-17
         with np.errstate(over="ignore"):
-            for weight, linear in zip(weights[counted], self._linear(fits[counted], rows)):
-                total += weight * np.exp(linear)
+            for part, linear in self._linear(fits[counted], rows):
+                total += weights[counted][part] @ np.exp(linear)
         return total
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         """The variance is that of the coefficients, times the columns given the dummies, plus that
         of the effects given the coefficients."""
-        places, known = self.places_of(rows)
-        if not known[:, ~rows.missing].all():
+        codes = self.absorption.needed_codes(cast(Rows, rows.coded))
+        if (codes[~rows.missing] < 0).any():
             raise ValueError(
                 "The held-out rows have new levels of an absorbed factor, whose effects have no "
                 "distribution. Use the default loss, or folds that cut across the levels."
             )
         linear, linear_var = np.empty((2, len(fits), len(rows)))
-        codes = np.maximum(self.absorption.needed_codes(cast(Rows, rows.coded)), 0)
-        for k, linear[k] in enumerate(self._linear(fits, rows)):
-            index, params = fits.index[k], fits.params[k]
-            given = rows.exog[:, index] - self.effects.explained(index, params)[places].sum(axis=0)
-            linear_var[k] = np.maximum(np.sum(given @ fits.cov[k] * given, axis=1), 0.0)
+        dummies, variances = self.dummies_of(rows.coded), partial(self._effect_variances, codes)
+        for part, linear[part] in self._linear(fits, rows):
+            index, params = fits.index[part], fits.params[part]
+            given = rows.exog.T[index] - along_last(dummies, self.effects.explained(index, params))
+            linear_var[part] = np.maximum(np.sum(fits.cov[part] @ given * given, axis=1), 0.0)
             if rows.effect_variance is not None:
-                variance = partial(self._effect_variance, index, params, codes)
-                linear_var[k] += fits.scale[k] * self.effects.remembered(variance.args, variance)
+                of_effects = self.effects.remembered(codes.tobytes(), index, params, variances)
+                linear_var[part] += fits.scale[part, None] * of_effects
         at_limit = fits.diverges(rows.exog)
         linear[at_limit], linear_var[at_limit] = np.copysign(np.inf, linear[at_limit]), np.inf
         with np.errstate(all="ignore"):
@@ -186,9 +183,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
         noise = mean * np.outer(fits.scale, rows.variance_multiplier)
         return Predictions(linear, linear_var, mean, var, noise, fits.df)
 
-    def _effect_variance(self, index: Array, params: Array, codes: Array) -> Array:
-        fitted = self.effects.fitted(index, params)
-        return FixedEffects(self._codes, np.maximum(fitted, 1e-30 * fitted.mean())).variance(codes)
+    def _effect_variances(self, codes: Array, index: Array, params: Array) -> list[Array]:
+        fitted, sample = self.effects.at_fits(index, params).fitted, self._codes
+        weights = np.maximum(fitted, 1e-30 * fitted.mean(axis=1, keepdims=True))
+        return [FixedEffects(sample, weight).variance(np.maximum(codes, 0)) for weight in weights]
 
     @property
     def has_robust_effects(self) -> bool:
@@ -213,7 +211,7 @@ class AbsorbedMeanSum(MeanSum):
         self._by_level: dict[int, Array] = {}
 
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
-        places, dummies = self._fitter.places_of(rows)[0], self._fitter.effects.dummies
+        transposed = self._fitter.dummies_of(rows.coded).T
         for positions, fits in self._estimator.batches(self._models):
             wanted = np.flatnonzero(np.isin(positions, which))
             for part in chunks(len(wanted), len(rows)):
@@ -221,12 +219,12 @@ class AbsorbedMeanSum(MeanSum):
                 weighted = weights * self._fitter.means(fits[wanted[part]], rows)
                 self._value[models, 0] += weighted.sum(axis=1)
                 self._slopes[models] += weighted @ rows.exog
-                for model, each in zip(models.tolist(), weighted):
-                    if rows.at_mean:
-                        sums = each.sum() * self._fitter.level_shares
-                    else:
-                        sums = dummies.sums(each, places)
-                    self._by_level[model] = self._by_level.get(model, 0) + sums
+                if rows.at_mean:
+                    sums = np.outer(weighted.sum(axis=1), self._fitter.level_shares)
+                else:
+                    sums = along_last(transposed, weighted)
+                for model, each in zip(models.tolist(), sums):
+                    self._by_level[model] = self._by_level.get(model, 0) + each
 
     def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
         """Under the log link, a shift multiplies every row's mean by one number."""
@@ -241,27 +239,39 @@ class AbsorbedMeanSum(MeanSum):
 
     def _estimate(self, shifts: Array, offsets: Array) -> LinearEstimates:
         """The sums with the rows' columns and offsets moved by each of these."""
-        effects, (scale, df) = self._fitter.effects, np.empty((2, len(self._models)))
+        scale, df = np.empty((2, len(self._models)))
         loc, var = np.zeros((2, len(scale), len(shifts)))
-        covariance, is_robust = self._fitter.covariance, self._fitter.has_robust_effects
-        covariance = replace(covariance, absorbed=covariance.absorbed - 1)  # the sum takes a column
+        is_robust = self._fitter.has_robust_effects
         for positions, fits in self._estimator.batches(self._models):
             scale[positions], df[positions] = fits.scale, fits.df
             added = np.flatnonzero([model in self._by_level for model in positions.tolist()])
-            profiles = effects.profiles(fits.index[added], fits.params[added])
-            for k, (_, profile) in zip(added, profiles):
-                model, index = positions[k], fits.index[k]
-                by_level, value = np.nan_to_num(self._by_level[model]), self._value[model]
-                slopes = self._slopes[model, index] + value * shifts[:, index]
-                slopes -= by_level @ effects.explained(index, fits.params[k])
-                of_coefficients = np.maximum(np.sum(slopes @ fits.cov[k] * slopes, axis=1), 0.0)
-                if is_robust and not fits.n_divergent:  # then the two parts are correlated
-                    influences = effects.influences(index, fits.params[k], by_level, profile.fitted)
-                    with_sum = covariance.meat(influences[None], None)[0, -1]
-                    of_effects = with_sum[-1] + 2 * slopes @ with_sum[:-1]
-                else:
-                    of_effects = fits.scale[k] * effects.variance(by_level, profile.fitted)
-                total = not_negative(of_coefficients + of_effects, of_coefficients)
-                ratio = np.exp(shifts[:, index] @ fits.params[k] + offsets)
-                loc[model], var[model] = ratio * value, ratio**2 * total
+            for some in (added[part] for part in self._fitter.effects.parts(len(added))):
+                models, is_sandwich = positions[some], is_robust and not fits.n_divergent
+                ratio = np.exp(fits[some].linear(shifts, offsets))
+                loc[models] = ratio * self._value[models]
+                var[models] = ratio**2 * self._variances(models, fits[some], shifts, is_sandwich)
         return LinearEstimates(loc, var, scale, df)
+
+    def _variances(
+        self, models: Array, fits: CandidateFits, shifts: Array, is_sandwich: bool
+    ) -> Array:
+        """By model and shift, before the shift's ratio. A sandwich correlates the coefficients'
+        part with the effects'."""
+        effects, index, params = self._fitter.effects, fits.index, fits.params
+        by_level = np.nan_to_num([self._by_level[model] for model in models.tolist()])
+        slopes = self._slopes[models, :, None] + self._value[models, None] * shifts.T
+        slopes = np.take_along_axis(slopes, index[..., None], axis=1)
+        slopes -= effects.explained(index, params) @ by_level[..., None]
+        of_coefficients = np.maximum(np.sum(fits.cov @ slopes * slopes, axis=1), 0.0)
+        fitted = effects.at_fits(index, params).fitted
+        solved = effects.solved(by_level, fitted)
+        if is_sandwich:
+            covariance = self._fitter.covariance
+            covariance = replace(covariance, absorbed=covariance.absorbed - 1)  # the sum's column
+            with_sum = covariance.meat(effects.influences(index, params, solved, fitted), None)[
+                :, -1
+            ]
+            of_effects = with_sum[:, -1:] + 2 * np.sum(slopes * with_sum[:, :-1, None], axis=1)
+        else:
+            of_effects = (fits.scale * np.sum(by_level * solved, axis=1))[:, None]
+        return not_negative(of_coefficients + of_effects, of_coefficients)

@@ -8,7 +8,8 @@ that of the columns less the same regression.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.predictors import Subsets
-from modelavg.numerics.fixed_effects import FixedEffects
-from modelavg.numerics.groups import indicators, renumbered
+from modelavg.numerics.fixed_effects import FixedEffects, dummy_matrix
+from modelavg.numerics.groups import along_last, renumbered
 from modelavg.numerics.newton import Derivatives, Objective
+from modelavg.numerics.qr import chunks
 
 _MAX_STEPS, _MAX_ITERATIONS = 100, 20_000
 _FEW_LEVELS = 50  # of a second factor, for which no iterations are needed
+_BLOCK = 2**16  # models times rows that are worked at once
 _MAX_KEPT = 2**22  # numbers that are remembered of the fitted models: 32 MB
 
 
@@ -35,7 +38,7 @@ def separated_rows(codes: Array, endog: Array) -> Array:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    has_events, factors = endog != 0, [renumbered(column) for column in codes.T]
+    has_events, factors = endog != 0, [renumbered(f).astype(np.int32) for f in codes.T]
     separated = np.any([np.bincount(f, has_events)[f] == 0 for f in factors], axis=0)
     for first, second in combinations(factors, 2):
         second = second + first.max() + 1
@@ -57,8 +60,7 @@ def _separated_jointly(codes: Array, has_events: Array) -> Array:
     effects = FixedEffects(codes[has_events], None)
     separated = ~has_events & (abs(effects.at(codes, effects.null_vector)[:, 0]) > 1e-6)
     if count := int(separated.sum()):
-        ones = np.ones((len(codes), 1))
-        dummies = hstack([indicators(f, ones, f.max() + 1) for f in codes.T], format="csr")
+        dummies = dummy_matrix(codes, codes.max(axis=0) + 1)
         fixed = dummies[has_events]
         fixed.resize(fixed.shape[0], fixed.shape[1] + count)
         # Each of these zeros gains up to 1, if the effects fall by that much in its row.
@@ -77,60 +79,84 @@ def _separated_jointly(codes: Array, has_events: Array) -> Array:
 class Dummies:
     """D, the dummies of the factors in `codes`, (n, factors), with the largest first.
 
-    A vector by level holds the first factor's levels, and then the others'.
+    A vector by level holds the first factor's levels, and then the others'. Rows and levels lie
+    along the last axis.
     """
 
     def __init__(self, codes: Array) -> None:
-        levels = codes.max(axis=0) + 1
-        self.n_first, self.n_levels = int(levels[0]), int(levels.sum())
-        self._starts = np.cumsum(levels) - levels
+        self.levels, self.matrix = codes.max(axis=0) + 1, dummy_matrix(codes, codes.max(axis=0) + 1)
+        self.n_first, self.n_levels = int(self.levels[0]), int(self.levels.sum())
+        self._transposed = self.matrix.T
         #: (factors, n): each row's places in a vector by level.
-        self.places = self.places_of(codes)
-        # The rows in order of their first level, which is the layout of a sparse matrix.
-        self._order = np.argsort(codes[:, 0], kind="stable").repeat(len(levels) - 1)
-        others = self.places[1:, np.argsort(codes[:, 0], kind="stable")] - self.n_first
-        ends = np.cumsum([0, *np.bincount(codes[:, 0])]) * len(others)
-        self._pattern = others.T.ravel().astype(np.int32), ends.astype(np.int32)
+        self.places = self.matrix.indices.reshape(codes.shape).T
 
-    def places_of(self, codes: Array) -> Array:
-        return np.ascontiguousarray((codes + self._starts).T)
+    def sums(self, values: Array) -> Array:
+        """D'v."""
+        return along_last(self._transposed, values)
 
-    def sums(self, values: Array, places: Array | None = None) -> Array:
-        """D'v, on the sample's rows or on others."""
-        places = self.places if places is None else places
-        return np.sum([np.bincount(f, values, self.n_levels) for f in places], axis=0)
-
-    def at(self, effects: Array, places: Array | None = None) -> Array:
+    def at(self, effects: Array) -> Array:
         """De: the sum of each row's effects."""
-        first, *others = self.places if places is None else places
-        return sum((effects.take(f) for f in others), effects.take(first))
+        return along_last(self.matrix, effects)
 
-    def solve(self, weight: Array, sums: Array, errors: Array | float, totals: Array) -> Array:
-        """(D'WD)⁻ times each column of `sums`. `totals` is D'w.
+    def solve(self, weight: Array, sums: Array, errors: Array, totals: Array) -> Array:
+        """For each of B weights, (D'WD)⁻ times its `sums`, (B, c, levels). `totals` is D'w.
 
-        The first factor's block is diagonal, and is eliminated. Conjugate gradients solve the rest,
-        until each column's squared error, in the regression's own norm, is about its `errors`.
+        The first factor's block is diagonal, and is eliminated. Unless the rest is small, conjugate
+        gradients solve it, to squared `errors`, (B, c), in the regression's own norm.
         """
+        diagonal = np.where(totals > 0, totals, np.inf)
+        if len(self.levels) == 1:
+            return sums / diagonal[:, None]
+        is_small = len(self.levels) == 2 and self.levels[1] <= _FEW_LEVELS
+        if is_small and self.levels.prod() <= 4 * weight.shape[1]:
+            return self._solve_dense(weight, sums, diagonal)
+        return np.array(list(map(self._solve_iteratively, weight, sums, errors, diagonal)))
+
+    def _solve_dense(self, weight: Array, sums: Array, diagonal: Array) -> Array:
+        """By a pseudo-inverse, from the table of two factors scaled by the roots of its margins."""
+        (first, second), root = self.levels, diagonal[:, None] ** -0.5
+        cell = self.places[0] * second + (self.places[1] - first)
+        cell = cell + first * second * np.arange(len(weight))[:, None]
+        table = np.bincount(cell.ravel(), weight.ravel(), len(weight) * first * second)
+        table = table.reshape(-1, first, second)
+        table *= root[..., :first].swapaxes(1, 2)
+        table *= root[..., first:]
+        overlap = table.swapaxes(1, 2) @ table
+        overlap[~np.isfinite(overlap)] = 0.0
+        values, vectors = np.linalg.eigh(np.eye(second) - overlap)
+        inverse = (
+            vectors / np.where(values > 1e-12, values, np.inf)[:, None] @ vectors.swapaxes(1, 2)
+        )
+        effects = sums * root
+        effects[..., first:] = (effects[..., first:] - effects[..., :first] @ table) @ inverse
+        effects[..., :first] -= effects[..., first:] @ table.swapaxes(1, 2)
+        return np.multiply(effects, root, out=effects)
+
+    @cached_property
+    def _pattern(self) -> tuple[Array, Array, Array]:
+        """The rows in order of their first level, and their other levels as a sparse matrix's."""
+        order, others = np.argsort(self.places[0], kind="stable"), len(self.levels) - 1
+        columns = (self.places[1:, order] - self.n_first).T.ravel()
+        ends = np.append(0, np.cumsum(np.bincount(self.places[0]))) * others
+        return order.repeat(others), columns, ends.astype(np.int32)
+
+    def _solve_iteratively(
+        self, weight: Array, sums: Array, errors: Array, diagonal: Array
+    ) -> Array:
         from scipy.sparse import csr_array
 
         first, rest = slice(self.n_first), slice(self.n_first, None)
-        diagonal = np.where(totals > 0, totals, np.inf)[:, None]
-        effects = sums / diagonal
-        if len(self.places) == 1:
-            return effects
-        shape = self.n_first, self.n_levels - self.n_first
-        if len(self.places) == 2 and shape[1] <= _FEW_LEVELS and np.prod(shape) <= 4 * len(weight):
-            return self._solve_dense(weight, sums, shape)
-        cells = csr_array((weight.take(self._order), *self._pattern), shape)
+        sums, diagonal, (order, *pattern) = sums.T.copy(), diagonal[:, None], self._pattern
+        effects, totals = sums / diagonal, np.where(diagonal < np.inf, diagonal, 0.0)
+        cells = csr_array((weight.take(order), *pattern), (self.n_first, len(diagonal[rest])))
         transposed = cells.T
 
         def complement(vectors: Array) -> Array:
             """The other factors' cross-products, about their means in the first one's levels."""
-            product = totals[rest, None] * vectors
-            if len(places := self.places[1:]) > 1:
+            product = totals[rest] * vectors
+            if len(self.levels) > 2:
                 padded = np.pad(vectors, ((self.n_first, 0), (0, 0))).T
-                by_row = (weight * self.at(vector, places) for vector in padded)
-                product = np.column_stack([self.sums(row, places)[rest] for row in by_row])
+                product = np.column_stack([self.sums(weight * self.at(v))[rest] for v in padded])
             return product - transposed @ (cells @ vectors / diagonal[first])
 
         resid = sums[rest] - transposed @ effects[first]
@@ -139,7 +165,7 @@ class Dummies:
         for _ in range(_MAX_ITERATIONS):
             if not (running := size > errors).any():
                 effects[first] -= cells @ effects[rest] / diagonal[first]
-                return effects
+                return effects.T
             image = complement(direction)
             curvature = np.sum(direction * image, axis=0)
             running &= curvature > 0
@@ -153,24 +179,12 @@ class Dummies:
             "the levels of one factor to those of another. Absorb fewer factors."
         )
 
-    def _solve_dense(self, weight: Array, sums: Array, shape: tuple[int, int]) -> Array:
-        """`solve` for two factors, where the second has few levels, by a pseudo-inverse."""
-        cell = self.places[0] * shape[1] + (self.places[1] - self.n_first)
-        cells = np.bincount(cell, weight, shape[0] * shape[1]).reshape(shape)
-        first, second = (np.where(x > 0, x, np.inf) for x in (cells.sum(axis=1), cells.sum(axis=0)))
-        shares, root = cells / first[:, None], second[:, None] ** -0.5
-        values, vectors = np.linalg.eigh(np.eye(shape[1]) - root * (cells.T @ shares) * root.T)
-        vectors, values = root * vectors[:, values > 1e-12], values[values > 1e-12]
-        of_first, of_second = sums[: self.n_first], sums[self.n_first :]
-        effects = vectors / values @ (vectors.T @ (of_second - shares.T @ of_first))
-        return np.vstack([of_first / first[:, None] - shares @ effects, effects])
-
 
 class Profile(NamedTuple):
-    """The best effects, given a linear predictor."""
+    """The best effects, given each of B linear predictors."""
 
     #: Σ w(yη − μ), the effects by level, and each row's weighted mean wμ.
-    value: float
+    value: Array
     effects: Array
     fitted: Array
 
@@ -180,171 +194,197 @@ class PoissonEffects(GroupEffects):
 
     That leaves the likelihood as it is. The effects then barely move with the coefficients, and a
     direction that separates with their help separates without it, where `RowLimits` can see it.
+
+    A model is a row of `index` and of `params`. A call takes no more of them than one of `parts`.
     """
 
     def __init__(self, codes: Array, endog: Array, weight: Array) -> None:
-        self.dummies = Dummies(codes)
+        separated, self.dummies = separated_rows(codes, endog), Dummies(codes)
         #: A resample may have separated rows, which then do not count.
-        self.weight = weight * ~separated_rows(codes, endog)
-        self._events = self.weight * endog
+        self.weight = weight * ~separated if separated.any() else weight
+        self._events = endog if (self.weight == 1).all() else self.weight * endog
         self.totals = self.dummies.sums(self._events)
         #: The mean count, by which every tolerance goes.
         self._size = float(self._events.mean())
         #: The columns, (P, n), the offset, and the part of the likelihood with no parameter.
         self.columns, self.offset, self.constant = np.empty((0, len(endog))), np.empty(0), 0.0
-        self._start = np.zeros(self.dummies.n_levels)
+        self._start = np.zeros((1, self.dummies.n_levels))
         self._kept: dict[tuple[bytes, ...], Array] = {}
         self._room = _MAX_KEPT
+
+    def parts(self, count: int) -> Iterator[slice]:
+        """Slices over models, which are few enough to be worked at once."""
+        return chunks(count, len(self.weight), _BLOCK)
 
     def centre(self, exog: Array, offset: Array) -> Array:
         """Take these columns, changing them in place. Returns what each level took from them."""
         self.columns, self.offset = exog.T, offset
-        taken = self.regress(self.columns, self._events, 1e-26)
-        for column, effects in zip(self.columns, taken.T):
+        (taken,) = self._regress(np.arange(exog.shape[1])[None], self._events[None], 1e-26)
+        for column, effects in zip(self.columns, taken):
             column -= self.dummies.at(effects)
-        self._start = self.profile(offset).effects
+        self._start = self.profile(offset[None]).effects
         return taken
 
-    def regress(
-        self, columns: Sequence[Array] | Array, weight: Array, error: float = 1e-18
-    ) -> Array:
-        """The effects of each column, (levels, p), under weights that sum to the `totals`."""
-        sums, squares = np.empty((self.dummies.n_levels, len(columns))), np.empty(len(columns))
-        for j, column in enumerate(columns):
-            weighted = weight * column
-            sums[:, j], squares[j] = self.dummies.sums(weighted), weighted @ column
-        return self.dummies.solve(weight, sums, error * squares, self.totals)
+    def _moments(self, index: Array, weight: Array) -> tuple[Array, Array]:
+        """X'WD and X'WX, without a whole copy of a model's columns."""
+        (count, p), n = index.shape, weight.shape[1]
+        sums, gram = np.empty((count, p, self.dummies.n_levels)), np.zeros((count, p, p))
+        for part in chunks(p, weight.size, _BLOCK):
+            sums[:, part] = self.dummies.sums(self.columns[index[:, part]] * weight[:, None])
+        for rows in chunks(n, index.size, _BLOCK, 256):
+            columns = self.columns[:, rows][index]
+            gram += columns * weight[:, None, rows] @ columns.swapaxes(1, 2)
+        return sums, gram
 
-    def _solved(self, by_level: Array, fitted: Array) -> Array:
-        """(D'WD)⁻a."""
-        error = 1e-14 * np.sum(by_level**2 / np.where(self.totals > 0, self.totals, np.inf))
-        return self.dummies.solve(fitted, by_level[:, None], error, self.totals)[:, 0]
+    def _regress(self, index: Array, weight: Array, error: float = 1e-18) -> Array:
+        """The effects of each model's columns, (B, p, levels)."""
+        sums, gram = self._moments(index, weight)
+        errors = error * gram.diagonal(axis1=1, axis2=2)
+        return self.dummies.solve(weight, sums, errors, self.dummies.sums(weight))
 
-    def variance(self, by_level: Array, fitted: Array) -> float:
-        """a'(D'WD)⁻a: the variance of a sum of the effects, given the coefficients."""
-        return float(by_level @ self._solved(by_level, fitted))
+    def solved(self, by_level: Array, fitted: Array) -> Array:
+        """(D'WD)⁻a. Times a, it is the variance of that sum of effects, given the coefficients."""
+        totals = self.dummies.sums(fitted)
+        errors = 1e-14 * _scaled_square(by_level, totals)[:, None]
+        return self.dummies.solve(fitted, by_level[:, None], errors, totals)[:, 0]
 
-    def influences(self, positions: Array, params: Array, by_level: Array, fitted: Array) -> Array:
-        """Each row's influence on one model's coefficients, and last on that sum, (n, p + 1)."""
-        within, at = self.columns[positions], self.dummies.at
-        for column, effects in zip(within, self.explained(positions, params).T):
-            column -= at(effects)
-        on_coefficients = np.linalg.inv(within * fitted @ within.T) @ within
-        on_sum = at(self._solved(by_level, fitted))
-        return (np.vstack([on_coefficients, on_sum]) * (self._events - fitted)).T
+    def influences(self, index: Array, params: Array, solved: Array, fitted: Array) -> Array:
+        """Each row's influence on the coefficients, and last on that sum, (B, n, p + 1)."""
+        within = self._within(index, params)
+        on_coefficients = np.linalg.inv(within * fitted[:, None] @ within.swapaxes(1, 2)) @ within
+        influences = np.hstack([on_coefficients, self.dummies.at(solved)[:, None]])
+        return (influences * (self._events - fitted)[:, None]).swapaxes(1, 2)
+
+    def _within(self, index: Array, params: Array) -> Array:
+        """What the dummies leave of each model's columns, under the weights of its means."""
+        within, explained = self.columns[index], self.explained(index, params)
+        for j in range(index.shape[1]):
+            within[:, j] -= self.dummies.at(explained[:, j])
+        return within
 
     def _given_others(self, linear: Array, effects: Array) -> Profile:
         """The first factor's best effects, given the others'."""
         dummies, first = self.dummies, slice(self.dummies.n_first)
-        index, totals, effects = linear + dummies.at(effects), self.totals[first], effects.copy()
-        fitted = self.weight * np.exp(index)
-        sums = np.bincount(dummies.places[0], fitted)
-        ratio = np.divide(totals, sums, out=np.ones(len(sums)), where=totals > 0)
-        change = np.log(ratio)
-        effects[first] += change
-        fitted *= ratio.take(dummies.places[0])
-        return Profile(self._events @ index + totals @ (change - 1), effects, fitted)
+        totals, fitted = self.totals[first], dummies.at(effects)
+        fitted += linear
+        value = fitted @ self._events
+        np.exp(fitted, out=fitted)
+        fitted *= self.weight
+        sums = dummies.sums(fitted)[:, first]
+        ratio = np.divide(totals, sums, out=np.ones(sums.shape), where=totals > 0)
+        for rows in chunks(len(self.weight), len(fitted)):
+            fitted[:, rows] *= ratio.take(dummies.places[0, rows], axis=1)
+        change, effects = np.log(ratio), effects.copy()
+        effects[:, first] += change
+        return Profile(value + (change - 1) @ totals, effects, fitted)
 
     def profile(self, linear: Array, start: Array | None = None, error: float = 1e-14) -> Profile:
         """The value is NaN if the effects do not settle."""
-        best = self._given_others(linear, self._start if start is None else start)
-        if len(self.dummies.places) == 1:
+        start = self._start.repeat(len(linear), axis=0) if start is None else start
+        best = self._given_others(linear, start)
+        if len(self.dummies.levels) == 1:
             return best
         for _ in range(_MAX_STEPS):
-            if not np.isfinite(best.value):
-                break
             totals = self.dummies.sums(best.fitted)
             gradient = self.totals - totals
-            gradient[: self.dummies.n_first] = 0.0
-            decrement = np.sum(gradient**2 / np.where(totals > 0, totals, np.inf))
-            if decrement < error * self._size:
+            gradient[:, : self.dummies.n_first] = 0.0
+            decrement = _scaled_square(gradient, totals)
+            if not (running := np.isfinite(best.value) & (decrement >= error * self._size)).any():
                 return best
-            (step,) = self.dummies.solve(best.fitted, gradient[:, None], 1e-4 * decrement, totals).T
-            step /= max(abs(step).max() / 2, 1)
+            errors = np.where(running, 1e-4 * decrement, np.inf)[:, None]
+            step = self.dummies.solve(best.fitted, gradient[:, None], errors, totals)[:, 0]
+            step[~running] = 0.0
+            step /= np.maximum(abs(step).max(axis=1, keepdims=True) / 2, 1)
             # A short step is safe, and may gain less than the value's rounding error.
             trial = self._given_others(linear, best.effects + step)
-            while abs(step).max() > 1e-2 and not trial.value >= best.value:
-                step /= 2
+            while (worse := (abs(step).max(axis=1) > 1e-2) & ~(trial.value >= best.value)).any():
+                step[worse] /= 2
                 trial = self._given_others(linear, best.effects + step)
             best = trial
-        return best._replace(value=np.nan)
+        return best._replace(value=np.where(running, np.nan, best.value))
 
-    def _model(self, positions: Array, params: Array) -> tuple[list[Array], Array]:
-        """A model's columns, which are not copied, and its linear predictor without the effects."""
-        columns, linear = [self.columns[j] for j in positions], self.offset.copy()
-        for column, coefficient in zip(columns, params):
-            linear += coefficient * column
-        return columns, linear
+    def _linear(self, index: Array, params: Array) -> Array:
+        """The linear predictors without the effects."""
+        padded = np.zeros((len(index), len(self.columns)))
+        np.put_along_axis(padded, index, params, axis=1)
+        return padded @ self.columns + self.offset
 
-    def profiles(self, index: Array, params: Array) -> Iterator[tuple[list[Array], Profile]]:
-        """For each model: its columns, and its profile."""
-        for positions, values in zip(index, params):
-            columns, linear = self._model(positions, values)
-            yield columns, self._given_others(linear, self.effects_of(positions, values))
+    def at_fits(self, index: Array, params: Array) -> Profile:
+        return self._given_others(self._linear(index, params), self.effects_of(index, params))
 
-    def effects_of(self, positions: Array, params: Array) -> Array:
-        """One model's effects by level, which every prediction from it needs."""
+    def effects_of(self, index: Array, params: Array) -> Array:
+        """The effects by level, which every prediction needs."""
         return self.remembered(
-            ("effects", positions, params),
-            lambda: self.profile(self._model(positions, params)[1]).effects,
+            b"effects", index, params, lambda *some: self.profile(self._linear(*some)).effects
         )
 
-    def fitted(self, positions: Array, params: Array) -> Array:
-        """One model's weighted means."""
-        return next(self.profiles(positions[None], params[None]))[1].fitted
-
-    def explained(self, positions: Array, params: Array) -> Array:
-        """The effects of one model's columns, (levels, p), under the weights of its means."""
-        columns = [self.columns[j] for j in positions]
+    def explained(self, index: Array, params: Array) -> Array:
+        """The effects of each model's columns, (B, p, levels), under the weights of its means."""
         return self.remembered(
-            ("columns", positions, params),
-            lambda: self.regress(columns, self.fitted(positions, params)),
+            b"columns",
+            index,
+            params,
+            lambda *some: self._regress(some[0], self.at_fits(*some).fitted),
         )
 
-    def remembered(self, arguments: tuple[Any, ...], compute: Callable[[], Array]) -> Array:
-        """What takes passes over the sample, while there is room for it."""
-        key = tuple(np.asarray(each).tobytes() for each in arguments)
-        if (values := self._kept.get(key)) is None:
-            values = compute()
-            if (size := values.size + sum(map(len, key)) // 8) <= self._room:
-                self._kept[key], self._room = values, self._room - size
-        return values
+    def remembered(
+        self, name: bytes, index: Array, params: Array, compute: Callable[[Array, Array], Any]
+    ) -> Array:
+        """By model, what takes passes over the sample. It is kept while there is room."""
+        keys = [(name, *map(np.ndarray.tobytes, model)) for model in zip(index, params)]
+        new = [k for k, key in enumerate(keys) if key not in self._kept]
+        fresh = dict(zip((keys[k] for k in new), compute(index[new], params[new]) if new else ()))
+        if (size := sum(values.size + len(name) // 8 for values in fresh.values())) <= self._room:
+            self._kept.update(fresh)
+            self._room -= size
+        return np.array([fresh[key] if key in fresh else self._kept[key] for key in keys])
 
     def objective(self, subsets: Subsets) -> Objective:
+        # Each evaluation starts from the effects of the model's highest so far.
+        index = subsets.columns[0]
+        highest, starts = np.full(len(index), -np.inf), self._start.repeat(len(index), axis=0)
+
         def derivatives(models: Array, params: Array) -> Derivatives:
-            parts = map(self._derivatives, subsets.columns[0][models], params)
-            return Derivatives(*map(np.array, zip(*parts)))
+            parts = []
+            for part in self.parts(len(models)):
+                some = models[part]
+                at, effects = self._derivatives(index[some], params[part], starts[some])
+                higher = at.value > highest[some]
+                highest[some[higher]], starts[some[higher]] = at.value[higher], effects[higher]
+                parts.append(at)
+            return Derivatives(*map(np.concatenate, zip(*parts)))
 
         return derivatives
 
-    def _derivatives(self, positions: Array, params: Array) -> tuple[float, Array, Array]:
-        (columns, linear), p = self._model(positions, params), len(params)
-        value, _, fitted = self.profile(linear, error=1e-8)
-        if not np.isfinite(value):
-            return np.nan, np.zeros(p), -np.eye(p)
+    def _derivatives(self, index: Array, params: Array, start: Array) -> tuple[Derivatives, Array]:
+        """And the effects."""
+        value, effects, fitted = self.profile(self._linear(index, params), start, error=1e-8)
+        (sums, gram), totals = self._moments(index, fitted), self.dummies.sums(fitted)
         # The residuals come last. Their regression is the step that the effects have yet to take.
-        sums, gram = np.empty((self.dummies.n_levels, p + 1)), np.empty((p, p))
-        for j, column in enumerate(columns):
-            weighted = fitted * column
-            sums[:, j] = self.dummies.sums(weighted)
-            gram[j:, j] = gram[j, j:] = [other @ weighted for other in columns[j:]]
-        totals = self.dummies.sums(fitted)
-        sums[:, p] = self.totals - totals
-        errors = np.append(1e-9 * gram.diagonal(), 1e-14 * self._size)
-        explained = sums.T @ self.dummies.solve(fitted, sums, errors, totals)
-        resid = self._events - fitted
-        gradient = np.array([column @ resid for column in columns]) - explained[:p, p]
-        hessian = (explained[:p, :p] + explained[:p, :p].T) / 2 - gram
-        return self.constant + value + explained[p, p] / 2, gradient, hessian
+        sums = np.hstack([sums, (self.totals - totals)[:, None]])
+        errors = np.full(sums.shape[:2], 1e-14 * self._size)
+        errors[:, :-1] = 1e-9 * gram.diagonal(axis1=1, axis2=2)
+        errors[~np.isfinite(value)] = np.inf
+        solved = self.dummies.solve(fitted, sums, errors, totals)
+        explained = sums @ solved.swapaxes(1, 2)
+        slopes = np.take_along_axis((self._events - fitted) @ self.columns.T, index, axis=1)
+        hessian = (explained + explained.swapaxes(1, 2))[:, :-1, :-1] / 2 - gram
+        value += self.constant + explained[:, -1, -1] / 2
+        return Derivatives(value, slopes - explained[:, :-1, -1], hessian), effects + solved[:, -1]
 
     def scores(self, subsets: Subsets, params: Array) -> Array:
-        scores = np.empty((*params.shape, len(self.weight)))
-        for out, (columns, at) in zip(scores, self.profiles(subsets.columns[0], params)):
-            for j, effects in enumerate(self.regress(columns, at.fitted).T):
-                out[j] = (columns[j] - self.dummies.at(effects)) * (self._events - at.fitted)
+        index, scores = subsets.columns[0], np.empty((*params.shape, len(self.weight)))
+        for part in self.parts(len(params)):
+            resid = self._events - self.at_fits(index[part], params[part]).fitted
+            np.multiply(self._within(index[part], params[part]), resid[:, None], out=scores[part])
         return scores.swapaxes(1, 2)
 
     def loglikes(self, subsets: Subsets, params: Array) -> Array:
         """The effects tie all the rows into one unit."""
-        values = [at.value for _, at in self.profiles(subsets.columns[0], params)]
-        return self.constant + np.array(values)[:, None]
+        fits = (self.at_fits(subsets.columns[0][at], params[at]) for at in self.parts(len(params)))
+        return self.constant + np.concatenate([at.value for at in fits])[:, None]
+
+
+def _scaled_square(by_level: Array, totals: Array) -> Array:
+    """About a'(D'WD)⁻a, from that matrix's diagonal."""
+    return np.sum(by_level**2 / np.where(totals > 0, totals, np.inf), axis=1)
