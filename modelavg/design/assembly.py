@@ -15,11 +15,12 @@ from modelavg.design.encoder import Encoder, RightHandSide, Rows
 from modelavg.design.extras import ExtraLabels, ExtraNumbers, row_fields
 from modelavg.design.factors import Factor, categorical_response, fit_factor, numeric_response
 from modelavg.design.formula import Formula
-from modelavg.design.frames import Variables, as_frame, sharing
+from modelavg.design.frames import Variables, as_frame
 from modelavg.design.inputs import BoundInputs
 from modelavg.design.limits import check_magnitudes
 from modelavg.design.mixed_terms import fixed_part
 from modelavg.design.sample import Evaluated, choose_sample, repeat_rows
+from modelavg.design.source import SourceColumns
 from modelavg.design.values import Values
 
 #: From a design of so many numbers, it is worth the time not to hold a variable twice.
@@ -110,7 +111,8 @@ def assemble(
         factors[code], values[code], more = fit_factor(*evaluated[code], data, used)
         inputs.binder.check_not_stacked(code, evaluated[code][1])
         notes += more
-    index, source = data.index[rows].copy(), data.select(inputs.variables)
+    index, raw = data.index[rows].copy(), data.select(inputs.variables)
+    given = inputs.binder.given_rows(raw)
 
     def design_of(listed: list[Formula], names: tuple[str, ...] | None) -> Design:
         coded = code_formulas(listed, factors, len(index))
@@ -126,9 +128,9 @@ def assemble(
             columns,
             coded.terms,
             coded.intercept,
-            Encoder(side, given=inputs.binder.given_rows(source)),
+            Encoder(side, given=given),
             used,
-            source,
+            SourceColumns.of(raw, used, dict(zip(columns, exog.T)) if exog.size >= _LARGE else {}),
             np.flatnonzero(used),
             tuple(coded.notes),
             None if names is None else Listing(names, coded.term_masks, coded.column_masks),
@@ -136,10 +138,10 @@ def assemble(
         )
 
     design = design_of(formulas, names)
-    if design.sample.exog.size >= _LARGE:
-        source = sharing(source, dict(zip(design.columns, design.sample.exog.T)))
     equations = {
-        role: replace(design_of([formula], None), formula=inputs.extra.formulas[role])
+        role: replace(
+            design_of([formula], None), formula=inputs.extra.formulas[role], source=design.source
+        )
         for role, formula in inputs.equations.items()
     }
     matrices = {role: equation.sample.exog for role, equation in equations.items()}
@@ -149,7 +151,6 @@ def assemble(
         design,
         sample=replace(design.sample, **fields, equations=matrices),
         encoder=replace(design.encoder, numbers=numbers, labels=labels, equations=sides),
-        source=source,
         notes=(*notes, *design.notes),
         weight_type=inputs.weight_type,
         frequency=frequency,

@@ -14,6 +14,7 @@ from modelavg.design.coding import Term
 from modelavg.design.encoder import Encoder, Rows
 from modelavg.design.lags import crosses_groups
 from modelavg.design.precision import Precision
+from modelavg.design.source import SourceColumns
 from modelavg.design.timeline import Places, index_keys, index_places
 
 
@@ -43,7 +44,7 @@ class Design:
     #: Mask over the rows that the user gave: those in the sample.
     used: Array
     #: The raw columns in use, on all the rows given, and the sample's positions among those rows.
-    source: pd.DataFrame
+    source: SourceColumns
     positions: Array
     #: Whatever changed the sample or the columns, in sentences for the summary.
     notes: tuple[str, ...] = ()
@@ -79,7 +80,7 @@ class Design:
     @property
     def data(self) -> pd.DataFrame:
         """The raw columns in use, on the sample's rows."""
-        return self.source.take(self.positions)
+        return self.source.frame().take(self.positions)
 
     def rounding_errors(self) -> Array:
         """For each column, the weighted norm of its error from data in single precision."""

@@ -197,17 +197,6 @@ def check_aligned(labels: pd.Index, index: pd.Index, what: str) -> None:
     )
 
 
-def sharing(frame: pd.DataFrame, arrays: Mapping[Any, Array]) -> pd.DataFrame:
-    """The same frame, which holds each array in place of an equal column of its name."""
-    same = {
-        name: values
-        for name, values in arrays.items()
-        if name in frame and frame[name].dtype == float and np.array_equal(frame[name], values)
-    }
-    columns = dict(frame.drop(columns=list(same)).items()) | same
-    return pd.DataFrame({name: columns[name] for name in frame}, frame.index, copy=False)
-
-
 class Variables:
     """A frame's columns and index levels, each converted once, and any vectors given beside it."""
 

@@ -186,7 +186,7 @@ class DesignFitter(Fitter):
 
     def _variables(self) -> RawVariables:
         """An absorbed factor has no columns to change, so it is none of them."""
-        variables = self.design.encoder.variables(self.design.source, self.design.positions)
+        variables = self.design.encoder.variables(self.design.source.frame(), self.design.positions)
         absorbed = self.design.absorbed.values()
         return replace(
             variables, names=tuple(name for name in variables.names if name not in absorbed)

@@ -89,7 +89,7 @@ class Submodel:
         covariance = read_covariance(
             cov_type,
             cov_kwds | {"use_t": self._df < np.inf if use_t is None else use_t},
-            lambda labels, name: group_codes(labels, name, design.used, design.source),
+            lambda labels, name: group_codes(labels, name, design.used, design.source.frame()),
         )
         fitter = self._fitter.with_covariance(covariance)
         return fitter.submodel(None if self._mask.all() else self._model)

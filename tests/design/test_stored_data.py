@@ -171,7 +171,9 @@ def test_the_null_model_of_single_precision_data(people, family):
     assert single == pytest.approx(double, rel=1e-4)
 
 
-def test_a_large_design_holds_a_variable_once_and_apart_from_the_callers(people, monkeypatch):
+@pytest.mark.parametrize("gaps", [[], [3, 50]])
+def test_a_large_design_holds_a_variable_once_and_apart_from_the_callers(people, monkeypatch, gaps):
+    people.loc[gaps, "y"] = np.nan
     data = people.assign(z=people.z.astype("Float64"), g=np.tile(["a", "b"], 100).astype(object))
     data.index = data.person.to_numpy()
     formula = "y ~ x * g + z + year + np.log(age)"
@@ -179,7 +181,8 @@ def test_a_large_design_holds_a_variable_once_and_apart_from_the_callers(people,
     monkeypatch.setattr("modelavg.design.assembly._LARGE", 0)
     model = F(formula, data)
     design = model._fitter.design
-    assert np.shares_memory(design.source["x"].to_numpy(), design.sample.exog)
+    assert "x" not in design.source._unshared
+    pd.testing.assert_frame_equal(design.source.frame(), expected._fitter.design.source.frame())
     data.iloc[0, data.columns.get_indexer(["x", "y", "age"])] = 99.0
     pd.testing.assert_frame_equal(model.data, expected.data)
     assert_allclose(*(each.fit("aic").effect("x") for each in (model, expected)))
