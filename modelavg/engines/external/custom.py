@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from modelavg.engines.estimates import CandidateFits, PredictionRows, Prediction
 from modelavg.engines.external.reading import read
 from modelavg.engines.external.record import FittedModel, same
 from modelavg.engines.external.sandwich import judged
+from modelavg.engines.external.statsmodels_parts import unlabelled
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.reduction import reduce_design
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
@@ -52,10 +54,11 @@ class CustomFit(NamedTuple):
         return None if known.offsets or set(known.names) != set(self.names) else known.link
 
 
-def read_custom(results: Any, exog: pd.DataFrame, constant: str | None) -> CustomFit:
+def read_custom(results: Any, exog: Mapping[str, Array], constant: str | None) -> CustomFit:
     """Of the columns that the function was given, only the `constant` may lack a coefficient."""
     try:
-        given, cov, llf = results.params, np.array(results.cov_params(), float), float(results.llf)
+        given, llf = results.params, float(results.llf)
+        cov = np.array(unlabelled(results).cov_params(), float)
     except (AttributeError, NotImplementedError) as error:
         raise TypeError(
             f"The function of Custom returned a {type(results).__name__}, which must have "
@@ -90,10 +93,10 @@ def _known(results: Any) -> FittedModel | None:
         return None
 
 
-def _labels(params: Any, known: FittedModel | None, exog: pd.DataFrame) -> list[str]:
+def _labels(params: Any, known: FittedModel | None, exog: Mapping[str, Array]) -> list[str]:
     """The parameters' own labels if those name a column. Else the coefficients come first."""
     columns = list(exog)
-    labels = list(map(str, params.index)) if isinstance(params, pd.Series) else []
+    labels = list(map(str, params.index.tolist())) if isinstance(params, pd.Series) else []
     if known is not None:
         labels = labels or [*known.names, *known.family_names]
         if not isinstance(known.model.data.orig_exog, pd.DataFrame):
@@ -104,12 +107,12 @@ def _labels(params: Any, known: FittedModel | None, exog: pd.DataFrame) -> list[
     return (columns + others)[: len(params)]
 
 
-def _column_behind(label: str, known: FittedModel, exog: pd.DataFrame) -> str:
+def _column_behind(label: str, known: FittedModel, exog: Mapping[str, Array]) -> str:
     """statsmodels numbers the columns of an array, and its x1 need not be the user's."""
     if label not in known.regressors:
         return label
     values = known.regressors[label].values
-    return next((name for name in exog if same(values, exog[name].to_numpy())), f"own {label}")
+    return next((name for name in exog if same(values, exog[name])), f"own {label}")
 
 
 def mean_at(results: Any, exog: pd.DataFrame) -> Array:
@@ -236,7 +239,8 @@ class CustomFitter(LikelihoodFitter):
     def _read(self, results: Any, columns: tuple[int, ...]) -> CustomFit:
         names, intercept = self.design.columns, self.design.intercept
         constant = names[intercept] if intercept in columns else None
-        return read_custom(results, self._frame(columns), constant)
+        exog = {names[column]: self.design.sample.exog[:, column] for column in columns}
+        return read_custom(results, exog, constant)
 
     @property
     def criterion_nobs(self) -> int:
@@ -330,6 +334,12 @@ class CustomFitter(LikelihoodFitter):
         return by_link._replace(
             mean=mean, var=by_link.var + gaps, linear_var=by_link.linear_var + gaps
         )
+
+    def means(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        if not self._follows_link:
+            return super().means(fits, rows)
+        with np.errstate(all="ignore"):
+            return self.link.inverse(fits.linear(rows.exog, rows.offset))
 
     def _mean(self, columns: tuple[int, ...], rows: Rows) -> Array:
         if (results := self._results.get(columns)) is None:

@@ -21,6 +21,11 @@ INTERCEPTS = ("Intercept", "const", "intercept")
 _NEGLIGIBLE_GAIN = 0.01
 
 
+def unlabelled(results: Any) -> Any:
+    """statsmodels' results without their wrapper, which is slow to label arrays."""
+    return results._results if type(results).__name__.endswith("ResultsWrapper") else results
+
+
 def formula_of(model: Any) -> str:
     return str(getattr(model, "formula", None) or "")
 
@@ -138,7 +143,10 @@ def sample_of(model: Any, weights: str) -> FittedSample:
 def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -> FittedModel:
     """The fit with these first parameters for coefficients, and no prediction or likelihood."""
     model, width = results.model, len(names)
-    sample, params = sample_of(model, weights), np.array(results.params, float).ravel("F")
+    sample, params = (
+        sample_of(model, weights),
+        np.array(unlabelled(results).params, float).ravel("F"),
+    )
     others = list(map(str, model.data.xnames or ()))[width : len(params)]
     size = width + len(others)
     columns = dict(zip(column_names(model), () if model.exog is None else model.exog.T))
@@ -157,7 +165,7 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
         names,
         terms_of(specification(model), names),
         params[:size],
-        np.array(results.cov_params(), float)[:size, :size],
+        np.array(unlabelled(results).cov_params(), float)[:size, :size],
         sample,
         round(sample.frequency.sum()),
         family_names=tuple(others),
