@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import POSITIVE, Distribution, Start
+from modelavg.distributions.base import POSITIVE, Distribution, MeanAndSlopes, Start
 from modelavg.distributions.derivatives import (
     RowDensity,
     RowDerivatives,
     location_scale,
     of_one_index,
+    slopes_by_differences,
 )
 from modelavg.distributions.links import CDFLink, CLogLog, Log, Logit, Probit
 
@@ -41,6 +42,16 @@ class LogLocationScale(Distribution):
 
     def mean(self, **values: Array) -> Array:
         return values["scale"] * self.moment(values.get("sigma", _ONE))
+
+    def mean_function(self, indices: Array) -> MeanAndSlopes:
+        """Sigma is one number a model, so its moments are worked out once, not for each row."""
+        if self.has_plain_mean or (indices[1] != indices[1, ..., :1]).any():
+            return super().mean_function(indices)
+        moment, (slope,) = slopes_by_differences(
+            lambda log_sigma: self.moment(np.exp(log_sigma)), [indices[1, ..., :1]], [1.0]
+        )
+        scale = np.exp(indices[0])
+        return scale * moment, np.array([scale * moment, scale * slope])
 
     def variance(self, scale: Array, sigma: Array = _ONE) -> Array:
         square = self.moment(2 * sigma)

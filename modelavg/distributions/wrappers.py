@@ -142,7 +142,9 @@ class Censored(Wrapper):
         return np.clip(self.upper_moment(1, -np.inf, **values), *self.support[:2])
 
     def mean_function(self, indices: Array) -> MeanAndSlopes:
-        closed = self._censors and self.inner.censored_mean(indices, self.left, self.right)
+        if not self._censors:
+            return self.inner.mean_function(indices)
+        closed = self.inner.censored_mean(indices, self.left, self.right)
         return closed or super().mean_function(indices)
 
     def variance(self, **values: Array) -> Array:
@@ -214,6 +216,9 @@ class Truncated(Wrapper):
         return np.minimum(self.inner.logsf(y, **values) - self._log_seen(values), 0.0)
 
     def logcdf(self, y: Array, **values: Array) -> Array:
+        if self.support.discrete and np.all((seen := np.exp(self._log_seen(values))) > 0.01):
+            # A count's cdf is quicker than its tail, and here the difference keeps its digits.
+            return np.log1p(np.maximum(np.expm1(self.inner.logcdf(y, **values)) / seen, -1))
         return np.log(-np.expm1(self.logsf(y, **values)))
 
     def upper_moment(self, power: int, x: float, **values: Array) -> Array:
@@ -227,6 +232,8 @@ class Truncated(Wrapper):
         return self.upper_moment(1, self.lower, **values)
 
     def mean_function(self, indices: Array) -> MeanAndSlopes:
+        if not self._truncates:
+            return self.inner.mean_function(indices)
         closed = self.lower == 0 and self.inner.positive_mean(indices)
         return closed or super().mean_function(indices)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -180,7 +181,12 @@ class AveragedEstimates:
         """Whether that distribution has masses, and not only at a limit of censoring."""
         if self.fitter.is_linear or not self.has_distribution:
             return False
-        return self.predictive(self.fitter.prediction_rows()[:1]).is_discrete
+        if (curves := self.fitter.survival_curves) is not None and curves.steps is not None:
+            return True
+        models, rows = self.weights.support.models[:1], self.fitter.prediction_rows()[:1]
+        estimator = copy(self.estimator)  # which remembers the last models that it was asked for
+        predictions = estimator.predict(models, rows)
+        return estimator.predictive(models, np.ones(1), rows, predictions).is_discrete
 
     @cached_property
     def null_llf(self) -> float:
