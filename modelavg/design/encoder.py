@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -86,8 +86,8 @@ class RawVariables:
     labels: frozenset[Hashable] = frozenset()
     #: The terms whose value in one row depends on the other rows.
     reading_other_rows: tuple[str, ...] = ()
-    #: The variables of each term and offset, if those are known.
-    by_term: tuple[frozenset[Hashable], ...] | None = None
+    #: The variables of each factor of each term and offset, if those are known.
+    by_term: tuple[tuple[frozenset[Hashable], ...], ...] | None = None
     #: The variables that enter only as they are, through no function and no offset.
     untransformed: frozenset[Hashable] = frozenset()
     _levels: dict[Hashable, pd.Index | None] = field(default_factory=dict, init=False, repr=False)
@@ -123,9 +123,13 @@ class RawVariables:
 
     def are_additive(self, varied: Collection[Hashable], fixed: Collection[Hashable]) -> bool:
         """Whether changing the `varied` moves all rows alike, as no term mixes them with others."""
-        return self.by_term is not None and all(
-            term <= {*varied, *fixed} for term in self.by_term if not term.isdisjoint(varied)
-        )
+        terms = (frozenset().union(*term) for term in self.by_term or ())
+        return self.by_term is not None and _are_apart(terms, varied, fixed)
+
+    def are_separable(self, varied: Collection[Hashable], fixed: Collection[Hashable]) -> bool:
+        """Whether each column is a function of the `varied` times a function of the others."""
+        factors = (factor for term in self.by_term or () for factor in term)
+        return self.by_term is not None and _are_apart(factors, varied, fixed)
 
     def is_number(self, name: Hashable) -> bool:
         """Whether it may take values between those that it has."""
@@ -149,6 +153,12 @@ class RawVariables:
     def column(self, name: Hashable, values: Any, index: pd.Index) -> pd.Series:
         """A column with other values, or with one value throughout."""
         return pd.Series(values, index, float if self.is_number(name) else self.frame[name].dtype)
+
+
+def _are_apart(
+    groups: Iterable[frozenset[Hashable]], varied: Collection[Hashable], fixed: Collection[Hashable]
+) -> bool:
+    return all(group <= {*varied, *fixed} for group in groups if not group.isdisjoint(varied))
 
 
 @dataclass(frozen=True)
@@ -298,7 +308,7 @@ class Encoder:
         offsets = [factor for _, factor in self._offsets]
         terms = [[side.factors[code] for code in term] for side in sides for term in side.terms]
         by_term = tuple(
-            frozenset(name for factor in term for name in factor.expression.columns.values())
+            tuple(frozenset(factor.expression.columns.values()) for factor in term)
             for term in (*terms, *([factor] for factor in offsets))
         )
         return replace(RawVariables.of(source, positions, regressors, offsets), by_term=by_term)

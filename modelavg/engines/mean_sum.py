@@ -5,8 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebvander
 
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
@@ -34,6 +36,9 @@ _MOST_SAMPLED = 0.3
 _TOLERANCE = 1e-3
 #: The numbers of nodes that are tried in place of the rows.
 _NODES = 16, 24, 32, 48, 64, 96, 128, 192
+#: The numbers that are tried in place of a curve's points, first on so many of the rows; and the
+#: error that they may leave, as a share of the least value on the curve.
+_CURVE_NODES, _PILOT_ROWS, _CURVE_TOLERANCE = (3, 8, 12, 16, 24, 32), 16, 1e-9
 
 #: Rows with their weights, in pieces.
 Sample = Sequence[tuple[PredictionRows, Array]]
@@ -68,9 +73,18 @@ class MeanSum(ABC):
         """
         return None
 
-    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+    def shifted(
+        self, sample: Sample, points: PredictionRows, which: Array
+    ) -> LinearEstimates | None:
         """The sums over a `sample` whose rows all move as one row does from its first point to
         each of the `points`, side by side and exact to rounding; or None if there is no quick way.
+        As in `add`, only the models at `which` are summed.
+        """
+        return None
+
+    def along(self, shares: Array) -> MeanSum | None:
+        """Sums at T points side by side, where each point's rows are a mix, with `shares`, (T, R),
+        of those at R settings. It takes them from `join_settings`. None if there is no quick way.
         """
         return None
 
@@ -97,6 +111,8 @@ class IndexMeanSum(MeanSum):
         self.gradient = np.zeros((*self.value.shape, estimator.length))
 
     def add(self, rows: PredictionRows, weights: Array, which: Array) -> None:
+        if not len(which):
+            return
         value, gradient = self._sums(self.params[which], self.linear_indices(rows), weights)
         with np.errstate(invalid="ignore"):  # limits of both signs
             self.value[which] += value
@@ -152,7 +168,9 @@ class IndexMeanSum(MeanSum):
         values, gradients = (np.reshape(p, (len(sides), 2, *p[0].shape)) for p in zip(*parts))
         return values.sum(axis=0), gradients.sum(axis=0)
 
-    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+    def shifted(
+        self, sample: Sample, points: PredictionRows, which: Array
+    ) -> LinearEstimates | None:
         """If the rows differ only in their first index, the mean is a smooth function of one
         number, and Chebyshev nodes stand in for the rows at every point."""
         at, parts = self.linear_indices(points), []
@@ -166,8 +184,9 @@ class IndexMeanSum(MeanSum):
         columns = weights[:, None] * np.column_stack([np.ones(len(exog)), exog])
         counts = [count for count in _NODES if count < len(exog)]
         each = max(len(exog) // 8, len(at.exog) ** 2 * len(points) * _NODES[0])
-        sums = []
-        for models in chunks(len(self.params), each, _BLOCK):
+        value = np.zeros((len(self.value), len(points) * self.value.shape[1]))
+        gradient = np.zeros((*value.shape, self.params.shape[1]))
+        for models in (which[some] for some in chunks(len(which), each, _BLOCK)):
             deviations = self.params[models] @ exog.T + offset
             with np.errstate(all="ignore"):
                 while counts:
@@ -177,8 +196,11 @@ class IndexMeanSum(MeanSum):
                     del counts[0]
             if not counts:
                 return None
-            sums.append(part)
-        return self._estimate(*map(np.concatenate, zip(*sums)))
+            value[models], gradient[models] = part
+        return self._estimate(value, gradient)
+
+    def along(self, shares: Array) -> MeanSum | None:
+        return CurveSum(self, shares) if np.isfinite(self.params).all() else None
 
     def _at_nodes(
         self, params: Array, at: LinearIndices, deviations: Array, columns: Array, count: int
@@ -202,17 +224,7 @@ class IndexMeanSum(MeanSum):
         return value, gradient.reshape(*value.shape, -1)
 
     def _sums(self, params: Array, indices: LinearIndices, weights: Array) -> tuple[Array, Array]:
-        """The weighted sums of the mean and of its gradient, by model and level."""
-        value = np.zeros((len(params), *self.value.shape[1:]))
-        gradient = np.zeros((len(params), *self.gradient.shape[1:]))
-        with np.errstate(all="ignore"):
-            for models, some, values in index_blocks(params, indices):
-                mean, slopes = self.mean_function(values)
-                by_level = np.moveaxis(slopes, 2, -1).reshape(len(values), -1, values.shape[2])
-                sums = ((by_level * weights[some]) @ indices.exog[:, some]).sum(axis=0)
-                value[models] += (np.moveaxis(mean, 1, -1) @ weights[some]).reshape(len(mean), -1)
-                gradient[models] += sums.reshape(gradient[models].shape)
-        return value, gradient
+        return _sums(self.mean_function, params, indices, weights)
 
     def estimate(self) -> LinearEstimates:
         return self._estimate(self.value, self.gradient)
@@ -223,6 +235,114 @@ class IndexMeanSum(MeanSum):
             var[positions] = _quadratic_form(fits, gradient[positions])
             scale[positions], df[positions] = fits.scale, fits.df
         return LinearEstimates(value, var, scale, df)
+
+
+def join_settings(settings: Sequence[PredictionRows]) -> PredictionRows:
+    """The same rows under R settings, with a last axis for those."""
+    exog, offset = zip(*((rows.exog.T, rows.offset) for rows in settings))
+    return replace(settings[0], exog=np.array(exog).T, offset=np.array(offset).T)
+
+
+class CurveSum(IndexMeanSum):
+    """A point on a curve is one more parameter vector, for the columns at the first setting and
+    for what the other settings change in them. Its indices are those of each setting in turn."""
+
+    def __init__(self, total: IndexMeanSum, shares: Array) -> None:
+        def indices(rows: PredictionRows) -> LinearIndices:
+            settings = (
+                replace(rows, exog=x.T, offset=o) for x, o in zip(rows.exog.T, rows.offset.T)
+            )
+            exog, offset = zip(*map(total.linear_indices, settings))
+            columns = np.concatenate([x.swapaxes(1, 2) for x in exog])
+            return LinearIndices(columns.swapaxes(1, 2), np.concatenate(offset))
+
+        self.shares, n_levels = shares, len(shares) * total.value.shape[1]
+        super().__init__(total.estimator, total.models, indices, total.mean_function, n_levels)
+
+    def _sums(self, params: Array, indices: LinearIndices, weights: Array) -> tuple[Array, Array]:
+        (n_points, n_settings), length = self.shares.shape, params.shape[1]
+        exog = indices.exog.swapaxes(1, 2).reshape(n_settings, -1, length, len(weights))
+        offset = indices.offset.reshape(n_settings, -1, 1, len(weights))
+        # The offset is one more column, whose coefficient is 1.
+        changes = np.concatenate([exog[1:] - exog[0], offset[1:] - offset[0]], axis=2)
+        setting, column = np.nonzero(changes.any(axis=(1, 3)))
+        columns = np.concatenate([exog[0], changes[setting, :, column].swapaxes(0, 1)], axis=1)
+        to_params = np.eye(length + 1)[np.append(np.arange(length), column)]
+        wide = np.column_stack([params, np.ones(len(params))]) @ to_params.T
+
+        def sums_at(shares: Array, models: Array, rows: slice = slice(None)) -> Array:
+            """By model, level and point: the sum, and then its gradient."""
+            scale = np.column_stack([np.ones((len(shares), length)), shares[:, setting + 1]])
+            moved = (wide[models, None] * scale).reshape(-1, scale.shape[1])
+            some = LinearIndices(columns[..., rows].swapaxes(1, 2), offset[0, :, 0, rows])
+            value, gradient = _sums(self.mean_function, moved, some, weights[rows])
+            gradient = gradient * np.tile(scale, (len(models), 1))[:, None] @ to_params[:, :-1]
+            sums = np.concatenate([value[..., None], gradient], axis=2)
+            return sums.reshape(len(models), len(shares), -1, length + 1).swapaxes(1, 2)
+
+        sums = np.empty((len(params), self.value.shape[1] // n_points, n_points, length + 1))
+        left = np.arange(len(params))
+        if n_settings == 2 and len(params) * len(weights) * n_points > 8 * _BLOCK:
+            left = _fill_line(sums, sums_at, self.shares[:, 1])
+        if len(left):
+            sums[left] = sums_at(self.shares, left)
+        sums = sums.swapaxes(1, 2).reshape(len(params), -1, length + 1)
+        return sums[..., 0], sums[..., 1:]
+
+
+def _fill_line(sums: Array, sums_at: Callable[..., Array], points: Array) -> Array:
+    """Between two settings the sums are smooth in the share of the second, so Chebyshev nodes can
+    stand in for the `points`. Each model takes as few as it needs. Gives those that are left."""
+    middle, radius, left = (
+        (points.max() + points.min()) / 2,
+        np.ptp(points) / 2,
+        np.arange(len(sums)),
+    )
+
+    def is_resolved(at_nodes: Array) -> Array:
+        tail = abs(chebyshev_rule(at_nodes.shape[2]).transform[-2:] @ at_nodes)
+        parts = ((tail[..., part], abs(at_nodes[..., part])) for part in (slice(1), slice(1, None)))
+        good = [
+            a.max(axis=(2, 3)) <= _CURVE_TOLERANCE * b.max(axis=3).min(axis=2) for a, b in parts
+        ]
+        return np.all(good, axis=(0, 2))
+
+    for count in _CURVE_NODES:
+        if count >= len(points) or not len(left):
+            break
+        rule = chebyshev_rule(count)
+        shares = np.column_stack([1 - middle - radius * rule.nodes, middle + radius * rule.nodes])
+        with np.errstate(invalid="ignore"):
+            if len(some := left[is_resolved(sums_at(shares, left, slice(_PILOT_ROWS)))]):
+                at_nodes = sums_at(shares, some)
+                sums[some] = (
+                    chebvander((points - middle) / radius, count - 1) @ rule.transform @ at_nodes
+                )
+                left = np.setdiff1d(left, some[is_resolved(at_nodes)])
+    return left
+
+
+def _sums(
+    mean_function: MeanFunction, params: Array, indices: LinearIndices, weights: Array
+) -> tuple[Array, Array]:
+    """The weighted sums of the mean and of its gradient, by model and level."""
+    value: Array = np.empty(0)
+    n_indices, _, length = indices.exog.shape
+    # Most columns of most indices are zeros, if there are several.
+    used: list[Any] = [slice(None) if n_indices == 1 else x.any(axis=0) for x in indices.exog]
+    weighted = [x[:, at] * weights[:, None] for x, at in zip(indices.exog, used)]
+    with np.errstate(all="ignore"):
+        for models, rows, values in index_blocks(params, indices):
+            mean, slopes = mean_function(values)
+            mean = mean.reshape(*values.shape[1:], -1).transpose(2, 0, 1)
+            slopes = slopes.reshape(*values.shape, -1).transpose(0, 3, 1, 2)
+            if not value.size:
+                value = np.zeros((len(mean), len(params)))
+                gradient = np.zeros((*value.shape, length))
+            value[:, models] += mean @ weights[rows]
+            for slope, x, at in zip(slopes, weighted, used):
+                gradient[:, models, at] += slope @ x[rows]
+    return value.T, gradient.swapaxes(0, 1)
 
 
 def by_origin(origins: Array, rows: PredictionRows) -> Iterator[tuple[Array, PredictionRows]]:
@@ -245,8 +365,13 @@ class CentredMeanSum(MeanSum):
     def by_expansion(self, pieces: Sequence[Piece], weights: Array) -> LinearEstimates | None:
         return None if self.origins.any() else self.total.by_expansion(pieces, weights)
 
-    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
-        return None if self.origins.any() else self.total.shifted(sample, points)
+    def shifted(
+        self, sample: Sample, points: PredictionRows, which: Array
+    ) -> LinearEstimates | None:
+        return None if self.origins.any() else self.total.shifted(sample, points, which)
+
+    def along(self, shares: Array) -> MeanSum | None:
+        return None if self.origins.any() else self.total.along(shares)
 
     def estimate(self) -> LinearEstimates:
         return self.total.estimate()

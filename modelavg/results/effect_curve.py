@@ -13,7 +13,13 @@ from modelavg.exceptions import check_between, check_count
 from modelavg.report import plots
 from modelavg.report.plots.effects import Curve
 from modelavg.results import intervals, naming
-from modelavg.results.effects import Effects, average_effects, shifted_means
+from modelavg.results.effects import (
+    Effects,
+    average_effects,
+    has_curves,
+    not_negligible,
+    shifted_means,
+)
 from modelavg.results.estimates import AveragedEstimates
 from modelavg.results.naming import Labels
 from modelavg.results.scenarios import Scenarios
@@ -75,7 +81,15 @@ class EffectCurve:
             sample = list(self.scenarios.mean(settings[0]))
             if (curve := shifted_means(self.average, sample, moved)) is not None:
                 return curve
-        return average_effects(self.average, means, are_means=True)
+        count = len(self.grid[self.name])
+        if not (basis := has_curves(self.average) and self.scenarios.basis(points, count)):
+            return average_effects(self.average, means, are_means=True)
+        chosen, shares = basis
+        curves = (
+            self.scenarios.curve([settings[first + k] for k in chosen], shares)
+            for first in range(0, len(settings), count)
+        )
+        return average_effects(self.average, curves, True, shares)
 
     @property
     def _index(self) -> pd.Index:
@@ -97,7 +111,9 @@ class EffectCurve:
         table, x = means.frame(alpha, self._index), self.grid[self.name]
         models = np.empty((0, len(table)))
         if top:
-            models = means.by_model.loc[np.argsort(-average.weights.support.weights)[:top]]
+            weights = average.weights.support.weights
+            heavy = not_negligible(weights)
+            models = means.by_model.loc[heavy[np.argsort(-weights[heavy])[:top]]]
 
         def label(name: Hashable) -> str:
             return known.get(str(name), str(name))

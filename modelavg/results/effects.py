@@ -19,13 +19,16 @@ from modelavg.exceptions import check_between
 from modelavg.results import intervals
 from modelavg.results.estimates import AveragedEstimates, VarianceSplit, split
 from modelavg.results.prediction import by_level
-from modelavg.results.scenarios import Contrast
+from modelavg.results.scenarios import Contrast, CurvePiece
 
 #: The lightest models are passed over while they hold less than this share of an effect's weight.
 _ROUNDING = 1e-16
 #: With fewer rows than this, or fewer rows times models, every model is evaluated at every row.
 _MANY_ROWS, _MANY_MEANS = 20_000, 2**21
+#: Past this many models an expansion at every point is quicker than one exact pass.
+_MANY_MODELS = 128
 
+Summand = Contrast | CurvePiece
 _Computed = tuple[VarianceSplit, LinearEstimates, LinearEstimates | None]
 
 
@@ -92,15 +95,19 @@ class Effects:
 
 
 def average_effects(
-    average: AveragedEstimates, effects: Iterable[Iterable[Contrast]], are_means: bool = False
+    average: AveragedEstimates,
+    effects: Iterable[Iterable[Summand]],
+    are_means: bool = False,
+    shares: Array | None = None,
 ) -> Effects:
-    """Each effect is the sum of its contrasts, which are visited once, in order."""
+    """Each effect is the sum of its contrasts, which are visited once, in order. With `shares`
+    each is a curve, for an average that `has_curves`."""
     if average.fitter.has_linear_effects:
-        table = np.array([sum(contrast.total for contrast in effect) for effect in effects])
+        table = np.vstack([sum(contrast.total for contrast in effect) for effect in effects])
         return _effects(average, _linear(average, table), table, are_means)
     totals: list[Array] = []
 
-    def totalled(effect: Iterable[Contrast]) -> Iterator[Contrast]:
+    def totalled(effect: Iterable[Summand]) -> Iterator[Summand]:
         totals.append(np.zeros(1))
         for contrast in effect:
             totals[-1] = totals[-1] + contrast.total
@@ -108,29 +115,48 @@ def average_effects(
 
     if intervals.has_small_sample_factors(average):
         effects = map(totalled, effects)
-    computed = _nonlinear(average, effects)
-    return _effects(average, computed, np.array(totals), are_means, _expands(average))
+    computed = _nonlinear(average, effects, shares)
+    return _effects(
+        average, computed, np.vstack(totals or [np.empty(0)]), are_means, _expands(average)
+    )
+
+
+def has_curves(average: AveragedEstimates) -> bool:
+    """Whether a curve's points can be summed together, from the rows at a few of them."""
+    fitter, random = average.fitter, average.fitter.random
+    if fitter.has_linear_effects:
+        return True
+    if random is not None and any(factor.is_slope.any() for factor in random.factors):
+        return False  # their variance is not linear in the columns
+    sums = [fitter.mean_sum(average.estimator, average.weights.support.models)]
+    if _shows_full(average):
+        if np.isnan(fitter.unidentified(np.eye(average.rows.shape[1]))).any():
+            return False  # the full model's mean may be known at only some points
+        sums.append(fitter.mean_sum(fitter.estimator(), fitter.full_candidate))
+    return all(total.along(np.ones((1, 1))) is not None for total in sums)
 
 
 def shifted_means(
     average: AveragedEstimates, sample: Sequence[Contrast], points: PredictionRows
 ) -> Effects | None:
     """The means of a `sample` that stands at the first of the `points`, as all its rows move to
-    each of them, from one pass over it. None if the family needs a pass for each."""
-    fitter, models = average.fitter, average.weights.support.models
+    each of them, from one pass over it. None if that is not the quickest way."""
+    fitter, (models, weights) = average.fitter, average.weights.support
     table = np.column_stack([points.exog, points.offset])
     table += sum(contrast.total for contrast in sample) - table[0]
     if fitter.has_linear_effects:
         return _effects(average, _linear(average, table), table, True)
+    if len(heavy := not_negligible(weights)) > _MANY_MODELS and _expands(average):
+        return None
     _check_mean_function(fitter, average.estimator, models)
     pieces, full = [(contrast.high, contrast.weights) for contrast in sample], None
     if _shows_full(average):
         if any(fitter.unidentified(rows.exog).any() for rows, _ in [*pieces, (points, None)]):
             return None
-        full = fitter.mean_sum(fitter.estimator(), fitter.full_candidate).shifted(pieces, points)
-        if full is None:
+        total = fitter.mean_sum(fitter.estimator(), fitter.full_candidate)
+        if (full := total.shifted(pieces, points, np.zeros(1, int))) is None:
             return None
-    by_model = fitter.mean_sum(average.estimator, models).shifted(pieces, points)
+    by_model = fitter.mean_sum(average.estimator, models).shifted(pieces, points, heavy)
     if by_model is None:
         return None
     return _effects(average, _averaged(average, by_model, full), table, True)
@@ -173,24 +199,33 @@ def _linear(average: AveragedEstimates, table: Array) -> _Computed:
     )
 
 
-def _nonlinear(average: AveragedEstimates, effects: Iterable[Iterable[Contrast]]) -> _Computed:
+def _nonlinear(
+    average: AveragedEstimates, effects: Iterable[Iterable[Summand]], shares: Array | None
+) -> _Computed:
     fitter, (models, weights) = average.fitter, average.weights.support
     _check_mean_function(fitter, average.estimator, models)
     # Last, as in `Contrast.changed`, comes the offset, which every model has.
     holds = np.pad(fitter.parameter_mask(models), ((0, 0), (0, 1)), constant_values=True)
     by_model, full, usual = [], [], fitter.estimator()
 
-    def pieces_of(effect: Iterable[Contrast], full_total: MeanSum | None) -> Iterator[Piece]:
+    def new_sum(estimator: Estimator, models: Models) -> MeanSum:
+        total = fitter.mean_sum(estimator, models)
+        return total if shares is None else cast(MeanSum, total.along(shares))
+
+    def pieces_of(effect: Iterable[Summand], full_total: MeanSum | None) -> Iterator[Piece]:
         """The full model takes each piece on its way to the others."""
         for contrast in effect:
+            terms = contrast.terms
             if full_total is not None:
-                for rows, signed in contrast.terms:
-                    full_total.add(rows, signed + fitter.unidentified(rows.exog), np.zeros(1, int))
-            yield contrast.terms, _not_negligible(weights * holds[:, contrast.changed].any(axis=1))
+                for rows, signed in terms:
+                    gaps = fitter.unidentified(rows.exog) if shares is None else 0.0
+                    full_total.add(rows, signed + gaps, np.zeros(1, int))
+            yield terms, not_negligible(weights * holds[:, contrast.changed].any(axis=1))
 
     for effect in effects:
-        full_total = fitter.mean_sum(usual, fitter.full_candidate) if _shows_full(average) else None
-        by_model.append(_summed(average, pieces_of(effect, full_total)))
+        full_total = new_sum(usual, fitter.full_candidate) if _shows_full(average) else None
+        total = new_sum(average.estimator, models)
+        by_model.append(_summed(average, total, pieces_of(effect, full_total)))
         full += [] if full_total is None else [full_total.estimate()]
     return _averaged(average, _side_by_side(by_model), _side_by_side(full) if full else None)
 
@@ -205,13 +240,11 @@ def _averaged(
     return estimate, by_model, full
 
 
-def _summed(average: AveragedEstimates, pieces: Iterable[Piece]) -> LinearEstimates:
+def _summed(average: AveragedEstimates, total: MeanSum, pieces: Iterable[Piece]) -> LinearEstimates:
     """One effect in every model."""
-    models, weights = average.weights.support
-    total = average.fitter.mean_sum(average.estimator, models)
     if _expands(average):
         pieces = list(pieces)
-        if (estimate := total.by_expansion(pieces, weights)) is not None:
+        if (estimate := total.by_expansion(pieces, average.weights.support.weights)) is not None:
             return estimate
     for sides, which in pieces:
         for rows, signed in sides:
@@ -241,7 +274,8 @@ def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -
         )
 
 
-def _not_negligible(weights: Array) -> Array:
+def not_negligible(weights: Array) -> Array:
+    """The positions of the models whose effects are computed."""
     order = np.argsort(weights)
     return np.sort(order[np.cumsum(weights[order]) > _ROUNDING * weights.sum()])
 

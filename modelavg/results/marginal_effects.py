@@ -34,6 +34,7 @@ class MarginalEffects:
         scenarios.names = [name for name in scenarios.names if name in only or not only]
         self._average = average
         self._fitter = scenarios.fitter
+        self._separated = average.estimator.separated(average.weights.support.models)
         self._where = scenarios.description()
         #: By row: the variable, and for a factor the level.
         self._rows: list[tuple[Hashable, Any]] = []
@@ -46,14 +47,17 @@ class MarginalEffects:
             levels = scenarios.variables.levels(name)
             if levels is None:
                 self._rows.append((name, None))
-                yield self._checked_slope(scenarios, name)
+                if scenarios.has_constant_slope(name) and not self._separated.any():
+                    yield self._checked(name, scenarios.slope(name))
+                else:
+                    yield self._checked_slope(scenarios, name)
             elif len(levels) > MAX_LEVELS:
                 wide.append(name)
             else:
                 is_dummy = levels.tolist() == [0, 1]
-                for level in levels[1:]:
+                for level, change in zip(levels[1:], scenarios.changes(name, levels)):
                     self._rows.append((name, None if is_dummy else level))
-                    yield self._checked(name, scenarios.change(name, level, levels[0]))
+                    yield self._checked(name, change)
                 bases += [] if is_dummy else [f"{name} = {levels[0]}"]
         if bases:
             self._notes.append(f"First levels: {', '.join(bases)}.")
@@ -111,7 +115,7 @@ class MarginalEffects:
     def _separates(self, probes: list[Any]) -> bool:
         """Whether moving the variable takes a row from one limit of a separated fit to another."""
         (models, weights), estimator = self._average.weights.support, self._average.estimator
-        if not (separated := estimator.separated(models)).any():
+        if not (separated := self._separated).any():
             return False
         flips = np.zeros(separated.sum(), dtype=bool)
         for piece in self._average.pieces(len(probes[0])):

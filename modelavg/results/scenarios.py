@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import difflib
 import numbers
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.engines.base import Fitter, require
 from modelavg.engines.estimates import PredictionRows
+from modelavg.engines.mean_sum import join_settings
 from modelavg.engines.parts import Regressors
 from modelavg.exceptions import check_choice, listing
 from modelavg.numerics.qr import chunks
@@ -30,6 +30,8 @@ _SD_STEP, _LEAST_STEP, _RELATIVE_STEP = 1e-5, 1e-9, 1e-4
 _STEEP = 10
 #: The rows on which a variable is tried across its range.
 _FEW = 200
+#: The most settings whose rows are held at once, to make a curve from.
+_MOST_SETTINGS = 12
 
 Settings = Mapping[Hashable, Any]
 
@@ -64,6 +66,26 @@ class Contrast(NamedTuple):
         if self.low is not None:
             exog, offset = exog - self.low.exog, offset - self.low.offset
         return np.append(self.weights @ exog, self.weights @ offset)
+
+
+class CurvePiece(NamedTuple):
+    """Weighted sums of means at T points, whose rows mix those at R `settings` by `shares`."""
+
+    weights: Array
+    settings: Sequence[PredictionRows]
+    shares: Array
+
+    @property
+    def changed(self) -> Array:
+        return Contrast(self.weights, self.settings[0]).changed
+
+    @property
+    def terms(self) -> list[tuple[PredictionRows, Array]]:
+        return [(join_settings(self.settings), self.weights)]
+
+    @property
+    def total(self) -> Array:
+        return self.shares @ [Contrast(self.weights, rows).total for rows in self.settings]
 
 
 class ColumnSlopes:
@@ -246,10 +268,57 @@ class Scenarios:
             return None
         return self._coded(np.zeros(len(points), int), {n: points[n].array for n in points})
 
-    def change(self, name: Hashable, high: Any, low: Any) -> Iterator[Contrast]:
-        """The change in the mean response as a variable goes from `low` to `high`."""
+    def basis(self, points: pd.DataFrame, count: int) -> tuple[Array, Array] | None:
+        """A few of a curve's `count` points, and the shares in which their rows make up the rows at
+        every point. The `points` are curves end to end, over their last variable.
+
+        A column that is f(variable) g(others) shows its f in any row where g is not 0. So those few
+        rows decide, by an interpolative decomposition.
+        """
+        from scipy.linalg import qr
+
+        if not self.variables.are_separable(points.columns[-1:], [*points, *self.fixed]):
+            return None
+        few = np.unique(abs(self.regressors.columns()).argmax(axis=0))
+        if len(few) * len(points) * len(self._extent) > 32 * _ROOM:
+            return None
+        settings = {name: np.tile(points[name], len(few)) for name in points}
+        table = _table(self._coded(few.repeat(len(points)), settings)) / self._extent
+        table = table.reshape(-1, count, len(self._extent)).swapaxes(1, 2).reshape(-1, count)
+        table = table[np.ptp(table, axis=1) > 0]
+        triangle, order = qr(np.vstack([np.ones(count), table]), mode="r", pivoting=True)
+        rank = np.sum(abs(triangle.diagonal()) > 1e-13 * abs(triangle[0, 0]))
+        shares = np.linalg.solve(triangle[:rank, :rank], triangle[:rank]).T[np.argsort(order)]
+        first, others = table[:, order[:1]], table[:, order[1:rank]]
+        is_exact = np.allclose(first + (others - first) @ shares.T[1:], table, 1e-12, 1e-12)
+        return (order[:rank], shares) if is_exact and rank <= _MOST_SETTINGS else None
+
+    def curve(self, settings: Sequence[Settings], shares: Array) -> Iterator[CurvePiece]:
+        """The mean response at the points of a `basis`."""
         for piece, weights in self._pieces():
-            yield Contrast(weights, *(self.rows(piece, {name: value}) for value in (high, low)))
+            yield CurvePiece(weights, [self.rows(piece, each) for each in settings], shares)
+
+    def changes(self, name: Hashable, levels: pd.Index) -> Iterator[Iterator[Contrast]]:
+        """The change in the mean response as a variable goes from its first level to each other."""
+        seen = levels.get_indexer(self.variables.frame[name])
+        is_free = not (self.at_mean or name in self.fixed or (seen < 0).any())
+        first = self.first_row(levels.to_frame(name=name)) if is_free else None
+
+        def contrasts(level: int) -> Iterator[Contrast]:
+            for piece, weights in self._pieces():
+                if first is None:
+                    sides = [self.rows(piece, {name: levels[k]}) for k in (level, 0)]
+                else:
+                    rows = self.rows(piece, {})
+                    sides = [_moved(rows, first, seen[piece], k) for k in (level, 0)]
+                yield Contrast(weights, *sides)
+
+        return map(contrasts, range(1, len(levels)))
+
+    def has_constant_slope(self, name: Hashable) -> bool:
+        """Whether the columns are linear in a variable, and alike in every row."""
+        variables = self.variables
+        return name in variables.untransformed and variables.are_additive([name], self.fixed)
 
     def slope(self, name: Hashable) -> Iterator[Contrast]:
         """The derivative of the mean response. Its weights are NaN where there is none.
@@ -259,12 +328,14 @@ class Scenarios:
         """
         sample = self.variables.numbers(name)
         columns = ColumnSlopes(sample)
-        if name in self.variables.untransformed and self.variables.are_additive([name], self.fixed):
+        if self.has_constant_slope(name):
             yield from self._constant_slope(name, columns)
             return
         for piece, weights in self._pieces():
             x = np.full(1, self.fixed[name]) if name in self.fixed else sample[piece]
-            rows, slopes = self._slopes(partial(self.rows, piece), columns, name, x)
+            points = columns.points(x)
+            coded = [self.rows(piece, {name: at if len(at) > 1 else at[0]}) for at in points]
+            rows, slopes = coded[0], columns.slopes(points, list(map(_table, coded)), self._extent)
             defined = ~np.isnan(slopes).any(axis=1)
             slopes[~defined] = 0.0
             speed = (abs(slopes) / self._extent).max(axis=1)
@@ -275,7 +346,6 @@ class Scenarios:
             yield Contrast(np.where(defined, weights / (2 * step), np.nan), high, low)
 
     def _constant_slope(self, name: Hashable, columns: ColumnSlopes) -> Iterator[Contrast]:
-        """`slope`, for columns that are linear in the variable and alike in every row."""
         ends = self._coded(np.zeros(2, int), {name: np.array([columns.low, columns.high])})
         slopes = np.diff(ends.exog, axis=0)[0] / (columns.high - columns.low)
         step = _STEP / ((abs(slopes) / self._extent[: len(slopes)]).max() or _STEP)
@@ -284,25 +354,16 @@ class Scenarios:
             high, low = (replace(rows, exog=rows.exog + move * slopes) for move in (step, -step))
             yield Contrast(weights / (2 * step), high, low)
 
-    def _slopes(
-        self,
-        code: Callable[[Settings], PredictionRows],
-        columns: ColumnSlopes,
-        name: Hashable,
-        x: Array,
-    ) -> tuple[PredictionRows, Array]:
-        """The rows with a variable at `x`, and the slopes of their columns and offset."""
-        points = columns.points(x)
-        coded = [code({name: each if len(each) > 1 else each[0]}) for each in points]
-        return coded[0], columns.slopes(points, list(map(_table, coded)), self._extent)
-
     def across(self, name: Hashable) -> tuple[list[PredictionRows], Array]:
         """A few rows of the sample, with a number at its least, middle and greatest value; and
         the mask, as in `Contrast.changed`, of what has a slope at any of them."""
         sample = self.variables.numbers(name)
         few = np.arange(0, len(sample), len(sample) // _FEW + 1)
-        code, values = partial(self._coded, np.tile(few, 3)), np.nanquantile(sample, [0, 0.5, 1])
-        rows, slopes = self._slopes(code, ColumnSlopes(sample), name, values.repeat(len(few)))
+        columns, values = ColumnSlopes(sample), np.nanquantile(sample, [0, 0.5, 1])
+        points = columns.points(values.repeat(len(few)))
+        coded = self._coded(np.tile(few, 9), {name: points.ravel()})
+        rows = coded[: points.shape[1]]
+        slopes = columns.slopes(points, np.split(_table(coded), 3), self._extent)
         sloped, width = np.asarray(slopes.any(axis=0)), rows.exog.shape[1]
         probes = [rows[part] for part in chunks(len(rows), 1, len(few))]
         return probes, np.append(sloped[:width], sloped[width:].any())
@@ -316,6 +377,19 @@ def _table(rows: PredictionRows) -> Array:
 def _from_table(like: PredictionRows, table: Array) -> PredictionRows:
     exog, offset = np.split(table, [like.exog.shape[1]], axis=1)
     return replace(like, exog=exog, offset=offset.reshape(like.offset.shape))
+
+
+def _moved(
+    rows: PredictionRows, by_level: PredictionRows, seen: Array, level: int
+) -> PredictionRows:
+    """The rows as they go from the levels that were `seen` to one `level`."""
+    moving, exog = np.flatnonzero(np.ptp(by_level.exog, axis=0)), rows.exog.copy("K")
+    exog[:, moving] = (
+        exog[:, moving] - by_level.exog[:, moving][seen] + by_level.exog[level, moving]
+    )
+    return replace(
+        rows, exog=exog, offset=rows.offset - by_level.offset[seen] + by_level.offset[level]
+    )
 
 
 def _varies(column: pd.Series) -> bool:

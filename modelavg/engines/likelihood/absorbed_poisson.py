@@ -226,12 +226,14 @@ class AbsorbedMeanSum(MeanSum):
                 for model, each in zip(models.tolist(), sums):
                     self._by_level[model] = self._by_level.get(model, 0) + each
 
-    def shifted(self, sample: Sample, points: PredictionRows) -> LinearEstimates | None:
+    def shifted(
+        self, sample: Sample, points: PredictionRows, which: Array
+    ) -> LinearEstimates | None:
         """Under the log link, a shift multiplies every row's mean by one number."""
         if self._estimator.separated(self._models).any():
             return None
         for rows, weights in sample:
-            self.add(rows, weights, np.arange(len(self._models)))
+            self.add(rows, weights, which)
         return self._estimate(points.exog - points.exog[0], points.offset - points.offset[0])
 
     def estimate(self) -> LinearEstimates:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -88,16 +89,22 @@ class ResponseModel:
             columns[-1, self.variances] = random.variance_columns(rows.coded).T
         return LinearIndices(columns.swapaxes(1, 2), offset)
 
+    @cached_property
+    def _scalar_links(self) -> dict[int, Link]:
+        """By place among the mean's indices: the links of the scalars that have one."""
+        distribution = self.distribution
+        names = enumerate(distribution.mean_parameters)
+        links = {
+            k: distribution.parameters[name] for k, name in names if name in distribution.scalars
+        }
+        return {k: link for k, link in links.items() if link.name != "identity"}
+
     def mean_function(self, indices: Array) -> tuple[Array, Array]:
         """From the values of `linear_indices`, (K, B, m): the mean, and its slope in each."""
         distribution, names = self.distribution, self.distribution.mean_parameters
         if len(indices) > len(names):
             return self._marginal_mean(indices[:-1], np.maximum(indices[-1], 0.0))
-        links = {
-            k: distribution.parameters[n] for k, n in enumerate(names) if n in distribution.scalars
-        }
-        links = {k: link for k, link in links.items() if link.name != "identity"}
-        if not links:
+        if not (links := self._scalar_links):
             return distribution.mean_function(indices)
         on_link = [links[k](index) if k in links else index for k, index in enumerate(indices)]
         mean, slopes = distribution.mean_function(np.array(on_link))
