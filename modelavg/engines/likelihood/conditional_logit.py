@@ -17,7 +17,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.design import Design
-from modelavg.distributions.links import Log
+from modelavg.distributions.links import Log, logistic_parts
 from modelavg.engines.absorbed_effects import AbsorbedInPredictor
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, precision
@@ -35,6 +35,10 @@ from modelavg.numerics.separation import Limit, find_limit
 
 #: The most numbers in the table of an event against another row of its stratum: 130 MB.
 _MAX_PAIRS = 2**24
+#: The linear predictor of a row of padding.
+_ABSENT = -1e200
+#: About how many numbers a row has at the nodes.
+_NODES = 24
 
 
 def concordant_rows(codes: Array, endog: Array) -> Array:
@@ -44,118 +48,193 @@ def concordant_rows(codes: Array, endog: Array) -> Array:
     return np.any([count == sizes for count in counts], axis=0)[strata]
 
 
-def given_events(linear: Array, events: Array, exog: Array) -> tuple[Array, Array, Array]:
-    """For strata of one size, (G, T): the log of the sum over sets, each row's chance of being in
-    the set, and the covariance of the set's total of `exog`, (G, T, p), by stratum."""
-    from scipy.special import expit, softmax
-
+def given_events(
+    linear: Array, events: Array, exog: Array, weight: Array
+) -> tuple[Array, Array, Array]:
+    """For B models and G strata of T rows, (B, G, T): the log of each stratum's sum over sets; each
+    row's chance of being in the set; and the covariance of the set's total of `exog`, (B, p, G, T),
+    summed over the strata with their `weight`."""
+    linear = np.ascontiguousarray(linear.transpose(2, 0, 1))  # sums over a first axis are quick
     if (events == 1).all():
-        chance = softmax(linear, axis=1)
-        centred = exog - chance[:, None] @ exog
-        log_sum = linear.max(axis=1) - np.log(chance.max(axis=1))
-        return log_sum, chance, (centred * chance[..., None]).swapaxes(1, 2) @ centred
-    size, shift = linear.shape[1], _shift(linear, events)
-    linear = linear + shift[:, None]
-    p = expit(linear)[..., None]
-    # An odd number of nodes avoids z = −1. Counts 4.5√T from the mean have no chance to speak of.
-    nodes = int(min(np.maximum(events, size - events).max() + 1, 4.5 * np.sqrt(size) + 1)) | 1
-    z = np.exp(2j * np.pi * np.arange(nodes // 2 + 1) / nodes)
-    factors = 1 + p * (z - 1)
-    terms = factors.prod(axis=1) * z ** -events[:, None] * np.where(z == 1, 1, 2) / nodes
-    total = terms.real.sum(axis=1)
-    terms, shares = (terms / total[:, None])[..., None], p * z / factors
-    chance, spread = ((values @ terms)[..., 0].real for values in (shares, shares * (1 - shares)))
-    sums = exog.swapaxes(1, 2) @ (shares - chance[..., None])
-    cov = (exog * spread[..., None]).swapaxes(1, 2) @ exog
-    cov += (sums @ (terms * sums.swapaxes(1, 2))).real
-    return np.log(total) + np.logaddexp(0, linear).sum(axis=1) - events * shift, chance, cov
+        odds = np.exp(linear - (largest := linear.max(axis=0)))
+        chance = (odds / (total := odds.sum(axis=0))).transpose(1, 2, 0)
+        centred = exog - np.einsum("bpgt,bgt->bpg", exog, chance)[..., None]
+        return largest + np.log(total), chance, _gram(centred, chance * weight[:, None], centred)
+    shift, (softplus, p, q) = _shifted(linear, events)
+    variance, ones = p * q, np.ones(p.shape)
+    z, shares = _nodes(events, len(linear), np.nan_to_num(variance.sum(axis=0)))
+    terms = _combined(ones, p, [z**0, z - 1]).prod(axis=0) * (shares * z ** -events[:, None])
+    total = terms.real.sum(axis=2)
+    terms /= total[..., None]
+
+    # At a node, a row's chance is pz / (1 − p + pz). This is its excess over p, by real division.
+    versine = 1 - z.real
+    excess = _combined(variance * (p - q), variance, [versine + 0j, 1j * z.imag])
+    modulus = _combined(ones, variance, (1 + 1j) * np.array([z**0, -2 * versine]))
+    np.divide(excess.view(float), modulus.view(float), out=excess.view(float))
+    squares = np.square(excess, out=modulus)
+    by_node, by_stratum = terms.conj().view(float)[..., None], (1, 2, 0, 3)
+    excess, squares = (x.view(float).transpose(by_stratum) for x in (excess, squares))
+    mean, mean_square = (excess @ by_node)[..., 0], (squares @ by_node)[..., 0]
+    p, q = p.transpose(1, 2, 0), q.transpose(1, 2, 0)
+    cov = _gram(exog, (p * q - (p - q) * mean - mean_square) * weight[:, None], exog)
+
+    sums = np.empty((*exog.shape[:3], 2 * len(z)))
+    np.matmul(exog.swapaxes(1, 2), excess, out=sums.swapaxes(1, 2))
+    centred = sums.view(complex) - (sums.swapaxes(1, 2) @ by_node).swapaxes(1, 2)
+    weighted = (centred * (terms * weight[:, None])[:, None]).conj()
+    cov += _gram(weighted.view(float), None, centred.view(float))
+    return np.log(total) + softplus.sum(axis=0) - events * shift, p + mean, cov
 
 
-def _shift(linear: Array, events: Array) -> Array:
-    """By bisection, what to add so that the expected count is within a half of `events`."""
-    from scipy.special import expit
-
-    reach = np.log(2 * linear.shape[1])
-    low, high = -linear.max(axis=1) - reach, reach - linear.min(axis=1)
+def _shifted(linear: Array, events: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    """What to add so that the expected count is within a half of `events`, and `logistic_parts`
+    then. Newton's method finds it, and bisects where a step would leave its bracket."""
+    present, reach = linear > _ABSENT / 2, np.log(2 * len(linear))
+    sizes, linear_if_present = present.sum(axis=0), np.where(present, linear, 0.0)
+    low, high = -linear.max(axis=0) - reach, reach - linear_if_present.min(axis=0)
+    shift = np.log(events / (sizes - events)) - linear_if_present.sum(axis=0) / sizes
     for _ in range(200):
-        middle = (low + high) / 2
-        excess = expit(linear + middle[:, None]).sum(axis=1) - events
-        if not (abs(excess) > 0.5).any():
+        _, p, q = parts = logistic_parts(linear + shift)
+        excess = p.sum(axis=0) - events
+        if not (moving := abs(excess) > 0.5).any():
             break
-        low, high = np.where(excess < -0.5, middle, low), np.where(excess > 0.5, middle, high)
-    return middle
+        low, high = np.where(excess < 0, shift, low), np.where(excess > 0, shift, high)
+        step = excess / np.maximum(np.sum(p * q, axis=0), 1e-100)
+        step = np.where(abs(step) < np.minimum((high - low) / 2, 4), step, shift - (low + high) / 2)
+        shift = shift - step * moving
+    return shift, parts
+
+
+def _nodes(events: Array, size: int, variance: Array) -> tuple[Array, Array]:
+    """Roots of unity, with their shares in a Fourier coefficient of the counts with this variance.
+
+    Their number must exceed the distance from the mean at which a count has no chance to speak of,
+    by Hoeffding's or Bernstein's bound. An odd one avoids z = −1. A root stands for its conjugate
+    too, and is left out where the transform is under e⁻⁴⁰.
+    """
+    bounds = size - events.min(), 4.5 * np.sqrt(size), 14 + np.sqrt(170 + 80 * variance.max())
+    count = int(min(bounds) + 1) | 1
+    z = np.exp(2j * np.pi * np.arange(count // 2 + 1) / count)
+    z = z[(1 - z.real) * variance.min() < 40]
+    return z, np.where(z == 1, 1, 2) / count
+
+
+def _combined(first: Array, second: Array, at_nodes: Any) -> Array:
+    """Two real arrays times two complex numbers at each node. As one product of real matrices it
+    takes a fraction of the time."""
+    pairs = np.stack([first.ravel(), second.ravel()]).T
+    return (pairs @ np.array(at_nodes).view(float)).view(complex).reshape(*first.shape, -1)
+
+
+def _gram(left: Array, weight: Array | None, right: Array) -> Array:
+    """By model, the products of columns (B, p, G, T), with a weight (B, G, T)."""
+    left, shape = left if weight is None else left * weight[:, None], left.shape
+    flat = *shape[:2], shape[2] * shape[3]
+    return left.reshape(flat) @ right.reshape(flat).swapaxes(1, 2)
 
 
 class Strata(NamedTuple):
-    """Some strata of one size."""
+    """G strata of about one size. The smaller are padded with rows that cannot be events."""
 
-    #: (G, T): their rows' positions. Where the events are most of the rows, the others take their
-    #: place and `sign` is −1, which leaves the likelihood as it is.
+    #: (G, T): their rows' positions, the last repeated as padding; and the mask of the others.
     rows: Array
-    sign: Array
+    present: Array
+    #: Where the events are most of the rows, the others take their place and the columns and offset
+    #: change sign, which leaves the likelihood as it is.
+    is_flipped: Array
     is_event: Array
+    #: (P, G, T), and (G, T).
+    exog: Array
+    offset: Array
     weight: Array
 
 
 class ConditionalLikelihood:
-    """`exog` has all the parameters' columns. A stratum with no information is left out."""
+    """Its columns are `exog` times `scale`. A stratum with no information is left out."""
 
-    def __init__(self, strata: Array, design: Design, exog: Array, offset: Array) -> None:
-        self._exog, self._offset, self._blocks = exog, offset, []
+    def __init__(
+        self, strata: Array, design: Design, exog: Array, offset: Array, scale: float = 1.0
+    ) -> None:
+        self._exog, self._scale, self._blocks = exog, scale, []
         order, sizes = np.argsort(strata, kind="stable"), np.bincount(strata)
         events, weight = np.bincount(strata, design.endog), precision(design.sample)
         fewer, starts = np.minimum(events, sizes - events), np.cumsum(sizes) - sizes
-        kinds = np.where(fewer > 0, 2 * sizes + (fewer > 1), 0)
+        kinds = np.where(fewer > 0, 2 * np.ceil(2 * np.log2(sizes)) + (fewer > 1), 0)
+        by_size = np.argsort(sizes, kind="stable")
         for kind in np.unique(kinds[kinds > 0]):
-            same, size = np.flatnonzero(kinds == kind), kind // 2
-            for part in chunks(len(same), size * max(exog.shape[1], int(3 * size**0.5)), 2**17):
-                rows = order[starts[same[part], None] + np.arange(size)]
-                sign = np.where(events > fewer, -1.0, 1.0)[same[part], None]
-                is_event = (design.endog[rows] == 1) == (sign > 0)
-                self._blocks.append(Strata(rows, sign, is_event, weight[rows[:, 0]]))
+            same = by_size[kinds[by_size] == kind]
+            for some in (same[part] for part in self._parts(len(same), sizes[same[-1]])):
+                places, last = np.arange(sizes[some[-1]]), sizes[some, None] - 1
+                rows, present = order[starts[some, None] + np.minimum(places, last)], places <= last
+                is_flipped = (events > fewer)[some, None]
+                is_event = ((design.endog[rows] == 1) != is_flipped) & present
+                sign = np.where(is_flipped, -1.0, 1.0) * present
+                columns = np.multiply(exog.T[:, rows], scale * sign, order="C")
+                values = (
+                    columns,
+                    np.where(present, offset[rows] * sign, _ABSENT),
+                    weight[rows[:, 0]],
+                )
+                self._blocks.append(Strata(rows, present, is_flipped, is_event, *values))
 
-    def _terms(self, index: Array, params: Array) -> Iterator[tuple[Strata, Array, Array, Array]]:
-        """By block: each stratum's log-likelihood, each row's score, each stratum's information."""
-        columns = self._exog[:, index]
+    def _parts(self, count: int, rows: int) -> Iterator[slice]:
+        """Slices over strata or models, each of so many rows, that are worked at once."""
+        return chunks(count, rows * max(self._exog.shape[1], _NODES))
+
+    def _terms(
+        self, index: Array, params: Array
+    ) -> Iterator[tuple[Strata, slice, Array, Array, Array]]:
+        """By block and slice of the models: each stratum's log-likelihood and weighted score,
+        (B, G) and (B, p, G), and their information."""
         for block in self._blocks:
-            exog = columns[block.rows] * block.sign[..., None]
-            linear = exog @ params + self._offset[block.rows] * block.sign
-            log_sum, chance, cov = given_events(linear, block.is_event.sum(axis=1), exog)
-            value = np.sum(linear * block.is_event, axis=1) - log_sum
-            yield block, value, exog * (block.is_event - chance)[..., None], cov
+            for part in self._parts(len(index), block.rows.size):
+                exog = block.exog[index[part]]
+                flat = exog.reshape(*exog.shape[:2], block.rows.size)
+                linear = (params[part, None] @ flat).reshape(-1, *block.rows.shape) + block.offset
+                events = block.is_event.sum(axis=1)
+                log_sum, chance, cov = given_events(linear, events, exog, block.weight)
+                value = np.einsum("bgt,gt->bg", linear, 1.0 * block.is_event) - log_sum
+                scores = np.einsum("bpgt,bgt->bpg", exog, block.is_event - chance)
+                yield block, part, value, scores * block.weight, cov
 
     def derivatives(self, index: Array, models: Array, params: Array) -> Derivatives:
         count, p = params.shape
         total = Derivatives(np.zeros(count), np.zeros((count, p)), np.zeros((count, p, p)))
-        for k, positions in enumerate(index[models]):
-            for block, value, scores, cov in self._terms(positions, params[k]):
-                total.value[k] += block.weight @ value
-                total.gradient[k] += block.weight @ scores.sum(axis=1)
-                total.hessian[k] -= np.tensordot(block.weight, cov, 1)
+        for block, part, value, scores, cov in self._terms(index[models], params):
+            total.value[part] += value @ block.weight
+            total.gradient[part] += scores.sum(axis=2)
+            total.hessian[part] -= cov
         return total
 
-    def by_row(self, index: Array, params: Array) -> tuple[Array, Array]:
-        """Each row has its stratum's log-likelihood, and an equal share of its weighted score."""
+    def loglikes(self, index: Array, params: Array) -> Array:
+        """Each row has its stratum's."""
         values = np.zeros((len(index), len(self._exog)))
-        shares = np.zeros((*values.shape, index.shape[1]))
-        for k, positions in enumerate(index):
-            for block, value, scores, _ in self._terms(positions, params[k]):
-                values[k, block.rows] = value[:, None]
-                shares[k, block.rows] = (scores.mean(axis=1) * block.weight[:, None])[:, None]
-        return values, shares
+        for block, part, value, _, _ in self._terms(index, params):
+            values[part, block.rows] = value[..., None]
+        return values
+
+    def scores(self, index: Array, params: Array) -> Array:
+        """Each row has an equal share of its stratum's."""
+        shares = np.zeros((len(index), len(self._exog), index.shape[1]))
+        for block, part, _, scores, _ in self._terms(index, params):
+            shares[part, block.rows] = (scores / block.present.sum(axis=1)).swapaxes(1, 2)[
+                :, :, None
+            ]
+        return shares
 
     @cached_property
     def _pairs(self) -> tuple[Array, Array] | None:
         """The rows of each event and each other row of its stratum, unless they are too many."""
-        count = sum(
-            (b.is_event.sum(axis=1) * (~b.is_event).sum(axis=1)).sum() for b in self._blocks
-        )
-        if count * self._exog.shape[1] > _MAX_PAIRS:
+        sides = [(b.is_event != b.is_flipped) & b.present for b in self._blocks]
+        sides = [
+            np.array([is_case, ~is_case & b.present]) for is_case, b in zip(sides, self._blocks)
+        ]
+        if sum(x.sum(axis=2).prod(axis=0).sum() for x in sides) * self._exog.shape[1] > _MAX_PAIRS:
             return None
         pairs = []
-        for block in self._blocks:
-            is_case = block.is_event == (block.sign > 0)
-            stratum, case, control = np.nonzero(is_case[:, :, None] & ~is_case[:, None])
+        for block, (is_case, is_control) in zip(self._blocks, sides):
+            stratum, case, control = np.nonzero(is_case[:, :, None] & is_control[:, None])
             pairs.append([block.rows[stratum, case], block.rows[stratum, control]])
         cases, controls = np.hstack(pairs)
         return cases, controls
@@ -165,7 +244,7 @@ class ConditionalLikelihood:
         if self._pairs is None:
             return None
         cases, controls = (self._exog[rows][:, index] for rows in self._pairs)
-        return find_limit(cases - controls, np.ones(len(cases)))
+        return find_limit(self._scale * (cases - controls), np.ones(len(cases)))
 
 
 class ConditionalLogitFitter(LikelihoodFitter):
@@ -203,7 +282,7 @@ class ConditionalLogitFitter(LikelihoodFitter):
             self.design.sample, weight=precision(self.design.sample) / self._mean_weight
         )
         design = replace(self.design, sample=sample)
-        return ConditionalLikelihood(self._strata, design, self.exog * self._units, self.offset)
+        return ConditionalLikelihood(self._strata, design, self.exog, self.offset, self._units)
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         best = maximize(
@@ -237,7 +316,7 @@ class ConditionalLogitFitter(LikelihoodFitter):
         return RowScores(self._sandwich_parts)
 
     def _sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
-        scores = self._likelihood.by_row(fits.index, fits.params / self._units)[1]
+        scores = self._likelihood.scores(fits.index, fits.params / self._units)
         if self.covariance.groups is None:  # so that the rows' squares sum to the stratum's
             scores *= np.sqrt(np.bincount(self._strata))[self._strata, None]
         return fits.cov, scores * (self._mean_weight / self._units)
@@ -263,7 +342,7 @@ class ConditionalLogitFitter(LikelihoodFitter):
         exog, offset = self.scaled(held_out.sample.exog), held_out.sample.offset
         offset = np.zeros(len(exog)) if offset is None else offset
         likelihood = ConditionalLikelihood(_strata_of(held_out), held_out, exog, offset)
-        return likelihood.by_row(fits.index, fits.params)[0]
+        return likelihood.loglikes(fits.index, fits.params)
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
         return np.full(mean.shape, np.nan)

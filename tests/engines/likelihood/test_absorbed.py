@@ -193,19 +193,22 @@ def test_the_conditional_moments_are_sums_over_all_sets(events, spread):
     linear, exog = spread * rng.normal(size=8), rng.normal(size=(8, 2))
     sets = np.array([s for s in itertools.product((0, 1), repeat=8) if sum(s) == events])
     chances = softmax(sets @ linear)
-    log_sum, chance, cov = given_events(linear[None], np.array([events]), exog[None])
+    arguments = linear[None, None], np.array([events]), exog.T[None, :, None], np.ones(1)
+    (log_sum,), (chance,), cov = given_events(*arguments)
     assert_allclose(log_sum[0], logsumexp(sets @ linear), atol=1e-12)
     assert_allclose(chance[0], chances @ sets, atol=1e-13)
     assert_allclose(cov[0], np.cov((sets @ exog).T, aweights=chances, ddof=0), atol=1e-12)
 
 
-def test_a_large_stratum_of_two_kinds_of_row_is_hypergeometric():
+@pytest.mark.parametrize("events", [5, 900])
+def test_a_large_stratum_of_two_kinds_of_row_is_hypergeometric(events):
     from scipy.stats import nchypergeom_fisher
 
     exposed = 1.0 * (np.arange(2000) < 700)
-    _, chance, cov = given_events(0.8 * exposed[None], np.array([900]), exposed[None, :, None])
+    exog = exposed[None, None, None]
+    _, (chance,), cov = given_events(0.8 * exog[0], np.array([events]), exog, np.ones(1))
     counts = np.arange(701)
-    chances = nchypergeom_fisher(2000, 700, 900, np.exp(0.8)).pmf(counts)
+    chances = nchypergeom_fisher(2000, 700, events, np.exp(0.8)).pmf(counts)
     assert_allclose(chance[0] @ exposed, mean := chances @ counts)
     assert_allclose(cov[0, 0, 0], chances @ (counts - mean) ** 2, rtol=1e-6)
 
@@ -239,6 +242,23 @@ def test_a_panel_logit_agrees_with_statsmodels():
         assert_allclose(robust, bread @ scores.T @ scores @ bread, rtol=1e-5)
     centred = rest[TERMS] - rest.groupby("firm")[TERMS].transform("mean")
     assert_allclose(full.predict(rest), np.exp(centred @ full.params))
+
+
+def test_strata_of_unequal_sizes_agree_with_statsmodels():
+    from statsmodels.discrete.conditional_models import ConditionalLogit
+
+    data = DATA[np.random.default_rng(0).random(len(DATA)) < 0.7]
+    data = data[data.groupby("firm")["y"].transform("std") > 0]
+    full = conditional(data).fit("equal", cov_type="HC0").full_model
+    theirs, params = (
+        ConditionalLogit(data["y"], data[TERMS], groups=data["firm"]),
+        full.params.values,
+    )
+    assert_allclose(theirs.score(params), 0, atol=1e-8)
+    assert_allclose(full.llf, theirs.loglike(params))
+    scores = [theirs.score_grp(g, params) for g in range(data["firm"].nunique())]
+    influences = np.linalg.solve(theirs.hessian(params), np.transpose(scores))
+    assert_allclose(full.cov_params(), influences @ influences.T, rtol=1e-5)
 
 
 def test_a_stratums_weight_is_its_copies():
