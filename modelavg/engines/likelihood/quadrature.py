@@ -15,8 +15,9 @@ long as its sums do. The likelihood is even in σ, so a variance of 0 is an ordi
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,13 +27,13 @@ from modelavg.distributions.links import Log
 from modelavg.distributions.normal import gauss_hermite
 from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
-from modelavg.numerics.groups import indicators
+from modelavg.numerics.groups import along_last, indicators
 from modelavg.numerics.newton import Derivatives, Objective
 from modelavg.numerics.qr import chunks
 
 _FEWEST_NODES, _MOST_NODES = 9, 2304
 _SENSITIVITY = 1e-3  # of a block's log-likelihood to its nodes; its error is a small part of that
-_BLOCK = 2**15  # models times nodes times rows worked at once
+_BLOCK = 2**17  # models times nodes times rows worked at once
 _ROWS = 2**12  # about so many rows, in whole groups, make a block
 _MAX_KEPT = 2**24  # numbers in the tables of all the blocks: 128 MB
 _LARGEST_LOG = 100.0  # keeps far nodes, which have no weight, from overflowing
@@ -95,12 +96,21 @@ class _Integrand(NamedTuple):
     sensitivity: Array  # (B,): the slopes of `loglike` as the nodes shift and stretch, summed
 
 
+class _Bends(NamedTuple):
+    """By row, the posterior means of its second derivatives, (B, n)."""
+
+    by_pair: dict[tuple[int, int], Array]
+    #: Those in the first index and each index, times u; and that in the first twice, times u².
+    times_node: list[Array]
+    times_square: Array
+
+
 class _Groups:
-    """Some whole groups, few enough to be worked at once."""
+    """Some whole groups, few enough to be worked at once. The rows are in order of their groups."""
 
     def __init__(self, rows: RowModel, groups: Array, z: Array, position: int) -> None:
-        self._rows, self._groups, self._z, self._position = rows, groups, z, position
-        self._count, self._is_intercept = int(groups.max()) + 1, bool(np.all(z == 1))
+        self._rows, self._sizes, self._z, self._position = rows, np.bincount(groups), z, position
+        self._count, self._is_intercept = len(self._sizes), bool(np.all(z == 1))
         self._sums = [
             indicators(groups, (rows.weight * z**power)[:, None], self._count).T
             for power in range(3)
@@ -131,13 +141,13 @@ class _Groups:
     def scores(self, subsets: Subsets, params: Array) -> Array:
         scores = np.full((len(params), self._count, params.shape[1]), np.nan)
         for models, at, good in self._integrands(subsets, params):
-            by_node = self._node_scores(subsets.take(models), at)[0]
-            scores[models[good]] = np.einsum("bkg,bkgp->bgp", at.posterior, by_node)[good]
+            by_node = self._node_scores(subsets.take(models), at, self._bends(at))[0]
+            scores[models[good]] = np.einsum("bkg,bpgk->bgp", at.posterior, by_node)[good]
         return scores
 
     def effects(self, subsets: Subsets, params: Array) -> Array:
         effects = np.empty((len(params), self._count))
-        for part in chunks(len(params), len(self._groups), _BLOCK):
+        for part in chunks(len(params), len(self._rows), _BLOCK):
             indices, sigma = self._split(subsets.take(part), params[part])
             effects[part] = (sigma * self._modes(indices, sigma, 0.0)[0])[:, 0]
         return effects
@@ -151,70 +161,88 @@ class _Groups:
     ) -> Iterator[tuple[Array, _Integrand, Array]]:
         """Blocks of models, with the mask of those that had nodes enough. The rest come again."""
         tried = np.full(len(params), nodes)
-        while (size := tried.min()) <= _MOST_NODES:
-            waiting = np.flatnonzero(tried == size)
-            for part in chunks(len(waiting), size * len(self._groups), _BLOCK):
-                models = waiting[part]
-                near = 0.0 if modes is None else modes[models]
-                at = self._integrate(subsets.take(models), params[models], size, near)
-                good = at.sensitivity < _SENSITIVITY
-                is_over = good | ~np.isfinite(at.loglike).all(axis=1)
-                tried[models] = np.where(is_over, 2 * _MOST_NODES, 2 * size)
-                if good.any():
-                    yield models, at, good
+        for part in chunks(len(params), len(self._rows), _BLOCK):
+            indices, sigma = self._split(subsets.take(part), params[part])
+            centres = sigma, *self._modes(indices, sigma, 0.0 if modes is None else modes[part])
+            while (size := tried[part].min()) <= _MOST_NODES:
+                waiting = np.flatnonzero(tried[part] == size)
+                for some in chunks(len(waiting), size * len(self._rows), _BLOCK):
+                    among, models = waiting[some], part.start + waiting[some]
+                    at = self._integrate(
+                        [x[among] for x in indices], size, *(x[among] for x in centres)
+                    )
+                    good = at.sensitivity < _SENSITIVITY
+                    is_over = good | ~np.isfinite(at.loglike).all(axis=1)
+                    tried[models] = np.where(is_over, 2 * _MOST_NODES, 2 * size)
+                    if good.any():
+                        yield models, at, good
 
     def _louis(self, subsets: Subsets, at: _Integrand) -> Derivatives:
-        scores, cross, precision = self._node_scores(subsets, at)
-        mean = np.einsum("bkg,bkgp->bgp", at.posterior, scores)
-        centred = (scores - mean[:, None]) * np.sqrt(at.posterior)[..., None]
-        centred = centred.reshape(len(mean), -1, mean.shape[2])
-        hessian = centred.swapaxes(1, 2) @ centred + self._mean_hessian(subsets, at)
-        hessian += cross.swapaxes(1, 2) @ (cross / precision)
-        return Derivatives(at.loglike.sum(axis=1), mean.sum(axis=1), hessian)
+        scores, cross, precision = self._node_scores(subsets, at, bends := self._bends(at))
+        posterior = np.ascontiguousarray(at.posterior.swapaxes(1, 2))
+        mean = np.einsum("bgk,bpgk->bpg", posterior, scores)
+        scores -= mean[..., None]
+        scores *= np.sqrt(posterior)[:, None]
+        centred = scores.reshape(*scores.shape[:2], -1)
+        hessian = centred @ centred.swapaxes(1, 2) + self._mean_hessian(subsets, bends)
+        hessian += cross / precision @ cross.swapaxes(1, 2)
+        return Derivatives(at.loglike.sum(axis=1), mean.sum(axis=2), hessian)
 
-    def _node_scores(self, subsets: Subsets, at: _Integrand) -> tuple[Array, Array, Array]:
-        """Each group's score at each node, (B, K, G, p), as u follows the parameters. Then what
-        decides how it follows: the posterior means of d²/dθdu, (B, G, p), and of −d²/du²."""
-        posterior, rows, sigma = at.posterior[..., self._groups], at.rows, at.sigma
+    def _bends(self, at: _Integrand) -> _Bends:
+        second, mean = at.rows.second, partial(np.einsum, "bkn,bkn->bn")
+        plain, times_node, times_square = (
+            weights.repeat(self._sizes, axis=-1)
+            for weights in accumulate([at.posterior, at.nodes, at.nodes], np.multiply)
+        )
+        zeros, indices = np.zeros(plain[:, 0].shape), range(len(at.rows.first))
+        return _Bends(
+            {pair: mean(plain, bend) for pair, bend in second.items()},
+            [mean(times_node, second[0, k]) if (0, k) in second else zeros for k in indices],
+            mean(times_square, second[0, 0]),
+        )
+
+    def _node_scores(
+        self, subsets: Subsets, at: _Integrand, bends: _Bends
+    ) -> tuple[Array, Array, Array]:
+        """Each group's score at each node, (B, p, G, K), as u follows the parameters. Then what
+        decides how it follows: the posterior means of d²/dθdu, (B, p, G), and of −d²/du²."""
+        first, sigma, zeros = at.rows.first, at.sigma, np.zeros(bends.times_square.shape)
         with_eta = [
-            self._z * np.sum(posterior * rows.second.get((0, k), 0.0), axis=1, keepdims=True)
-            for k in range(len(rows.first))
+            (self._z * bends.by_pair.get((0, k), zeros))[:, None] for k in range(len(first))
         ]
-        cross = (sigma[..., None] * self._by_parameter(subsets, with_eta))[:, 0]
-        bend = _apply(self._sums[2], rows.second[0, 0]) * at.posterior
-        by_sigma = sigma * bend * at.nodes + at.posterior * at.by_effect
-        cross[..., self._position] = by_sigma.sum(axis=1)
-        precision = (1 - sigma[:, 0] ** 2 * bend.sum(axis=1))[..., None]
-        scores = self._by_parameter(subsets, rows.first)
-        scores[..., self._position] = at.by_effect * at.nodes
-        scores += (sigma * at.by_effect - at.nodes)[..., None] * (cross / precision)[:, None]
+        cross = sigma * self._by_parameter(subsets, with_eta)[..., 0]
+        by_sigma = sigma[:, 0] * along_last(self._sums[2], bends.times_node[0])
+        cross[:, self._position] = by_sigma + np.sum(at.posterior * at.by_effect, axis=1)
+        precision = 1 - sigma**2 * along_last(self._sums[2], bends.by_pair[0, 0][:, None])
+        scores = self._by_parameter(subsets, first)
+        scores[:, self._position] = (at.by_effect * at.nodes).swapaxes(1, 2)
+        by_node = np.ascontiguousarray((sigma * at.by_effect - at.nodes).swapaxes(1, 2))
+        for score, follows in zip(scores.swapaxes(0, 1), (cross / precision).swapaxes(0, 1)):
+            score += by_node * follows[..., None]
         return scores, cross, precision
 
     def _by_parameter(self, subsets: Subsets, by_index: Sequence[Array]) -> Array:
-        """From something's slopes in the indices, (B, K, n), to its groups', (B, K, G, p)."""
-        (count, nodes, _), parts = by_index[0].shape, []
-        for sums, columns, slopes in zip(self._column_sums, subsets.columns, by_index):
-            every = _apply(sums, slopes).reshape(count, nodes * self._count, -1)
-            parts.append(every[np.arange(count)[:, None], :, columns])
-        by_column = np.concatenate(parts, axis=1).swapaxes(1, 2)
-        return (by_column @ subsets.selection).reshape(count, nodes, self._count, -1)
+        """From something's slopes in the indices, (B, K, n), to its groups', (B, p, G, K)."""
+        count, nodes, n = by_index[0].shape
+        total = np.zeros((count, subsets.selection.shape[2], self._count, nodes))
+        for k, (sums, slopes) in enumerate(zip(self._column_sums, by_index)):
+            every = (sums @ slopes.reshape(-1, n).T).reshape(self._count, -1, count, nodes)
+            models, places, parameters = np.nonzero(subsets.selection[:, subsets.slices[k]])
+            chosen = every.transpose(2, 1, 0, 3)[models, subsets.columns[k][models, places]]
+            total[models, parameters] = total[models, parameters] + chosen if k else chosen
+        return total
 
-    def _mean_hessian(self, subsets: Subsets, at: _Integrand) -> Array:
+    def _mean_hessian(self, subsets: Subsets, bends: _Bends) -> Array:
         """The posterior mean of the Hessian given u, in which σ is the coefficient of zu."""
-        posterior, zu = at.posterior[..., self._groups], at.nodes[..., self._groups] * self._z
-        second = {pair: posterior * bend for pair, bend in at.rows.second.items()}
-        hessian = self._rows.hessian(subsets, {pair: x.sum(axis=1) for pair, x in second.items()})
-        mixed = [second.get((0, k), 0.0) * zu for k in range(len(at.rows.first))]
-        by_sigma = self._rows.gradient(subsets, [x.sum(axis=1) for x in mixed])
-        by_sigma[:, self._position] = (mixed[0] * zu).sum(axis=1) @ self._rows.weight
+        hessian = self._rows.hessian(subsets, bends.by_pair)
+        by_sigma = self._rows.gradient(subsets, [self._z * bend for bend in bends.times_node])
+        by_sigma[:, self._position] = bends.times_square @ (self._rows.weight * self._z**2)
         hessian[:, self._position] = hessian[:, :, self._position] = by_sigma
         return hessian
 
     def _integrate(
-        self, subsets: Subsets, params: Array, count: int, near: Array | float
+        self, indices: list[Array], count: int, sigma: Array, mode: Array, precision: Array
     ) -> _Integrand:
-        indices, sigma = self._split(subsets, params)
-        mode, precision = self._modes(indices, sigma, near)
         points, weights = (values[:, None] for values in gauss_hermite(count, least=1e-300))
         log_weights = np.log(weights) + points**2 / 2  # for an integral over the root of 2π
         nodes = mode + points / np.sqrt(precision)
@@ -224,13 +252,13 @@ class _Groups:
             possible = np.isfinite(rows.value + rows.second[0, 0])
             rows = rows.mapped(lambda values: np.where(possible, values, 0.0))
             rows.value[~possible] = -np.inf
-        terms = _apply(self._sums[0], rows.value) - nodes**2 / 2 + log_weights
+        terms = along_last(self._sums[0], rows.value) - nodes**2 / 2 + log_weights
         largest = terms.max(axis=1, keepdims=True)
         posterior = np.exp(terms - largest)
         total = posterior.sum(axis=1, keepdims=True)
         loglike = (largest + np.log(total) - np.log(precision) / 2)[:, 0]
         posterior /= total
-        by_effect = _apply(self._sums[1], rows.first[0])
+        by_effect = along_last(self._sums[1], rows.first[0])
         slope = posterior * (sigma * by_effect - nodes) / np.sqrt(precision)
         sensitivity = abs(slope.sum(axis=1)) + abs((slope * points).sum(axis=1) + 1)
         return _Integrand(
@@ -250,9 +278,11 @@ class _Groups:
         longest = 2.0 if has_units else 2 / np.maximum(abs(sigma), 1e-10)
         for _ in range(100):
             rows = self._density(indices, sigma * mode)
-            slope = sigma * _apply(self._sums[1], rows.first[0]) - mode
+            slope = sigma * along_last(self._sums[1], rows.first[0]) - mode
             # A density that is not concave may curve upwards, as it does at an extra zero.
-            precision = np.maximum(1 - sigma**2 * _apply(self._sums[2], rows.second[0, 0]), 0.25)
+            precision = np.maximum(
+                1 - sigma**2 * along_last(self._sums[2], rows.second[0, 0]), 0.25
+            )
             reach = np.maximum(longest, abs(mode) / 4)  # so that a far mode is reached too
             step = (slope / precision).clip(-reach, reach)
             moving = abs(slope) > 1e-4 * np.sqrt(precision)
@@ -265,8 +295,10 @@ class _Groups:
         return mode + step, precision
 
     def _density(self, indices: list[Array], effects: Array) -> RowDerivatives:
-        effects = effects[..., self._groups]
-        eta = indices[0] + (effects if self._is_intercept else effects * self._z)
+        eta = effects.repeat(self._sizes, axis=-1)
+        if not self._is_intercept:
+            eta *= self._z
+        eta += indices[0]
         if self._rows.distribution.link == Log():
             np.minimum(eta, _LARGEST_LOG, out=eta)
         return self._rows.density(eta, *indices[1:])
@@ -275,8 +307,3 @@ class _Groups:
         """The indices without the effects, and σ, each with an axis for the nodes."""
         indices = [index[:, None] for index in self._rows.indices(subsets, params)]
         return indices, params[:, self._position, None, None]
-
-
-def _apply(matrix: Any, values: Array) -> Array:
-    """A sparse matrix times the last axis of `values`."""
-    return (matrix @ values.reshape(-1, values.shape[-1]).T).T.reshape(*values.shape[:-1], -1)
