@@ -135,6 +135,7 @@ def evaluate(
     folds = list(workers.map(job, jobs, len(splits), "Folds"))
     notes += left_out_notes(folds, sum(len(test) for _, test in splits))
     notes += warning_notes(folds, procedures) + _absorbed_notes(fitter.design, splits)
+    notes += _shared_group_notes(fitter, splits)
     held_out = job.joined(folds, groups, periods)
     return Evaluation(held_out, measure, len(splits), benchmark, horizon or 1, notes)
 
@@ -160,6 +161,20 @@ def _absorbed_notes(design: Design, splits: list[Split]) -> list[str]:
     factors = [design.sample.extra[role] for role in design.absorbed]
     are_new = (not np.isin(f[test], f[train]).any() for f in factors for train, test in splits)
     return [_WITHIN] if any(are_new) else []
+
+
+def _shared_group_notes(fitter: DesignFitter, splits: list[Split]) -> list[str]:
+    """Folds cannot keep the groups of two crossed factors whole."""
+    shared = [
+        factor.name
+        for factor in (fitter.random.shown if fitter.random else ())
+        if any(np.isin(factor.codes[test], factor.codes[train]).any() for train, test in splits)
+    ]
+    note = (
+        f"Test rows share their groups of {listing(shared)} with training rows. So the loss and "
+        "its error are for those same groups, and flatter a term that varies between them."
+    )
+    return [note] if shared else []
 
 
 def _named(methods: Any) -> dict[str, Any]:

@@ -56,7 +56,9 @@ def loss_of(fitter: DesignFitter, name: str) -> Loss:
                 f"models ({fitter.title}). Use the default loss."
             )
         return Loss("mean log score", "loss", log_score, _RULED_OUT)
-    loss = require(fitter, RowLoss, "evaluate", "the criteria in `models`")
+    is_crossed = fitter.random is not None and fitter.clusters is not None
+    instead = "loss='log-score'" if is_crossed else "the criteria in `models`"
+    loss = require(fitter, RowLoss, "evaluate's default loss", instead)
     if isinstance(loss, Deviance):
         return Loss(
             f"mean {loss.name}", "loss", deviance, "a prediction left the range of the mean"

@@ -44,7 +44,8 @@ def pearson(endog: Array, mean: Array, variance: Array) -> Array:
 def pearson_residuals(average: AveragedEstimates) -> Any:
     fitter, rows = average.fitter, rows_in_groups(average.fitter)
     if reason := fitter.no_residuals:
-        raise AttributeError(f"These models have no residuals: {reason}. Use resid_quantile.")
+        remedy = " Use resid_quantile." if average.has_distribution else ""
+        raise AttributeError(f"These models have no residuals: {reason}.{remedy}")
     parts = Prediction(average, rows).variance_decomposition()
     variance = parts["within_mean" if fitter.mean_is_outcome else "within_noise"].to_numpy()
     if not predicts_mean(fitter) or np.isnan(variance).all():
@@ -61,7 +62,7 @@ def quantile_residuals(average: AveragedEstimates, seed: int) -> pd.Series:
     if not average.has_distribution:
         raise AttributeError(
             f"These models ({fitter.title}) give the response no distribution, so there are no "
-            "quantile residuals. Use resid."
+            f"quantile residuals.{'' if fitter.no_residuals else ' Use resid.'}"
         )
     lower, upper = _probability_range(average, rows)
     uniform = np.random.default_rng([seed, _STREAM]).uniform(size=len(rows))

@@ -380,3 +380,25 @@ def test_scores_of_probabilities_refuse_other_responses(sample, loss):
         ma.evaluate(build(sample), ["bic"], 3, loss=loss)
     with pytest.raises(ValueError, match="needs predicted probabilities"):
         ma.evaluate(build(sample), ["bic"], 3, loss="c-index").plot_calibration()
+
+
+def test_crossed_factors_are_scored_by_row_in_folds_of_the_largest():
+    rng = np.random.default_rng(0)
+    g, h, (x, noise) = np.arange(120) // 10, np.arange(120) % 5, rng.normal(size=(2, 120))
+    data = pd.DataFrame({"g": g, "h": h, "x": x, "y": x + np.sin(g) + np.cos(h) + noise})
+
+    def model_of(rows):
+        return ma.ModelAverage.from_formula("y ~ x + (1 | g) + (1 | h)", rows, keep=["x"])
+
+    with pytest.raises(ValueError, match="crossed groups.*Use loss='log-score'"):
+        ma.evaluate(model_of(data), ["aic"], 12)
+    evaluation = ma.evaluate(model_of(data), ["aic"], 12, loss="log-score")
+    assert "share their groups of 'h' with" in " ".join(str(evaluation).split())
+    for group in (0, 7):
+        res, test = model_of(data[g != group]).fit("aic"), data[g == group]
+        exog = sm.add_constant(test["x"]).to_numpy()
+        variance = res.family_params["coef"].sum() + np.diag(
+            exog @ res.cov_params().values @ exog.T
+        )
+        expected = -stats.norm.logpdf(test["y"], exog @ res.params, np.sqrt(variance))
+        assert_allclose(evaluation.losses["aic"][test.index], expected, rtol=1e-6)

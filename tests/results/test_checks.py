@@ -301,3 +301,11 @@ def test_a_tobit_is_continuous_however_much_is_censored(right):
         checks = res.check().table.index.get_level_values("check")
         assert "heteroskedasticity" in checks and "dispersion" not in checks
         assert np.isnan(res.prsquared)
+
+
+@pytest.mark.parametrize("name", ["resid", "resid_pearson", "resid_quantile"])
+def test_a_refused_residual_points_to_no_other_that_is_refused(name):
+    pairs = pd.DataFrame({"y": [0, 1] * 4, "x": [0, 1, 1, 0, 0, 2, 1, 2], "g": np.arange(8) // 2})
+    res = ma.ModelAverage.from_formula("y ~ x", pairs, family="logit", absorb="g").fit("aic")
+    with pytest.raises(AttributeError, match=r"(not the outcome|no quantile residuals)\.$"):
+        getattr(res, name)
