@@ -33,6 +33,36 @@ def test_a_table_of_known_variances_gives_the_fits_from_the_rows(data, monkeypat
     close(tabulated.conf_int(), from_rows.conf_int(), 1e-8)
 
 
+@pytest.mark.parametrize(
+    ("effects", "time"),
+    [
+        ("", "instant"),
+        (" + (a | g)", "day"),
+        (" + (1 | g) + (1 | h)", "day"),
+        (" + (1 | h)", "day"),
+    ],
+)
+def test_a_table_of_ar1_errors_gives_the_fits_from_the_rows(data, monkeypatch, effects, time):
+    """Some groups have one row, and so too few for a slope."""
+    rows = data[:400].assign(g=data.g // 5, h=np.arange(400) % 6)
+    rows["day"] = (1 + rows.h % 2).groupby(rows.g).cumsum()
+    rows["instant"] = rows.day + np.tanh(rows.f) / 2
+    rows["y"] = rows.a * np.sin(rows.g) + np.cos(rows.h) + rows.e.groupby(rows.g).cumsum() + rows.d
+    assert rows.groupby("g").size().min() == 1
+
+    def fit():
+        formula, correlation = f"y ~ a + b{effects}", ma.AR1(time, "g")
+        return ma.ModelAverage.from_formula(formula, rows, correlation=correlation).fit("aic")
+
+    tabulated = fit()
+    assert tabulated._fitter._likelihood._products._error_table is not None
+    monkeypatch.setattr(errors.AutoregressiveErrors, "tabulate", errors.Errors.tabulate)
+    from_rows = fit()
+    close(tabulated.models["llf"], from_rows.models["llf"], 1e-11)
+    close(tabulated.family_params, from_rows.family_params, 1e-5)
+    close(tabulated.conf_int(), from_rows.conf_int(), 1e-7)
+
+
 def test_blocks_of_groups_that_are_made_afresh_give_the_same_fit(data, monkeypatch):
     def fit():
         return ma.ModelAverage.from_formula("event ~ a + (1 | g)", data, family="logit").fit()

@@ -7,6 +7,7 @@ parameters are searched for as a θ under which a bound is an ordinary maximum: 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ MAX_SPATIAL_ROWS, MAX_PAGEL_ROWS = 3_000, 5_000
 #: The least share of a row's variance that is its own, so that twins are not singular.
 _JITTER = 1e-9
 _MAX_TABULATED_GAPS, _MAX_SPATIAL_COLUMNS = 100, 64
-_NODES = 15  # which interpolate a logistic curve to rounding, over an interval of 1
+_NODES = 15  # which interpolate the smooth functions here to 12 digits, over an interval of 1
+_MAX_TABLE = 2**22  # numbers
 
 
 class Errors:
@@ -79,6 +81,12 @@ class Errors:
         """The whitened columns' products and log det, as a function that reads no rows."""
         return None
 
+    def tabulate_by_group(
+        self, z: Array, columns: Array, groups: Array
+    ) -> Callable[[Array], Array] | None:
+        """The same for the products of `z` with `columns` in each of G groups, (S, q, m, G)."""
+        return None
+
     def stay_within(self, groups: Array) -> bool:
         """Whether the errors of different groups are independent."""
         if self.clusters is None:
@@ -107,25 +115,18 @@ class KnownVariances(Errors):
         return _divide(columns, 1 + params * self.weight)
 
     def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
-        """1 / (1 + τ²w) is smooth in log w for every τ², so a few nodes stand in for all the rows
-        whose log w rounds to one whole number."""
-        logs, rule, m = np.log(self.weight), chebyshev_rule(_NODES), len(columns)
-        centres = np.unique(nearest := logs.round())
-        nodes = np.exp(centres[:, None] + rule.nodes / 2).ravel()
-        if len(nodes) > len(logs) / 2 or len(nodes) * m * m > 2**22:
+        """1 / (1 + τ²w) is smooth in log w for every τ²."""
+        m = len(columns)
+        pooled = _pooled(
+            self.weight, lambda rows: _outer(columns[:, rows], columns[:, rows]), m * m
+        )
+        if pooled is None:
             return None
-        table = np.zeros((len(centres), _NODES, m * m + 1))
-        for out, centre in zip(table, centres):
-            rows = np.flatnonzero(nearest == centre)
-            for part in chunks(len(rows), m * m):
-                x, points = columns[:, rows[part]], 2 * (logs[rows[part]] - centre)
-                pairs = np.vstack([(x[:, None] * x).reshape(m * m, -1), np.ones(len(points))])
-                out += rule.weights(points[None], pairs.T)[0]
-        flat = table.reshape(len(nodes), -1)
+        nodes, table, counts = pooled
 
         def products(params: Array) -> tuple[Array, Array]:
-            gram = 1 / (1 + params * nodes) @ flat[:, :-1]
-            return gram.reshape(-1, m, m), np.log1p(params * nodes) @ flat[:, -1]
+            gram = 1 / (1 + params * nodes) @ table
+            return gram.reshape(-1, m, m), np.log1p(params * nodes) @ counts
 
         return products
 
@@ -210,35 +211,75 @@ class AutoregressiveErrors(Errors):
         )
 
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
-        decay, level = self._decay(params)[:, self._gap_of], columns[..., self._previous]
+        decay, level = (
+            self._decay(params, self._gaps)[:, self._gap_of],
+            columns[..., self._previous],
+        )
         return _divide(columns - level + decay[:, None] * level, decay * (2 - decay))
 
     def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
-        """By gap. An innovation is the change plus 1 − ρ^gap of the level, so nothing cancels."""
-        if len(self._gaps) > _MAX_TABULATED_GAPS:
-            return None
-        m, counts, table = len(columns), np.bincount(self._gap_of), []
-        for gap in range(len(self._gaps)):
-            rows = np.flatnonzero(self._gap_of == gap)
-            level = columns[:, self._previous[rows]]
-            change = columns[:, rows] - level
-            both = change @ level.T
-            table.append([change @ change.T, both + both.T, level @ level.T])
-        flat = np.reshape(table, (-1, m * m))
+        """By gap; or if there are many, at nodes, since ρ^gap is smooth in the log of the gap."""
+        m, size, gaps = len(columns), 3 * len(columns) ** 2, self._gaps
+        if len(gaps) <= _MAX_TABULATED_GAPS and len(gaps) * size <= 4 * _MAX_TABLE:
+            table, counts = np.zeros((len(gaps), 3 * m, m)), np.bincount(self._gap_of)
+            for gap, out in enumerate(table):
+                rows = np.flatnonzero(self._gap_of == gap)
+                for part in chunks(len(rows), m, least=m):
+                    out += self._terms(columns, columns, rows[part], np.inner)
+        else:
+            terms = partial(self._terms, columns, columns, multiply=_outer)
+            pooled = None if self._odd_step else _pooled(gaps[self._gap_of], terms, size)
+            if pooled is None:
+                return None
+            gaps, table, counts = pooled
 
         def products(params: Array) -> tuple[Array, Array]:
-            decay = self._decay(params)[..., None]
-            variance = decay * (2 - decay)
-            weights = decay ** np.arange(3) / variance
-            gram = weights.reshape(len(params), -1) @ flat
-            return gram.reshape(-1, m, m), np.log(variance[..., 0]) @ counts
+            weights, variances = self._term_weights(params, gaps)
+            gram = weights @ table.reshape(-1, m * m)
+            return gram.reshape(-1, m, m), np.log(variances) @ counts
 
         return products
 
-    def _decay(self, params: Array) -> Array:
-        """1 − ρ^gap for each distinct gap. A gap of 0 marks the first row of a series."""
-        decay = 1 - params**self._gaps if self._odd_step else -np.expm1(params * self._gaps)
-        return np.where(self._gaps > 0, decay, 1.0)
+    def tabulate_by_group(
+        self, z: Array, columns: Array, groups: Array
+    ) -> Callable[[Array], Array] | None:
+        gaps, levels = len(self._gaps), groups.max() + 1
+        size = 3 * gaps * len(z) * len(columns) * levels
+        if gaps > _MAX_TABULATED_GAPS or size > max(_MAX_TABLE, 2 * columns.size):
+            return None
+        table, cells = (
+            np.empty((gaps, 3, len(z), len(columns), levels)),
+            self._gap_of * levels + groups,
+        )
+        for i, j in np.ndindex(len(z), len(columns)):
+            for k, term in enumerate(
+                self._terms(z[i, None], columns[j, None], slice(None), _outer)
+            ):
+                table[:, k, i, j] = np.bincount(cells, term, gaps * levels).reshape(gaps, -1)
+        flat = table.reshape(3 * gaps, *table.shape[2:])
+        return lambda params: np.tensordot(self._term_weights(params, self._gaps)[0], flat, 1)
+
+    def _terms(
+        self, left: Array, right: Array, rows: Array | slice, multiply: Callable[..., Array]
+    ) -> Array:
+        """An innovation is the change plus 1 − ρ^gap of the level before, so nothing cancels. Here
+        are the three terms of a product of two innovations, by the power of 1 − ρ^gap."""
+        first, second = left[:, self._previous[rows]], right[:, self._previous[rows]]
+        change, other = left[:, rows] - first, right[:, rows] - second
+        both = multiply(change, second) + multiply(first, other)
+        return np.vstack([multiply(change, other), both, multiply(first, second)])
+
+    def _term_weights(self, params: Array, gaps: Array) -> tuple[Array, Array]:
+        """What multiplies each gap's `_terms`, (S, 3 × gaps); and each gap's variance."""
+        decay = self._decay(params, gaps)
+        variances = decay * (2 - decay)
+        weights = np.stack([1 / variances, decay / variances, decay**2 / variances], axis=2)
+        return weights.reshape(len(params), -1), variances
+
+    def _decay(self, params: Array, gaps: Array) -> Array:
+        """1 − ρ^gap. A gap of 0 marks the first row of a series."""
+        decay = 1 - params**gaps if self._odd_step else -np.expm1(params * gaps)
+        return np.where(gaps > 0, decay, 1.0)
 
 
 class SpatialErrors(Errors):
@@ -354,6 +395,36 @@ class _LogRange:
     def starts(self, lengths: Array) -> Array:
         sines = np.clip((np.log(lengths) - self._middle) / self._half, -0.99, 0.99)
         return self._half * np.arcsin(np.unique(sines))
+
+
+def _outer(left: Array, right: Array) -> Array:
+    """Each row's products of two sets of columns, (m × k, n)."""
+    return (left[:, None] * right).reshape(-1, left.shape[1])
+
+
+def _pooled(
+    values: Array, of_rows: Callable[[Array], Array], size: int
+) -> tuple[Array, Array, Array] | None:
+    """For sums of f(value) times `size` numbers by row, where f is smooth in the log of the value.
+
+    A few nodes stand in for all the rows whose log rounds to one whole number, and one for those
+    whose value is 0. Returns the nodes, their numbers and their counts, unless they are too many.
+    """
+    rule, positive = chebyshev_rule(_NODES), np.flatnonzero(values)
+    logs = np.log(values[positive])
+    centres = np.unique(nearest := logs.round())
+    nodes = np.append(np.exp(centres[:, None] + rule.nodes / 2), 0.0)
+    if len(nodes) > 2 * len(logs) or len(nodes) * size > _MAX_TABLE:
+        return None
+    table, zeros = np.zeros((len(nodes), size + 1)), np.flatnonzero(values == 0)
+    for out, centre in zip(table[:-1].reshape(len(centres), _NODES, -1), centres):
+        near = np.flatnonzero(nearest == centre)
+        for some in (near[part] for part in chunks(len(near), size)):
+            numbers = np.vstack([of_rows(positive[some]), np.ones(len(some))])
+            out += rule.weights(2 * (logs[None, some] - centre), numbers.T)[0]
+    for some in (zeros[part] for part in chunks(len(zeros), size)):
+        table[-1] += np.append(of_rows(some).sum(axis=1), len(some))
+    return nodes, table[:, :-1], table[:, -1]
 
 
 def _divide(columns: Array, variances: Array) -> tuple[Array, Array]:

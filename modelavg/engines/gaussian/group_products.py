@@ -1,6 +1,6 @@
-"""Cross-products W'H⁻¹W under independent errors and nested factors, without the rows.
+"""Cross-products W'H⁻¹W under nested factors, without the rows.
 
-In group g of the finest factor let Z_g = Q_g R_g and C_g = Q_g'W_g. Then
+In group g of the finest factor let Z_g = Q_g R_g and C_g = Q_g'W_g. Under independent errors,
 
     W'H⁻¹W = (what the Q_g leave of W)² + Σ C_g'(I + R_g D R_g')⁻¹C_g,
 
@@ -9,17 +9,21 @@ as those of one size are under a random intercept, share their term of the sum.
 
 With a = 1'H⁻¹1 and b = 1'H⁻¹W in a group of a coarser factor, its intercept of variance τ takes
 τ/(1 + τa)·b'b from the products, and divides a and b by 1 + τa (Sherman and Morrison).
+
+Errors of covariance V within the groups of one factor make C_g the generalised least-squares
+coefficients of W_g on Q_g, and put their covariance (Q_g'V⁻¹Q_g)⁻¹ in the place of I.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.gaussian.errors import Errors
 from modelavg.numerics.groups import by_level, indicators
 from modelavg.numerics.products import upper_triangle
 from modelavg.numerics.qr import chunks
@@ -106,6 +110,40 @@ class GroupProducts:
             for out, a, b in zip(table, first, second):
                 out[part] = grams[:, a, left, b, right] + (a != b) * grams[:, b, left, a, right]
         return table.reshape(-1, len(left))
+
+
+def correlated_products(
+    errors: Errors, groups: Array, z: Array, columns: Array
+) -> Callable[[Array, Array], tuple[Array, Array]] | None:
+    """From the `errors`' parameters and one factor's D, W'H⁻¹W and log det H; or None if the errors
+    cannot be tabulated. `z` and `columns` have their rows last."""
+    (q, n), levels = z.shape, int(groups.max()) + 1
+    orthonormal, factors = _qr_by_group(groups, z.T, levels)
+    basis, both = indicators(groups, orthonormal, levels), np.empty((q + len(columns), n))
+    both[:q], between = orthonormal.T, np.array([x @ basis for x in columns])
+    for out, column, coefficients in zip(both[q:], columns, between):
+        np.subtract(column, basis @ coefficients, out=out)
+    by_group = errors.tabulate_by_group(both[:q], both, groups)
+    if by_group is None or (within := errors.tabulate(both[q:])) is None:
+        return None
+    between = np.ascontiguousarray(between.reshape(-1, levels, q).transpose(2, 0, 1))
+    kronecker = np.einsum("gia,gjb->ijabg", factors, factors).reshape(q, q, q * q, levels)
+    is_dependent = factors.diagonal(axis1=1, axis2=2).T[:, None] == 0
+
+    def products(params: Array, covariance: Array) -> tuple[Array, Array]:
+        (gram, log_det), sums = within(params), by_group(params)
+        inner, cross = sums[:, :, :q].transpose(1, 2, 0, 3).copy(), sums[:, :, q:]
+        inner[range(q), range(q)] += is_dependent
+        log_det += _invert_in_place(inner).sum(axis=1)
+        change = np.einsum("ijsg,sjmg->simg", inner, cross)
+        inner += covariance.reshape(len(params), -1) @ kronecker
+        log_det += _invert_in_place(inner).sum(axis=1)
+        coefficients = between + change
+        weighted = np.einsum("ijsg,sjmg->simg", inner, coefficients)
+        sums = weighted @ coefficients.swapaxes(2, 3) - cross @ change.swapaxes(2, 3)
+        return gram + sums.sum(axis=1), log_det
+
+    return products
 
 
 def _reduce(groups: Array, z: Array, sparse: Any, dense: Array) -> tuple[Array, Array, Array]:

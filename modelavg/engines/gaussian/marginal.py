@@ -7,7 +7,7 @@ under a ridge penalty. A point, `relative`, holds the entries of each D and the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.design import Design, Rows
 from modelavg.engines.gaussian.errors import Errors
-from modelavg.engines.gaussian.group_products import GroupProducts
+from modelavg.engines.gaussian.group_products import GroupProducts, correlated_products
 from modelavg.engines.random_part import MAX_CROSSED_EFFECTS, RandomPart
 from modelavg.numerics.groups import indicators
 from modelavg.numerics.qr import chunks
@@ -145,18 +145,24 @@ class WhitenedProducts:
             self._table = GroupProducts(groups, marginal.z[0].T, sparse, columns.T)
         #: The columns that are whitened row by row, if that is ever needed.
         self._rows = columns if tabulated else self._with_dummies()
-        self._error_table = errors.tabulate(columns) if random is None else None
-        #: About how many numbers are held for each point at once, and its multiplications.
+        #: About how many numbers are held for each point at once.
         self.held = self.n_columns**2 if self._table is None else self._table.size
+        #: Takes the errors' parameters, and the blocked factor's D if there is one.
+        self._error_table: Callable[..., tuple[Array, Array]] | None = None
+        if not marginal.n_blocked:
+            self._error_table = errors.tabulate(self._rows)
+        elif marginal.n_blocked == 1 and errors.are_correlated:
+            z = marginal.z[0]
+            self._error_table = correlated_products(errors, marginal.codes[0], z, self._rows)
+            self.held += factors[0].n_groups * len(z) * self.n_columns
         reads_rows = self._table is None and self._error_table is None
+        #: About the multiplications for each point.
         self.cost = 4.0 * (4 * self._rows.size if reads_rows else self.held)
         self.cost += self._n_dense**3 / 200 + errors.cost * reads_rows
 
     def __call__(self, relative: Array, n_models: int = 1) -> tuple[Array, Array]:
         """At points that the search of a batch of so many models asks for."""
-        if self._error_table is not None and n_models >= self._marginal.errors.fewest_tabulated:
-            return self._error_table(relative)
-        gram, log_det = self._penalized(relative)
+        gram, log_det = self._penalized(relative, n_models)
         if not (dense := self._n_dense):
             return gram, log_det
         factors = np.linalg.cholesky(gram)
@@ -235,20 +241,26 @@ class WhitenedProducts:
             loading = loading[..., dense:] - solved.swapaxes(1, 2) @ gram[:, :dense, dense:]
         return variance, -loading
 
-    def _penalized(self, relative: Array) -> tuple[Array, Array]:
+    def _penalized(self, relative: Array, n_models: int = 1) -> tuple[Array, Array]:
         """The products of the dense factors' spherical effects and W, given all else in H."""
         marginal = self._marginal
         if self._table is None:
-            pieces = chunks(len(relative), self._rows.size)
-            gram, log_det = map(
-                np.concatenate, zip(*(self._of_rows(relative[at]) for at in pieces))
-            )
+            is_tabulated = self._error_table and n_models >= marginal.errors.fewest_tabulated
+            products = self._of_error_table if is_tabulated else self._of_rows
+            pieces = chunks(len(relative), self.held if is_tabulated else self._rows.size)
+            gram, log_det = map(np.concatenate, zip(*(products(relative[at]) for at in pieces)))
         else:
             gram, log_det = self._table(*marginal.covariances(relative)[: marginal.n_blocked])
         if dense := self._n_dense:
             gram = self._scale(relative, self._scale(relative, gram, True).swapaxes(1, 2), True)
             gram[:, range(dense), range(dense)] += 1
         return gram, log_det
+
+    def _of_error_table(self, relative: Array) -> tuple[Array, Array]:
+        assert self._error_table is not None
+        marginal = self._marginal
+        blocked = marginal.covariances(relative)[: marginal.n_blocked]
+        return self._error_table(relative[:, marginal.n_variances :], *blocked)
 
     def _of_rows(self, relative: Array) -> tuple[Array, Array]:
         whitened, log_det = self._marginal.whiten(relative, self._rows[None])

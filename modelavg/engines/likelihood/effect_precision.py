@@ -103,7 +103,8 @@ class EffectLayout:
     def trace(self, kronecker: Array, entries: Array, inverse: Array) -> Array:
         """The dot product of `transformed` with `inverse`, which is quick for many products."""
         pairs = zip(self._by_pair(entries, kronecker), self._by_pair(inverse, kronecker))
-        return sum(np.sum(p.swapaxes(-1, -2) @ v * block, (-1, -2)) for (p, block), (v, _) in pairs)
+        parts = [np.sum(p.swapaxes(-1, -2) @ v * block, (-1, -2)) for (p, block), (v, _) in pairs]
+        return np.sum(parts, axis=0)
 
     def _by_pair(self, entries: Array, kronecker: Array) -> Iterator[tuple[Array, Array]]:
         """For each pair of factors: the entries by pair of groups, and the block that they meet."""

@@ -117,7 +117,7 @@ class Dummies:
         (first, second), root = self.levels, diagonal[:, None] ** -0.5
         cell = self.places[0] * second + (self.places[1] - first)
         cell = cell + first * second * np.arange(len(weight))[:, None]
-        table = np.bincount(cell.ravel(), weight.ravel(), len(weight) * first * second)
+        table: Array = np.bincount(cell.ravel(), weight.ravel(), len(weight) * first * second)
         table = table.reshape(-1, first, second)
         table *= root[..., :first].swapaxes(1, 2)
         table *= root[..., first:]
