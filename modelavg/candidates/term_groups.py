@@ -91,9 +91,16 @@ class TermGroups:
 
     def models(self, members: Array) -> Models:
         """The models with these masks of groups."""
-        columns = np.zeros((len(members), self.layout.n_optional), dtype=bool)
-        columns[:, self.order(range(len(self)))] = np.repeat(members, self.widths, axis=1)
-        return Models(members, columns)
+        if np.array_equal(self._of_column, np.arange(len(self))):
+            return Models(members, np.array(members, dtype=bool))
+        return Models(members, np.pad(members, ((0, 0), (0, 1))).take(self._of_column, axis=1))
+
+    @cached_property
+    def _of_column(self) -> Array:
+        """Each optional column's group; −1 if it has none."""
+        where = np.full(self.layout.n_optional, -1)
+        where[self.order(range(len(self)))] = np.repeat(np.arange(len(self)), self.widths)
+        return where
 
     def term_names(self, models: Models) -> list[tuple[str, ...]]:
         """Each model's optional terms, in the order typed."""

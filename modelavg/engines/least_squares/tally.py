@@ -113,7 +113,10 @@ class Shortlist:
 
     def offer(self, keys: Array, scores: Array) -> Array:
         """Take what beats the threshold, and return its positions."""
-        positions = np.flatnonzero(scores > self.threshold)
+        beats = scores > self.threshold
+        if np.count_nonzero(beats) > 2 * self.capacity:
+            beats &= scores >= np.partition(scores, -self.capacity)[-self.capacity]
+        positions = np.flatnonzero(beats)
         self._pile.add(keys[positions], scores[positions])
         if self._pile.count > 2 * self.capacity:
             self._pile.add(*self._cut())
@@ -134,7 +137,9 @@ class Shortlist:
     def drain(self) -> tuple[Array, Array]:
         """Keys and scores, best first."""
         keys, scores = self._cut()
-        order = np.argsort(-scores, kind="stable")
+        order = np.argsort(-scores)
+        if not np.diff(scores[order]).all():  # a stable sort is many times slower
+            order = np.argsort(-scores, kind="stable")
         return keys[order], scores[order]
 
     def absorb(self, other: Shortlist) -> None:

@@ -24,6 +24,8 @@ from modelavg.numerics.workers import Workers, one_blas_thread
 #: A node's decisions are the bits of one integer.
 MAX_GROUPS = 62
 _MAX_SPLIT = 12
+#: Up to this many nodes, the time goes on the calls.
+_FEW_NODES = 128
 #: Below this many models, the order of the tree's levels makes no difference.
 _SMALL = 2**15
 
@@ -57,7 +59,11 @@ class TreePlan:
         """Masks over the groups, from leaves' bits."""
         levels = np.argsort(self.term_groups)
         octets = np.ascontiguousarray(bits, dtype="<i8").view(np.uint8).reshape(-1, 8)
-        return np.unpackbits(octets, axis=1, bitorder="little")[:, levels].astype(bool)
+        return (
+            np.unpackbits(octets, axis=1, count=len(levels), bitorder="little")
+            .take(levels, 1)
+            .view(bool)
+        )
 
 
 def suits_tree(space: SubsetSpace) -> bool:
@@ -124,6 +130,8 @@ def fold(factor: Array, width: int) -> tuple[Array, list[Array]]:
     what each row leaves in the right-hand columns. Entries below the diagonal are never read.
     """
     source = factor[width:, width:]
+    if source[:1, :1].size <= _FEW_NODES:
+        return _fold_few(source, factor[:width, width:])
     folded = np.empty(source.shape)
     tails = []
     for extra in factor[:width, width:]:
@@ -142,6 +150,19 @@ def fold(factor: Array, width: int) -> tuple[Array, list[Array]]:
         source = folded
         tails.append(extra)
     return folded, tails
+
+
+def _fold_few(source: Array, extras: Array) -> tuple[Array, list[Array]]:
+    """In a third of the calls: two rows are one of complex numbers, which a product rotates."""
+    pairs, tails = source.astype(complex), []
+    for extra in extras:
+        for row in range(len(pairs)):
+            pair = pairs[row, row:]
+            pair.imag = extra
+            pair *= abs(first := pair[0]) / first
+            extra = pair.imag[1:]
+        tails.append(extra.copy())
+    return pairs.real, tails
 
 
 class Walk:

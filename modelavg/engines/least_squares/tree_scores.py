@@ -14,6 +14,7 @@ Where the shrinkage t varies, it is carried as a last coordinate.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -23,8 +24,12 @@ from modelavg.candidates.priors import LogPrior
 from modelavg.engines.least_squares.tally import LOG_ZERO, Tally
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, Walk, fold, root_factor
 from modelavg.numerics.moments import Moments, ShrinkageMoments
+from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import Workers
+
+#: With arrays of fewer numbers, the time goes on the calls.
+_FEW_NUMBERS = 2**13
 
 
 class RssRule(Protocol):
@@ -215,10 +220,11 @@ class MomentWalk(ScoreWalk):
         gap[:width] = mean[:width]
         np.subtract(mean[width:], other_mean, out=gap[width:])
         weight = share * without
-        for row, row_gap in enumerate(gap):  # a row at a time stays in the cache
-            if (old := row - width) >= 0:
-                np.add(taken_cov[:, old, old:], other_cov[:, old, old:], out=cov[:, row, row:])
-            cov[1, row, row:] += weight * row_gap * gap[row:]
+        for rows in chunks(len(gap), gap.size, _FEW_NUMBERS):  # in parts, to stay in the cache
+            top, old = rows.start, slice(max(rows.start - width, 0), max(rows.stop - width, 0))
+            own = slice(None), slice(width + old.start, rows.stop), slice(width + old.start, None)
+            np.add(taken_cov[:, old, old.start :], other_cov[:, old, old.start :], out=cov[own])
+            cov[1, rows, top:] += (weight * gap[rows])[:, None] * gap[top:]
         # Not as a step from one mean to the other, which would drown a rare term's in rounding.
         mean *= share
         if len(other_mean):
@@ -281,14 +287,29 @@ def _lift(factor: Array, width: int, child: Subtrees) -> tuple[Array, Array]:
             mean[row] -= slopes[-1]
             slopes = slopes[:-1]
         cross, known = cov[:, row, later], cov[:, later, later] if width > 1 else child.cov
-        for k in range(len(slopes)):
-            np.einsum("in,kin->kn", slopes[k:], known[:, k, k:], out=cross[:, k])
-            if k:
-                cross[:, k] += np.einsum("in,kin->kn", slopes[:k], known[:, :k, k])
+        _symmetric_product(known, slopes, cross)
         np.einsum("in,kin->kn", slopes, cross, out=cov[:, row, row])
         inverse *= child.scale
         cov[0, row, row] += inverse
     return mean, cov
+
+
+def _symmetric_product(upper: Array, vectors: Array, out: Array) -> None:
+    """Of symmetric matrices, (2, k, k, nodes), that hold nothing below the diagonal."""
+    if len(vectors) > 3 and upper[0].size <= _FEW_NUMBERS:
+        first, second = _mirrored(len(vectors))
+        np.einsum("in,kjin->kjn", vectors, upper[:, first, second], out=out)
+        return
+    for k in range(len(vectors)):
+        np.einsum("in,kin->kn", vectors[k:], upper[:, k, k:], out=out[:, k])
+        if k:
+            out[:, k] += np.einsum("in,kin->kn", vectors[:k], upper[:, :k, k])
+
+
+@cache
+def _mirrored(size: int) -> Array:
+    """For each entry of a matrix, the row and column of it or its mirror in the upper triangle."""
+    return np.sort(np.indices((size, size)), axis=0)
 
 
 def _scatter(values: Array, mask: Array | None) -> Array:
