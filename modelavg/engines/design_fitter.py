@@ -148,9 +148,9 @@ class DesignFitter(Fitter):
         """About what one fit costs, in leaves of the tree of least-squares subsets."""
         return max(self.nobs, 200) * max(2, (n_params / 8) ** 2)
 
-    def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
-        """Tell a new fitter that its fits may start from those of the `whole` sample, and may stop
-        sooner, since only their estimates are needed."""
+    def for_estimates(self, whole: DesignFitter | None = None) -> DesignFitter:
+        """Tell a new fitter that its candidates need no covariances, so that their fits may stop
+        sooner. They may start from those of the `whole` sample."""
         return self
 
     def on_rows(self, positions: Array) -> DesignFitter:

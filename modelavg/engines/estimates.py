@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
-from functools import partial, reduce
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from modelavg.design import Rows
 from modelavg.distributions.categorical import CategoricalDistributions
 from modelavg.distributions.student_mixture import RowDistributions, StudentMixture
 from modelavg.engines.covariance import not_negative
-from modelavg.numerics.moments import Moments, sparse_moments
+from modelavg.numerics.moments import Moments, scattered_moments
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import diverges
 
@@ -57,10 +57,15 @@ class CandidateFits:
     divergent: Any = None
 
     def __post_init__(self) -> None:
-        spans = np.zeros((*self.index.shape, 0)) if self.divergent is None else self.divergent
-        object.__setattr__(self, "divergent", spans[..., spans.any(axis=(0, 1))])
+        values, count = vars(self), len(self.index)
+        if self.divergent is None:
+            values["divergent"] = np.zeros((*self.index.shape, 0))
+        elif self.n_divergent:
+            values["divergent"] = self.divergent[..., self.divergent.any(axis=(0, 1))]
         for name in ("llf", "status", "scale", "df"):
-            object.__setattr__(self, name, np.full(len(self.index), getattr(self, name)))
+            given = values[name]
+            if getattr(given, "shape", ()) != (count,):
+                values[name] = np.full(count, given)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -350,18 +355,24 @@ class BatchEstimator(Estimator):
         return self._last[1]
 
     def moments(self, models: Models, weights: Array, exact: Moments | None = None) -> Moments:
-        parts = (
-            self._moments(fits, weights[positions])
-            for positions, fits in self.batches(models)
-            if weights[positions].any()
+        mass, length = weights.sum(), self.length
+        weights, within, scale = weights / mass, np.zeros(length**2), 0.0
+        # Each model's estimates and their positions, with a spare position for padding.
+        most = length - models.columns.shape[1] + models.widths.max()
+        index, params = np.full((len(models), most), length), np.zeros((len(models), most))
+        for positions, fits in self.batches(models):
+            if (shares := weights[positions]).any():
+                own = positions, slice(fits.index.shape[1])
+                index[own], params[own] = fits.index, fits.finite_params
+                pairs = length * fits.index[:, :, None] + fits.index[:, None]
+                weighted = fits.cov * shares[:, None, None]
+                within += np.bincount(pairs.ravel(), weighted.ravel(), length**2)
+                scale += shares @ fits.scale
+        mean, between, inclusion = scattered_moments(index, params, weights, length)
+        square = within.reshape(length, length)
+        return Moments(
+            np.log(mass), mean, (square + square.T) / 2, between, inclusion, scale, scale
         )
-        return reduce(Moments.merge, parts)
-
-    def _moments(self, fits: CandidateFits, weights: Array) -> Moments:
-        mass, params, cov = weights.sum(), fits.finite_params, fits.cov.transpose(1, 2, 0)
-        parts = sparse_moments(fits.index.T, params.T, cov, weights / mass, self.length)
-        scale = weights @ fits.scale / mass
-        return Moments(np.log(mass), *parts, scale, scale)
 
     def gather(self, models: Models, compute: Callable[[CandidateFits], Any]) -> list[Array]:
         """The arrays that `compute` gives for each batch, joined in the order of `models`."""

@@ -5,18 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import groupby, repeat
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.terms import TermLayout
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
-from modelavg.numerics.newton import is_higher
+from modelavg.numerics.newton import hold_fixed, is_higher
+from modelavg.numerics.plain_newton import newton_step
+from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import by_width, with_kept
 
 #: The terms of each model from whose submodels its start is made.
 _START_ORDER = 3
+#: The elements in the Hessians of the models that are fitted together.
+_TOGETHER = 2**18
+#: Past so many models times rows, the time goes on arithmetic rather than on calls.
+SMALL_BATCH = 2**18
+#: Models are fitted together unless they lack over half of the parameters, and so many more.
+_FEW_COLUMNS = 5
+
+
+class JointFits(NamedTuple):
+    """Models of several widths that were fitted together."""
+
+    #: Mask of those that were not given up.
+    fitted: Array
+    #: The fits of some of one width, from their positions here and those of their parameters.
+    batch: Callable[[Array, Array], CandidateFits]
 
 
 class BatchFitter(Protocol):
@@ -27,9 +44,16 @@ class BatchFitter(Protocol):
     layout: TermLayout
     has_local_maxima: bool
 
+    @property
+    def has_polynomial(self) -> bool: ...
+
     def fit(self, index: Array, start: Array | None) -> CandidateFits: ...
 
-    def expanded_fits(self, index: Array) -> CandidateFits | None: ...
+    def fits_together(self, count: int) -> bool: ...
+
+    def fit_together(self, present: Array, start: Array | None) -> JointFits: ...
+
+    def expanded_fits(self, index: Array) -> CandidateFits: ...
 
 
 class FitCache:
@@ -104,9 +128,7 @@ class FitCache:
         if (stands_in := self.approximates(columns)).any():
             positions, room = np.flatnonzero(stands_in), rows + columns.shape[1]
             for batch, index in by_width(columns[positions], room, fitter.n_kept):
-                fits = fitter.expanded_fits(with_kept(index, fitter.n_kept))
-                assert fits is not None
-                yield positions[batch], fits
+                yield positions[batch], fitter.expanded_fits(with_kept(index, fitter.n_kept))
         exact = np.flatnonzero(~stands_in)
         where = self._positions(fitter, columns := columns[exact])
         for batch, index in by_width(columns, rows, fitter.n_kept):
@@ -139,32 +161,74 @@ class FitCache:
         return np.array(rows, dtype=np.intp)
 
     def _fit(self, fitter: BatchFitter, columns: Array) -> None:
-        """Narrow models come first, and give the wider ones their starting values."""
+        """All widths at once if that serves. Otherwise narrow models come first, and give the
+        wider ones their starting values."""
+        length, is_full = fitter.n_kept + columns.shape[1], columns.all(axis=1)
+        is_dense = length <= 2 * (fitter.n_kept + columns.sum() / len(columns)) + _FEW_COLUMNS
+        if is_dense and fitter.fits_together(len(columns)):
+            if is_full.any():
+                self._full[:] = self._full or [_fit_full(fitter, length)]
+                self._store(fitter, columns[is_full], lambda *_: self._full[0])
+                columns = columns[~is_full]
+            if len(columns) and self._quadratic is not None:
+                parts = chunks(len(columns), length**2, _TOGETHER, 64)
+                columns = np.vstack([self._fit_together(fitter, columns[at]) for at in parts])
+        self._store(fitter, columns, lambda at, index: self._fit_batch(fitter, columns[at], index))
+
+    def _store(
+        self, fitter: BatchFitter, columns: Array, fit: Callable[[Array, Array], CandidateFits]
+    ) -> None:
+        """`fit` takes a batch's positions among `columns`, and those of its parameters."""
         batches = by_width(columns, fitter.nobs // (columns.shape[1] + 1), fitter.n_kept)
+        keys = _key_array(columns)
         for width, same in groupby(batches, lambda batch: len(batch[1])):
             parts = [self._tables[width]] if width in self._tables else []
-            keys, first = [], sum(map(len, parts))
+            new, first = [], sum(map(len, parts))
             room = self._room - sum(table.cov.size for table in self._tables.values())
             for positions, index in same:
-                parts.append(self._fit_batch(fitter, columns[positions], index))
-                keys += _keys(columns[positions])
+                parts.append(fit(positions, with_kept(index, fitter.n_kept)))
+                new += keys[positions].tolist()
                 room -= parts[-1].cov.size
                 if room < 0 or parts[0].cov.shape[1:] != parts[-1].cov.shape[1:]:
                     parts = list(map(_without_cov, parts))
             self._tables[width] = CandidateFits.concatenate(parts)
-            self._rows.update(zip(keys, range(first, first + len(keys))))
+            self._rows.update(zip(new, range(first, first + len(new))))
+
+    def _fit_together(self, fitter: BatchFitter, columns: Array) -> Array:
+        """Gives back the models that were given up."""
+        present = np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
+        fitted, batch = fitter.fit_together(present, self._whole_starts(fitter, present))
+        done = np.flatnonzero(fitted)
+        self._store(fitter, columns[done], lambda at, index: batch(done[at], index))
+        return columns[~fitted]
+
+    def _whole_starts(self, fitter: BatchFitter, present: Array) -> Array:
+        """As `_start`, over the whole parameter vector, and from the full model."""
+        columns = present[:, fitter.n_kept :]
+        if fitter.has_polynomial:
+            start = np.zeros(present.shape)
+            for at, index in by_width(columns, present.shape[1], fitter.n_kept):
+                start[at] = fitter.expanded_fits(with_kept(index, fitter.n_kept)).padded(
+                    len(start.T)
+                )
+            return start
+        start = self._from_full(present)
+        if (whole := self._whole) is not None:
+            known = whole._estimates(fitter, _keys(columns), present[None])[0]
+            start = _filled(start + known - whole._from_full(present), start)
+        return start
 
     def _fit_batch(self, fitter: BatchFitter, columns: Array, index: Array) -> CandidateFits:
-        parameters = with_kept(index, fitter.n_kept)
-        if not fitter.has_local_maxima:
-            guess = fitter.expanded_fits(parameters)
-            start = self._start(fitter, columns, index) if guess is None else guess.params
-            if start is None and len(columns) == 1 and columns.all():
-                self._full[:] = self._full or [fitter.fit(parameters, None)]
-                return self._full[0]
-            return fitter.fit(parameters, start)
-        # `_start` depends on the order of the terms, and so would the maximum that it led to.
-        return self._not_below_submodels(fitter, columns, fitter.fit(parameters, None))
+        if fitter.has_local_maxima:
+            # `_start` depends on the order of the terms, and so would the maximum that it led to.
+            return self._not_below_submodels(fitter, columns, fitter.fit(index, None))
+        if fitter.has_polynomial:
+            return fitter.fit(index, fitter.expanded_fits(index).params)
+        start = self._start(fitter, columns, index)
+        if start is None and len(columns) == 1 and columns.all():
+            self._full[:] = self._full or [fitter.fit(index, None)]
+            return self._full[0]
+        return fitter.fit(index, start)
 
     def _not_below_submodels(
         self, fitter: BatchFitter, columns: Array, fits: CandidateFits
@@ -198,7 +262,7 @@ class FitCache:
 
         In a fold, the guess errs much as it does on the whole sample, where the error is known.
         """
-        keys, inside = _submodels(fitter, columns, index)
+        keys, inside = _submodels(fitter, columns, index[:, fitter.n_kept :].T - fitter.n_kept)
         start = _extrapolated(self._estimates(fitter, keys, inside))
         if self._whole is not None:
             known = self._whole._estimates(fitter, keys, inside)
@@ -206,7 +270,8 @@ class FitCache:
             known[1:][inside[1:].all(axis=2)] = np.nan
             start = _filled(start + known[0] - _extrapolated(known), known[0])
         if np.isnan(start).any():
-            start = _filled(start, self._from_full(columns))
+            present = np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
+            start = _filled(start, np.take_along_axis(self._from_full(present), index, axis=1))
         return None if np.isnan(start).any() else start
 
     def _estimates(self, fitter: BatchFitter, keys: list[bytes], inside: Array) -> Array:
@@ -221,19 +286,32 @@ class FitCache:
             params[inside & same[..., None]] = self._tables[width].params[rows[same]].ravel()
         return params
 
-    def _from_full(self, columns: Array) -> Array | float:
-        """The estimates if the likelihood were normal about the full fit; NaN if there is none."""
-        full = self._tables.get(columns.shape[1])
-        if full is None or not full.cov.size or full.n_divergent or not np.isfinite(full.llf[0]):
-            return np.nan
-        (params,), (cov,), count = full.params, full.cov, len(columns)
-        inside = np.hstack([np.ones((count, len(params) - columns.shape[1]), bool), columns])
-        out = np.nonzero(~inside)[1].reshape(count, -1)
+    @property
+    def _quadratic(self) -> tuple[Array, Array] | None:
+        """The full model's estimates and Hessian, if it has been fitted and has them."""
+        if not self._full or (full := self._full[0]).n_divergent or np.isnan(full.llf[0]):
+            return None
         try:
-            pull = np.linalg.solve(cov[out[:, :, None], out[:, None]], params[out, None])
+            return full.params[0], -np.linalg.inv(
+                hold_fixed(full.cov, full.cov[0].diagonal()[None] > 0)[0]
+            )
         except np.linalg.LinAlgError:
-            return np.nan
-        return (params - (cov[out] * pull).sum(axis=1))[inside].reshape(count, -1)
+            return None
+
+    def _from_full(self, present: Array) -> Array:
+        """The estimates if the likelihood were normal about the full fit; NaN if there is none."""
+        if (quadratic := self._quadratic) is None:
+            return np.full(present.shape, np.nan)
+        (params, hessian), shape = quadratic, present.shape
+        gradient = np.broadcast_to(-hessian @ params, shape)
+        with np.errstate(all="ignore"):
+            return newton_step(np.broadcast_to(hessian, (*shape, shape[1])), gradient, present)
+
+
+def _fit_full(fitter: BatchFitter, length: int) -> CandidateFits:
+    (fitted,), batch = fitter.fit_together(np.ones((1, length), bool), None)
+    index = np.arange(length)[None]
+    return batch(np.arange(1), index) if fitted else fitter.fit(index, None)
 
 
 def _without_cov(fits: CandidateFits) -> CandidateFits:

@@ -33,7 +33,7 @@ from modelavg.engines.estimates import (
     linear_predictions,
     weighted_in_pieces,
 )
-from modelavg.engines.fit_cache import FitCache
+from modelavg.engines.fit_cache import FitCache, JointFits
 from modelavg.engines.full_fit import FullFit
 from modelavg.engines.mean_sum import IndexMeanSum, MeanSum
 from modelavg.engines.parts import Expansion, RowScores
@@ -92,6 +92,14 @@ class LikelihoodFitter(DesignFitter):
 
         `start`, (B, p), is a guess from smaller models, if those have been fitted.
         """
+
+    def fits_together(self, count: int) -> bool:
+        """Whether `fit_together` is quicker for so many models."""
+        return False
+
+    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+        """As `fit`, from masks of the parameter vector. Only the full model has no `start`."""
+        raise NotImplementedError
 
     def variance(self, mean: Array) -> Array:
         """The variance of an observation with this mean, before the scale and its weight."""
@@ -159,11 +167,16 @@ class LikelihoodFitter(DesignFitter):
             other.notes += (f"Outside least squares, {covariance.kind} is {used}, {why}.",)
         return other
 
-    def as_fold_of(self, whole: DesignFitter) -> DesignFitter:
+    def for_estimates(self, whole: DesignFitter | None = None) -> DesignFitter:
         self._least_tolerance = _LAST_STEP
-        if (self.names, self.family_names) == (whole.names, whole.family_names):
+        if whole and (self.names, self.family_names) == (whole.names, whole.family_names):
             self._cache = cast(LikelihoodFitter, whole)._cache.for_fold()
         return self
+
+    @property
+    def _needs_cov(self) -> bool:
+        """If not, a fit's covariance may be NaN. The polynomial's errors are measured on it."""
+        return not self._least_tolerance or self.has_polynomial
 
     def fits_of(self, models: Models, rows: int = 0) -> Iterator[tuple[Array, CandidateFits]]:
         """Models of full rank in batches, with their positions. Each is fitted only once.
@@ -183,12 +196,14 @@ class LikelihoodFitter(DesignFitter):
             self._taylor = TaylorPolynomial.about(full, self.n_kept, expansion)
         return self._taylor
 
-    def expanded_fits(self, index: Array) -> CandidateFits | None:
-        """As `fit`, from the polynomial if there is one. They have no `statistics`."""
-        if self._taylor is None or (expansion := self.expansion) is None:
-            return None
-        fits = self._taylor.fits(index)
-        return expansion.reported(fits) if self.family_names else fits
+    @property
+    def has_polynomial(self) -> bool:
+        return self._taylor is not None
+
+    def expanded_fits(self, index: Array) -> CandidateFits:
+        """As `fit`, from the polynomial. They have no `statistics`."""
+        fits = cast(TaylorPolynomial, self._taylor).fits(index)
+        return cast(Expansion, self.expansion).reported(fits) if self.family_names else fits
 
     def approximate(self, models: Models | None) -> None:
         """Let the polynomial stand in for these models, and no others, until they are fitted."""

@@ -116,6 +116,11 @@ class Method(Option, ABC):
         """Whether weights that the data decide take the likelihood at its word."""
         return True
 
+    @property
+    def _reads_information(self) -> bool:
+        """Whether it needs the curvature of a model's likelihood, and not only its maximum."""
+        return False
+
     def _uses_covariance(self, fitter: Fitter) -> bool:
         """Whether the weights depend on `cov_type`, so that a resample must keep it."""
         return False

@@ -92,6 +92,10 @@ class BMA(Method):
         self._set("model_prior", check_prior(self.model_prior))
         check_choice("kept", self.kept, ("flat", "g"))
 
+    @property
+    def _reads_information(self) -> bool:
+        return True
+
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         evidence = self._evidence(fitter)
         prior = log_prior(self.model_prior, fitter, space)

@@ -136,6 +136,6 @@ def _minimize_loss(
         notes += (warn(message, ConvergenceWarning),)
         require_some(int((~outside).sum()), notes)
         models, predictions = models[~outside], predictions[:, ~outside]
-    columns = {"cv": np.array([folds.loss(column) for column in predictions.T])}
-    solution = folds.minimize(predictions)
+    columns = {"cv": folds.losses(predictions)}
+    solution = folds.minimize(predictions, int(columns["cv"].argmin()))
     return minimum(space, models, columns, solution, len(models), settings, notes + folds.notes)

@@ -45,7 +45,7 @@ class FoldLoss(Score):
         self.fitter, self.term_groups, self.workers = fitter, term_groups, workers
         self.row_loss: Any = fitter.row_loss
         self._trained = [
-            trained_on(fitter, train, k).as_fold_of(fitter)
+            trained_on(fitter, train, k).for_estimates(fitter)
             for k, (train, _) in enumerate(splits, 1)
         ]
         tests = [(fold, test) for fold, (_, test) in zip(self._trained, splits)]
@@ -73,12 +73,17 @@ class FoldLoss(Score):
         """What the loss needs to know of each model (first axis) at each held-out row."""
 
     @abstractmethod
-    def loss(self, prediction: Array) -> float:
-        """The weighted sum over the rows, for one column of `predictions`."""
+    def loss(self, prediction: Array) -> Any:
+        """The weighted sum over the rows, which are the last axis."""
 
     @abstractmethod
-    def minimize(self, predictions: Array) -> Solution:
-        """The weights of the models whose average has the least loss."""
+    def minimize(self, predictions: Array, best: int) -> Solution:
+        """The weights of the models whose average has the least loss, from the `best` model."""
+
+    def losses(self, predictions: Array) -> Array:
+        """Of each column."""
+        parts = chunks(predictions.shape[1], len(predictions), 2**15)
+        return np.concatenate([self.loss(predictions.T[part]) for part in parts])
 
     def predictions(self, models: Models) -> Array:
         """A row for each test row and a column for each model; NaN where a model has none."""
@@ -100,13 +105,7 @@ class FoldLoss(Score):
 
     def __call__(self, models: Models) -> Array:
         parts = chunks(len(models), len(self.weight), MAX_PREDICTIONS // 4)
-        return np.array(
-            [
-                -self.loss(column) / 2
-                for part in parts
-                for column in self.predictions(models[part]).T
-            ]
-        )
+        return -np.concatenate([self.losses(self.predictions(models[at])) for at in parts]) / 2
 
 
 class FoldDeviance(FoldLoss):
@@ -125,11 +124,11 @@ class FoldDeviance(FoldLoss):
         # A fit that separates its training rows may predict a sure outcome, and be wrong.
         return np.clip(means, low + _EDGE * min(1, abs(self.endog).mean()), high - _EDGE)
 
-    def loss(self, prediction: Array) -> float:
-        return float(self.weight @ self.row_loss.unit_deviance(self.endog, prediction))
+    def loss(self, prediction: Array) -> Any:
+        return self.row_loss.unit_deviance(self.endog, prediction) @ self.weight
 
-    def minimize(self, predictions: Array) -> Solution:
-        return solve_convex_simplex(predictions, self.loss, self._derivatives)
+    def minimize(self, predictions: Array, best: int) -> Solution:
+        return solve_convex_simplex(predictions, self.loss, self._derivatives, best)
 
     def _derivatives(self, mean: Array) -> tuple[Array, Array]:
         """Each row's slope of the deviance in its mean, and a positive curvature."""
@@ -157,18 +156,19 @@ class FoldLikelihood(FoldLoss):
         logs = cast(LogLoss, trained.row_loss).log_densities(trained.estimator(), models, held_out)
         return np.where(np.isfinite(logs), logs, np.nan)
 
-    def loss(self, prediction: Array) -> float:
-        return float(-2 * self.weight @ prediction)
+    def loss(self, prediction: Array) -> Any:
+        return -2 * (prediction @ self.weight)
 
-    def minimize(self, predictions: Array) -> Solution:
+    def minimize(self, predictions: Array, best: int) -> Solution:
         # At the minimum a row's density is at least 1/n of its best, so the floor has no effect.
-        best = predictions.max(axis=1)
+        highest = predictions.max(axis=1)
         solution = solve_convex_simplex(
-            np.maximum(np.exp(predictions - best[:, None]), _EDGE),
+            np.maximum(np.exp(predictions - highest[:, None]), _EDGE),
             lambda density: self.loss(np.log(density)),
             lambda density: (-2 * self.weight / density, 2 * self.weight / density**2),
+            best,
         )
-        return solution._replace(criterion=solution.criterion + self.loss(best))
+        return solution._replace(criterion=solution.criterion + self.loss(highest))
 
 
 def trained_on(fitter: DesignFitter, train: Array, number: int) -> DesignFitter:

@@ -54,6 +54,11 @@ class Procedure:
             notes += overdispersion_notes(weighting.fitter, *weighting.weights.support)
         return replace(weighting, notes=weighting.notes + notes)
 
+    def reads_covariances(self, fitter: Fitter) -> bool:
+        """Whether the weights or the estimates depend on any model's covariance."""
+        method = self.method
+        return bool(self.treatment) or method._reads_information or method._uses_covariance(fitter)
+
     def enumerated(self, fitter: Fitter, space: Space, retain: int) -> ModelWeights:
         """The weights again from every model, with no warnings, since the fit has given them."""
         settings = replace(self.settings, search="enumerate", retain=retain)

@@ -79,6 +79,10 @@ class WALS(Method):
     def __post_init__(self) -> None:
         check_choice("prior", self.prior, PRIORS)
 
+    @property
+    def _reads_information(self) -> bool:
+        return True
+
     def _weigh(self, fitter: Fitter, space: Space, settings: FitSettings) -> Weighting:
         if isinstance(fitter, LinearFitter):
             _check(fitter, space, settings)

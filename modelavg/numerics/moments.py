@@ -8,6 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.numerics.products import upper_triangle
+from modelavg.numerics.qr import chunks
 
 
 class ShrinkageMoments(NamedTuple):
@@ -82,6 +83,21 @@ def sparse_moments(
             between[column] = between[:, column] = _add_up(flat, weighted * deviation, length)
     between[np.ix_(common, common)] = (centred * weights) @ centred.T
     return mean, within, between, inclusion
+
+
+def scattered_moments(
+    index: Array, values: Array, weights: Array, length: int
+) -> tuple[Array, Array, Array]:
+    """Mean, between and inclusion, where each row of `values` goes to the columns at that of
+    `index`, or to none at `length`. The `weights` sum to 1."""
+    flat, between = index.ravel(), np.zeros((length, length))
+    mean = _add_up(flat, weights[:, None] * values, length + 1)[:-1]
+    for part in chunks(len(index), length, least=256):
+        whole = np.zeros((len(index[part]), length + 1))
+        np.put_along_axis(whole, index[part], values[part], axis=1)
+        deviations = (whole[:, :-1] - mean) * np.sqrt(weights[part, None])
+        between += deviations.T @ deviations
+    return mean, between, _add_up(flat, weights.repeat(index.shape[1]), length + 1)[:-1]
 
 
 def _add_up(positions: Array, values: Array, length: int) -> Array:

@@ -246,7 +246,7 @@ def _climb(
         gradient, curvature = at.gradient, -at.hessian
         if is_bounded:
             free = (trial > lower[on]) | (gradient >= 0)
-            gradient, curvature = gradient * free, _hold_fixed(curvature, free)
+            gradient, curvature = gradient * free, hold_fixed(curvature, free)
         newton, at_saddle = _newton_step(curvature, gradient)
         now, previous = np.einsum("bi,bi->b", newton, gradient), decrement[on]
         # Towards a limit the decrement falls by a steady factor, and far faster near a maximum.
@@ -322,7 +322,7 @@ def _share_to_bound(step: Array, room: Array) -> Array:
     return shares.min(axis=1, initial=np.inf)
 
 
-def _hold_fixed(information: Array, free: Array) -> Array:
+def hold_fixed(information: Array, free: Array) -> Array:
     """Put the identity's rows and columns in place of those of the parameters that are not free."""
     if free.all():
         return information
@@ -349,5 +349,5 @@ def _inverse_root(information: Array) -> Array:
 
 
 def _covariance(information: Array, free: Array) -> Array:
-    root = _inverse_root(_hold_fixed(information, free)) * free[:, :, None]
+    root = _inverse_root(hold_fixed(information, free)) * free[:, :, None]
     return root @ root.transpose(0, 2, 1)

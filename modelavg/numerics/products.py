@@ -52,12 +52,10 @@ class ColumnProducts:
         self, index: Array, values: Array, other: ColumnProducts, other_index: Array
     ) -> Array:
         """X' diag(weight * values) Z for each model, where Z is its columns of ``other``."""
-        (width, n), (models, p), q = self.columns.shape, index.shape, other_index.shape[1]
-        pairs = width * (width + 1) // 2 if other is self else width * len(other.columns)
+        n, (models, p), q = len(self.weight), index.shape, other_index.shape[1]
+        pairs = self._pairs(other)
         # All pairs cost less than gathering a model's own columns, unless it has few of them.
-        is_cheaper = pairs <= 2 * p * q + 20 * (p + q) + 60
-        is_ready = models > 3 or (None if other is self else other) in self._tables
-        if pairs * n <= _MAX_PRODUCTS and is_cheaper and is_ready:
+        if pairs <= 2 * p * q + 20 * (p + q) + 60 and self._takes_table(models, other):
             products, position = self._products(other)
             where = position[index[:, :, None], other_index[:, None, :]]
             return (values @ products.T).take(where + pairs * np.arange(models)[:, None, None])
@@ -68,6 +66,23 @@ class ColumnProducts:
             gram[part] = (x * (values[part] * self.weight)[:, None]) @ z.transpose(0, 2, 1)
         return gram
 
+    def whole_gram(self, values: Array, other: ColumnProducts) -> Array:
+        """As `cross_gram`, for models that have every column. The models' axis is last."""
+        if self._takes_table(len(values), other):
+            products, position = self._products(other)
+            return (products @ values.T)[position]
+        parts = chunks(len(values), self.columns.size, BLOCK)
+        grams = [(self.weighted * values[at, None]) @ other.columns.T for at in parts]
+        return np.vstack(grams).transpose(1, 2, 0)
+
+    def _pairs(self, other: ColumnProducts) -> int:
+        width = len(self.columns)
+        return width * (width + 1) // 2 if other is self else width * len(other.columns)
+
+    def _takes_table(self, models: int, other: ColumnProducts) -> bool:
+        is_ready = models > 3 or (None if other is self else other) in self._tables
+        return is_ready and self._pairs(other) * len(self.weight) <= _MAX_PRODUCTS
+
     def release(self) -> None:
         """Free the tables, which are made again when they are needed."""
         self._tables.clear()
@@ -76,14 +91,15 @@ class ColumnProducts:
         """Each distinct pair of columns multiplied, and the (P, Q) positions of the pairs."""
         key = None if other is self else other  # a reference to itself would delay its release
         if key not in self._tables:
-            position = np.empty((len(self.columns), len(other.columns)), dtype=np.intp)
-            if other is self:
-                left, right = np.triu_indices(len(position))
-                position[right, left] = np.arange(len(left))
-            else:
-                left, right = np.indices(position.shape).reshape(2, -1)
-            position[left, right] = np.arange(len(left))
-            products = other.columns[right]
-            products *= self.weighted[left]
+            width, n = other.columns.shape
+            products, end = np.empty((self._pairs(other), n), self.columns.dtype), 0
+            for j, column in enumerate(self.weighted):
+                others = other.columns[j:] if other is self else other.columns
+                np.multiply(others, column, out=products[end : (end := end + len(others))])
+            position = (
+                upper_triangle(width)[1]
+                if other is self
+                else np.arange(end).reshape(len(self.columns), width)
+            )
             self._tables[key] = products, position
         return self._tables[key]

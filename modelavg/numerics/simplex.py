@@ -68,28 +68,35 @@ def solve_convex_simplex(
     predictions: Array,
     loss: Callable[[Array], float],
     derivatives: Callable[[Array], tuple[Array, Array]],
+    start: int,
 ) -> Solution:
     """Minimise loss(predictions @ w) on the simplex, for a convex loss that is a sum over rows.
 
     `derivatives` gives each row's first and (positive) second derivative. Each Newton step is a
-    weighted least-squares problem on the simplex.
+    weighted least-squares problem on the simplex, among the columns with weight and those of the
+    lowest gradient. The first is from the column `start`.
     """
-    vertices = np.array([loss(column) for column in predictions.T])
-    weights, value = 1.0 * (np.arange(len(vertices)) == np.argmin(vertices)), vertices.min()
+    weights, value = 1.0 * (np.arange(predictions.shape[1]) == start), loss(predictions[:, start])
     for step in range(_NEWTON_STEPS + 1):
-        average = predictions @ weights
+        average = predictions[:, weights > 0] @ weights[weights > 0]
         slope, curvature = derivatives(average)
         gradient = slope @ predictions
         gap = max(gradient @ weights - gradient.min(), 0.0)
         if gap <= 1e-10 * abs(value) or step == _NEWTON_STEPS:
             break
-        target = average - slope / curvature
-        vectors = (target[:, None] - predictions) * np.sqrt(curvature / 2)[:, None]
-        direction = solve_simplex(vectors, None, weights).weights - weights
+        working = weights > 0
+        working[np.argsort(gradient, kind="stable")[: 2 * _ENTERING]] = True
+        columns, shares, target = (
+            predictions[:, working],
+            weights[working],
+            average - slope / curvature,
+        )
+        vectors = (target[:, None] - columns) * np.sqrt(curvature / 2)[:, None]
+        direction = solve_simplex(vectors, None, shares).weights - shares
         for length in 0.5 ** np.arange(40):
-            trial = weights + length * direction
-            if (lower := loss(predictions @ trial)) <= value + 1e-14 * abs(value):
-                weights, value = trial, lower
+            trial = shares + length * direction
+            if (lower := loss(columns @ trial)) <= value + 1e-14 * abs(value):
+                weights[working], value = trial, lower
                 break
         else:
             break

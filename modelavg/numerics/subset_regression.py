@@ -136,7 +136,7 @@ def by_width(columns: Array, rows: int = 0, kept: int = 0) -> Iterator[tuple[Arr
     The bound allows for `rows` rows of each model's columns, and for `kept` more columns.
     """
     widths = columns.sum(axis=1)
-    for width in np.unique(widths):
+    for width in np.flatnonzero(np.bincount(widths)).tolist():
         same = np.flatnonzero(widths == width)
         for part in chunks(len(same), (kept + width + 1) * (kept + width + 1 + rows), 4 * CHUNK):
             positions = same[part]
@@ -146,7 +146,9 @@ def by_width(columns: Array, rows: int = 0, kept: int = 0) -> Iterator[tuple[Arr
 
 def with_kept(index: Array, kept: int) -> Array:
     """From a (width, batch) index of optional columns, all of each model's columns, a row each."""
-    return np.hstack([np.tile(np.arange(kept), (index.shape[1], 1)), index.T + kept])
+    whole = np.empty((index.shape[1], kept + len(index)), dtype=np.intp)
+    whole[:, :kept], whole[:, kept:] = np.arange(kept), index.T + kept
+    return whole
 
 
 class BatchFits:

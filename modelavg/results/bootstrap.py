@@ -143,6 +143,8 @@ class Resampler:
         with silenced():
             try:
                 fitter = fitter if rows is None else fitter.on_rows(rows)
+                if not self.procedure.reads_covariances(fitter):
+                    fitter = fitter.for_estimates()
                 space = space_of(self.procedure.candidates, fitter)
                 weighting = self.procedure.repeat(fitter, rows, self.fitter.covariance, space)
                 for restriction in self.restrictions:

@@ -1,6 +1,6 @@
 """Skipping the subsets that can have no weight, since no model fits better than one that holds it.
 
-One exact fit without a strong term bounds the likelihood of every model without that term.
+One exact fit without some strong terms bounds the likelihood of every model without them.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.term_groups import Models
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.numerics.newton import is_higher
+from modelavg.numerics.plain_newton import newton_step
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.scores import LikelihoodScore
 from modelavg.search.weights import log_sum, margins, normalised
@@ -21,6 +22,11 @@ from modelavg.search.weights import log_sum, margins, normalised
 NEGLIGIBLE = 1e-13
 #: A term with less weight than this has a level of its own, so that it keeps its estimates.
 _RARE = 1e-4
+#: Leaving out terms that lose less log-likelihood than the first of these, by their Wald
+#: statistic, rules out little. Past the second, leaving out more rules out no more.
+_LEAST_LOSS, _MOST_LOSS = 15.0, 60.0
+#: Up to so many, models of all widths are solved sooner at once.
+_FEW_MODELS = 4096
 
 
 class Irregular(Exception):
@@ -41,7 +47,7 @@ class Bounds:
         prior: LogPrior,
         wald: SubsetRegression,
     ) -> None:
-        self.fitter, self.space, self.score = fitter, space, score
+        self.fitter, self.space, self.score, self._wald = fitter, space, score, wald
         self.models = space.all_models()
         self.log_prior = log_prior_of(prior, self.models)
         self.log_prior -= log_sum(self.log_prior)
@@ -51,7 +57,7 @@ class Bounds:
         self._ceilings = np.full(len(self.models), self._top)
         #: A log weight that some model is known to reach: of all, and of those with each rare term.
         self._level, self._rare_levels = -np.inf, dict[int, float]()
-        self._guesses = self._scores(self._top - (wald.rss(self.models.columns) - 1) / 2)
+        self._guesses = self._scores(self._top - wald_loss(wald, self.models))
         if not np.isfinite(self._guesses).any():
             raise Irregular
 
@@ -61,12 +67,31 @@ class Bounds:
         return self.models[np.argmax(self._guesses, keepdims=True)]
 
     def strong_terms(self, share: float) -> Array:
-        """Mask of the groups without which the Wald statistics leave under this `share`."""
+        """A mask for each group without which the Wald statistics leave under this `share`."""
         weights = normalised(self._guesses)
-        return np.array([weights @ ~inside < share for inside in self.models.members.T])
+        strong = [weights @ ~inside < share for inside in self.models.members.T]
+        return np.eye(len(strong), dtype=bool)[strong]
 
-    def skip_without(self, strong: Array) -> None:
-        """Fit the full model less each of the `strong` groups, and drop what that rules out."""
+    def strong_sets(self) -> Array:
+        """Masks of groups that may be strong together, as sets of the few strongest."""
+        each = np.eye(len(self.space.term_groups), dtype=bool)
+        losses = self._losses(each)
+        is_strong = losses > _MOST_LOSS
+        order = np.argsort(-losses, kind="stable")[is_strong.sum() :]
+        left = max(len(self.models) >> int(is_strong.sum()), 1)
+        order = order[: np.clip(left.bit_length() - 5, 0, 7)]
+        subsets = np.arange(2 ** len(order))[:, None] >> np.arange(len(order)) & 1 == 1
+        sets = subsets @ each[order]
+        losses = self._losses(sets)
+        smaller = losses[np.arange(len(sets))[:, None] ^ 2 ** np.arange(len(order))] * subsets
+        wanted = (losses > _LEAST_LOSS) & (smaller.max(axis=1, initial=0) < _MOST_LOSS)
+        return np.vstack([each[is_strong], sets[wanted]])
+
+    def _losses(self, left_out: Array) -> Array:
+        return wald_loss(self._wald, self.space.term_groups.models(~left_out))
+
+    def skip_without(self, left_out: Array) -> None:
+        """Fit the full model less each of these sets of groups, and drop what that rules out."""
         members, weights = self.models.members, normalised(self._guesses)
         rare = [
             term_group for term_group, inside in enumerate(members.T) if weights @ inside < _RARE
@@ -76,8 +101,8 @@ class Bounds:
             for term_group in rare
         ]
         positions = np.array([np.argmax(weights), *best])
-        self.lower_ceilings(self.space.term_groups.models(~np.eye(len(strong), dtype=bool)[strong]))
-        levels = self._scores(self.fit(self.models[positions]), positions)
+        fitted = self.space.term_groups.models(np.vstack([members[positions], ~left_out]))
+        levels = self._scores(self.lower_ceilings(fitted)[: len(positions)], positions)
         self._level, self._rare_levels = levels[0], dict(zip(rare, levels[1:]))
         left = ~self.ruled_out()
         self.models, self.log_prior = self.models[left], self.log_prior[left]
@@ -91,17 +116,36 @@ class Bounds:
             raise Irregular
         return llf
 
-    def lower_ceilings(self, supersets: Models) -> None:
-        for members, llf in zip(supersets.members, self.fit(supersets)):
-            within = ~self.models.members[:, ~members].any(axis=1)
-            self._ceilings[within] = np.minimum(self._ceilings[within], llf)
+    def lower_ceilings(self, supersets: Models) -> Array:
+        """By the log-likelihoods of these models, which it gives back."""
+        llf, by_group = self.fit(supersets), np.ascontiguousarray(self.models.members.T)
+        for members, ceiling in zip(supersets.members, llf):
+            within = ~by_group[~members].any(axis=0)
+            np.minimum(self._ceilings, ceiling, out=self._ceilings, where=within)
+        return llf
 
     def ruled_out(self) -> Array:
+        """Mask of the lightest models, as many as can have only a `NEGLIGIBLE` weight together."""
         levels = np.full(len(self.models), self._level)
         for term_group, level in self._rare_levels.items():
             np.minimum(levels, level, out=levels, where=self.models.members[:, term_group])
-        return self._scores(self._ceilings) <= levels + np.log(NEGLIGIBLE / self.space.count)
+        with np.errstate(invalid="ignore"):  # a model of no prior may have no level either
+            shares = np.exp(np.minimum(self._scores(self._ceilings) - levels, 0))
+        light = np.sort(np.nan_to_num(shares, copy=False)[shares < NEGLIGIBLE])
+        # Half is for the models that were dropped before.
+        return shares < np.append(light, NEGLIGIBLE)[(light.cumsum() < NEGLIGIBLE / 2).sum()]
 
     def _scores(self, llf: Array, positions: Array | slice = slice(None)) -> Array:
         scores = self.score.given_loglike(llf, self.models[positions]) + self.log_prior[positions]
         return np.where(np.isnan(scores), -np.inf, scores)
+
+
+def wald_loss(wald: SubsetRegression, models: Models) -> Array:
+    """About how far each model's log-likelihood is below the full model's."""
+    if len(models) > _FEW_MODELS:
+        return (wald.rss(models.columns) - 1) / 2
+    gram, present = wald.gram, models.columns
+    gradient = np.broadcast_to(gram[-1, :-1], present.shape)
+    hessian = np.broadcast_to(-gram[:-1, :-1], (*present.shape, wald.width))
+    with np.errstate(all="ignore"):
+        return (gram[-1, -1] - 1 - newton_step(hessian, gradient, present) @ gram[-1, :-1]) / 2

@@ -29,7 +29,7 @@ from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import one_blas_thread
 from modelavg.search import limits
-from modelavg.search.bounds import NEGLIGIBLE, Bounds, Irregular
+from modelavg.search.bounds import NEGLIGIBLE, Bounds, Irregular, wald_loss
 from modelavg.search.scores import LikelihoodScore, Score
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import (
@@ -68,7 +68,7 @@ def weigh_from_full_fit(
     fitter.approximate(None)
     if not (fitter.has_nested_maxima and limits.suits_bounds(fitter, subsets)):
         return None
-    if fitter.has_local_maxima and not limits.suits_expansion(fitter, subsets):
+    if fitter.has_local_maxima and fitter.nobs < limits.MANY_ROWS:
         return None
     weights = None
     with one_blas_thread(), suppress(Irregular):
@@ -90,16 +90,19 @@ def _may_pay(fitter: LikelihoodFitter, space: SubsetSpace, wald: SubsetRegressio
             return False
     if fitter.expansion is not None and limits.suits_expansion(fitter, space):
         return True
-    without = space.term_groups.models(~np.eye(len(space.term_groups), dtype=bool))
-    strong = int((wald.rss(without.columns) / 2 > -np.log(NEGLIGIBLE / space.count)).sum())
-    return strong > 0 and space.count / 2**strong <= limits.exact_fits_allowed(fitter, space)
+    count = len(space.term_groups)
+    masks = np.vstack([np.zeros(count, dtype=bool), ~np.eye(count, dtype=bool)])
+    every, *each = wald_loss(wald, space.term_groups.models(masks))
+    strong = sum(int(loss > -np.log(NEGLIGIBLE)) for loss in each)
+    is_in_reach = space.count >> strong <= limits.exact_fits_allowed(fitter, space)
+    return every > -np.log(NEGLIGIBLE) and is_in_reach
 
 
 def _weigh(bounds: Bounds, space: SubsetSpace, settings: FitSettings) -> ModelWeights | None:
     fitter, most = bounds.fitter, limits.exact_fits_allowed(bounds.fitter, space)
     large = limits.suits_expansion(fitter, space)
     taylor = fitter.expand() if large else None
-    bounds.skip_without(bounds.strong_terms(NEGLIGIBLE if taylor is None else _STRONG))
+    bounds.skip_without(bounds.strong_sets() if taylor is None else bounds.strong_terms(_STRONG))
     # A sandwich, like some scores, takes every model back to the rows.
     reads_rows = taylor is None or fitter.covariance.robust or bounds.score.reads_rows
     if reads_rows and len(bounds.models) > most:

@@ -31,7 +31,7 @@ _LISTED_BYTES, _MOST_SEARCHED = 2**31, 2**20
 #: The elements of covariance matrices that a guided search holds: by its own choice, and at most.
 _AUTO_ELEMENTS, _MOST_ELEMENTS = 2**24, 2**28
 #: With fewer rows, or less work in fitting every candidate, none is approximated.
-_MANY_ROWS, _EXPANSION_WORK = 5000, 2**24
+MANY_ROWS, _EXPANSION_WORK = 5000, 2**24
 #: The most candidates, times their parameters, that are each given a bound.
 _MOST_BOUNDED = 2**25
 #: With less work in fitting every candidate, finding the bounds costs about what they save.
@@ -154,7 +154,7 @@ def suits_expansion(fitter: DesignFitter, space: SubsetSpace) -> bool:
     """Whether there are the rows for a Taylor polynomial to be close, and fits for it to pay."""
     work = space.count * fitter.fit_cost(fitter.n_kept + _typical_width(space))
     enough = space.count >= 2 * fitter.layout.n_optional
-    return fitter.nobs >= _MANY_ROWS and work >= _EXPANSION_WORK and enough
+    return fitter.nobs >= MANY_ROWS and work >= _EXPANSION_WORK and enough
 
 
 def is_within_cap(space: Space, settings: FitSettings) -> bool:

@@ -32,6 +32,7 @@ def misses(monkeypatch):
         return fits
 
     monkeypatch.setattr(DistributionFitter, "fit", recorded)
+    monkeypatch.setattr(DistributionFitter, "fits_together", lambda *_: False)
     return record
 
 

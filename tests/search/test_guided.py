@@ -94,14 +94,21 @@ def test_two_standard_errors_cover_the_exact_inclusion():
 @pytest.fixture
 def fits_made(monkeypatch):
     """The size of each batch that is fitted, with room to store only a few covariance matrices."""
-    batches, fit = [], DistributionFitter.fit
+    batches, fit, fit_together = [], DistributionFitter.fit, DistributionFitter.fit_together
 
     def counted(self, index, start):
         if self.layout.n_optional:  # the null model of a pseudo R² is no candidate
             batches.append(len(index))
         return fit(self, index, start)
 
+    def counted_together(self, present, start):
+        fits = fit_together(self, present, start)
+        if self.layout.n_optional:
+            batches.append(fits.fitted.sum())
+        return fits
+
     monkeypatch.setattr(DistributionFitter, "fit", counted)
+    monkeypatch.setattr(DistributionFitter, "fit_together", counted_together)
     monkeypatch.setattr(fit_cache, "MAX_STORED", 300)
     return batches
 

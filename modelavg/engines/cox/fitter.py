@@ -25,6 +25,7 @@ from modelavg.engines.estimates import (
     PredictionRows,
     Predictions,
 )
+from modelavg.engines.fit_cache import SMALL_BATCH, JointFits
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
@@ -150,6 +151,23 @@ class CoxFitter(LikelihoodFitter):
         maximum = self._likelihood.fit(index, None if start is None else start / scale)
         fits = fits_of_maximum(maximum, index, np.full(index.shape, scale), self._mean_weight)
         return replace(fits, llf=fits.llf - self._weight_constant, scale=np.nan)
+
+    def fits_together(self, count: int) -> bool:
+        return 1 < count <= SMALL_BATCH // self.nobs and self._likelihood.is_regular
+
+    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+        scale, weight = self._column_scale, self._mean_weight
+        start = None if start is None else start / scale
+        maxima = self._likelihood.fit_together(present, start, self._needs_cov)
+
+        def batch(models: Array, index: Array) -> CandidateFits:
+            params, cov, value = maxima.among(models, index)
+            llf = value * weight - self._weight_constant
+            return CandidateFits(
+                index, params * scale, cov * (scale**2 / weight), llf, scale=np.nan
+            )
+
+        return JointFits(~np.isnan(maxima.value), batch)
 
     @cached_property
     def _weight_constant(self) -> float:

@@ -11,7 +11,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.cox.monotone import MonotoneLimits
 from modelavg.engines.cox.risk_sets import Hazards, RiskSets
-from modelavg.numerics.newton import Derivatives, Maximum, Outcome, maximize
+from modelavg.numerics.newton import Derivatives, Maximum, Outcome, hold_fixed, maximize
+from modelavg.numerics.plain_newton import SINGLE_STEP, PlainMaxima, PlainNewton
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
@@ -52,9 +53,21 @@ class PartialLikelihood:
         if start is None and index.shape == (1, len(self.x.columns)):
             return Maximum(*map(np.copy, self._full_maximum))
         if (len(index) > 1 or start is not None) and self._full is not None:
-            with np.errstate(all="ignore"):
-                start = self._approach(index, start, *self._full)
+            start = self._approach(index, start, np.ones(index.shape, dtype=bool)).params
         return self._maximize(index, start)
+
+    @property
+    def is_regular(self) -> bool:
+        return self._full is not None
+
+    def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> PlainMaxima:
+        """Masks of the columns, if the likelihood `is_regular`."""
+        every = np.broadcast_to(np.arange(present.shape[1]), present.shape)
+        near = self._approach(every, start, present)
+        if not (with_cov or start is None):
+            return near
+        newton = PlainNewton(lambda params: self.derivatives(every[: len(params)], params), 1.0)
+        return newton.maximize(near.params, present, SINGLE_STEP)
 
     @cached_property
     def _full_maximum(self) -> Maximum:
@@ -84,16 +97,18 @@ class PartialLikelihood:
             return None
         return maximum.params[0], np.linalg.inv(maximum.cov[0])
 
-    def _approach(
-        self, index: Array, start: Array | None, full: Array, information: Array
-    ) -> Array:
+    @np.errstate(all="ignore")
+    def _approach(self, index: Array, start: Array | None, present: Array) -> PlainMaxima:
         """Quasi-Newton steps from the full model's information. They need no Hessian."""
-        inverse = np.linalg.inv(information[index[:, :, None], index[:, None]])
+        assert self._full is not None
+        full, information = self._full
+        inverse = np.linalg.inv(hold_fixed(information[index[:, :, None], index[:, None]], present))
+        inverse *= present[:, None]
         if start is None:
             start = np.einsum("bij,bj->bi", inverse, (information @ full)[index])
         params, running = start.copy(), np.arange(len(index))
-        gradient = self._gradient(index, params)
-        last = np.full(len(index), np.inf)
+        value, gradient = self._slopes(index, params)
+        last, maxima = np.full(len(index), np.inf), np.full(len(index), np.nan)
         for _ in range(_CHEAP_STEPS):
             step = (inverse @ gradient[..., None])[..., 0]
             size = np.sum(step * gradient, axis=1)
@@ -101,25 +116,34 @@ class PartialLikelihood:
             shrinks = size < last / 4
             params[running[shrinks]] += step[shrinks]
             going = shrinks & (size > _SETTLED)
+            maxima[running] = np.where(shrinks & ~going, value + size / 2, np.nan)
             if not going.any():
                 break
             running, last, step, before = running[going], size[going], step[going], gradient[going]
-            gradient = self._gradient(index[running], params[running])
+            value, gradient = self._slopes(index[running], params[running])
             inverse = _bfgs_update(inverse[going], step, before - gradient)
-        return params
+        return PlainMaxima(params, maxima)
 
     def _expected(self, at: Hazards) -> Array:
         """Each row's expected number of events."""
         hazards = at.sums.over_events(self.event_weight / at.total)
         return np.multiply(hazards, at.risk, out=hazards)
 
-    def _gradient(self, index: Array, params: Array) -> Array:
-        gradient = np.empty(index.shape)
-        for part in chunks(len(index), len(self.weight), _BLOCK // 2):
+    def _value(self, at: Hazards) -> Array:
+        rows = self.risk_sets.rows
+        of_events = (at.eta.take(rows, axis=1) - at.log_scale) @ self._observed[rows]
+        return of_events - np.log(at.total) @ self.event_weight
+
+    def _slopes(self, index: Array, params: Array) -> tuple[Array, Array]:
+        """The value and the gradient."""
+        value, gradient = np.empty(len(index)), np.empty(index.shape)
+        for part in chunks(len(index), len(self.weight), _BLOCK):
             eta = self._predictor(index[part], params[part])
-            sums = self.risk_sets.evaluate(eta, self.weight, lambda at, _: [self._expected(at)])
-            gradient[part] = self.x.cross(index[part], self._observed - sums[0])
-        return gradient
+            value[part], expected = self.risk_sets.evaluate(
+                eta, self.weight, lambda at, _: [self._value(at), self._expected(at)]
+            )
+            gradient[part] = self.x.cross(index[part], self._observed - expected)
+        return value, gradient
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
         parts = chunks(len(index), len(self.weight), _BLOCK // 2)
@@ -127,13 +151,8 @@ class PartialLikelihood:
         return Derivatives(*map(np.concatenate, zip(*pieces)))
 
     def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:
-        rows, weight = self.risk_sets.rows, self.event_weight
-
         def compute(at: Hazards, models: slice) -> Derivatives:
-            columns = index[models]
-            of_events = (at.eta[:, rows] - at.log_scale) @ self._observed[rows]
-            value = of_events - np.log(at.total) @ weight
-            expected = self._expected(at)
+            columns, value, expected = index[models], self._value(at), self._expected(at)
             # Near a limit the two parts cancel. The ridge keeps their rounding from steering.
             second = self.x.gram(columns, expected) * (1 + 1e-14 * np.eye(columns.shape[1]))
             hessian = self._squared_means(columns, at) - second
@@ -169,5 +188,7 @@ class PartialLikelihood:
 def _bfgs_update(inverse: Array, step: Array, fall: Array) -> Array:
     """The inverse information, made to agree with the `fall` in the gradient over a step."""
     curvature = np.maximum(np.sum(step * fall, axis=1), 1e-100)[:, None, None]
-    across = np.eye(step.shape[1]) - step[:, :, None] * fall[:, None] / curvature
-    return across @ inverse @ across.swapaxes(1, 2) + step[:, :, None] * step[:, None] / curvature
+    moved = (inverse @ fall[..., None]) / curvature
+    half = step[:, :, None] * (1 + fall[:, None] @ moved) / (2 * curvature) - moved
+    update = half * step[:, None]
+    return inverse + update + update.swapaxes(1, 2)

@@ -27,10 +27,12 @@ from modelavg.engines.estimates import (
     Predictions,
     on_link_scale,
 )
+from modelavg.engines.fit_cache import SMALL_BATCH, JointFits
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.assembly import likelihood_of, parameter_scale, row_model
 from modelavg.engines.likelihood.extra_zeros import NEGLIGIBLE_DEFLATED, ExtraZeros
 from modelavg.engines.likelihood.glm import working_regression
+from modelavg.engines.likelihood.group_effects import NoEffects
 from modelavg.engines.likelihood.joint_reduction import JointReduction, reduce_equations
 from modelavg.engines.likelihood.laplace import Laplace
 from modelavg.engines.likelihood.mixed_inference import MixedInference
@@ -170,6 +172,16 @@ class DistributionFitter(LikelihoodFitter):
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
         return self.likelihood.fit(index, start)
+
+    def fits_together(self, count: int) -> bool:
+        """Where a density is slow, and most submodels are fitted, their starts save more."""
+        if self.has_local_maxima or not isinstance(self.likelihood.effects, NoEffects):
+            return False
+        is_few = count <= max(SMALL_BATCH // self.nobs, 128)
+        return is_few or bool(self.response_model.glm) or not self._needs_cov
+
+    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+        return self.likelihood.fit_together(present, start, self._needs_cov)
 
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:

@@ -118,7 +118,7 @@ class GLMLikelihood(RowLikelihood):
 
     def reported(self, fits: CandidateFits) -> CandidateFits:
         family, df = self._family, len(self.rows) - fits.index.shape[1]
-        if self._is_plain:
+        if self._is_plain or (not family.scale and np.isnan(fits.cov).all()):
             deviance = 2 * np.maximum(self._saturated - fits.llf, 0)
             return replace(fits, statistics={"deviance": deviance})
         cov, (deviance, pearson) = fits.cov, np.full((2, len(fits)), np.nan)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -12,12 +14,13 @@ from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Objective
 from modelavg.numerics.qr import chunks
 
-#: Rows, and models times rows, that are worked at once so that the arrays stay in the cache.
-_ROWS, _BLOCK = 2**11, 2**15
+#: The rows that are worked at once, and the bytes in an array of them, which stays in the cache.
+_ROWS, _BLOCK_BYTES = 2**11, 2**18
 #: With fewer models at once, the products of matrices lose more than the cache gains.
 _FEWEST = 8
-#: The most numbers that the blocks keep in their tables of products: 64 MB.
-_MAX_KEPT = 2**23
+#: The most numbers that the blocks keep in their tables of products: 8 MB. Larger ones are made
+#: again as quickly as they are read.
+_MAX_KEPT = 2**20
 
 
 class GroupEffects(ABC):
@@ -54,29 +57,55 @@ class NoEffects(GroupEffects):
 
     def __init__(self, rows: RowModel) -> None:
         self._rows = rows
-        self._blocks = [rows.take(part) for part in chunks(len(rows), 1, _ROWS)]
         width = sum(len(predictor.positions) for predictor in rows.predictors)
-        self._keeps_tables = len(self._blocks) == 1 or width**2 * len(rows) < 2 * _MAX_KEPT
+        self._keeps_tables = len(rows) <= _ROWS or width**2 * len(rows) < 2 * _MAX_KEPT
 
-    def _pieces(self, subsets: Subsets) -> Iterator[tuple[RowModel, slice, Subsets]]:
-        size = max(_FEWEST, _BLOCK // len(self._blocks[0]) // len(self._rows.predictors) ** 2)
-        parts = [(at, subsets.take(at)) for at in chunks(len(subsets.selection), 1, size)]
-        for block in self._blocks:
-            yield from ((block, at, some) for at, some in parts)
+    @cached_property
+    def _blocks(self) -> list[RowModel]:
+        return _in_blocks(self._rows)
+
+    @cached_property
+    def _summed(self) -> list[RowModel]:
+        """Blocks with the same sum."""
+        distinct = self._rows.without_copies()
+        return self._blocks if distinct is self._rows else _in_blocks(distinct)
+
+    def _sum(
+        self, blocks: list[RowModel], count: int, of_block: Callable[[RowModel, slice], Derivatives]
+    ) -> Derivatives:
+        """Over the blocks of rows, for a few of the `count` models at a time."""
+        row_bytes = blocks[0].weight.nbytes * len(self._rows.predictors) ** 2
+        parts, total = list(chunks(count, row_bytes, _BLOCK_BYTES, _FEWEST)), None
+        for block in blocks:
+            each = [of_block(block, at) for at in parts]
+            joined = each[0] if len(each) == 1 else map(np.concatenate, zip(*each))
+            total = Derivatives(*(joined if total is None else map(np.add, total, joined)))
             for products in () if self._keeps_tables else block.products:
                 products.release()
+        return cast(Derivatives, total)
 
     def objective(self, subsets: Subsets) -> Objective:
         def derivatives(models: Array, params: Array) -> Derivatives:
-            count, p = params.shape
-            total = Derivatives(*map(np.zeros, [count, (count, p), (count, p, p)]))
-            for block, at, some in self._pieces(subsets.take(models)):
-                rows = block.density(*block.indices(some, params[at]))
-                for whole, part in zip(total, block.totals(some, rows)):
-                    whole[at] += part
-            return total
+            running = subsets.take(models)
+
+            def of_block(block: RowModel, at: slice) -> Derivatives:
+                some = running.take(at)
+                return block.totals(some, block.density(*block.indices(some, params[at])))
+
+            return self._sum(self._summed, len(params), of_block)
 
         return derivatives
+
+    def whole_derivatives(
+        self, params: Array, second: bool = True, single: bool = False
+    ) -> Derivatives:
+        """At whole parameter vectors, (B, P). `single` precision takes half the time."""
+        blocks = self._single if single else self._summed
+        return self._sum(blocks, len(params), lambda b, at: b.whole_derivatives(params[at], second))
+
+    @cached_property
+    def _single(self) -> list[RowModel]:
+        return [block.in_single_precision() for block in self._summed]
 
     def loglikes(self, subsets: Subsets, params: Array) -> Array:
         return np.hstack([b.density(*b.indices(subsets, params)).value for b in self._blocks])
@@ -84,3 +113,7 @@ class NoEffects(GroupEffects):
     def scores(self, subsets: Subsets, params: Array) -> Array:
         slopes = (b.density(*b.indices(subsets, params)).first for b in self._blocks)
         return np.hstack([b.row_scores(subsets, first) for b, first in zip(self._blocks, slopes)])
+
+
+def _in_blocks(rows: RowModel) -> list[RowModel]:
+    return [rows.take(part) for part in chunks(len(rows), 1, _ROWS)]

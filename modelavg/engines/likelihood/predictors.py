@@ -6,9 +6,9 @@ sum of X_k' diag(d2l/deta_k deta_m) X_m.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import Distribution, Start
-from modelavg.distributions.derivatives import RowDensity, RowDerivatives, rows_of
+from modelavg.distributions.derivatives import RowDensity, RowDerivatives
 from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.products import ColumnProducts
 
@@ -61,16 +61,33 @@ class RowModel:
         return len(self.y)
 
     def take(self, rows: Array | slice) -> RowModel:
+        return self._mapped(lambda values: values[rows])
+
+    def _mapped(self, change: Callable[[Array], Array]) -> RowModel:
+        """With this `change` to every array by row."""
         # Predictors on one design, as a multinomial's are, still share it and its products.
-        designs = {id(x): x[rows] for x, *_ in self.predictors if x is not None}
+        designs = {id(x): change(x) for x, *_ in self.predictors if x is not None}
         predictors = [
-            Predictor(designs.get(id(x)), positions, None if offset is None else offset[rows])
+            Predictor(designs.get(id(x)), positions, None if offset is None else change(offset))
             for x, positions, offset in self.predictors
         ]
-        known = rows_of(self.known, rows)
-        return replace(
-            self, y=self.y[rows], known=known, weight=self.weight[rows], predictors=predictors
-        )
+        known = {name: change(v) if np.ndim(v) else v for name, v in self.known.items()}
+        return RowModel(self.distribution, change(self.y), known, change(self.weight), predictors)
+
+    def without_copies(self) -> RowModel:
+        """Each run of equal rows as one, with their weights added, if that saves a tenth of them.
+
+        Pairs draws and frequency weights make such runs.
+        """
+        offsets = [offset for *_, offset in self.predictors if offset is not None]
+        columns = [column for x, *_ in self.predictors if x is not None for column in x.T]
+        is_copy = np.ones(len(self) - 1, dtype=bool)
+        for values in self.y, *filter(np.ndim, self.known.values()), *offsets, *columns:
+            is_copy &= values[1:] == values[:-1]
+            if np.count_nonzero(is_copy) <= len(self) // 10:
+                return self
+        first = np.flatnonzero(np.append(True, ~is_copy))
+        return replace(self.take(first), weight=np.add.reduceat(self.weight, first))
 
     @cached_property
     def density(self) -> RowDensity:
@@ -93,7 +110,10 @@ class RowModel:
 
     @cached_property
     def products(self) -> list[ColumnProducts]:
-        ones, designs = np.ones((len(self), 1)), {id(x): x for x, *_ in self.predictors}
+        ones, designs = (
+            np.ones((len(self), 1), self.weight.dtype),
+            {id(x): x for x, *_ in self.predictors},
+        )
         products = {
             key: ColumnProducts(ones if x is None else x, self.weight) for key, x in designs.items()
         }
@@ -146,6 +166,39 @@ class RowModel:
         return Derivatives(
             value, self.gradient(subsets, rows.first), self.hessian(subsets, rows.second)
         )
+
+    def whole_derivatives(self, params: Array, second: bool = True) -> Derivatives:
+        """As `totals`, at whole parameter vectors, (B, P), for which no columns need be picked.
+
+        Unless the `second` derivatives are wanted, the Hessians are empty.
+        """
+        params, indices = params.astype(self.weight.dtype, copy=False), []
+        for (exog, at, offset), products in zip(self.predictors, self.products):
+            values = params[:, at] if exog is None else params[:, at] @ products.columns
+            indices.append(values if offset is None else np.add(values, offset, out=values))
+        rows = self.density(*indices).mapped(partial(np.asarray, dtype=params.dtype))
+        gradient, (count, width) = np.zeros_like(params), params.shape
+        for (_, at, _), products, slope in zip(self.predictors, self.products, rows.first):
+            gradient[:, at] += slope @ products.weighted.T
+        value = rows.value @ self.weight
+        if not second:
+            return Derivatives(value, gradient, np.empty((count, 0, 0)))
+        grams = {
+            (k, m): self.products[k].whole_gram(curvature, self.products[m])
+            for (k, m), curvature in rows.second.items()
+        }
+        if len(self.predictors) == 1:
+            return Derivatives(value, gradient, grams[0, 0].transpose(2, 0, 1))
+        hessian = np.zeros((width, width, count), params.dtype)
+        for (k, m), gram in grams.items():
+            of_k, of_m = self.predictors[k].positions[:, None], self.predictors[m].positions
+            hessian[of_k, of_m] += gram
+            if k != m:
+                hessian[of_m, of_k] += gram
+        return Derivatives(value, gradient, hessian.transpose(2, 0, 1))
+
+    def in_single_precision(self) -> RowModel:
+        return self._mapped(partial(np.asarray, dtype=np.float32))
 
     def row_scores(self, subsets: Subsets, first: Sequence[Array]) -> Array:
         """Each row's part of `gradient`, (B, n, p)."""

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.estimates import CandidateFits, Status
-from modelavg.engines.likelihood.group_effects import GroupEffects
+from modelavg.engines.fit_cache import JointFits
+from modelavg.engines.likelihood.group_effects import GroupEffects, NoEffects
 from modelavg.engines.likelihood.limits import RowLimits
 from modelavg.engines.likelihood.parameters import ParameterScale
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Maximum, Objective, is_higher, maximize
+from modelavg.numerics.plain_newton import EXACT_STEP, LOOSE_STEP, SINGLE_STEP, PlainNewton
 from modelavg.numerics.qr import chunks
 
 _BATCH = 512  # models that take their Newton steps together
 #: A scalar this near its bound may be at a lesser maximum.
 _NEAR_BOUND = 0.05
+#: Single precision pays from so many models times rows. It copies up to so many numbers.
+_LEAST_SINGLE, _MOST_SINGLE = 2**15, 2**22
 
 
 class RowLikelihood:
@@ -39,6 +44,27 @@ class RowLikelihood:
         best = Maximum(*map(np.concatenate, zip(*parts)))
         return self.reported(fits_of_maximum(best, index, units, self.size))
 
+    def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> JointFits:
+        """For independent rows."""
+        exact, scale = cast(NoEffects, self.effects).whole_derivatives, self.scale
+        newton, rough = PlainNewton(exact, scale.units, scale.lower + _NEAR_BOUND), None
+        step = EXACT_STEP if with_cov or start is None else LOOSE_STEP
+        if start is None:
+            start = self._start(np.nonzero(present)[1][None]) * scale.units
+        else:
+            start, (count, width), n = scale.fitted(start), start.shape, len(self.rows)
+            if count * n >= _LEAST_SINGLE and width * n <= _MOST_SINGLE:
+                rough, step = partial(exact, single=True), max(step, SINGLE_STEP)
+        if rough is not None and not with_cov:
+            maxima = newton.locate(start, present, rough, partial(exact, second=False))
+        else:
+            maxima = newton.maximize(start, present, step, rough)
+
+        def batch(models: Array, index: Array) -> CandidateFits:
+            return self.reported(CandidateFits(index, *maxima.among(models, index)))
+
+        return JointFits(~np.isnan(maxima.value), batch)
+
     def reported(self, fits: CandidateFits) -> CandidateFits:
         """Fits whose parameters and covariances were on the scale on which they are fitted."""
         fits.params[:], jacobian = self.scale.reported(fits.params)
@@ -51,6 +77,8 @@ class RowLikelihood:
         """At whole parameter vectors, (B, P), on the scale on which they are fitted."""
         index = np.tile(np.arange(params.shape[1]), (len(params), 1))
         with np.errstate(all="ignore"):
+            if isinstance(self.effects, NoEffects):
+                return self.effects.whole_derivatives(params)
             return self.effects.objective(self._subsets(index))(np.arange(len(params)), params)
 
     def loglikes(self, fits: CandidateFits) -> Array:

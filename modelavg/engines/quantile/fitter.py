@@ -14,6 +14,7 @@ from modelavg.distributions.base import Frozen
 from modelavg.distributions.links import Identity
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
+from modelavg.engines.fit_cache import SMALL_BATCH, JointFits
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
@@ -61,8 +62,23 @@ class QuantileFitter(LikelihoodFitter):
         return QuantileRegression(self.exog * self._weight[:, None], self._response, self.q)
 
     def fit(self, index: Array, start: Array | None) -> CandidateFits:
-        solution, q = self._programme.fit(index, start), self.q
-        resid = solution.resid
+        return self._fits(index, self._programme.fit(index, start))
+
+    def fits_together(self, count: int) -> bool:
+        return count * max(self.nobs, 1500) <= SMALL_BATCH
+
+    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+        every = np.broadcast_to(np.arange(present.shape[1]), present.shape)
+        params, *by_row = self._programme.fit(every, start, present)
+
+        def batch(models: Array, index: Array) -> CandidateFits:
+            parts = (part[models] for part in by_row)
+            return self._fits(index, QuantileFits(params[models[:, None], index], *parts))
+
+        return JointFits(np.ones(len(present), dtype=bool), batch)
+
+    def _fits(self, index: Array, solution: QuantileFits) -> CandidateFits:
+        resid, q = solution.resid, self.q
         loss = np.maximum(abs(resid).mean(axis=1) / 2 + (q - 0.5) * resid.mean(axis=1), self._floor)
         return CandidateFits(
             index,

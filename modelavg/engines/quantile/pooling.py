@@ -16,6 +16,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.quantile.simplex import ROUNDING, Programmes, simplex
 from modelavg.engines.quantile.sparsity import sparsity
+from modelavg.numerics.newton import hold_fixed
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
 
@@ -53,8 +54,11 @@ class QuantileRegression:
         rank = np.unique(endog, return_inverse=True)[1]
         self._tilted = q - _TILT * (1 + np.sqrt(rank / n))
 
-    def fit(self, index: Array, start: Array | None = None) -> QuantileFits:
-        """``start``, (B, p), only saves time."""
+    def fit(
+        self, index: Array, start: Array | None = None, present: Array | None = None
+    ) -> QuantileFits:
+        """``start``, (B, p), only saves time. Columns that are not ``present`` are held at 0."""
+        present = np.ones(index.shape, dtype=bool) if present is None else present
         n, (count, p) = len(self._endog), index.shape
         resid, slopes = np.empty((2, count, n))
         fits = QuantileFits(np.empty((count, p)), resid, slopes, np.zeros(count, bool))
@@ -62,13 +66,14 @@ class QuantileRegression:
         n_rows = self._rows_needed(p)
         if 2 * n_rows < n:
             for part in chunks(count, n, _BLOCK, _FEWEST_MODELS):
-                guess[part] = self._approach(index[part], guess[part])
+                guess[part] = self._approach(index[part], present[part], guess[part])
         left = np.arange(count)
         while len(left):
             n_rows = n_rows if 2 * n_rows < n else n
             for part in chunks(len(left), n_rows, _BLOCK // 4):
                 some = left[part]
-                for whole, values in zip(fits, self._solve(index[some], guess[some], n_rows)):
+                solved = self._solve(index[some], present[some], guess[some], n_rows)
+                for whole, values in zip(fits, solved):
                     whole[some] = values
             left = np.flatnonzero(~fits.converged & (n_rows < n))
             guess, n_rows = fits.params, 4 * n_rows
@@ -94,9 +99,10 @@ class QuantileRegression:
         shift = np.quantile(self._resid(index, params), self.q, axis=1, keepdims=True)
         return params + shift * np.einsum("bij,bj->bi", inverse, self.x.columns.sum(axis=1)[index])
 
-    def _approach(self, index: Array, params: Array) -> Array:
+    def _approach(self, index: Array, present: Array, params: Array) -> Array:
         """Newton's steps, as if the loss were smooth and the errors had one density."""
-        n, q, inverse = len(self._endog), self.q, self.inverse_gram(index)
+        n, q, gram = len(self._endog), self.q, self.gram[index[:, :, None], index[:, None]]
+        inverse = np.linalg.inv(hold_fixed(gram, present)) * present[:, None]
         every = max(1, int(n / (n / 50 + 100 / min(q, 1 - q))))
         all_above = q * self.x.columns.sum(axis=1)[index]
         best, least, damping = params, np.full(len(index), np.inf), np.ones((len(index), 1))
@@ -135,7 +141,7 @@ class QuantileRegression:
         distance[:, self._spanning_rows] = -1
         return np.argpartition(distance, n_rows, axis=1)[:, :n_rows]
 
-    def _solve(self, index: Array, guess: Array, n_rows: int) -> QuantileFits:
+    def _solve(self, index: Array, present: Array, guess: Array, n_rows: int) -> QuantileFits:
         """With all but so many rows pooled. A fit has converged if those kept their signs."""
         resid, models = self._resid(index, guess), np.arange(len(index))[:, None]
         rows = self._nearest_rows(resid, n_rows)
@@ -148,7 +154,7 @@ class QuantileRegression:
             self.x.cross(index, slopes),
             self._extent[index],
         )
-        vertices = simplex(programmes, resid[models, rows])
+        vertices = simplex(programmes, resid[models, rows], present)
         resid = self._resid(index, vertices.params)
         # A pooled row's slope has the sign that it was taken to have.
         margins = resid * slopes

@@ -58,8 +58,26 @@ def _nearest_basis(x: Array, resid: Array) -> Array:
     return basis
 
 
-def simplex(programmes: Programmes, resid: Array) -> Vertices:
-    """The minima, from the vertices nearest to fits with these residuals."""
+def simplex(programmes: Programmes, resid: Array, present: Array) -> Vertices:
+    """The minima, from the vertices nearest to fits with these residuals.
+
+    A column that is not `present` gets a row of its own, which holds its coefficient at 0.
+    """
+    if present.all():
+        return _minima(programmes, resid)
+    (x, responses, q, pooled, extent), (count, p) = programmes, present.shape
+    pinned = Programmes(
+        np.dstack([x * present[..., None], np.eye(p) * ~present[:, None]]),
+        np.dstack([responses, np.zeros((count, 2, p))]),
+        np.hstack([q, np.full((count, p), 0.5)]),
+        pooled * present,
+        extent,
+    )
+    params, resid, slopes, optimal = _minima(pinned, np.hstack([resid, np.zeros((count, p))]))
+    return Vertices(params, resid[:, :-p], slopes[:, :-p], optimal)
+
+
+def _minima(programmes: Programmes, resid: Array) -> Vertices:
     x, responses, q, pooled, extent = programmes
     (count, p, m), basis = x.shape, _nearest_basis(x, resid)
     resid, slopes = np.empty((2, count, m))
