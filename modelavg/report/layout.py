@@ -30,6 +30,17 @@ def width(text: str) -> int:
     )
 
 
+def split_outside_brackets(text: str, separator: str) -> list[str]:
+    """The parts of a formula or a term, between the separators that no bracket encloses."""
+    parts: list[str] = []
+    for piece in text.split(separator):
+        if parts and sum(map(parts[-1].count, "([{")) > sum(map(parts[-1].count, ")]}")):
+            parts[-1] += separator + piece
+        else:
+            parts.append(piece)
+    return parts
+
+
 def wrap(text: str, room: int, indent: str = "") -> list[str]:
     """Break text into lines, between words where possible. Only spaces at a break are lost."""
     if width(text) <= room:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from modelavg.engines.base import Fitter
 from modelavg.exceptions import check_choice, listing
+from modelavg.report.layout import split_outside_brackets
 from modelavg.results import tables
 from modelavg.results.estimates import AveragedEstimates
 
@@ -70,20 +71,9 @@ def read_labels(labels: Any, known: Iterable[str], terms: Iterable[str] = ()) ->
     given = dict(labels)
     named = dict(zip(resolve_names("labels", given, known), map(str, given.values())))
     for term in dict.fromkeys(terms):
-        if named.keys() & (factors := _factors(term)):
+        if named.keys() & (factors := split_outside_brackets(term, ":")):
             named.setdefault(term, " x ".join(named.get(factor, factor) for factor in factors))
     return named
-
-
-def _factors(term: str) -> list[str]:
-    """The parts of a term between the colons that stand outside brackets."""
-    factors: list[str] = []
-    for piece in term.split(":"):
-        if factors and sum(map(factors[-1].count, "([{")) > sum(map(factors[-1].count, ")]}")):
-            factors[-1] += f":{piece}"
-        else:
-            factors.append(piece)
-    return factors
 
 
 def checked_labels(labels: Any, average: AveragedEstimates) -> dict[str, str]:
@@ -109,7 +99,8 @@ def label_of(name: str, term: str, labels: Labels) -> str:
     if name in labels or term not in labels:
         return labels.get(name, name)
     # Before the term may stand an equation, as in "Labour: age", and after each factor a level.
-    factors = (re.escape(factor) + r"(?:\[(?:T\.)?(.*)\])?" for factor in _factors(term))
+    codes = split_outside_brackets(term, ":")
+    factors = (re.escape(factor) + r"(?:\[(?:T\.)?(.*)\])?" for factor in codes)
     parts = re.fullmatch(r"(.*: )?" + ":".join(factors), name)
     if parts is None:
         return name

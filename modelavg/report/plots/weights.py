@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg.report.cells import format_column, plain
-from modelavg.report.layout import width, wrap
+from modelavg.report.layout import split_outside_brackets, width, wrap
 from modelavg.report.plots.canvas import (
     DARK,
     GREY,
@@ -58,7 +58,7 @@ def abbreviate(labels: list[str], ordered: bool) -> tuple[list[str], str]:
     """Shorten labels by the terms that models share, and return a note that explains how."""
     if all(width(label) <= LABEL for label in labels):
         return labels, ""
-    models = [_terms(label) for label in labels]
+    models = [split_outside_brackets(label, _PLUS) for label in labels]
     if ordered:
         short = [_added(before, terms) for before, terms in zip([[], *models], models)]
         key = "… stands for the terms of the model above."
@@ -74,17 +74,6 @@ def _changes(best: list[str], terms: list[str]) -> list[str]:
     dropped = " − ".join(["best", *(term for term in best if term not in terms)])
     added = [term for term in terms if term not in best]
     return [dropped, *added] if dropped.count(" − ") + len(added) < len(terms) else terms
-
-
-def _terms(label: str) -> list[str]:
-    """Split at the plus signs outside parentheses."""
-    terms: list[str] = []
-    for piece in label.split(_PLUS):
-        if terms and terms[-1].count("(") > terms[-1].count(")"):
-            terms[-1] += _PLUS + piece
-        else:
-            terms.append(piece)
-    return terms
 
 
 def _added(before: list[str], terms: list[str]) -> list[str]:
