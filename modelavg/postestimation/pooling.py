@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import compress
 from operator import mul
 from typing import TYPE_CHECKING, Any, Literal
@@ -15,7 +16,7 @@ from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.estimates import RandomEffectsChoice
 from modelavg.engines.external.base import PrefittedModels
-from modelavg.exceptions import InferenceWarning, check_choice, listing, warn
+from modelavg.exceptions import check_choice, listing
 from modelavg.postestimation.pooling_predictions import (
     PooledEstimates,
     PooledPrediction,
@@ -305,12 +306,9 @@ class PooledResults:
         confounding = self._averages[0].weighting.confounding
         if method is None and confounding is not None and confounding.has_own_interval:
             treated = self._names.isin(confounding.names)
-            ends[treated] = self._ends(alpha, "mixture")[treated]
-            # By the majority, since one false alarm grows likelier with each imputation.
-            departs = np.mean([intervals.departs_from_full(each) for each in self._averages])
-            if departs >= 0.5:
-                warn(intervals.DEPARTS, InferenceWarning)
-                ends[treated] = intervals.hull(ends, self._ends(alpha, "full-model"))[treated]
+            ends[treated] = intervals.of_treatment(self._averages, partial(self._ends, alpha))[
+                treated
+            ]
         return pd.DataFrame(ends, self._names)
 
     def _ends(self, alpha: float, method: Interval) -> Array:

@@ -76,17 +76,27 @@ def both_note(alpha: float, marks: str) -> str:
     )
 
 
+def of_treatment(averages: Sequence[AveragedEstimates], ends: Callable[[Interval], Array]) -> Array:
+    """A treatment's default interval, from the `ends` that each method gives. Several imputations
+    decide by their majority, since one false alarm grows likelier with each."""
+    confounding = averages[0].weighting.confounding
+    if confounding is None or not confounding.has_own_interval:
+        return ends(default(averages[0]))
+    if np.mean([departs_from_full(average) for average in averages]) < 0.5:
+        return ends("mixture")
+    warn(DEPARTS, InferenceWarning)
+    both = np.array([ends("mixture"), ends("full-model")])
+    return np.column_stack([np.fmin(*both[..., 0]), np.fmax(*both[..., 1])])
+
+
 def with_treatment(average: AveragedEstimates, matrix: Array, alpha: float, ends: Array) -> Array:
-    """The default `ends` of some combinations, with the mixture's for those of a treatment."""
+    """The default `ends` of some combinations, with a treatment's for those of it alone."""
     confounding = average.weighting.confounding
     if confounding is not None and confounding.has_own_interval:
         others = np.delete(matrix, confounding.positions(average.fitter), axis=1)
         if (treated := ~others.any(axis=1)).any():
             rows = average.fitter.coordinates(matrix[treated])
-            ends[treated] = of_rows(average, rows, alpha, "mixture")
-            if departs_from_full(average):
-                warn(DEPARTS, InferenceWarning)
-                ends[treated] = hull(ends[treated], of_rows(average, rows, alpha, "full-model"))
+            ends[treated] = of_treatment([average], partial(of_rows, average, rows, alpha))
     return ends
 
 
@@ -105,10 +115,6 @@ def departs_from_full(average: AveragedEstimates) -> bool:
     estimate, full = average.of(rows), fitter.full_estimates(rows)
     chance = 2 * np.sqrt(np.maximum(full.var[0] - estimate.se**2, 0.0))
     return confounding.is_dense or any(abs(estimate.mean - full.loc[0]) > chance + estimate.se / 2)
-
-
-def hull(first: Array, second: Array) -> Array:
-    return np.column_stack([np.fmin(first, second)[:, 0], np.fmax(first, second)[:, 1]])
 
 
 def warn_if_outside(names: Sequence[str], estimates: Array, ends: Array) -> None:

@@ -12,7 +12,7 @@ from modelavg.candidates.term_groups import Models, TermGroups
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.predictor_scale import PredictorScale
-from modelavg.exceptions import InferenceWarning, check_between, silenced, warn
+from modelavg.exceptions import check_between, silenced
 from modelavg.methods.base import Confounding, Weighting
 from modelavg.report import Table, build_table
 from modelavg.report.columns import estimate_headings
@@ -44,27 +44,23 @@ def effect_table(
     parts = [{model: _coefficients(fit, confounding, alpha) for model, fit in fits.items()}]
     if on_response and _differs_on_response(confounding.fitter, confounding):
         parts.append({model: _on_response(fit, confounding, alpha) for model, fit in fits.items()})
-    if departs := intervals.departs_from_full(average):
-        warn(intervals.DEPARTS, InferenceWarning)
-    for part in parts:
-        if departs:
-            ends = (part[model][_ENDS].to_numpy() for model in ("average", "full model"))
-            part["average"][_ENDS] = intervals.hull(*ends)
-        elif _takes_full_interval(average):
-            part["average"][_ENDS] = part["full model"][_ENDS]
-        if not average.weighting.has_standard_errors:
-            part["average"]["std_err"] = np.nan
     rows = {
         (effect, model): frame.loc[effect]
         for part in parts
         for effect in part["average"].index
         for model, frame in part.items()
     }
-    return pd.DataFrame(rows).T.rename_axis(["effect", "model"])
+    table = pd.DataFrame(rows).T.rename_axis(["effect", "model"])
 
+    def ends(method: intervals.Interval) -> Array:
+        model = "average" if method == "mixture" else "full model"
+        return table.xs(model, level="model")[_ENDS].to_numpy()
 
-def _takes_full_interval(average: AveragedEstimates) -> bool:
-    return not confounding_of(average).has_own_interval and intervals.default(average) != "mixture"
+    averaged = table.index.get_level_values("model") == "average"
+    table.loc[averaged, _ENDS] = intervals.of_treatment([average], ends)
+    if not average.weighting.has_standard_errors:
+        table.loc[averaged, "std_err"] = np.nan
+    return table
 
 
 def _fitter(average: AveragedEstimates) -> DesignFitter:
@@ -147,7 +143,7 @@ def summary_table(
 
 
 def interval_note(average: AveragedEstimates) -> str:
-    if _takes_full_interval(average):
+    if not confounding_of(average).has_own_interval and intervals.default(average) != "mixture":
         return "Under these weights the treatment's averaged effect has the full model's interval."
     if intervals.departs_from_full(average):
         return intervals.DEPARTS
