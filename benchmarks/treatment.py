@@ -86,6 +86,12 @@ def binary(rng: np.random.Generator, to_d: np.ndarray, to_y: np.ndarray) -> dict
     return {"d": d, "y": EFFECT * d + to_y + rng.normal(size=len(d))}
 
 
+def three_levels(rng: np.random.Generator, to_d: np.ndarray, to_y: np.ndarray) -> dict[str, Any]:
+    dose = np.digitize(to_d + rng.normal(size=len(to_d)), [-1, 1])
+    y = EFFECT * dose + to_y + rng.normal(size=len(dose))
+    return {"d": pd.Categorical.from_codes(dose, ["none", "low", "high"]), "y": y}
+
+
 def logit(rng: np.random.Generator, to_d: np.ndarray, to_y: np.ndarray) -> dict[str, Any]:
     d = to_d + rng.normal(size=len(to_d))
     return {"d": d, "y": 1.0 * (rng.random(len(d)) < expit(EFFECT * d + to_y))}
@@ -171,6 +177,10 @@ def cost() -> None:
         "1,000 x 20": Design(1000, 20, *STRONG),
         "1,000 x 40, sampled": Design(1000, 40, *STRONG),
         "200,000 x 12": Design(200_000, 12, *STRONG),
+        "200 x 10, three levels": Design(200, 10, *STRONG, kind=three_levels),
+        "1,000 x 20, the same": Design(1000, 20, *STRONG, kind=three_levels),
+        "1,000 x 40, the same": Design(1000, 40, *STRONG, kind=three_levels),
+        "200,000 x 12, the same": Design(200_000, 12, *STRONG, kind=three_levels),
         **{name: DESIGNS[name] for name in ("logit", "clustered panel", "instrument")},
         "100 x 150, sampled": DESIGNS["150 on 100 rows"],
     }
@@ -181,7 +191,7 @@ def cost() -> None:
             start = time.process_time()
             design.model(data, adjusted).fit(*sparse, **design.fit, progress=False).bse  # noqa: B018
             times[adjusted] = min(times[adjusted], time.process_time() - start)
-        print(f"{name:22}{times[True]:8.3f} s{times[True] / times[False]:6.2f} times keep=")
+        print(f"{name:24}{times[True]:8.3f} s{times[True] / times[False]:6.2f} times keep=")
 
 
 def main() -> None:

@@ -150,7 +150,9 @@ class Treatment:
     ) -> tuple[Array, Array, bool]:
         """By group: the largest inclusion in any of the treatment's equations, and whether the
         best model of any has it. Last, whether any rejects the sparse prior."""
-        settings = replace(settings, search="auto", retain=1, share=1.0, proves=False)
+        settings = replace(
+            settings, search="auto", retain=1, share=1.0, proves=False, averages=False
+        )
         covariance, is_sparse = (
             self.covariance or fitter.covariance,
             has_many_controls(fitter, space),

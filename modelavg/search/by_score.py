@@ -33,7 +33,13 @@ def weigh_by_score(
     if subsets is not None and isinstance(score, RssScore):
         limits.check_retain(subsets, settings.retain, sampled=False)
         passes = Enumeration(
-            subsets, score.regression, score.rule, prior, settings.workers, score.averaged
+            subsets,
+            score.regression,
+            score.rule,
+            prior,
+            settings.workers,
+            score.averaged,
+            settings.averages,
         )
         return enumerate_subsets(passes, settings.retain, settings.seed)
     return _weigh_each(fitter, space, score, prior, settings.retain)

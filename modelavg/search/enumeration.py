@@ -15,6 +15,7 @@ from modelavg.candidates.term_groups import Models
 from modelavg.engines.least_squares.tally import Shortlist, Tally, WeightedSample
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, plan_tree, suits_tree
 from modelavg.engines.least_squares.tree_scores import (
+    InclusionWalk,
     MomentWalk,
     PairedWalk,
     RssRule,
@@ -77,6 +78,8 @@ class Enumeration:
     workers: Workers
     #: The regression whose coefficients are averaged, if it is not the one that is scored.
     averaged: SubsetRegression | None = None
+    #: False if of the moments only the inclusion is wanted.
+    averages: bool = True
 
     @cached_property
     def _plan(self) -> TreePlan | None:
@@ -117,9 +120,9 @@ class Enumeration:
         if plan is None:
             return self._by_parts(tallies, moments)
         order = self.space.term_groups.order(plan.term_groups)
-        kind = MomentWalk if moments else ScoreWalk
+        kind = (MomentWalk if self.averages else InclusionWalk) if moments else ScoreWalk
         more: Nodes = ()
-        if moments and self.averaged is not None:
+        if kind is MomentWalk and self.averaged is not None:
             kind, more, regression = PairedWalk, scoring_root(regression, order), self.averaged
         floor = regression.floor if regression.may_be_exact else 0.0
         walk = kind(plan, self.rule, self.prior, floor, tallies)
@@ -208,7 +211,7 @@ def enumerate_subsets(passes: Enumeration, retain: int, seed: int) -> ModelWeigh
         tally.sizes / tally.sizes.sum(),
         prior_inclusion(retained, tally.count, prior_sizes, exchangeable),
         prior_sizes,
-        exact_moments=moments,
+        exact_moments=moments if passes.averages else None,
         exact_joint=None if complete else passes.joint_inclusion,
         notes=notes,
     )

@@ -104,3 +104,5 @@ class FitSettings:
     share: float = 1.0
     #: Whether the best of sampled models are to be proven. A resample lists none.
     proves: bool = True
+    #: Whether the coefficients will be averaged. A treatment's equation needs only the inclusion.
+    averages: bool = True

@@ -233,6 +233,32 @@ class MomentWalk(ScoreWalk):
         return Subtrees(self.tally.shift, mass, scale + other_scale, mean, cov)
 
 
+class InclusionWalk(MomentWalk):
+    """Brings only the weights up the tree, in under half the time. Its moments are all 0."""
+
+    def moments(self, root: Subtrees, order: Array, width: int) -> Moments:
+        return super().moments(
+            self._of_mass(root.mass, self.left[0] + self.rule.shrinkage_varies), order, width
+        )
+
+    def _of_mass(self, mass: Array, size: int = 0) -> Subtrees:
+        mean, cov = np.zeros((size, len(mass))), np.zeros((2, size, size, len(mass)))
+        return Subtrees(self.tally.shift, mass, mass, mean, cov)
+
+    def leaves(self, nodes: Nodes) -> Subtrees:
+        return self._of_mass(
+            self._count(nodes, self.rule.log_marginal(self._rss(nodes), nodes[0][2]))
+        )
+
+    def nothing(self, level: int) -> Subtrees:
+        return self._of_mass(np.empty(0))
+
+    def merge(self, level: int, takers: Nodes, taken: Child, dropped: Child) -> Subtrees:
+        sides = [_scatter(self._current(child).mass, mask) for child, mask in (taken, dropped)]
+        self.tally.sides[:, self.plan.term_groups[level]] += sides[0].sum(), sides[1].sum()
+        return self._of_mass(sides[0] + sides[1])
+
+
 def scoring_root(scored: SubsetRegression, order: Array) -> Nodes:
     """What the root of a `PairedWalk` carries beyond that of a `MomentWalk`."""
     factor, rss = root_factor(scored.matrix[:, np.append(order, -1)], len(order))
