@@ -30,6 +30,8 @@ from modelavg.numerics.qr import chunks
 _TOLERANCE = 1e-8
 #: The grids that are tried in turn: degrees for the predictor, and for each parameter that varies.
 _GRIDS = (6, 4), (12, 6), (24, 10)
+#: A grid is tried on so many rows first, and on the others only if it serves half of those.
+_PILOT_ROWS = 8
 #: In a tail with less probability than this, a grid's tolerance falls in proportion.
 _TAIL = 0.025
 #: How many times its likely error a grid's cdf must lie from q, to be surely on that side.
@@ -130,8 +132,7 @@ class PredictiveMixture:
     def _by_block(self, function: _Method, x: Array, negligible: float) -> Array:
         """Apply `function` to the `_heavy_models`, each with its own nodes."""
         models, weights = self._heavy_models(negligible)
-        tolerance = _TOLERANCE / np.clip(len(self.weights) * weights, 1e-300, 1)
-        result = np.full(x.shape, np.nan)
+        result, tolerance = np.full(x.shape, np.nan), self._tolerances(weights)
         points, rows = np.nonzero(~np.isnan(x) & self._defined)
         # Nodes far in the tails overflow and underflow by design.
         with np.errstate(all="ignore"):
@@ -148,12 +149,32 @@ class PredictiveMixture:
         models, weights = self._heavy_models(_TOLERANCE)
         for n_linear, n_other in _GRIDS:
             counts = [n_linear, *(n_other if varies else 1 for varies in self._varying)]
-            if prod(counts) <= 2 * len(models):
+            wanted = ~np.isnan(left)
+            if not wanted.any() or prod(counts) > 2 * len(models):
+                break
+            rows = np.flatnonzero(wanted.any(axis=0))
+            rows = rows[:: len(rows) // _PILOT_ROWS + 1]
+            if 2 * prod(counts) > self._nodes_needed(models, weights, rows):
+                break
+            pilot = wanted & np.isin(np.arange(x.shape[1]), rows)
+            for some in (pilot, wanted & ~pilot):
                 with np.errstate(all="ignore"):
-                    for block, nodes in self._grids(models, weights, counts, ~np.isnan(left)):
+                    for block, nodes in self._grids(models, weights, counts, some):
                         result[block] = function(nodes, x[block])
-                left[~np.isnan(result)] = np.nan
+                if np.isnan(result[pilot]).mean() > 0.5:
+                    break
+            left[~np.isnan(result)] = np.nan
         return np.where(np.isnan(left), result, self._by_block(function, left, _TOLERANCE))
+
+    def _nodes_needed(self, models: Array, weights: Array, rows: Array) -> float:
+        """About how many a row takes without a grid."""
+        components = self._components(models, rows[:, None])
+        with np.errstate(all="ignore"):
+            orders = _orders_needed(self.conditional, self._tolerances(weights), components)
+        return float(np.median(np.take(_ORDERS, orders).sum(axis=1)))
+
+    def _tolerances(self, weights: Array) -> Array:
+        return _TOLERANCE / np.clip(len(self.weights) * weights, 1e-300, 1)
 
     def _grids(
         self, models: Array, weights: Array, counts: list[int], wanted: Array
@@ -353,7 +374,7 @@ class _Quadrature:
             return np.minimum(np.exp(np.clip(log_y, -700, 700)), self.support.high)
 
         def excess(t: Array, i: Array) -> Array:
-            return np.clip(ndtri(self._cdf_at(value(t, i), rows[i], q[i])), -40, 40) - ndtri(q[i])
+            return np.clip(ndtri(self._cdf_at(value(t, i), rows[i])), -40, 40) - ndtri(q[i])
 
         roots = _secant(excess, len(q))
         if self.error_weights is None and len(left := np.flatnonzero(np.isnan(roots))):
