@@ -336,7 +336,8 @@ class Average:
         if loop.family is not None:
             slope = loop.family.link.inverse_deriv(linear)
             variance = loop.family.variance(mean.ravel()).reshape(mean.shape)
-        precision = loop.extra("weight", new) * loop.extra("trials", new)
+        weight = loop.extra("weight", new) if loop.family is None or loop.scaled else 1.0
+        precision = weight * loop.extra("trials", new)  # a whole count keeps its family's variance
         noise = self.noise[:, None] * variance / precision
         return rows, (linear, linear_var), (mean, linear_var * slope**2), noise
 

@@ -15,7 +15,7 @@ from modelavg.design.encoder import Encoder, Rows
 from modelavg.design.lags import crosses_groups
 from modelavg.design.precision import Precision
 from modelavg.design.source import SourceColumns
-from modelavg.design.timeline import Places, index_keys, index_places
+from modelavg.design.timeline import Places, check_serial_order, index_keys, index_places
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,11 @@ class Design:
         """Refuse clusters if a lag runs across them unasked."""
         if self.ungrouped_lag is not None:
             raise crosses_groups(self.ungrouped_lag, f"the argument {argument!r}")
+
+    def check_hac_order(self) -> None:
+        """Refuse HAC errors if lags or the index show that the rows are not in order of time."""
+        if self.is_timed or index_keys(self.source.index)[1] is not None:
+            check_serial_order(self.neighbours(1)[:, 0], "cov_type='HAC'")
 
     def neighbours(self, reach: int) -> Array:
         """For each row, its unit's others within `reach` periods, or −1 where there is none.

@@ -111,6 +111,16 @@ def index_places(index: pd.Index) -> Places | None:
     return Places(np.asarray(entities), periods.astype(float))
 
 
+def check_serial_order(before: Array, subject: str) -> None:
+    """HAC errors go by the order of the rows. `before` is the position of the row that comes one
+    period before each, or else -1."""
+    if (abs(before - np.arange(len(before)))[before >= 0] != 1).any():
+        raise ValueError(
+            f"{subject} takes the rows to be in order of time, and these are not. Sort them by "
+            "time, within each unit if it is a panel; or cluster by unit."
+        )
+
+
 def restarting_column(frame: pd.DataFrame, codes: Array) -> Hashable | None:
     """If each level's rows lie together: a column that runs through the same times in each."""
     within = codes[1:] == codes[:-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,13 @@ def is_whole(values: Array) -> bool:
 
 
 MeanAndSlopes = tuple[Array, Array]
+
+
+class ZeroPart(Enum):
+    """What a second equation is the chance of: an extra zero, or any zero."""
+
+    INFLATION = "Zero-inflated"
+    HURDLE = "Hurdle"
 
 
 class Support(NamedTuple):
@@ -109,6 +117,10 @@ class Distribution:
     @property
     def title(self) -> str:
         return type(self).__name__.removesuffix("Distribution")
+
+    @property
+    def zero_part(self) -> ZeroPart | None:
+        return None
 
     @property
     def link(self) -> Link:

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Distribution, Frozen, MeanAndSlopes, Start, Support
+from modelavg.distributions.base import (
+    Distribution,
+    Frozen,
+    MeanAndSlopes,
+    Start,
+    Support,
+    ZeroPart,
+)
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives, RowSum, rows_of
 from modelavg.distributions.links import Link, Logit, logistic_parts
 from modelavg.distributions.negative_binomial import NegativeBinomialDistribution
@@ -40,6 +47,10 @@ class Wrapper(Distribution):
     @property
     def has_local_maxima(self) -> bool:  # type: ignore[override]
         return self.inner.has_local_maxima
+
+    @property
+    def zero_part(self) -> ZeroPart | None:
+        return self.inner.zero_part
 
     @property
     def bounds_of_first(self) -> tuple[float, float]:
@@ -301,7 +312,11 @@ class Inflated(Wrapper):
     def title(self) -> str:
         inner = self.inner.inner if isinstance(self.inner, Truncated) else self.inner
         name = inner.title.removesuffix(", log").replace("Negative", "negative")
-        return f"{'Zero-inflated' if self._has_zeros else 'Hurdle'} {name}"
+        return f"{self.zero_part.value} {name}"
+
+    @property
+    def zero_part(self) -> ZeroPart:
+        return ZeroPart.INFLATION if self._has_zeros else ZeroPart.HURDLE
 
     @property
     def parameters(self) -> Mapping[str, Link]:  # type: ignore[override]

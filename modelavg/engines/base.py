@@ -13,6 +13,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.candidates.terms import TermLayout
+from modelavg.distributions.base import ZeroPart
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import (
     CandidateFits,
@@ -84,6 +85,8 @@ class Fitter(ABC):
     quantile: float | None = None
     #: The levels of a categorical response. `endog` and the predictions have a column for each.
     levels: pd.Index | None = None
+    #: What the coefficients whose names begin with "inflate_" are the log odds of.
+    zero_part: ZeroPart | None = None
     #: The range of the mean.
     bounds = (-np.inf, np.inf)
     #: What the linear predictor measures: the response, log odds, a log rate.
@@ -222,6 +225,10 @@ class Fitter(ABC):
         """The denominator of R², or NaN where that means nothing."""
         return float(self.sum_of_squares(self.endog - np.average(self.endog, 0, self.weight)))
 
+    def shares_of_variance(self, models: Models) -> dict[str, Array]:
+        """Those of the `statistics` that need no pass over the rows: a mixed model's R², or I²."""
+        return {}
+
     def statistics(self, models: Models) -> dict[str, Array]:
         """Columns for the table of models: `ssr`, `rsquared` and whatever else the family has."""
         if self.no_residuals:
@@ -302,8 +309,8 @@ class Fitter(ABC):
         return replace(rows, random_effects=choice)
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
-        """The same rows with their `effect_variance`, which only a prediction's error needs."""
-        return rows
+        """The same rows as new outcomes, with the `effect_variance` that only those need."""
+        return replace(rows, are_outcomes=True)
 
     def inverse_link(self, linear: Array) -> Array:
         """The mean at an end of an interval on that scale."""

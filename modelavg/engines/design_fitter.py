@@ -221,7 +221,7 @@ class DesignFitter(Fitter):
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
         variance = self.absorption.variance(rows.coded)
-        return replace(rows, effect_variance=variance, has_effect_errors=True)
+        return replace(rows, effect_variance=variance, are_outcomes=True)
 
     def rows_from(self, rows: Rows) -> PredictionRows:
         """Rows in the design's columns, ready to predict at."""

@@ -192,8 +192,9 @@ class PredictionRows:
     effect_variance: Array | None = None
     #: Whether to add the random effects of the rows' groups, or to average the mean over them.
     random_effects: RandomEffectsChoice = False
-    #: Whether the variance includes the error of effects that are added. Residuals leave it out.
-    has_effect_errors: bool = False
+    #: Whether the variances are of new outcomes, and not of residuals. They then include the error
+    #: of effects that are added, and a count's is that of its distribution whatever its weight.
+    are_outcomes: bool = False
     #: Whether they stand for the sample's mean, so that absorbed levels enter by their shares.
     at_mean: bool = False
 

@@ -6,7 +6,7 @@ import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -268,6 +268,16 @@ class LikelihoodFitter(DesignFitter):
             return {**super().statistics(models), **columns}
         return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
 
+    def shares_of_variance(self, models: Models) -> dict[str, Array]:
+        columns: dict[str, Array] = {}
+        for positions, fits in self.fits_of(models):
+            for name, values in self._shares_of_variance(fits).items():
+                columns.setdefault(name, np.empty(len(models)))[positions] = values
+        return columns
+
+    def _shares_of_variance(self, fits: CandidateFits) -> dict[str, Array]:
+        return {}
+
     def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
         estimator, n_levels = cast(BatchEstimator, estimator), self.n_levels
         has_slopes = self.random is not None and any(f.is_slope.any() for f in self.random.factors)
@@ -330,10 +340,12 @@ class LikelihoodEstimator(BatchEstimator):
         return self.gather(models, lambda fits: [self.fitter.means(fits, rows)])[0]
 
     def weighted_mean(self, models: Models, weights: Array, rows: PredictionRows) -> Array:
-        parts = (
-            self.fitter.weighted_mean(fits, weights[at], rows) for at, fits in self.batches(models)
-        )
-        return reduce(np.add, parts)
+        total: Any = 0.0
+        for at, fits in self.batches(models):
+            # A model whose weight is lost in rounding counts only if it may have an infinite mean.
+            if (counted := (weights[at] > 1e-17 * weights.max()) | fits.separated).any():
+                total = total + self.fitter.weighted_mean(fits[counted], weights[at][counted], rows)
+        return total
 
     def predictive(
         self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions

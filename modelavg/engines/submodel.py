@@ -39,6 +39,9 @@ class Submodel:
     """What all have in common: the fitter's estimates of one model, with the coefficients in
     `mask`, and its predictions."""
 
+    #: The `ModelAverage` that it is a candidate of, whose frame has the columns that no term reads.
+    _owner: Any = None
+
     def __init__(self, fitter: DesignFitter, model: Models, mask: Array) -> None:
         self._fitter, self._model, self._mask = fitter, model, mask
         self._estimator = fitter.estimator()
@@ -85,14 +88,22 @@ class Submodel:
         self, cov_type: str = "HC1", use_t: bool | None = None, **cov_kwds: Any
     ) -> Any:
         """The same candidate under another `cov_type`, with the `cov_kwds` of `fit`."""
-        design = self._fitter.design
-        covariance = read_covariance(
-            cov_type,
-            cov_kwds | {"use_t": self._df < np.inf if use_t is None else use_t},
-            lambda labels, name: group_codes(labels, name, design.used, design.source.frame()),
-        )
+        design, owner = self._fitter.design, self._owner
+
+        def codes(labels: Any, argument: str) -> Array:
+            design.check_ungrouped(argument)
+            if owner is None:
+                return group_codes(labels, argument, design.used, design.source.frame())
+            return group_codes(labels, argument, design.used, owner._frame, design.frequency)
+
+        use_t = self._df < np.inf if use_t is None else use_t
+        covariance = read_covariance(cov_type, cov_kwds | {"use_t": use_t}, codes)
+        if covariance.kind == "HAC":
+            design.check_hac_order()
         fitter = self._fitter.with_covariance(covariance)
-        return fitter.submodel(None if self._mask.all() else self._model)
+        other = fitter.submodel(None if self._mask.all() else self._model)
+        other._owner = owner
+        return other
 
 
 class CandidateResults(Submodel):

@@ -13,8 +13,6 @@ import numpy as np
 
 from modelavg.candidates.base import Space
 from modelavg.candidates.priors import BetaBinomial
-from modelavg.design import Design
-from modelavg.design.timeline import index_keys
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.base import PrefittedModels
@@ -85,7 +83,7 @@ def choose_inference(
 ) -> Inference:
     """Fill in what the user left out."""
     if covariance is not None and covariance.kind == "HAC":
-        _check_time_order(fitter.design)
+        fitter.design.check_hac_order()
     if fitter.pseudo_likelihood:
         if covariance is not None and not covariance.robust:
             raise ValueError(
@@ -117,18 +115,6 @@ def choose_inference(
     if may_change and (excess := clear_overdispersion(trial := _trial(fitter))):
         return _for_overdispersion(trial, covariance, excess)
     return Inference(InformationCriterion("bic"), stated)
-
-
-def _check_time_order(design: Design) -> None:
-    """HAC errors go by the order of the rows, which lags or the index may show to be wrong."""
-    if not design.is_timed and index_keys(design.source.index)[1] is None:
-        return
-    before = design.neighbours(1)[:, 0]
-    if (abs(before - np.arange(len(before)))[before >= 0] != 1).any():
-        raise ValueError(
-            "cov_type='HAC' takes the rows to be in order of time, and these are not. Sort them by "
-            "time, within each unit if it is a panel; or cluster by unit."
-        )
 
 
 def _trial(fitter: DesignFitter) -> DesignFitter:

@@ -129,14 +129,32 @@ class WaldScore(NamedTuple):
     notes: tuple[str, ...]
 
 
+def _not_nested(fitter: PrefittedModels) -> str:
+    pair = fitter.unlike_fits
+    if pair is None:
+        return (
+            "Wald statistics test within one model that contains all the others. Add that fit to "
+            "the list, or use ModelAverage.from_formulas."
+        )
+    (first, a), (second, b) = ((label, fitter.fits[label]) for label in pair)
+    what = f"family ({a.kind}; {b.kind})" if a.kind != b.kind else "family or offset"
+    sentences = [
+        f"{first!r} and {second!r} differ in their {what}, and Wald statistics compare only the "
+        "terms of one model."
+    ]
+    if pseudo := [label for label, fit in fitter.fits.items() if fit.pseudo_likelihood]:
+        sentences.append(f"Nor can a criterion weigh them, since {pseudo[0]!r} has no likelihood.")
+        sentences.append(fitter.fits[pseudo[0]].pseudo_likelihood)
+    elif not fitter.no_likelihood:
+        sentences.append("Their likelihoods can be weighed by 'bic', if the rows are independent.")
+    return " ".join([*sentences, "Average each kind alone, or give weights by 'equal' or Fixed."])
+
+
 def wald_score(fitter: Fitter, name: str, nobs: float | None = None) -> WaldScore:
     if not isinstance(fitter, PrefittedModels):
         fitter = require(fitter, DesignFitter, "WaldCriterion", "'bic'")
     elif not fitter.is_nested:
-        raise ValueError(
-            "Wald statistics test within one model that contains all the others, with the same "
-            "family and offset. Add that fit to the list, or use ModelAverage.from_formulas."
-        )
+        raise ValueError(_not_nested(fitter))
     clusters = fitter.covariance.n_clusters if name == "bic" else None
     nobs = nobs or clusters or fitter.criterion_nobs
     regression, notes = _wald_regression(fitter)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from modelavg.distributions.base import ZeroPart
+from modelavg.engines.external.matching import as_hurdle
 from modelavg.engines.external.reading import read
 from modelavg.engines.external.record import FittedModel
 from modelavg.exceptions import big_number, check_flag, listing
@@ -41,6 +42,7 @@ class ComparedFit:
     error_heading: str = "std err"
     #: By heading: the log-likelihood and the criteria, of an average's heaviest model.
     criteria: Callable[[], dict[str, float]] = dict
+    zero_part: ZeroPart | None = None
 
     def rescaled(self, eform: bool, standardize: bool) -> ComparedFit:
         """The same fit on the scale that the user's options ask for."""
@@ -90,7 +92,7 @@ def _average(results: ModelAverageResults) -> ComparedFit:
     can_standardize = fitter.regressors is not None and fitter.regressors.known
     standardized = coefficient_scale(fitter, standardize=True) if can_standardize else None
     fit = ComparedFit(rows, facts, coefficient_scale(fitter), standardized)
-    fit = replace(fit, error_heading=average.error_heading)
+    fit = replace(fit, error_heading=average.error_heading, zero_part=fitter.zero_part)
     if not weighting.has_models:
         return fit
     rows = rows.assign(inclusion=average.inclusion)
@@ -165,7 +167,9 @@ def _single(results: Any) -> ComparedFit:
         "R-squared": float(results.rsquared) if fit.kind in ("OLS", "WLS") else None,
         **dict(fit.facts),
     }
-    compared = partial(ComparedFit, rows, facts, criteria=_single_criteria(fit).copy)
+    compared = partial(
+        ComparedFit, rows, facts, criteria=_single_criteria(fit).copy, zero_part=fit.zero_part
+    )
     if fit.origin is not None:
         fitter = fit.origin.fitter
         # Its own columns may be what absorbed effects leave, or there may be none.
@@ -193,22 +197,19 @@ def one_intercept(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:
 
 
 def hurdles_set_apart(fits: dict[str, ComparedFit]) -> dict[str, ComparedFit]:
-    """A hurdle's logit is of any zero, so it shares no row with a logit of the extra zeros."""
-    if not any("Zero" in fit.scale.title for fit in fits.values()):
+    if not any(fit.zero_part is ZeroPart.INFLATION for fit in fits.values()):
         return fits
-    apart = partial(re.compile(r"(^| )inflate_").sub, r"\1hurdle_")
 
     def renamed(fit: ComparedFit) -> ComparedFit:
-        # An average of both kinds has set them apart already.
-        if "Hurdle" not in fit.scale.title or "Zero" in fit.scale.title:
+        if fit.zero_part is not ZeroPart.HURDLE:
             return fit
         return replace(
             fit,
-            rows=fit.rows.rename(apart).assign(term=list(map(apart, fit.rows["term"]))),
-            scale=fit.scale.renamed(apart),
-            standardized=None if fit.standardized is None else fit.standardized.renamed(apart),
-            inclusion=None if fit.inclusion is None else fit.inclusion.rename(apart),
-            weights=None if fit.weights is None else fit.weights.rename(apart),
+            rows=fit.rows.rename(as_hurdle).assign(term=list(map(as_hurdle, fit.rows["term"]))),
+            scale=fit.scale.renamed(as_hurdle),
+            standardized=None if fit.standardized is None else fit.standardized.renamed(as_hurdle),
+            inclusion=None if fit.inclusion is None else fit.inclusion.rename(as_hurdle),
+            weights=None if fit.weights is None else fit.weights.rename(as_hurdle),
         )
 
     return {name: renamed(fit) for name, fit in fits.items()}

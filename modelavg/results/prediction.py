@@ -164,12 +164,13 @@ class Prediction:
         average: AveragedEstimates,
         rows: PredictionRows,
         full_rows: PredictionRows | str | None = None,
+        of_residuals: bool = False,
     ) -> None:
         average.fitter.check_mean()
         self._average, self._levels = average, average.fitter.levels
         #: The same rows with every column of the full model, or why they cannot have them.
         self._full_rows = rows if full_rows is None else full_rows
-        self._rows = average.fitter.with_effect_variance(rows)
+        self._rows = rows if of_residuals else average.fitter.with_effect_variance(rows)
         self._each = average.fitter.n_levels
         self._missing = rows.missing.repeat(self._each)
         #: By row, from the first pass over the models: the mean, and its three parts of a variance.

@@ -46,7 +46,7 @@ def pearson_residuals(average: AveragedEstimates) -> Any:
     if reason := fitter.no_residuals:
         remedy = " Use resid_quantile." if average.has_distribution else ""
         raise AttributeError(f"These models have no residuals: {reason}.{remedy}")
-    parts = Prediction(average, rows).variance_decomposition()
+    parts = Prediction(average, rows, of_residuals=True).variance_decomposition()
     variance = parts["within_mean" if fitter.mean_is_outcome else "within_noise"].to_numpy()
     if not predicts_mean(fitter) or np.isnan(variance).all():
         raise AttributeError(f"These models ({fitter.title}) give no mean and variance. Use resid.")

@@ -12,6 +12,7 @@ import pandas as pd
 from modelavg._options import read_rng, read_workers
 from modelavg._typing import Array
 from modelavg.candidates.base import Space
+from modelavg.candidates.term_groups import Models
 from modelavg.design import parse_combinations
 from modelavg.distributions.student_mixture import StudentMixture
 from modelavg.engines.base import require, with_random_effects
@@ -203,8 +204,14 @@ class ModelAverageResults(MakeTablesPlugin):
         label = str(label)
         if self._model_weights.best.labels is None and label in self._weights.index:
             position = self._weights.index.get_indexer_for([label])[:1]
-            return self._fitter.submodel(tables.listed(self._average).models[position])
-        return self._fitter.submodel(self._space.find(label, "submodel"))
+            return self._submodel(tables.listed(self._average).models[position])
+        return self._submodel(self._space.find(label, "submodel"))
+
+    def _submodel(self, candidate: Models | None) -> Any:
+        results = self._fitter.submodel(candidate)
+        if self._model is not None:  # and so the results are ours, and not the user's
+            results._owner = self._model
+        return results
 
     @property
     def full_model(self) -> Any:
@@ -214,7 +221,7 @@ class ModelAverageResults(MakeTablesPlugin):
                 "The full model cannot be fitted: it has no residual degrees of freedom or no "
                 "estimates, or no candidate holds every coefficient. Use submodel(label)."
             )
-        return self._fitter.submodel(None)
+        return self._submodel(None)
 
     def restrict(
         self,

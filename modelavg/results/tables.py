@@ -93,9 +93,7 @@ def fit_measures(average: AveragedEstimates) -> dict[str, float]:
         return {}
     fitter, (models, weights) = average.fitter, average.weights.support
     models, weights = models[weights > 1e-14], weights[weights > 1e-14]
-    # The statistics may take a pass over the rows for each model, so first see which there are.
-    is_wanted = not fitter.is_linear and FIT_MEASURES.keys() & fitter.statistics(models[:1]).keys()
-    figures = fitter.statistics(models) if is_wanted else {}
+    figures = fitter.shares_of_variance(models)
     if not np.isnan(average.null_llf):
         figures = {"prsquared": mcfadden(average, fitter.loglike(models))}
     return {name: float(weights @ figures[name]) for name in FIT_MEASURES if name in figures}

@@ -193,3 +193,22 @@ def test_a_mixed_models_wald_tests_are_those_of_its_intervals(sample):
     for name in ("treated", "a"):
         assert_allclose(full.t_test(name).pvalue, full.pvalues[name])
         assert_allclose(full.f_test(name).pvalue, full.pvalues[name])
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", None), ("k", "negative-binomial")])
+@pytest.mark.parametrize("weights", [{}, {"sample_weight": "tries", "weight_type": "frequency"}])
+def test_other_errors_may_name_any_column_of_the_data(sample, response, family, weights):
+    options = {"family": family, **weights}
+    want = ours(
+        sample, response, fit={"cov_type": "cluster", "cov_kwds": {"groups": "id"}}, **options
+    )
+    again = ours(sample, response, **options).get_robustcov_results("HC0")
+    assert_allclose(again.get_robustcov_results("cluster", groups="id").bse, want.bse, rtol=1e-7)
+
+
+def test_other_errors_need_the_order_that_a_fit_does(sample):
+    shuffled = sample.set_axis(pd.date_range("2001", periods=len(sample))).sample(
+        frac=1, random_state=0
+    )
+    with pytest.raises(ValueError, match="in order of time"):
+        ours(shuffled, "y").get_robustcov_results("HAC", maxlags=2)

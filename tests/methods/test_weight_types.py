@@ -216,3 +216,51 @@ def test_rules_that_trust_the_variance_refuse_sampling_weights(method):
 def test_refusals(name, terms, weight, kind, message):
     with pytest.raises(ValueError, match=message):
         model(name, DATA, terms, sample_weight=weight, weight_type=kind)
+
+
+COUNTS = {
+    "Poisson": ("k", {"family": "poisson"}, "aic"),
+    "overdispersed": ("k", {"family": "quasipoisson"}, None),
+    "absorbed": ("k", {"family": "poisson", "absorb": "site"}, "aic"),
+    "binary": ("binary", {"family": "logit"}, "aic"),
+    "trials": ("grade", {"family": "quasibinomial", "trials": "2 + 0 * a"}, None),
+}
+
+
+def precise_counts(case, scale=1.0):
+    (response, options, method), data = COUNTS[case], survey()
+    data["w"] = scale * np.resize([0.5, 1, 4, 30], len(data))
+    model = build(
+        f"{response} ~ a + b", data, sample_weight="w", weight_type="precision", **options
+    )
+    return model.fit(method), data
+
+
+def spread_of_dist(prediction, step):
+    values = step * np.arange(600)[:, None]
+    mass = np.diff(prediction.dist.cdf(values), axis=0, prepend=0)
+    return np.sqrt(np.sum(mass * (values - np.sum(mass * values, axis=0)) ** 2, axis=0))
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
+@pytest.mark.parametrize("case", COUNTS)
+def test_a_weighted_counts_error_is_that_of_its_distribution(case):
+    results, data = precise_counts(case)
+    prediction = results.get_prediction(data[:4])
+    # The delta method and the integral differ by the square of the mean's error.
+    assert_allclose(prediction.se_obs, spread_of_dist(prediction, 0.5), rtol=0.04)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.ModelAverageWarning")
+def test_a_precision_weight_divides_a_counts_dispersion_and_its_residual():
+    (results, data), (scaled, other) = (precise_counts("overdispersed", scale) for scale in (1, 10))
+    frame = results.get_prediction(data).summary_frame()
+    assert_allclose(scaled.get_prediction(other).summary_frame(), frame, rtol=1e-6)
+    exog, poisson = sm.add_constant(data[["a", "b"]]), sm.families.Poisson()
+    theirs = sm.GLM(data.k, exog, poisson, var_weights=data.w).fit(scale="X2")
+    options = {"family": "poisson", "sample_weight": "w", "weight_type": "precision"}
+    ours = ma.ModelAverage.from_formulas(["k ~ a + b"], data, **options)
+    prediction = ours.fit(ma.InformationCriterion("aic", dispersion="auto")).get_prediction()
+    noise = theirs.mu * np.maximum(theirs.scale / data.w, 1)
+    assert_allclose(prediction.variance_decomposition()["within_noise"], noise, rtol=1e-6)
+    assert_allclose(ours.fit("aic").resid_pearson, theirs.resid_pearson, rtol=1e-6)

@@ -15,6 +15,7 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.candidates.terms import FormulaTerms, TermLayout
 from modelavg.design import Listing, Term
+from modelavg.distributions.base import ZeroPart
 from modelavg.engines.absorption import many_dummies
 from modelavg.engines.base import Fitter
 from modelavg.engines.covariance import Covariance, between_df
@@ -66,6 +67,8 @@ class PrefittedModels(Fitter):
         self.quasi = max(fit.pseudo_likelihood for fit in every)
         if len({fit.quantile for fit in every}) == 1:
             self.quantile = every[0].quantile
+        parts = {fit.zero_part for fit in every}  # beside extra zeros, a hurdle is renamed
+        self.zero_part = next((part for part in ZeroPart if part in parts), None)
         # statsmodels counts the error variance for some kinds only. All must count alike.
         self.n_scale_params = min(
             (f.uncounted for f in every if f.uncounted is not None), default=0
@@ -200,10 +203,14 @@ class PrefittedModels(Fitter):
     @property
     def is_nested(self) -> bool:
         """Whether each model is the full one with some coefficients held at 0."""
-        if not self.has_full:
-            return False
-        (full,) = self.of(self.full_candidate)
-        return all(_differ_only_in_terms(fit, full) for fit in self.fits.values())
+        return self.has_full and self.unlike_fits is None
+
+    @property
+    def unlike_fits(self) -> tuple[str, str] | None:
+        """The labels of two fits that differ in more than their terms, if any do."""
+        (label, first), *others = self.fits.items()
+        pairs = ((label, other) for other, fit in others if not _differ_only_in_terms(fit, first))
+        return next(pairs, None)
 
     def full_fit(self) -> FullFit:
         """The full model's estimates, for Wald statistics."""

@@ -13,7 +13,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.design.frames import floats
-from modelavg.distributions.base import Distribution
+from modelavg.distributions.base import Distribution, ZeroPart
 from modelavg.distributions.beta import BetaDistribution
 from modelavg.distributions.categorical import (
     CumulativeLinkDistribution,
@@ -149,7 +149,8 @@ def zero_inflated(results: Any) -> FittedModel:
     fit = _joined(zeros, main, labels[width + len(main.names) :])
     fit = replace(fit, form={**fit.form, "links for the extra zeros": model.inflation})
     fit = _counts(fit, {"exog_infl": slice(width), "exog": slice(width, None)})
-    return replace(fit, predictor_scale=PredictorScale.UNKNOWN)  # each equation has its own
+    # Each equation has a scale of its own.
+    return replace(fit, predictor_scale=PredictorScale.UNKNOWN, zero_part=ZeroPart.INFLATION)
 
 
 def hurdle(results: Any) -> FittedModel:
@@ -161,7 +162,7 @@ def hurdle(results: Any) -> FittedModel:
     order = np.append(positions[~is_alpha], positions[is_alpha])
     fit = replace(fit, params=fit.params[order], cov=fit.cov[np.ix_(order, order)])
     fit = _counts(fit, {"exog": slice(width, None)}, np.argsort(order))
-    return replace(fit, predictor_scale=PredictorScale.UNKNOWN)
+    return replace(fit, predictor_scale=PredictorScale.UNKNOWN, zero_part=ZeroPart.HURDLE)
 
 
 @dataclass(frozen=True)

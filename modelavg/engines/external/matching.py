@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.distributions.base import ZeroPart
 from modelavg.engines.external.record import FittedModel, same
 from modelavg.engines.external.series_readers import SARIMAX_TREND, with_regimes_of
 
@@ -116,7 +117,7 @@ def matched(fits: Mapping[str, FittedModel]) -> dict[str, FittedModel]:
     """The same fits, with one name for each coefficient and term."""
     if {"ARIMA", "SARIMAX"} <= {fit.kind for fit in fits.values()}:
         fits = {label: _trend_set_apart(fit) for label, fit in fits.items()}
-    if any(fit.kind.startswith("Zero") for fit in fits.values()):
+    if any(fit.zero_part is ZeroPart.INFLATION for fit in fits.values()):
         fits = {label: _hurdle_set_apart(fit) for label, fit in fits.items()}
     if (regimes := next(iter(fits.values())).regimes) is not None:
         fits = {label: with_regimes_of(regimes, fit) for label, fit in fits.items()}
@@ -154,13 +155,15 @@ def _trend_set_apart(fit: FittedModel) -> FittedModel:
     return replace(fit, names=list(map(apart, fit.names)), terms=list(map(apart, fit.terms)))
 
 
+def as_hurdle(label: str) -> str:
+    """A hurdle's logit is of any zero, so beside a logit of the extra zeros it has other names."""
+    return re.sub(r"(^| )inflate_", r"\1hurdle_", label)
+
+
 def _hurdle_set_apart(fit: FittedModel) -> FittedModel:
-    """Its zero part is the chance of any zero, and not of an extra one."""
-    if not fit.kind.startswith("Hurdle"):
+    if fit.zero_part is not ZeroPart.HURDLE:
         return fit
-    names, terms = (
-        [re.sub("^inflate_", "hurdle_", name) for name in each] for each in (fit.names, fit.terms)
-    )
+    names, terms = (list(map(as_hurdle, each)) for each in (fit.names, fit.terms))
     regressors = {new: fit.regressors[old] for new, old in zip(names, fit.names)}
     return replace(fit, names=names, terms=terms, regressors=regressors)
 

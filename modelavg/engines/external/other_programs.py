@@ -207,6 +207,7 @@ def linearmodels(results: Any) -> FittedModel:
         ),
         int(results.nobs),
         cov_type=cov_type,
+        has_lagged_rows=cov_type == "HAC" and not is_panel,
         facts=(() if groups is None else cluster_facts(groups.T))
         + ((("Absorbed", absorbed),) if absorbed else ()),
         interval_df=float(results.df_resid) if results._debiased else np.inf,

@@ -11,6 +11,7 @@ import pandas as pd
 
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
+from modelavg.distributions.base import ZeroPart
 from modelavg.distributions.links import Identity, as_link
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.external.record import FittedModel, FittedSample, Origin, Regressor
@@ -85,6 +86,7 @@ def _common_fields(fitter: DesignFitter, model: Models) -> dict[str, Any]:
         "link": as_link(getattr(getattr(fitter, "distribution", fitter), "link", Identity())),
         "predictor_scale": fitter.predictor_scale,
         "levels": fitter.levels,
+        "zero_part": fitter.zero_part,
         "no_residuals": fitter.no_residuals,
     }
 
@@ -122,7 +124,7 @@ def _comparability(fitter: DesignFitter, model: Models) -> tuple[dict[str, Any],
     conditions = {"likelihoods": _measure(fitter, model), "absorbed effects": np.array(absorbed)}
     if fitter.weighted_counts:
         conditions["likelihoods"] = "that of the counts behind the weights"
-    zeros = {"links for the extra zeros": "logit"} if fitter.title.startswith("Zero-") else {}
+    zeros = {"links for the extra zeros": "logit"} if fitter.zero_part is ZeroPart.INFLATION else {}
     return {"kinds": "a regression", **zeros}, conditions
 
 

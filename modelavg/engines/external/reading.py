@@ -10,6 +10,7 @@ import numpy as np
 
 from modelavg.design import SINGLE, is_single
 from modelavg.design.frames import package_of
+from modelavg.design.timeline import check_serial_order, index_places
 from modelavg.engines.external import (
     equation_readers,
     other_programs,
@@ -100,6 +101,9 @@ def read_candidate(results: Any) -> FittedModel:
             f"was given {listing(ignored)}, which statsmodels' {type(fit.model).__name__} stores "
             "but does not use. Use a class that does, such as GLM or WLS, or leave it out."
         )
+    index = fit.sample.index if fit.sample and fit.has_lagged_rows else None
+    if index is not None and index.is_unique and (places := index_places(index)):
+        check_serial_order(places.find(places, 1), "has a HAC covariance, which")
     if len(set(fit.names)) < len(fit.names):
         raise ValueError(f"has two columns of one name among {listing(fit.names)}. Rename them.")
     if fit.sample and _is_rank_deficient(fit.model.exog):

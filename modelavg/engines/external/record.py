@@ -13,7 +13,7 @@ import pandas as pd
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design.environment import dumps
-from modelavg.distributions.base import Distribution
+from modelavg.distributions.base import Distribution, ZeroPart
 from modelavg.distributions.links import Link
 from modelavg.engines.base import Fitter
 from modelavg.engines.external.responses import Response
@@ -81,6 +81,8 @@ class FittedModel:
     nobs: int | None
     family_names: tuple[str, ...] = ()
     cov_type: str = "nonrobust"
+    #: Whether that covariance takes each row to be one period after the row before.
+    has_lagged_rows: bool = False
     converged: bool = True
     #: The degrees of freedom of its part of a mixture, and of its own intervals.
     df: float = np.inf
@@ -122,6 +124,8 @@ class FittedModel:
     #: The categories of the response, each of which has a prediction.
     levels: pd.Index | None = None
     no_residuals: str = ""
+    #: As `Distribution.zero_part`.
+    zero_part: ZeroPart | None = None
     #: For a time series: the means and variances of some steps, given the `future` values of these
     #: regressors. For no steps, those of the sample, one step ahead.
     forecast: Callable[[int, pd.DataFrame], tuple[Any, Any]] | None = None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from modelavg._typing import Array
-from modelavg.distributions.base import Distribution
+from modelavg.distributions.base import Distribution, is_whole
 from modelavg.distributions.binomial import BinomialDistribution
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.from_statsmodels import from_statsmodels
@@ -40,10 +40,13 @@ def regression(results: Any, weights: str = "var_weights") -> FittedModel:
 
 def responding(fit: FittedModel, distribution: Distribution, *places: Any) -> FittedModel:
     """The fit with this distribution. By default the first parameter has all the coefficients."""
-    first = distribution.equations[0]
+    first, sample = distribution.equations[0], fit.sample
+    is_count = sample is None or is_whole(sample.endog * sample.trials)
     return replace(
         fit,
-        response=Response(distribution, places or [range(len(fit.names))], len(fit.params)),
+        response=Response(
+            distribution, places or [range(len(fit.names))], len(fit.params), is_count
+        ),
         link=distribution.link,
         predictor_scale=scale_of(distribution.measure(first), distribution.ratio),
     )

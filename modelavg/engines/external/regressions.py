@@ -14,7 +14,6 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import RawVariables, Rows, warn_of_other_rows
 from modelavg.design.frames import Variables, as_frame, is_foreign_frame
-from modelavg.distributions.base import is_whole
 from modelavg.distributions.normal import NormalDistribution
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
@@ -282,10 +281,9 @@ class RegressionEstimator(PrefittedEstimator):
         alike: dict[str, list[int]] = {}
         for k in np.flatnonzero(weights).tolist():
             alike.setdefault(repr(each[k].response.distribution), []).append(k)
-        is_count = is_whole(fitter.sample.endog * fitter.sample.trials)
 
         def parameters(fit: SingleFit) -> Sequence[Array]:
-            model = replace(fit.response.model, is_count=is_count)
+            model = fit.response.model
             values = model.observation_parameters(fit.fits, fit.rows(rows), model.predict)
             return np.broadcast_arrays(*values)
 
@@ -294,7 +292,7 @@ class RegressionEstimator(PrefittedEstimator):
             linear, linear_var, *others = map(np.concatenate, zip(*by_model))
             linear[:, rows.missing] = np.nan
             model, shares = each[members[0]].response.model, weights[members]
-            sizes = replace(model, is_count=is_count).sizes(rows)
+            sizes = model.sizes(rows)
             return PredictiveMixture(
                 shares / shares.sum(), linear, linear_var, model.observation, tuple(others), sizes
             )

@@ -49,10 +49,14 @@ class Response:
     """`places` has, for each of the distribution's parameters in turn, its places in `params`.
     A GLM's scale has none."""
 
-    def __init__(self, distribution: Distribution, places: Sequence[Any], length: int) -> None:
+    def __init__(
+        self, distribution: Distribution, places: Sequence[Any], length: int, is_count: bool = False
+    ) -> None:
         masks = (np.isin(np.arange(length), positions) for positions in places)
         self.distribution = distribution
-        self.model = ResponseModel(distribution, dict(zip(distribution.parameters, masks)))
+        self.model = ResponseModel(
+            distribution, dict(zip(distribution.parameters, masks)), is_count=is_count
+        )
 
     @property
     def has_density(self) -> bool:

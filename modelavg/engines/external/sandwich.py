@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.base import is_whole
+from modelavg.distributions.base import ZeroPart, is_whole
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.engines.absorption import many_dummies
 from modelavg.engines.external.record import FittedModel
@@ -58,7 +58,7 @@ def judged(fit: FittedModel) -> FittedModel:
             is_weighted_sample=True,
         )
         fit = replace(fit, sample=sample, nobs=len(weight))
-    if reason and fit.kind.startswith("Hurdle"):  # statsmodels gives it no scores
+    if reason and fit.zero_part is ZeroPart.HURDLE:  # statsmodels gives it no scores
         raise ValueError(f"has no true likelihood. {reason}")
     return replace(with_sandwich(fit), pseudo_likelihood=reason) if reason else fit
 

@@ -152,7 +152,7 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
     columns = dict(zip(column_names(model), () if model.exog is None else model.exog.T))
     reported = getattr(results, "mle_retvals", None) or {}
     t_df = getattr(results, "df_resid_inference", None) or getattr(results, "df_resid", np.inf)
-    cov_type = covariance_kind(getattr(results, "cov_type", "nonrobust"))
+    cov_type = covariance_kind(given_type := getattr(results, "cov_type", "nonrobust"))
     groups = results.cov_kwds["groups"] if cov_type == "cluster" else None
     if type(model).__name__ in ("MixedLM", "PHReg") or hasattr(model, "cov_struct"):
         groups = model.groups
@@ -170,6 +170,7 @@ def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -
         round(sample.frequency.sum()),
         family_names=tuple(others),
         cov_type=cov_type,
+        has_lagged_rows=given_type.lower() in ("hac", "hac-panel", "nw-panel"),
         facts=cluster_facts(results.cov_kwds["groups"]) if cov_type == "cluster" else (),
         converged=bool(np.all(reported.get("converged", getattr(results, "converged", True)))),
         interval_df=float(t_df) if getattr(results, "use_t", False) else np.inf,

@@ -203,7 +203,7 @@ class GaussianFitter(LikelihoodFitter):
         if rows.random_effects is not True or rows.coded is None:
             return predicted
         mean = self.means(fits, rows)
-        if not rows.has_effect_errors:
+        if not rows.are_outcomes:
             return predicted._replace(linear=mean, mean=mean)
         var, slopes = self._likelihood.prediction_errors(self._relative(fits.params), rows.coded)
         exog = np.take_along_axis(rows.exog[:, k:] - slopes, fits.index[:, None, k:] - k, axis=2)

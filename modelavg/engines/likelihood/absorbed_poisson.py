@@ -180,7 +180,7 @@ class AbsorbedPoissonFitter(DistributionFitter):
         with np.errstate(all="ignore"):
             mean = np.exp(linear)
             var = np.where(mean > 0, mean**2 * linear_var, 0.0)
-        noise = mean * np.outer(fits.scale, rows.variance_multiplier)
+        noise = self.response_model.glm_noise(fits, rows, mean)
         return Predictions(linear, linear_var, mean, var, noise, fits.df)
 
     def _effect_variances(self, codes: Array, index: Array, params: Array) -> list[Array]:

@@ -86,6 +86,7 @@ class DistributionFitter(LikelihoodFitter):
         self.title, self.bounds = distribution.title, distribution.bounds
         self.link, self.predictor_scale = self.response_model.link, self._equation_scales[0]
         self.has_local_maxima = distribution.has_local_maxima
+        self.zero_part = distribution.zero_part
         if self._extra_zeros:
             self.negligible_weight = NEGLIGIBLE_DEFLATED
         self._read_response(design, glm)
@@ -323,12 +324,10 @@ class DistributionFitter(LikelihoodFitter):
         return MixedInference(self.random, self.response_model, self.design, rows)
 
     def statistics(self, models: Models) -> dict[str, Array]:
-        columns = super().statistics(models)
-        if self._mixed is not None:
-            for positions, fits in self.fits_of(models):
-                for name, values in self._mixed.rsquared(fits).items():
-                    columns.setdefault(name, np.empty(len(models)))[positions] = values
-        return columns
+        return super().statistics(models) | self.shares_of_variance(models)
+
+    def _shares_of_variance(self, fits: CandidateFits) -> dict[str, Array]:
+        return {} if self._mixed is None else self._mixed.rsquared(fits)
 
     @property
     def interval_method(self) -> str:
@@ -367,7 +366,7 @@ class DistributionFitter(LikelihoodFitter):
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:
         shift = self._group_part(fits, rows)
         predictions = self.response_model.predict(fits, rows, shift)
-        if shift is None or not rows.has_effect_errors or self._mixed is None:
+        if shift is None or not rows.are_outcomes or self._mixed is None:
             return predictions
         fitted, modes = self.likelihood.rows, self.group_effects(fits)
         wider = self._mixed.prediction_variances(fitted, far_along(fits), modes, rows)

@@ -120,10 +120,12 @@ class ResponseModel:
         deviation = np.sqrt(np.maximum(variance, 1e-12 * variance.max(initial=0) + 1e-20))
 
         def at(eta: Array, point: Array | float) -> list[Array]:
-            mean, slopes = self.mean_function(np.concatenate([eta[None], indices[1:]]))
-            return [mean, slopes, (slopes[0].T * (point / (2 * deviation)).T).T]
+            moved = np.concatenate([eta[None], indices[1:]]) if len(indices) > 1 else eta[None]
+            mean, slopes = self.mean_function(moved)
+            return [mean, slopes, point * slopes[0]]
 
-        mean, slopes, by_variance = self._over_effects(at, indices[0], deviation)
+        mean, slopes, by_deviation = self._over_effects(at, indices[0], deviation)
+        by_variance = (by_deviation.T / (2 * deviation.T)).T
         return mean, np.concatenate([slopes, by_variance[None]])
 
     def _over_effects(
@@ -139,7 +141,9 @@ class ResponseModel:
         totals: list = []
         for point, weight in zip(*gauss_hermite(count if largest else 1, least=1e-100)):
             parts = function(eta + deviation * point, point)
-            totals = [weight * x + total for x, total in zip(parts, totals or [0.0] * len(parts))]
+            totals = totals or [np.zeros(part.shape) for part in parts]
+            for total, part in zip(totals, parts):
+                total += weight * part
         if is_step.any():  # under an infinite variance, which nodes do not resolve
             chance = ndtr(eta / deviation)
             ends = (function(np.full(eta.shape, end), 0.0) for end in (-1e3, 1e3))
@@ -249,7 +253,7 @@ class ResponseModel:
         if isinstance(distribution, LevelsDistribution):
             return mean * (1 - mean)
         if self.glm:
-            return self.glm.variance_function(mean) * scale * rows.variance_multiplier
+            return self.glm_noise(fits, rows, mean)
         values, deviation = self.values(fits, rows), np.sqrt(self.effect_variance(fits, rows))
 
         sizes = self.sizes(rows)
@@ -266,6 +270,31 @@ class ResponseModel:
         given, mean, square = self._over_effects(moments, linear, deviation)
         between = np.where(deviation > 0, np.maximum(square - mean**2, 0.0), 0.0)
         return given * scale + between
+
+    def glm_noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
+        """The variance of a new observation; or of a residual, which its weight always divides."""
+        assert self.glm is not None
+        if rows.are_outcomes and self.is_count and self.glm.size:
+            factor = self._dispersion(fits, rows) / self.sizes(rows)
+        else:
+            factor = fits.scale[:, None] * rows.variance_multiplier
+        return self.glm.variance_function(mean) * factor
+
+    def _dispersion(self, fits: CandidateFits, rows: PredictionRows) -> Array:
+        """A new observation's. A precision weight divides one that was estimated.
+
+        But no count varies less than its family says, or more than if its trials all went one way.
+        """
+        scale = fits.scale[:, None]
+        if self.glm and self.glm.scale:
+            return scale * rows.variance_multiplier
+        if not (self.glm and self.is_count):
+            return scale
+        sizes = self.sizes(rows)
+        most = sizes if self.glm.size == "trials" else np.inf
+        return np.where(
+            scale > 1, np.clip(scale * rows.variance_multiplier * sizes, 1, most), scale
+        )
 
     def sizes(self, rows: PredictionRows) -> Array:
         """The trials or exposure behind each row, by which a count is divided to give the response.
@@ -295,10 +324,8 @@ class ResponseModel:
                 slope = self.mean_function(indices)[1][0]
                 linear_var = np.where(slope**2 > 0, var / slope**2, 0.0)
             others = self.values(fits, rows).values()
-        has_free_scale = self.glm and self.glm.scale
-        dispersion = fits.scale[:, None] * (rows.variance_multiplier if has_free_scale else 1.0)
         linear_var = linear_var + self.effect_variance(fits, rows)
-        return linear, linear_var, dispersion, self.sizes(rows), *others
+        return linear, linear_var, self._dispersion(fits, rows), self.sizes(rows), *others
 
     def observation(self, linear: Array, dispersion: Array, size: Array, *others: Array) -> Frozen:
         """Its distribution, from the first index, the dispersion, `sizes` and the `values`."""

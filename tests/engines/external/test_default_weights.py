@@ -2,6 +2,7 @@
 
 import linearmodels as lm
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -135,3 +136,33 @@ def test_without_a_model_that_holds_the_others(data):
     ):
         with pytest.raises(ValueError, match="Add that fit"):
             ma.average([fit("a"), fit("b")])
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda f, d: smf.ols(f, d).fit(**HAC),
+        lambda f, d: smf.ols(f, d).fit().get_robustcov_results("HAC", maxlags=3),
+        lambda f, d: smf.glm(f, d).fit(**HAC),
+        lambda f, d: lm.IV2SLS.from_formula(f, d).fit(cov_type="kernel"),
+    ],
+)
+@pytest.mark.parametrize("method", [None, "equal"])
+def test_hac_errors_need_the_dates_in_order(data, fit, method):
+    dated = data.set_axis(pd.date_range("2001", periods=len(data)))
+    shuffled, formulas = dated.sample(frac=1, random_state=0), ["y ~ 1 + a", "y ~ 1 + a + b"]
+    assert ma.average([fit(f, dated) for f in formulas], method).n_models == 2
+    with pytest.raises(ValueError, match="HAC covariance, which takes the rows to be in order"):
+        ma.average([fit(f, shuffled) for f in formulas], method)
+
+
+@pytest.mark.parametrize("method", [None, "aic"])
+def test_a_quasi_likelihood_beside_another_family_is_refused_with_the_reason(data, method):
+    inside = data.assign(share=(data["wins"] + 0.5) / (data["tries"] + 1))
+    fits = {
+        family: ma.ModelAverage.from_formula("share ~ a + b", inside, family=family).fit()
+        for family in ("beta", "logit")
+    }
+    with pytest.raises(ValueError, match=r"differ in their family.*'logit: 1' has no likelihood"):
+        ma.average(fits, method)
+    assert ma.average(fits, "equal").n_models == 8

@@ -137,7 +137,7 @@ UNLIKE = {
         ("k", {"family": "negative-binomial"}),
     ],
     "same model": [("y", {}), ("y", {})],
-    "contains all the others": [
+    "differ in their family or offset": [
         ("p", {"family": "poisson"}),
         ("p", {"family": "poisson", "offset": "c"}),
     ],
