@@ -67,11 +67,13 @@ class Procedure:
 
     def _weigh(self, fitter: Fitter, space: Space) -> Weighting:
         """A refusal explains the method too, if the user did not name it."""
+        method, settings = self.method, self.settings
         try:
-            if self.treatment is None:
-                return self.method._weigh(fitter, space, self.settings)
-            assert isinstance(fitter, DesignFitter)
-            return self.treatment.weigh(self.method, self.candidates, fitter, space, self.settings)
+            with settings.workers.threads():
+                if self.treatment is None:
+                    return method._weigh(fitter, space, settings)
+                assert isinstance(fitter, DesignFitter)
+                return self.treatment.weigh(method, self.candidates, fitter, space, settings)
         except ValueError as error:
             if not self.reason:
                 raise

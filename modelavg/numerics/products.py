@@ -80,8 +80,7 @@ class ColumnProducts:
         return width * (width + 1) // 2 if other is self else width * len(other.columns)
 
     def _takes_table(self, models: int, other: ColumnProducts) -> bool:
-        is_ready = models > 3 or (None if other is self else other) in self._tables
-        return is_ready and self._pairs(other) * len(self.weight) <= _MAX_PRODUCTS
+        return models > 3 and self._pairs(other) * len(self.weight) <= _MAX_PRODUCTS
 
     def release(self) -> None:
         """Free the tables, which are made again when they are needed."""

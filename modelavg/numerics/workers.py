@@ -1,4 +1,4 @@
-"""Independent jobs, run here or through joblib, with the same results either way.
+"""Independent jobs, run here, in threads or through joblib, with the same results either way.
 
 How work is cut into jobs depends on the problem alone, and results come back in order.
 """
@@ -7,17 +7,24 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from modelavg.numerics.qr import chunks
+
 T = TypeVar("T")
 
 _BAR_DELAY = 2.0  # seconds before an automatic progress bar appears
+#: The numbers that a thread works through at once, which take about a millisecond.
+_TASK = 2**17
+_POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,23 @@ class Workers:
 
     n_jobs: int = 1
     progress: bool | str = False
+
+    @contextmanager
+    def threads(self) -> Iterator[None]:
+        """Within this block, `in_threads` has a thread for each job, and at most one a core."""
+        if self.n_jobs == 1:
+            yield
+            return
+        from joblib import cpu_count
+
+        count = min(self.n_jobs, cpu_count()) if self.n_jobs > 0 else cpu_count() + 1 + self.n_jobs
+        pool = ThreadPoolExecutor(max(count, 1))
+        token = _POOL.set(pool)
+        try:
+            yield
+        finally:
+            _POOL.reset(token)
+            pool.shutdown(cancel_futures=True)
 
     def bar(self, total: int | None, title: str) -> Any:
         """A progress bar. An empty `title` shows none, and ``"auto"`` none in a log or a pipe."""
@@ -69,6 +93,25 @@ class Workers:
         streams = get_active_backend()[0].supports_return_generator  # "multiprocessing" does not
         parallel = Parallel(self.n_jobs, return_as="generator" if streams else "list", batch_size=1)
         yield from parallel(delayed(_run_job)(function, job) for job in jobs)
+
+
+def in_threads(function: Callable[[Any], T], items: Sequence[Any], each: int) -> Iterator[T]:
+    """As `map`, for the parts of a kernel that spends its time in NumPy, on `each` numbers an item.
+
+    The calls may share what they read, and must not depend on each other.
+    """
+    if len(items) < 2 or len(items) * each < 2 * _TASK:
+        yield from map(function, items)
+        return
+    pool, errors = _POOL.get(), np.geterr()
+
+    def task(part: slice) -> list[T]:
+        with np.errstate(**errors):  # each thread has its own
+            return [function(item) for item in items[part]]
+
+    with one_blas_thread():
+        for results in (pool.map if pool else map)(task, chunks(len(items), each, _TASK)):
+            yield from results
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from modelavg.numerics.plain_newton import SINGLE_STEP, PlainMaxima, PlainNewton
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
+from modelavg.numerics.workers import in_threads
 
 _BLOCK = 2**15  # models times columns times rows worked at once
 #: Up to so many columns, the full model is fitted to guide the others.
@@ -134,21 +135,28 @@ class PartialLikelihood:
         of_events = (at.eta.take(rows, axis=1) - at.log_scale) @ self._observed[rows]
         return of_events - np.log(at.total) @ self.event_weight
 
-    def _slopes(self, index: Array, params: Array) -> tuple[Array, Array]:
+    def _slopes(self, index: Array, params: Array) -> list[Array]:
         """The value and the gradient."""
-        value, gradient = np.empty(len(index)), np.empty(index.shape)
-        for part in chunks(len(index), len(self.weight), _BLOCK):
-            eta = self._predictor(index[part], params[part])
-            value[part], expected = self.risk_sets.evaluate(
-                eta, self.weight, lambda at, _: [self._value(at), self._expected(at)]
-            )
-            gradient[part] = self.x.cross(index[part], self._observed - expected)
-        return value, gradient
+
+        def compute(at: Hazards, _: slice) -> list[Array]:
+            return [self._value(at), self._expected(at)]
+
+        def slopes(index: Array, params: Array) -> Sequence[Array]:
+            eta = self._predictor(index, params)
+            value, expected = self.risk_sets.evaluate(eta, self.weight, compute)
+            return value, self.x.cross(index, self._observed - expected)
+
+        return self._in_parts(slopes, index, params)
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
-        parts = chunks(len(index), len(self.weight), _BLOCK // 2)
-        pieces = [self._derivatives(index[part], params[part]) for part in parts]
-        return Derivatives(*map(np.concatenate, zip(*pieces)))
+        return Derivatives(*self._in_parts(self._derivatives, index, params))
+
+    def _in_parts(
+        self, function: Callable[[Array, Array], Sequence[Array]], index: Array, params: Array
+    ) -> list[Array]:
+        parts, n = list(chunks(len(index), len(self.weight), _BLOCK)), len(self.weight)
+        each = in_threads(lambda at: function(index[at], params[at]), parts, 2 * max(n, _BLOCK))
+        return list(map(np.concatenate, zip(*each)))
 
     def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:
         def compute(at: Hazards, models: slice) -> Derivatives:

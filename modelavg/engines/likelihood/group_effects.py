@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
-from typing import cast
+from functools import cached_property, reduce
+from itertools import chain, product
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from modelavg._typing import Array
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Objective
 from modelavg.numerics.qr import chunks
+from modelavg.numerics.workers import in_threads
 
 #: The rows that are worked at once, and the bytes in an array of them, which stays in the cache.
 _ROWS, _BLOCK_BYTES = 2**11, 2**18
@@ -75,14 +76,21 @@ class NoEffects(GroupEffects):
     ) -> Derivatives:
         """Over the blocks of rows, for a few of the `count` models at a time."""
         row_bytes = blocks[0].weight.nbytes * len(self._rows.predictors) ** 2
-        parts, total = list(chunks(count, row_bytes, _BLOCK_BYTES, _FEWEST)), None
-        for block in blocks:
-            each = [of_block(block, at) for at in parts]
-            joined = each[0] if len(each) == 1 else map(np.concatenate, zip(*each))
-            total = Derivatives(*(joined if total is None else map(np.add, total, joined)))
+        parts = list(chunks(count, row_bytes, _BLOCK_BYTES, _FEWEST))
+        # Tables that are not kept serve all the models first.
+        groups = [[at] for at in parts] if self._keeps_tables else [parts]
+
+        def of_group(job: tuple[RowModel, list[slice]]) -> list[Derivatives]:
+            block, group = job
+            each = [of_block(block, at) for at in group]
             for products in () if self._keeps_tables else block.products:
                 products.release()
-        return cast(Derivatives, total)
+            return each
+
+        size = count // len(groups) * len(blocks[0]) if count >= _FEWEST // 2 else 0
+        results = chain.from_iterable(in_threads(of_group, list(product(blocks, groups)), size))
+        by_block = (_joined(each) for each in zip(*[results] * len(parts)))
+        return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), by_block)
 
     def objective(self, subsets: Subsets) -> Objective:
         def derivatives(models: Array, params: Array) -> Derivatives:
@@ -117,3 +125,7 @@ class NoEffects(GroupEffects):
 
 def _in_blocks(rows: RowModel) -> list[RowModel]:
     return [rows.take(part) for part in chunks(len(rows), 1, _ROWS)]
+
+
+def _joined(parts: tuple[Derivatives, ...]) -> Derivatives:
+    return parts[0] if len(parts) == 1 else Derivatives(*map(np.concatenate, zip(*parts)))
