@@ -12,13 +12,11 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.terms import TermLayout
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
-from modelavg.numerics.newton import hold_fixed, is_higher
-from modelavg.numerics.plain_newton import newton_step
+from modelavg.engines.starts import Quadratic, extrapolated, filled, submodels
+from modelavg.numerics.newton import is_higher
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import by_width, with_kept
 
-#: The terms of each model from whose submodels its start is made.
-_START_ORDER = 3
 #: The elements in the Hessians of the models that are fitted together.
 _TOGETHER = 2**18
 #: Past so many models times rows, the time goes on arithmetic rather than on calls.
@@ -196,7 +194,7 @@ class FitCache:
 
     def _fit_together(self, fitter: BatchFitter, columns: Array) -> Array:
         """Gives back the models that were given up."""
-        present = np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
+        present = _parameter_masks(fitter, columns)
         fitted, batch = fitter.fit_together(present, self._whole_starts(fitter, present))
         done = np.flatnonzero(fitted)
         self._store(fitter, columns[done], lambda at, index: batch(done[at], index))
@@ -208,14 +206,13 @@ class FitCache:
         if fitter.has_polynomial:
             start = np.zeros(present.shape)
             for at, index in by_width(columns, present.shape[1], fitter.n_kept):
-                start[at] = fitter.expanded_fits(with_kept(index, fitter.n_kept)).padded(
-                    len(start.T)
-                )
+                fits = fitter.expanded_fits(with_kept(index, fitter.n_kept))
+                start[at] = fits.padded(present.shape[1])
             return start
         start = self._from_full(present)
         if (whole := self._whole) is not None:
             known = whole._estimates(fitter, _keys(columns), present[None])[0]
-            start = _filled(start + known - whole._from_full(present), start)
+            start = filled(start + known - whole._from_full(present), start)
         return start
 
     def _fit_batch(self, fitter: BatchFitter, columns: Array, index: Array) -> CandidateFits:
@@ -262,20 +259,21 @@ class FitCache:
 
         In a fold, the guess errs much as it does on the whole sample, where the error is known.
         """
-        keys, inside = _submodels(fitter, columns, index[:, fitter.n_kept :].T - fitter.n_kept)
-        start = _extrapolated(self._estimates(fitter, keys, inside))
+        smaller, inside = submodels(fitter.layout, fitter.n_kept, index)
+        keys = _keys(smaller)
+        start = extrapolated(self._estimates(fitter, keys, inside))
         if self._whole is not None:
             known = self._whole._estimates(fitter, keys, inside)
             # A model with too few terms is among its own submodels.
             known[1:][inside[1:].all(axis=2)] = np.nan
-            start = _filled(start + known[0] - _extrapolated(known), known[0])
+            start = filled(start + known[0] - extrapolated(known), known[0])
         if np.isnan(start).any():
-            present = np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
-            start = _filled(start, np.take_along_axis(self._from_full(present), index, axis=1))
+            whole = self._from_full(_parameter_masks(fitter, columns))
+            start = filled(start, np.take_along_axis(whole, index, axis=1))
         return None if np.isnan(start).any() else start
 
     def _estimates(self, fitter: BatchFitter, keys: list[bytes], inside: Array) -> Array:
-        """Those of the `_submodels`, with 0 for what they lack; NaN if they are not known."""
+        """Those of the `submodels`, with 0 for what they lack; NaN if they are not known."""
         rows = np.fromiter(map(self._rows.get, keys, repeat(-1)), np.intp, len(keys))
         rows = rows.reshape(inside.shape[:2])
         widths = np.where(rows < 0, -1, np.einsum("sbp->sb", inside, dtype=int) - fitter.n_kept)
@@ -287,25 +285,16 @@ class FitCache:
         return params
 
     @property
-    def _quadratic(self) -> tuple[Array, Array] | None:
-        """The full model's estimates and Hessian, if it has been fitted and has them."""
-        if not self._full or (full := self._full[0]).n_divergent or np.isnan(full.llf[0]):
-            return None
-        try:
-            return full.params[0], -np.linalg.inv(
-                hold_fixed(full.cov, full.cov[0].diagonal()[None] > 0)[0]
-            )
-        except np.linalg.LinAlgError:
-            return None
+    def _quadratic(self) -> Quadratic | None:
+        return Quadratic.about(self._full[0]) if self._full else None
 
     def _from_full(self, present: Array) -> Array:
-        """The estimates if the likelihood were normal about the full fit; NaN if there is none."""
-        if (quadratic := self._quadratic) is None:
-            return np.full(present.shape, np.nan)
-        (params, hessian), shape = quadratic, present.shape
-        gradient = np.broadcast_to(-hessian @ params, shape)
-        with np.errstate(all="ignore"):
-            return newton_step(np.broadcast_to(hessian, (*shape, shape[1])), gradient, present)
+        quadratic = self._quadratic
+        return np.full(present.shape, np.nan) if quadratic is None else quadratic.maxima(present)
+
+
+def _parameter_masks(fitter: BatchFitter, columns: Array) -> Array:
+    return np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
 
 
 def _fit_full(fitter: BatchFitter, length: int) -> CandidateFits:
@@ -316,41 +305,6 @@ def _fit_full(fitter: BatchFitter, length: int) -> CandidateFits:
 
 def _without_cov(fits: CandidateFits) -> CandidateFits:
     return replace(fits, cov=np.empty((len(fits), 0, 0)))
-
-
-def _submodels(fitter: BatchFitter, columns: Array, index: Array) -> tuple[list[bytes], Array]:
-    """Each model less each subset of its last few terms, in binary order from the empty one.
-
-    Returns their keys, and the masks of the model's parameters that they have, (subsets, B, p).
-    """
-    term_of = np.zeros(columns.shape[1], int)
-    for number, term in enumerate(fitter.layout.term_columns):
-        term_of[term] = number
-    terms, inside = term_of[index], np.ones((1, *index.shape), bool)
-    for _ in range(min(_START_ORDER, len(index))):
-        last = np.where(inside[-1], terms, -1).max(axis=0)
-        inside = np.concatenate([inside, inside & (terms != last)])
-    smaller = np.zeros((len(inside), *columns.shape), bool)
-    smaller[:, np.arange(len(columns)), index] = inside
-    kept = np.ones((len(inside), len(columns), fitter.n_kept), bool)
-    return _keys(np.concatenate(smaller)), np.dstack([kept, inside.swapaxes(1, 2)])
-
-
-def _extrapolated(known: Array) -> Array:
-    """Each model as if its last few terms had no effect together beyond that of any fewer.
-
-    For two, that is its parent plus the change that its last term made to the grandparent.
-    """
-    start, total = np.full(known.shape[1:], np.nan), np.zeros(known.shape[1:])
-    for out in range(1, len(known)):
-        total += known[out] if out.bit_count() % 2 else -known[out]
-        if out.bit_count() == out.bit_length():  # all the subsets of some terms are in
-            start = _filled(total, start)
-    return start
-
-
-def _filled(values: Array, others: Array | float) -> Array:
-    return np.where(np.isnan(values), others, values)
 
 
 def _key_array(columns: Array) -> Array:

@@ -20,7 +20,10 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.estimates import CandidateFits
 from modelavg.engines.parts import Expansion
+from modelavg.numerics.newton import hold_fixed
+from modelavg.numerics.qr import CHUNK, chunks
 from modelavg.numerics.subset_regression import by_width, with_kept
+from modelavg.numerics.workers import in_threads
 
 #: The step, in standard errors, over which Hessians are differenced.
 _STEP = 0.5
@@ -55,19 +58,19 @@ class TaylorPolynomial:
         centre, free = expansion.fitted(full.params)[0], full.cov[0].diagonal() > 0
         if not free[n_kept:].all():
             return None
-        information = _held(-expansion.derivatives(centre[None]).hessian[0], free)
+        information = hold_fixed(-expansion.derivatives(centre[None]).hessian[0], free)
         try:
             root = np.linalg.inv(np.linalg.cholesky(information))
         except np.linalg.LinAlgError:
             return None
         # The root's last rows move the optional coefficients, and the kept ones to their best.
         moved = expansion.derivatives(centre + _STEP * root[n_kept:])
-        slopes = (_held(-moved.hessian, free) - information) / _STEP
+        slopes = (hold_fixed(-moved.hessian, free) - information) / _STEP
         if not np.isfinite(slopes).all():
             return None
         precision = None
         if (centre == full.params[0]).all():  # a GLM may report the expected information
-            precision = np.linalg.inv(_held(full.cov[0], free))
+            precision = np.linalg.inv(hold_fixed(full.cov[0], free))
             if abs(root @ (precision - information) @ root.T).max() < 1e-5:
                 precision = None
         shares, whitener = (root @ slopes @ root.T).reshape(len(slopes), -1), root @ information
@@ -83,6 +86,10 @@ class TaylorPolynomial:
 
     def fits(self, index: Array) -> CandidateFits:
         """The models whose parameters stand at `index`, (B, p), on the scale of `centre`."""
+        parts = [index[at] for at in chunks(len(index), self.information.size)]
+        return CandidateFits.concatenate(list(in_threads(self._fits, parts, CHUNK)))
+
+    def _fits(self, index: Array) -> CandidateFits:
         shift, each = self._shifts(index), np.arange(len(index))[:, None]
         distance, bend = self._reach(shift)
         damping = _LARGEST_CHANGE / np.maximum(np.sqrt(bend), _LARGEST_CHANGE)
@@ -118,8 +125,3 @@ class TaylorPolynomial:
     def _reach(self, shift: Array) -> tuple[Array, Array]:
         along = shift @ self.whitener.T
         return np.sum(along**2, axis=1), abs(np.sum(along @ self.slope_products * along, axis=1))
-
-
-def _held(matrices: Array, free: Array) -> Array:
-    """With the rows and columns of the parameters that are not `free` those of the identity."""
-    return np.where(np.outer(free, free), matrices, np.eye(len(free)))

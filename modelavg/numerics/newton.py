@@ -326,7 +326,7 @@ def hold_fixed(information: Array, free: Array) -> Array:
     """Put the identity's rows and columns in place of those of the parameters that are not free."""
     if free.all():
         return information
-    return np.where(free[:, :, None] & free[:, None, :], information, np.eye(free.shape[1]))
+    return np.where(free[..., None] & free[..., None, :], information, np.eye(free.shape[-1]))
 
 
 def _unit_diagonal(information: Array) -> tuple[Array, Array]:

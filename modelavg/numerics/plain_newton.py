@@ -8,6 +8,7 @@ quickly is given up, and is left to `maximize`.
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -23,6 +24,9 @@ _MOST_STEPS, _LONGEST_STEP = 8, 2.0
 #: The last step of an exact fit; of one that single precision began, which gets no nearer; and of
 #: one whose covariance is not needed.
 EXACT_STEP, SINGLE_STEP, LOOSE_STEP = 1e-9, 1e-7, 5e-4
+#: The most that a last step may gain, as a share of the value. With huge counts or little noise, a
+#: short step can still be many standard errors.
+_LAST_GAIN = 1e-8
 #: From so many models on, a loop over the parameters is quicker than LAPACK's over the models.
 _MANY = 64
 
@@ -80,13 +84,14 @@ class PlainNewton:
         (params, _, hessian), before = self._steps(rough, start, present, LOOSE_STEP ** (2 / 3))
         value, gradient, _ = slopes(params)
         step = newton_step(cast(Array, hessian), gradient, present)
-        length, value = self._length(step), value + np.einsum("bi,bi->b", step, gradient) / 2
+        length, decrement = self._length(step), np.einsum("bi,bi->b", step, gradient)
         near = length * np.maximum(before, length) < LOOSE_STEP**2
+        near &= decrement < _LAST_GAIN * abs(value)
+        value = value + decrement / 2
         params[near] += step[near]
         if not near.all():
-            params[~near], value[~near], _ = self.maximize(
-                params[~near], present[~near], LOOSE_STEP
-            )
+            rest = self.maximize(params[~near], present[~near], LOOSE_STEP)
+            params[~near], value[~near] = rest.params, rest.value
         return PlainMaxima(params, value)
 
     def _length(self, step: Array) -> Array:
@@ -111,7 +116,10 @@ class PlainNewton:
                 hessian = at.hessian
             else:
                 hessian[running] = at.hessian
-            if (done := sound & (length < last_step)).any():
+            done = sound & (length < last_step)
+            if objective is self.objective:
+                done &= decrement < _LAST_GAIN * abs(at.value)
+            if done.any():
                 value[running[done]] = (at.value + decrement / 2)[done]
                 last[running[done]] = length[done]
             running, limit = running[going := sound & ~done], decrement[going] / 4
@@ -120,20 +128,24 @@ class PlainNewton:
         return PlainMaxima(params, value, hessian), last
 
 
+@np.errstate(all="ignore")
 def newton_step(hessian: Array, gradient: Array, free: Array) -> Array:
-    """The step of each model in its `free` parameters; NaN unless it leads to a maximum."""
-    if len(free) < _MANY:
+    """The step of each model in its `free` parameters; NaN unless it leads to a maximum.
+
+    The models may share one Hessian and gradient.
+    """
+    count, width = free.shape
+    if count < _MANY:
         information = hold_fixed(-hessian, free)
-        try:
+        with suppress(np.linalg.LinAlgError):
             np.linalg.cholesky(information)
             return np.linalg.solve(information, (gradient * free)[..., None])[..., 0]
-        except np.linalg.LinAlgError:
-            pass
-    # The factor R of the information, with R'^-1 times the gradient in a last column.
-    (count, width), second = free.shape, hessian.transpose(1, 2, 0)
-    factor = np.empty((width, width + 1, count), second.dtype)
-    factor[:, :-1], factor[:, -1] = second, -gradient.T
-    scales = np.zeros((width, count), second.dtype)
+    # Cholesky's R of the information, a row at a time. The last column becomes R'^-1 times the
+    # gradient, and then the step. A parameter that is not free gets a row of zeros.
+    factor = np.empty((width, width + 1, count), hessian.dtype)
+    factor[:, :-1] = hessian.reshape(-1, width, width).transpose(1, 2, 0)
+    factor[:, -1] = -gradient.reshape(-1, width).T
+    scales = np.zeros((width, count), hessian.dtype)
     for j, is_free in enumerate(free.T):
         row = factor[j, j:]
         row += np.einsum("kb,kjb->jb", factor[:j, j], factor[:j, j:])

@@ -75,17 +75,15 @@ class Bounds:
     def strong_sets(self) -> Array:
         """Masks of groups that may be strong together, as sets of the few strongest."""
         each = np.eye(len(self.space.term_groups), dtype=bool)
-        losses = self._losses(each)
-        is_strong = losses > _MOST_LOSS
-        order = np.argsort(-losses, kind="stable")[is_strong.sum() :]
-        left = max(len(self.models) >> int(is_strong.sum()), 1)
-        order = order[: np.clip(left.bit_length() - 5, 0, 7)]
-        subsets = np.arange(2 ** len(order))[:, None] >> np.arange(len(order)) & 1 == 1
-        sets = subsets @ each[order]
-        losses = self._losses(sets)
-        smaller = losses[np.arange(len(sets))[:, None] ^ 2 ** np.arange(len(order))] * subsets
-        wanted = (losses > _LEAST_LOSS) & (smaller.max(axis=1, initial=0) < _MOST_LOSS)
-        return np.vstack([each[is_strong], sets[wanted]])
+        order = np.argsort(-(losses := self._losses(each)), kind="stable")
+        alone, others = np.split(order, [np.count_nonzero(losses > _MOST_LOSS)])
+        # There are at most 128 sets, and one for every 16 of the models that may be left.
+        count = int(np.clip((len(self.models) >> len(alone)).bit_length() - 5, 0, 7))
+        bits = 2 ** np.arange(len(others := others[:count]))
+        codes = np.arange(2 ** len(others))[:, None]
+        losses = self._losses(sets := (codes & bits > 0) @ each[others])
+        has_enough = ((codes & bits > 0) & (losses[codes ^ bits] >= _MOST_LOSS)).any(axis=1)
+        return np.vstack([each[alone], sets[(losses > _LEAST_LOSS) & ~has_enough]])
 
     def _losses(self, left_out: Array) -> Array:
         return wald_loss(self._wald, self.space.term_groups.models(~left_out))
@@ -144,8 +142,5 @@ def wald_loss(wald: SubsetRegression, models: Models) -> Array:
     """About how far each model's log-likelihood is below the full model's."""
     if len(models) > _FEW_MODELS:
         return (wald.rss(models.columns) - 1) / 2
-    gram, present = wald.gram, models.columns
-    gradient = np.broadcast_to(gram[-1, :-1], present.shape)
-    hessian = np.broadcast_to(-gram[:-1, :-1], (*present.shape, wald.width))
-    with np.errstate(all="ignore"):
-        return (gram[-1, -1] - 1 - newton_step(hessian, gradient, present) @ gram[-1, :-1]) / 2
+    gram, cross = wald.gram[:-1, :-1], wald.gram[-1, :-1]
+    return (wald.gram[-1, -1] - 1 - newton_step(-gram, cross, models.columns) @ cross) / 2

@@ -188,3 +188,18 @@ def test_on_few_rows_bounds_change_nothing_but_the_number_of_fits(family, monkey
     assert list(res.weights.index) == list(exact.weights.index) and len(res.weights) == 128
     assert_allclose(res.weights, exact.weights, rtol=1e-6)
     assert res.restrict(top=100).n_models == 100
+
+
+def test_terms_that_are_strong_only_together_rule_out_the_models_without_them():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(1000, 9))).add_prefix("x")
+    data["y"] = rng.poisson(np.exp(0.19 * (data["x0"] + data["x1"] + data["x2"])))
+    bounded, every = (
+        ma.ModelAverage.from_formula("y ~ .", data, family="poisson").fit("bic", search=search)
+        for search in ("auto", "enumerate")
+    )
+    lacking = every.weights[~every.weights.index.str.contains("x0")].sum()
+    assert lacking > 1e-13 and bounded.n_fitted < 0.7 * every.n_fitted
+    assert_allclose(bounded.inclusion, every.inclusion, rtol=0, atol=1e-12)
+    assert_allclose(bounded.params, every.params, rtol=0, atol=1e-12)
+    assert_allclose(bounded.weights[every.weights.index], every.weights, rtol=1e-9)
