@@ -2,56 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, repeat
-from typing import NamedTuple, Protocol
+from itertools import count, repeat
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.candidates.terms import TermLayout
+from modelavg.engines.batches import Batch, BatchFitter, Task, in_jobs
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.engines.starts import Quadratic, extrapolated, filled, submodels
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import by_width, with_kept
 
-#: The elements in the Hessians of the models that are fitted together.
-_TOGETHER = 2**18
-#: Past so many models times rows, the time goes on arithmetic rather than on calls.
-SMALL_BATCH = 2**18
+#: The elements in the Hessians of the models that are fitted together, unless they are very few.
+_TOGETHER, _FEWEST_TOGETHER = 2**18, 64
 #: Models are fitted together unless they lack over half of the parameters, and so many more.
 _FEW_COLUMNS = 5
-
-
-class JointFits(NamedTuple):
-    """Models of several widths that were fitted together."""
-
-    #: Mask of those that were not given up.
-    fitted: Array
-    #: The fits of some of one width, from their positions here and those of their parameters.
-    batch: Callable[[Array, Array], CandidateFits]
-
-
-class BatchFitter(Protocol):
-    """What the cache needs of a `LikelihoodFitter`."""
-
-    nobs: int
-    n_kept: int
-    layout: TermLayout
-    has_local_maxima: bool
-
-    @property
-    def has_polynomial(self) -> bool: ...
-
-    def fit(self, index: Array, start: Array | None) -> CandidateFits: ...
-
-    def fits_together(self, count: int) -> bool: ...
-
-    def fit_together(self, present: Array, start: Array | None) -> JointFits: ...
-
-    def expanded_fits(self, index: Array) -> CandidateFits: ...
 
 
 class FitCache:
@@ -124,7 +92,7 @@ class FitCache:
     ) -> Iterator[tuple[Array, CandidateFits]]:
         """The positions and fits of the models with these masks of optional columns."""
         if (stands_in := self.approximates(columns)).any():
-            positions, room = np.flatnonzero(stands_in), rows + columns.shape[1]
+            positions, room = np.flatnonzero(stands_in), rows
             for batch, index in by_width(columns[positions], room, fitter.n_kept):
                 yield positions[batch], fitter.expanded_fits(with_kept(index, fitter.n_kept))
         exact = np.flatnonzero(~stands_in)
@@ -162,43 +130,59 @@ class FitCache:
         """All widths at once if that serves. Otherwise narrow models come first, and give the
         wider ones their starting values."""
         length, is_full = fitter.n_kept + columns.shape[1], columns.all(axis=1)
-        is_dense = length <= 2 * (fitter.n_kept + columns.sum() / len(columns)) + _FEW_COLUMNS
+        widths = columns.sum(axis=1)
+        is_dense = length <= 2 * (fitter.n_kept + widths.mean()) + _FEW_COLUMNS
         if is_dense and fitter.fits_together(len(columns)):
             if is_full.any():
                 self._full[:] = self._full or [_fit_full(fitter, length)]
-                self._store(fitter, columns[is_full], lambda *_: self._full[0])
-                columns = columns[~is_full]
-            if len(columns) and self._quadratic is not None:
-                parts = chunks(len(columns), length**2, _TOGETHER, 64)
-                columns = np.vstack([self._fit_together(fitter, columns[at]) for at in parts])
-        self._store(fitter, columns, lambda at, index: self._fit_batch(fitter, columns[at], index))
+                self._store(columns[is_full], [(np.arange(1), self._full[0])])
+            if not is_full.all() and self._quadratic is not None:
+                self._store(rest := columns[~is_full], self._together(fitter, rest))
+            is_left = ~self.has(columns)
+            columns, widths = columns[is_left], widths[is_left]
+        is_in_order = fitter.has_local_maxima or not fitter.has_polynomial
+        stages = widths if is_in_order else np.zeros_like(widths)
+        for stage in np.unique(stages):
+            self._store(some := columns[stages == stage], self._apart(fitter, some))
 
-    def _store(
-        self, fitter: BatchFitter, columns: Array, fit: Callable[[Array, Array], CandidateFits]
-    ) -> None:
-        """`fit` takes a batch's positions among `columns`, and those of its parameters."""
-        batches = by_width(columns, fitter.nobs // (columns.shape[1] + 1), fitter.n_kept)
-        keys = _key_array(columns)
-        for width, same in groupby(batches, lambda batch: len(batch[1])):
-            parts = [self._tables[width]] if width in self._tables else []
-            new, first = [], sum(map(len, parts))
-            room = self._room - sum(table.cov.size for table in self._tables.values())
-            for positions, index in same:
-                parts.append(fit(positions, with_kept(index, fitter.n_kept)))
-                new += keys[positions].tolist()
-                room -= parts[-1].cov.size
-                if room < 0 or parts[0].cov.shape[1:] != parts[-1].cov.shape[1:]:
-                    parts = list(map(_without_cov, parts))
-            self._tables[width] = CandidateFits.concatenate(parts)
-            self._rows.update(zip(new, range(first, first + len(new))))
+    def _store(self, columns: Array, batches: Iterable[Batch]) -> None:
+        keys, parts, new = _key_array(columns), dict[int, list[CandidateFits]](), dict[bytes, int]()
+        room = self._room - sum(table.cov.size for table in self._tables.values())
+        for positions, fits in batches:
+            width = int(np.count_nonzero(columns[positions[0]]))
+            same = parts.setdefault(width, [self._tables[width]] if width in self._tables else [])
+            new.update(zip(keys[positions].tolist(), count(sum(map(len, same)))))
+            same.append(fits)
+            room -= fits.cov.size
+            if room < 0 or same[0].cov.shape[1:] != fits.cov.shape[1:]:
+                same[:] = map(_without_cov, same)
+        self._tables |= {width: CandidateFits.concatenate(same) for width, same in parts.items()}
+        self._rows |= new
 
-    def _fit_together(self, fitter: BatchFitter, columns: Array) -> Array:
-        """Gives back the models that were given up."""
+    def _together(self, fitter: BatchFitter, columns: Array) -> Iterator[Batch]:
+        """Those of the models that are not given up."""
         present = _parameter_masks(fitter, columns)
-        fitted, batch = fitter.fit_together(present, self._whole_starts(fitter, present))
-        done = np.flatnonzero(fitted)
-        self._store(fitter, columns[done], lambda at, index: batch(done[at], index))
-        return columns[~fitted]
+        start, every = self._whole_starts(fitter, present), np.arange(len(present))
+        parts = chunks(len(present), present.shape[1] ** 2, _TOGETHER, _FEWEST_TOGETHER)
+        tasks = [Task(every[at], present[at], start[at]) for at in parts]
+        results = in_jobs(fitter, type(fitter).fit_together, tasks, _FEWEST_TOGETHER)
+        for positions, batches in results:
+            yield from ((positions[some], fits) for some, fits in batches)
+
+    def _apart(self, fitter: BatchFitter, columns: Array) -> Iterator[Batch]:
+        """Models whose starts do not depend on each other."""
+        tasks = []
+        for at, optional in by_width(columns, fitter.nobs // (columns.shape[1] + 1), fitter.n_kept):
+            index = with_kept(optional, fitter.n_kept)
+            tasks.append(Task(at, index, self._start(fitter, columns[at], index)))
+        if fitter.has_local_maxima:
+            for at, fits in in_jobs(fitter, type(fitter).fit, tasks):
+                yield at, self._not_below_submodels(fitter, columns[at], fits)
+        elif columns.all() and tasks[0].start is None:
+            self._full[:] = self._full or [fitter.fit(tasks[0].models, None)]
+            yield tasks[0].positions, self._full[0]
+        else:
+            yield from in_jobs(fitter, type(fitter).fit, tasks)
 
     def _whole_starts(self, fitter: BatchFitter, present: Array) -> Array:
         """As `_start`, over the whole parameter vector, and from the full model."""
@@ -214,18 +198,6 @@ class FitCache:
             known = whole._estimates(fitter, _keys(columns), present[None])[0]
             start = filled(start + known - whole._from_full(present), start)
         return start
-
-    def _fit_batch(self, fitter: BatchFitter, columns: Array, index: Array) -> CandidateFits:
-        if fitter.has_local_maxima:
-            # `_start` depends on the order of the terms, and so would the maximum that it led to.
-            return self._not_below_submodels(fitter, columns, fitter.fit(index, None))
-        if fitter.has_polynomial:
-            return fitter.fit(index, fitter.expanded_fits(index).params)
-        start = self._start(fitter, columns, index)
-        if start is None and len(columns) == 1 and columns.all():
-            self._full[:] = self._full or [fitter.fit(index, None)]
-            return self._full[0]
-        return fitter.fit(index, start)
 
     def _not_below_submodels(
         self, fitter: BatchFitter, columns: Array, fits: CandidateFits
@@ -259,6 +231,10 @@ class FitCache:
 
         In a fold, the guess errs much as it does on the whole sample, where the error is known.
         """
+        if fitter.has_local_maxima:  # the maximum would depend on the order of the terms
+            return None
+        if fitter.has_polynomial:
+            return fitter.expanded_fits(index).params
         smaller, inside = submodels(fitter.layout, fitter.n_kept, index)
         keys = _keys(smaller)
         start = extrapolated(self._estimates(fitter, keys, inside))
@@ -298,9 +274,8 @@ def _parameter_masks(fitter: BatchFitter, columns: Array) -> Array:
 
 
 def _fit_full(fitter: BatchFitter, length: int) -> CandidateFits:
-    (fitted,), batch = fitter.fit_together(np.ones((1, length), bool), None)
-    index = np.arange(length)[None]
-    return batch(np.arange(1), index) if fitted else fitter.fit(index, None)
+    batches = fitter.fit_together(np.ones((1, length), bool), None)
+    return batches[0][1] if batches else fitter.fit(np.arange(length)[None], None)
 
 
 def _without_cov(fits: CandidateFits) -> CandidateFits:

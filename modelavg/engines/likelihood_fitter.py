@@ -18,6 +18,7 @@ from modelavg.distributions.links import as_link
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.engines.base import require
+from modelavg.engines.batches import Batch, Task, in_jobs
 from modelavg.engines.covariance import Covariance, sandwich
 from modelavg.engines.design_fitter import Binder, DesignFitter
 from modelavg.engines.estimates import (
@@ -33,7 +34,7 @@ from modelavg.engines.estimates import (
     linear_predictions,
     weighted_in_pieces,
 )
-from modelavg.engines.fit_cache import FitCache, JointFits
+from modelavg.engines.fit_cache import FitCache
 from modelavg.engines.full_fit import FullFit
 from modelavg.engines.mean_sum import IndexMeanSum, MeanSum
 from modelavg.engines.parts import Expansion, RowScores
@@ -42,6 +43,7 @@ from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.engines.refitted_full_fit import RefittedFullFit
 from modelavg.engines.separation_notes import separation_notes
 from modelavg.engines.taylor import TaylorPolynomial
+from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.subset_regression import SubsetRegression
 
 #: A last Newton step of so many standard errors leaves about 1e-7 of one in the estimates. Only
@@ -97,8 +99,11 @@ class LikelihoodFitter(DesignFitter):
         """Whether `fit_together` is quicker for so many models."""
         return False
 
-    def fit_together(self, present: Array, start: Array | None) -> JointFits:
-        """As `fit`, from masks of the parameter vector. Only the full model has no `start`."""
+    def fit_together(self, present: Array, start: Array | None) -> list[Batch]:
+        """As `fit`, from masks of the parameter vector. Only the full model has no `start`.
+
+        It may leave out models, which are then given to `fit`.
+        """
         raise NotImplementedError
 
     def variance(self, mean: Array) -> Array:
@@ -193,8 +198,13 @@ class LikelihoodFitter(DesignFitter):
         """The polynomial about the full fit, if it has one. From now on it starts the fits."""
         if self._taylor is None and (expansion := self.expansion) is not None:
             full = self.fit_of(self.full_candidate)
-            self._taylor = TaylorPolynomial.about(full, self.n_kept, expansion)
+            centre = expansion.fitted(full.params)[0]
+            self._taylor = TaylorPolynomial.about(full, self.n_kept, centre, self._hessians)
         return self._taylor
+
+    def _hessians(self, params: Array) -> Array:
+        tasks = [Task(np.arange(len(params)), params, None)]
+        return np.vstack([at.hessian for _, at in in_jobs(self, _derivatives, tasks, 4)])
 
     @property
     def has_polynomial(self) -> bool:
@@ -214,6 +224,15 @@ class LikelihoodFitter(DesignFitter):
 
     def forget_fits(self) -> None:
         self._cache, self._taylor = FitCache(), None
+
+    def shares_fits(self, in_threads: bool) -> bool:
+        """Whether its models are to be shared out, among threads or else copies in processes."""
+        return True
+
+    def without_fits(self) -> LikelihoodFitter:
+        other = copy.copy(self)
+        other._cache = FitCache()
+        return other
 
     def is_exact(self, models: Models) -> Array:
         return self._cache.has(models.columns)
@@ -313,6 +332,10 @@ class LikelihoodFitter(DesignFitter):
 
         candidate, mask = self.checked_candidate(model)
         return CandidateResults(self._exact_for(candidate), candidate, mask)
+
+
+def _derivatives(fitter: LikelihoodFitter, params: Array, _: None) -> Derivatives:
+    return cast(Expansion, fitter.expansion).derivatives(params)
 
 
 class LikelihoodEstimator(BatchEstimator):

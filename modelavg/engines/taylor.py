@@ -13,15 +13,15 @@ What remains is of order 1/n, where the quadratic alone leaves 1/√n.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.estimates import CandidateFits
-from modelavg.engines.parts import Expansion
 from modelavg.numerics.newton import hold_fixed
-from modelavg.numerics.qr import CHUNK, chunks
+from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import by_width, with_kept
 from modelavg.numerics.workers import in_threads
 
@@ -52,20 +52,20 @@ class TaylorPolynomial:
 
     @classmethod
     def about(
-        cls, full: CandidateFits, n_kept: int, expansion: Expansion
+        cls, full: CandidateFits, n_kept: int, centre: Array, hessians: Callable[[Array], Array]
     ) -> TaylorPolynomial | None:
         """From one Hessian for each optional column; None if the maximum is not regular."""
-        centre, free = expansion.fitted(full.params)[0], full.cov[0].diagonal() > 0
+        free = full.cov[0].diagonal() > 0
         if not free[n_kept:].all():
             return None
-        information = hold_fixed(-expansion.derivatives(centre[None]).hessian[0], free)
+        information = hold_fixed(-hessians(centre[None])[0], free)
         try:
             root = np.linalg.inv(np.linalg.cholesky(information))
         except np.linalg.LinAlgError:
             return None
         # The root's last rows move the optional coefficients, and the kept ones to their best.
-        moved = expansion.derivatives(centre + _STEP * root[n_kept:])
-        slopes = (hold_fixed(-moved.hessian, free) - information) / _STEP
+        moved = hessians(centre + _STEP * root[n_kept:])
+        slopes = (hold_fixed(-moved, free) - information) / _STEP
         if not np.isfinite(slopes).all():
             return None
         precision = None
@@ -86,8 +86,8 @@ class TaylorPolynomial:
 
     def fits(self, index: Array) -> CandidateFits:
         """The models whose parameters stand at `index`, (B, p), on the scale of `centre`."""
-        parts = [index[at] for at in chunks(len(index), self.information.size)]
-        return CandidateFits.concatenate(list(in_threads(self._fits, parts, CHUNK)))
+        parts = [index[at] for at in chunks(len(index), 1, 512)]
+        return CandidateFits.concatenate(list(in_threads(self._fits, parts)))
 
     def _fits(self, index: Array) -> CandidateFits:
         shift, each = self._shifts(index), np.arange(len(index))[:, None]

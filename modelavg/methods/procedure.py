@@ -69,7 +69,7 @@ class Procedure:
         """A refusal explains the method too, if the user did not name it."""
         method, settings = self.method, self.settings
         try:
-            with settings.workers.threads():
+            with settings.workers.in_use():
                 if self.treatment is None:
                     return method._weigh(fitter, space, settings)
                 assert isinstance(fitter, DesignFitter)

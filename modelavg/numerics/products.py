@@ -2,6 +2,8 @@
 
 The pairwise products of the columns are formed once, so that a batch's Hessians are one matrix
 product. A model is a row of ``index``, (B, p), which holds its columns' positions.
+
+Sums over rows go through ``dot``. With a small result, ``@`` would keep other threads waiting.
 """
 
 from __future__ import annotations
@@ -25,6 +27,13 @@ def upper_triangle(size: int) -> tuple[tuple[Array, Array], Array]:
     return (rows, columns), position
 
 
+def row_products(first: Array, second: Array) -> Array:
+    """The inner products of long rows, (B, p, n) and (B, q, n), for each of B models."""
+    if first.shape[0] * first.shape[1] * second.shape[1] > 500:  # NumPy's limit, in `@`
+        return first @ second.swapaxes(1, 2)
+    return np.array([a.dot(b.T) for a, b in zip(first, second)])
+
+
 class ColumnProducts:
     """Products with column subsets of ``exog``, (n, P), the rows' weights included."""
 
@@ -42,7 +51,7 @@ class ColumnProducts:
 
     def cross(self, index: Array, values: Array) -> Array:
         """X' diag(weight) values for each model."""
-        return (values @ self.weighted.T)[np.arange(len(index))[:, None], index]
+        return values.dot(self.weighted.T)[np.arange(len(index))[:, None], index]
 
     def gram(self, index: Array, values: Array) -> Array:
         """X' diag(weight * values) X for each model."""
@@ -58,22 +67,20 @@ class ColumnProducts:
         if pairs <= 2 * p * q + 20 * (p + q) + 60 and self._takes_table(models, other):
             products, position = self._products(other)
             where = position[index[:, :, None], other_index[:, None, :]]
-            return (values @ products.T).take(where + pairs * np.arange(models)[:, None, None])
+            return values.dot(products.T).take(where + pairs * np.arange(models)[:, None, None])
         gram = np.empty((models, p, q))
         for part in chunks(models, max(p, q) * n, BLOCK):
             x = self.columns[index[part]]
             z = x if other is self and other_index is index else other.columns[other_index[part]]
-            gram[part] = (x * (values[part] * self.weight)[:, None]) @ z.transpose(0, 2, 1)
+            gram[part] = row_products(x * (values[part] * self.weight)[:, None], z)
         return gram
 
     def whole_gram(self, values: Array, other: ColumnProducts) -> Array:
         """As `cross_gram`, for models that have every column. The models' axis is last."""
         if self._takes_table(len(values), other):
             products, position = self._products(other)
-            return (products @ values.T)[position]
-        parts = chunks(len(values), self.columns.size, BLOCK)
-        grams = [(self.weighted * values[at, None]) @ other.columns.T for at in parts]
-        return np.vstack(grams).transpose(1, 2, 0)
+            return products.dot(values.T)[position]
+        return np.dstack([(self.weighted * row).dot(other.columns.T) for row in values])
 
     def _pairs(self, other: ColumnProducts) -> int:
         width = len(self.columns)
@@ -89,7 +96,7 @@ class ColumnProducts:
     def _products(self, other: ColumnProducts) -> tuple[Array, Array]:
         """Each distinct pair of columns multiplied, and the (P, Q) positions of the pairs."""
         key = None if other is self else other  # a reference to itself would delay its release
-        if key not in self._tables:
+        if (table := self._tables.get(key)) is None:
             width, n = other.columns.shape
             products, end = np.empty((self._pairs(other), n), self.columns.dtype), 0
             for j, column in enumerate(self.weighted):
@@ -100,5 +107,5 @@ class ColumnProducts:
                 if other is self
                 else np.arange(end).reshape(len(self.columns), width)
             )
-            self._tables[key] = products, position
-        return self._tables[key]
+            table = self._tables[key] = products, position
+        return table

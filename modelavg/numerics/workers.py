@@ -13,6 +13,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +25,6 @@ T = TypeVar("T")
 _BAR_DELAY = 2.0  # seconds before an automatic progress bar appears
 #: The numbers that a thread works through at once, which take about a millisecond.
 _TASK = 2**17
-_POOL: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 
 
 @dataclass(frozen=True)
@@ -35,21 +35,18 @@ class Workers:
     progress: bool | str = False
 
     @contextmanager
-    def threads(self) -> Iterator[None]:
-        """Within this block, `in_threads` has a thread for each job, and at most one a core."""
-        if self.n_jobs == 1:
-            yield
-            return
-        from joblib import cpu_count
-
-        count = min(self.n_jobs, cpu_count()) if self.n_jobs > 0 else cpu_count() + 1 + self.n_jobs
-        pool = ThreadPoolExecutor(max(count, 1))
-        token = _POOL.set(pool)
+    def in_use(self) -> Iterator[None]:
+        """Within this block they are the `current` ones."""
+        token = _CURRENT.set(self)
         try:
             yield
         finally:
-            _POOL.reset(token)
-            pool.shutdown(cancel_futures=True)
+            _CURRENT.reset(token)
+
+    @staticmethod
+    def current() -> Workers:
+        """For the engines, whose fits are made whenever a search first asks for them."""
+        return _CURRENT.get(Workers())
 
     def bar(self, total: int | None, title: str) -> Any:
         """A progress bar. An empty `title` shows none, and ``"auto"`` none in a log or a pipe."""
@@ -95,23 +92,35 @@ class Workers:
         yield from parallel(delayed(_run_job)(function, job) for job in jobs)
 
 
-def in_threads(function: Callable[[Any], T], items: Sequence[Any], each: int) -> Iterator[T]:
-    """As `map`, for the parts of a kernel that spends its time in NumPy, on `each` numbers an item.
+_CURRENT: ContextVar[Workers] = ContextVar("workers")
 
-    The calls may share what they read, and must not depend on each other.
+
+def in_threads(
+    function: Callable[[Any], T], items: Sequence[Any], each: int = _TASK
+) -> Iterator[T]:
+    """As `map`, on the `current` workers' number of threads, with `each` numbers to an item.
+
+    It is for data too large to send to processes. Only long calls of NumPy gain from threads.
     """
     if len(items) < 2 or len(items) * each < 2 * _TASK:
         yield from map(function, items)
         return
-    pool, errors = _POOL.get(), np.geterr()
+    n_jobs, errors = Workers.current().n_jobs, np.geterr()
 
     def task(part: slice) -> list[T]:
         with np.errstate(**errors):  # each thread has its own
             return [function(item) for item in items[part]]
 
+    tasks = chunks(len(items), each, _TASK)
     with one_blas_thread():
-        for results in (pool.map if pool else map)(task, chunks(len(items), each, _TASK)):
-            yield from results
+        if n_jobs == 1:
+            yield from chain.from_iterable(map(task, tasks))
+            return
+        from joblib import cpu_count
+
+        count = min(n_jobs, cpu_count()) if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+        with ThreadPoolExecutor(count) as pool:
+            yield from chain.from_iterable(pool.map(task, tasks))
 
 
 @cache

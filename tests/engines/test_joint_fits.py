@@ -51,7 +51,7 @@ def model_of(kind, data, **options):
 
 
 def one_width_at_a_time(monkeypatch):
-    monkeypatch.setattr(FitCache, "_fit_together", lambda self, fitter, columns: columns)
+    monkeypatch.setattr(FitCache, "_together", lambda self, fitter, columns: ())
     monkeypatch.setattr(RowModel, "without_copies", lambda self: self)
 
 
@@ -116,10 +116,20 @@ def test_rows_that_differ_only_in_an_offset_or_their_trials_are_not_merged():
     assert_allclose(ours.models["llf"]["x0"], sm.GLM(outcomes, x, sm.families.Binomial()).fit().llf)
 
 
-@pytest.mark.parametrize("kind", ["logit", "negative binomial", "cox", "quantile"])
-def test_threads_change_no_bit(kind):
-    one, two = (
-        model_of(kind, sample(9000)).fit("aic", search="enumerate", n_jobs=n) for n in (1, 2)
-    )
+@pytest.mark.parametrize("rows", [9000, 20_000], ids=["processes", "threads"])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("logit", {}), ("cox", {}), ("quantile", {}), ("poisson", {"absorb": "g"}), ("mixed", {})],
+)
+def test_more_workers_change_no_bit(kind, options, rows, monkeypatch):
+    monkeypatch.setattr("modelavg.engines.batches._JOB_COST", 2**17)
+    data = sample(rows).assign(g=np.arange(rows) // 20)
+    if kind == "mixed":
+        model = ma.ModelAverage.from_formula(
+            "binary ~ x0 + x3 + x4 + f + (1 | g)", data, family="logit"
+        )
+    else:
+        model = model_of(kind, data, **options)
+    one, two = (model.fit("aic", search="enumerate", n_jobs=count) for count in (1, 2))
     assert_array_equal(one.weights, two.weights)
     assert_array_equal(one.cov_params(), two.cov_params())

@@ -104,7 +104,7 @@ def fits_made(monkeypatch):
     def counted_together(self, present, start):
         fits = fit_together(self, present, start)
         if self.layout.n_optional:
-            batches.append(fits.fitted.sum())
+            batches.extend(len(positions) for positions, _ in fits)
         return fits
 
     monkeypatch.setattr(DistributionFitter, "fit", counted)

@@ -13,6 +13,7 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, Rows
 from modelavg.distributions.links import Log
+from modelavg.engines.batches import SMALL_BATCH, Batch, narrowed
 from modelavg.engines.cox.curves import Baseline, EventTimes
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.cox.proportionality import score_tests
@@ -25,7 +26,6 @@ from modelavg.engines.estimates import (
     PredictionRows,
     Predictions,
 )
-from modelavg.engines.fit_cache import SMALL_BATCH, JointFits
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
@@ -155,7 +155,7 @@ class CoxFitter(LikelihoodFitter):
     def fits_together(self, count: int) -> bool:
         return 1 < count <= SMALL_BATCH // self.nobs and self._likelihood.is_regular
 
-    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+    def fit_together(self, present: Array, start: Array | None) -> list[Batch]:
         scale, weight = self._column_scale, self._mean_weight
         start = None if start is None else start / scale
         maxima = self._likelihood.fit_together(present, start, self._needs_cov)
@@ -167,7 +167,7 @@ class CoxFitter(LikelihoodFitter):
                 index, params * scale, cov * (scale**2 / weight), llf, scale=np.nan
             )
 
-        return JointFits(~np.isnan(maxima.value), batch)
+        return narrowed(present, ~np.isnan(maxima.value), batch)
 
     @cached_property
     def _weight_constant(self) -> float:

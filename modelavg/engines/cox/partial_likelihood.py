@@ -16,7 +16,6 @@ from modelavg.numerics.plain_newton import SINGLE_STEP, PlainMaxima, PlainNewton
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
-from modelavg.numerics.workers import in_threads
 
 _BLOCK = 2**15  # models times columns times rows worked at once
 #: Up to so many columns, the full model is fitted to guide the others.
@@ -154,8 +153,9 @@ class PartialLikelihood:
     def _in_parts(
         self, function: Callable[[Array, Array], Sequence[Array]], index: Array, params: Array
     ) -> list[Array]:
-        parts, n = list(chunks(len(index), len(self.weight), _BLOCK)), len(self.weight)
-        each = in_threads(lambda at: function(index[at], params[at]), parts, 2 * max(n, _BLOCK))
+        each = (
+            function(index[at], params[at]) for at in chunks(len(index), len(self.weight), _BLOCK)
+        )
         return list(map(np.concatenate, zip(*each)))
 
     def _derivatives(self, index: Array, params: Array) -> Sequence[Array]:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.numerics.products import row_products
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -192,7 +193,7 @@ def _slices(starts: Array, length: int) -> list[slice]:
 
 def _squares(vectors: Array, weights: Array) -> Array:
     vectors *= np.sqrt(weights)[:, None]
-    return vectors @ vectors.swapaxes(1, 2)
+    return row_products(vectors, vectors)
 
 
 def ones(rows: Array, columns: Array, shape: tuple[int, int]) -> csr_array:

@@ -294,6 +294,9 @@ class CustomFitter(LikelihoodFitter):
         status = np.where(np.isnan(llf), Status.NOT_CONVERGED, Status.CONVERGED)
         return CandidateFits(index, params, cov, llf, status, scale, df, {"converged": converged})
 
+    def shares_fits(self, in_threads: bool) -> bool:
+        return False  # it keeps the function's results, and its first error
+
     def fit_cost(self, n_params: float) -> float:
         return 20 * super().fit_cost(n_params)  # about what one statsmodels GLM takes
 

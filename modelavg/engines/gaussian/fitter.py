@@ -98,6 +98,9 @@ class GaussianFitter(LikelihoodFitter):
         ssr = np.sum((coefs @ factor[:, :-2].T - factor[:, -2]) ** 2, axis=1)
         return replace(fits, statistics={"ssr": ssr, **self._shares_of_variance(fits)})
 
+    def shares_fits(self, in_threads: bool) -> bool:
+        return not (in_threads or self.has_correlated_errors)  # tables are made as they are needed
+
     def fit_cost(self, n_params: float) -> float:
         return self._likelihood.cost
 

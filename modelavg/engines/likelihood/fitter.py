@@ -17,6 +17,7 @@ from modelavg.distributions.base import Distribution, Frozen, is_whole
 from modelavg.distributions.categorical import LevelsDistribution
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.from_statsmodels import to_statsmodels
+from modelavg.engines.batches import SMALL_BATCH, Batch
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, DesignFitter, precision
 from modelavg.engines.estimates import (
@@ -27,7 +28,6 @@ from modelavg.engines.estimates import (
     Predictions,
     on_link_scale,
 )
-from modelavg.engines.fit_cache import SMALL_BATCH, JointFits
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.assembly import likelihood_of, parameter_scale, row_model
 from modelavg.engines.likelihood.extra_zeros import NEGLIGIBLE_DEFLATED, ExtraZeros
@@ -181,8 +181,11 @@ class DistributionFitter(LikelihoodFitter):
         is_few = count <= max(SMALL_BATCH // self.nobs, 128)
         return is_few or bool(self.response_model.glm) or not self._needs_cov
 
-    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+    def fit_together(self, present: Array, start: Array | None) -> list[Batch]:
         return self.likelihood.fit_together(present, start, self._needs_cov)
+
+    def shares_fits(self, in_threads: bool) -> bool:
+        return not (in_threads and self.likelihood.effects.uses_threads)
 
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:

@@ -16,9 +16,9 @@ from modelavg.numerics.qr import chunks
 from modelavg.numerics.workers import in_threads
 
 #: The rows that are worked at once, and the bytes in an array of them, which stays in the cache.
-_ROWS, _BLOCK_BYTES = 2**11, 2**18
+_ROWS, _BLOCK_BYTES = 2**13, 2**18
 #: With fewer models at once, the products of matrices lose more than the cache gains.
-_FEWEST = 8
+_FEWEST = 16
 #: The most numbers that the blocks keep in their tables of products: 8 MB. Larger ones are made
 #: again as quickly as they are read.
 _MAX_KEPT = 2**20
@@ -32,6 +32,8 @@ class GroupEffects(ABC):
     notes: tuple[str, ...] = ()
     #: The last Newton step, in standard errors.
     tolerance = 1e-5
+    #: Whether it shares its rows out among threads.
+    uses_threads = False
 
     @abstractmethod
     def objective(self, subsets: Subsets) -> Objective:
@@ -55,6 +57,7 @@ class NoEffects(GroupEffects):
 
     #: The covariance is from before that step, and should not depend on the start to 7 digits.
     tolerance = 1e-6
+    uses_threads = True
 
     def __init__(self, rows: RowModel) -> None:
         self._rows = rows
@@ -87,7 +90,7 @@ class NoEffects(GroupEffects):
                 products.release()
             return each
 
-        size = count // len(groups) * len(blocks[0]) if count >= _FEWEST // 2 else 0
+        size = count // len(groups) * len(blocks[0])
         results = chain.from_iterable(in_threads(of_group, list(product(blocks, groups)), size))
         by_block = (_joined(each) for each in zip(*[results] * len(parts)))
         return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), by_block)

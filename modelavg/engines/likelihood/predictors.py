@@ -179,7 +179,7 @@ class RowModel:
         rows = self.density(*indices).mapped(partial(np.asarray, dtype=params.dtype))
         gradient, (count, width) = np.zeros_like(params), params.shape
         for (_, at, _), products, slope in zip(self.predictors, self.products, rows.first):
-            gradient[:, at] += slope @ products.weighted.T
+            gradient[:, at] += slope.dot(products.weighted.T)
         value = rows.value @ self.weight
         if not second:
             return Derivatives(value, gradient, np.empty((count, 0, 0)))

@@ -29,7 +29,9 @@ from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.groups import along_last, indicators
 from modelavg.numerics.newton import Derivatives, Objective
+from modelavg.numerics.products import row_products
 from modelavg.numerics.qr import chunks
+from modelavg.numerics.workers import in_threads
 
 _FEWEST_NODES, _MOST_NODES = 9, 2304
 _SENSITIVITY = 1e-3  # of a block's log-likelihood to its nodes; its error is a small part of that
@@ -42,6 +44,8 @@ _LARGEST_LOG = 100.0  # keeps far nodes, which have no weight, from overflowing
 class Quadrature(GroupEffects):
     """`groups` holds codes from 0 with none unused, and σ is the parameter at `position`."""
 
+    uses_threads = True
+
     def __init__(self, rows: RowModel, groups: Array, z: Array, position: int) -> None:
         sizes, order = np.bincount(groups), np.argsort(groups, kind="stable")
         starts = np.cumsum(sizes) - sizes
@@ -53,11 +57,14 @@ class Quadrature(GroupEffects):
             self._kept = list(self._blocks())
 
     def _blocks(self) -> Iterator[_Groups]:
+        return map(self._block, range(len(self._positions)))
+
+    def _block(self, number: int) -> _Groups:
         """A block's tables are ten times its rows, so those of a large sample are made afresh."""
-        yield from self._kept
-        for some in self._positions[len(self._kept) :]:
-            groups = self._groups[some] - self._groups[some[0]]
-            yield _Groups(self._rows.take(some), groups, self._z[some], self._position)
+        if number < len(self._kept):
+            return self._kept[number]
+        groups = self._groups[some := self._positions[number]]
+        return _Groups(self._rows.take(some), groups - groups[0], self._z[some], self._position)
 
     def objective(self, subsets: Subsets) -> Objective:
         # Each step begins with the last one's number of nodes, and with its modes.
@@ -66,8 +73,12 @@ class Quadrature(GroupEffects):
         modes = [np.zeros((count, 1, np.ptp(self._groups[some]) + 1)) for some in self._positions]
 
         def derivatives(models: Array, params: Array) -> Derivatives:
-            running, states = subsets.take(models), zip(self._blocks(), nodes, modes)
-            parts = (block.derivatives(running, params, models, *last) for block, *last in states)
+            running = subsets.take(models)
+
+            def of_block(k: int) -> Derivatives:
+                return self._block(k).derivatives(running, params, models, nodes[k], modes[k])
+
+            parts = in_threads(of_block, range(len(modes)), len(models) * _FEWEST_NODES * _ROWS)
             return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), parts)
 
         return derivatives
@@ -184,7 +195,7 @@ class _Groups:
         scores -= mean[..., None]
         scores *= np.sqrt(posterior)[:, None]
         centred = scores.reshape(*scores.shape[:2], -1)
-        hessian = centred @ centred.swapaxes(1, 2) + self._mean_hessian(subsets, bends)
+        hessian = row_products(centred, centred) + self._mean_hessian(subsets, bends)
         hessian += cross / precision @ cross.swapaxes(1, 2)
         return Derivatives(at.loglike.sum(axis=1), mean.sum(axis=2), hessian)
 

@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.batches import Batch, narrowed
 from modelavg.engines.estimates import CandidateFits, Status
-from modelavg.engines.fit_cache import JointFits
 from modelavg.engines.likelihood.group_effects import GroupEffects, NoEffects
 from modelavg.engines.likelihood.limits import RowLimits
 from modelavg.engines.likelihood.parameters import ParameterScale
@@ -44,7 +44,7 @@ class RowLikelihood:
         best = Maximum(*map(np.concatenate, zip(*parts)))
         return self.reported(fits_of_maximum(best, index, units, self.size))
 
-    def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> JointFits:
+    def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> list[Batch]:
         """For independent rows."""
         exact, scale = cast(NoEffects, self.effects).whole_derivatives, self.scale
         newton, rough = PlainNewton(exact, scale.units, scale.lower + _NEAR_BOUND), None
@@ -63,7 +63,7 @@ class RowLikelihood:
         def batch(models: Array, index: Array) -> CandidateFits:
             return self.reported(CandidateFits(index, *maxima.among(models, index)))
 
-        return JointFits(~np.isnan(maxima.value), batch)
+        return narrowed(present, ~np.isnan(maxima.value), batch)
 
     def reported(self, fits: CandidateFits) -> CandidateFits:
         """Fits whose parameters and covariances were on the scale on which they are fitted."""

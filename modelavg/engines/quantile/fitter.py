@@ -12,9 +12,9 @@ from modelavg.design import Design
 from modelavg.distributions.asymmetric_laplace import AsymmetricLaplaceDistribution
 from modelavg.distributions.base import Frozen
 from modelavg.distributions.links import Identity
+from modelavg.engines.batches import SMALL_BATCH, Batch, narrowed
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
-from modelavg.engines.fit_cache import SMALL_BATCH, JointFits
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
@@ -67,7 +67,7 @@ class QuantileFitter(LikelihoodFitter):
     def fits_together(self, count: int) -> bool:
         return count * max(self.nobs, 1500) <= SMALL_BATCH
 
-    def fit_together(self, present: Array, start: Array | None) -> JointFits:
+    def fit_together(self, present: Array, start: Array | None) -> list[Batch]:
         every = np.broadcast_to(np.arange(present.shape[1]), present.shape)
         params, *by_row = self._programme.fit(every, start, present)
 
@@ -75,7 +75,7 @@ class QuantileFitter(LikelihoodFitter):
             parts = (part[models] for part in by_row)
             return self._fits(index, QuantileFits(params[models[:, None], index], *parts))
 
-        return JointFits(np.ones(len(present), dtype=bool), batch)
+        return narrowed(present, np.ones(len(present), dtype=bool), batch)
 
     def _fits(self, index: Array, solution: QuantileFits) -> CandidateFits:
         resid, q = solution.resid, self.q

@@ -19,11 +19,10 @@ from modelavg.engines.quantile.sparsity import sparsity
 from modelavg.numerics.newton import hold_fixed
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
-from modelavg.numerics.workers import in_threads
 
 _TILT = 1e-9  # by how much q is lowered, to choose among equal minima
 _MOST_STEPS = 8
-_BLOCK, _FEWEST_MODELS = 2**17, 4  # models times rows worked at once
+_BLOCK, _FEWEST_MODELS = 2**17, 8  # models times rows worked at once
 
 
 class QuantileFits(NamedTuple):
@@ -60,28 +59,26 @@ class QuantileRegression:
     ) -> QuantileFits:
         """``start``, (B, p), only saves time. Columns that are not ``present`` are held at 0."""
         present = np.ones(index.shape, dtype=bool) if present is None else present
+        n, (count, p) = len(self._endog), index.shape
+        resid, slopes = np.empty((2, count, n))
+        fits = QuantileFits(np.empty((count, p)), resid, slopes, np.zeros(count, bool))
         guess = self._least_squares(index) if start is None else np.nan_to_num(start) / self._scale
-        n, n_rows = len(self._endog), self._rows_needed(index.shape[1])
-        size = max(min(_BLOCK // 4 // min(n_rows, n), 4 * _BLOCK // n), _FEWEST_MODELS)
-        parts = [(index[at], present[at], guess[at]) for at in chunks(len(index), 1, size)]
-        each = list(in_threads(lambda part: self._fit(*part), parts, 8 * size * n))
-        fits = each[0] if len(each) == 1 else QuantileFits(*map(np.concatenate, zip(*each)))
-        fits.params[:] *= self._scale
-        fits.resid[:] *= self._scale
-        return fits
-
-    def _fit(self, index: Array, present: Array, guess: Array) -> QuantileFits:
-        n, n_rows = len(self._endog), self._rows_needed(index.shape[1])
-        if 2 * n_rows >= n:
-            return self._solve(index, present, guess, n)
-        fits = self._solve(index, present, self._approach(index, present, guess), n_rows)
-        while n_rows < n and len(left := np.flatnonzero(~fits.converged)):
-            n_rows = 4 * n_rows if 8 * n_rows < n else n
-            for at in chunks(len(left), n_rows, _BLOCK // 4):
-                some = left[at]
-                solved = self._solve(index[some], present[some], fits.params[some], n_rows)
+        n_rows = self._rows_needed(p)
+        if 2 * n_rows < n:
+            for part in chunks(count, n, _BLOCK, _FEWEST_MODELS):
+                guess[part] = self._approach(index[part], present[part], guess[part])
+        left = np.arange(count)
+        while len(left):
+            n_rows = n_rows if 2 * n_rows < n else n
+            for part in chunks(len(left), n_rows, _BLOCK // 4):
+                some = left[part]
+                solved = self._solve(index[some], present[some], guess[some], n_rows)
                 for whole, values in zip(fits, solved):
                     whole[some] = values
+            left = np.flatnonzero(~fits.converged & (n_rows < n))
+            guess, n_rows = fits.params, 4 * n_rows
+        fits.params[:] *= self._scale
+        fits.resid[:] *= self._scale
         return fits
 
     def _rows_needed(self, p: int) -> int:

@@ -1,0 +1,104 @@
+"""Batches of a likelihood's candidates, and how they are shared out among the workers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import accumulate, chain
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from modelavg._typing import Array
+from modelavg.candidates.terms import TermLayout
+from modelavg.engines.estimates import CandidateFits
+from modelavg.numerics.subset_regression import by_width
+from modelavg.numerics.workers import Workers, in_threads
+
+#: Past so many models times rows, the time goes on arithmetic rather than on calls.
+SMALL_BATCH = 2**18
+#: A worker must set up the likelihood again for each job. So a job has at least this `fit_cost`,
+#: some hundredths of a second, and there are at most so many.
+_JOB_COST, _MOST_JOBS = 2**21, 8
+#: A design of more numbers stays here, for threads, since NumPy's calls on it are long enough.
+_MOST_SENT = 2**17
+
+#: Some models' positions, and their fits, which are of one width.
+Batch = tuple[Array, CandidateFits]
+
+
+class BatchFitter(Protocol):
+    """What is needed of a `LikelihoodFitter`."""
+
+    nobs: int
+    n_kept: int
+    layout: TermLayout
+    has_local_maxima: bool
+
+    @property
+    def has_polynomial(self) -> bool: ...
+
+    def fit(self, index: Array, start: Array | None) -> CandidateFits: ...
+
+    def fits_together(self, count: int) -> bool: ...
+
+    def fit_together(self, present: Array, start: Array | None) -> list[Batch]: ...
+
+    def expanded_fits(self, index: Array) -> CandidateFits: ...
+
+    def fit_cost(self, n_params: float) -> float: ...
+
+    def shares_fits(self, in_threads: bool) -> bool: ...
+
+    def without_fits(self) -> BatchFitter: ...
+
+
+class Task(NamedTuple):
+    """The arguments of `fit` or `fit_together`, and where their models stand among others."""
+
+    positions: Array
+    models: Array
+    start: Array | None
+
+    def part(self, at: Array) -> Task:
+        start = None if self.start is None else self.start[at]
+        return Task(self.positions[at], self.models[at], start)
+
+
+def narrowed(
+    present: Array, fitted: Array, fits: Callable[[Array, Array], CandidateFits]
+) -> list[Batch]:
+    """What `fit_together` gives. `fits` takes some models' positions, and their parameters'."""
+    done = np.flatnonzero(fitted)
+    batches = ((done[at], np.ascontiguousarray(index.T)) for at, index in by_width(present[done]))
+    return [(models, fits(models, index)) for models, index in batches]
+
+
+def in_jobs(
+    fitter: BatchFitter, function: Callable[..., Any], tasks: list[Task], fewest: int = 1
+) -> Iterator[tuple[Array, Any]]:
+    """The positions and results of the tasks, or of parts of them, by a method of the fitter."""
+    total = sum(len(task.models) for task in tasks)
+    cost = fitter.fit_cost(tasks[-1].models.shape[1])
+    n_jobs = 2 * min(int(total * cost / _JOB_COST / 2), total // fewest // 2, _MOST_JOBS // 2)
+    is_large = fitter.nobs * (fitter.n_kept + fitter.layout.n_optional) > _MOST_SENT
+    if not (n_jobs and fitter.shares_fits(is_large)):
+        return iter(_results(fitter, function, tasks))
+    jobs: list[list[Task]] = [[] for _ in range(n_jobs)]
+    for task, first in zip(tasks, accumulate((len(task.models) for task in tasks), initial=0)):
+        owners = (first + np.arange(len(task.models))) * n_jobs // total
+        for job in np.unique(owners):
+            jobs[job].append(task.part(owners == job))
+    if is_large:
+        return chain.from_iterable(in_threads(partial(_results, fitter, function), jobs))
+    workers = Workers.current()
+    each = (
+        (fitter if workers.n_jobs == 1 else fitter.without_fits(), function, job) for job in jobs
+    )
+    return chain.from_iterable(workers.map(_results, each, n_jobs, ""))
+
+
+def _results(
+    fitter: BatchFitter, function: Callable[..., Any], tasks: list[Task]
+) -> list[tuple[Array, Any]]:
+    return [(task.positions, function(fitter, task.models, task.start)) for task in tasks]
