@@ -35,8 +35,8 @@ from modelavg.numerics.workers import in_threads
 
 _FEWEST_NODES, _MOST_NODES = 9, 2304
 _SENSITIVITY = 1e-3  # of a block's log-likelihood to its nodes; its error is a small part of that
-_BLOCK = 2**17  # models times nodes times rows worked at once
-_ROWS = 2**12  # about so many rows, in whole groups, make a block
+_BLOCK = 2**18  # models times nodes times rows worked at once
+_ROWS = 2**14  # about so many rows, in whole groups, make a block
 _MAX_KEPT = 2**24  # numbers in the tables of all the blocks: 128 MB
 _LARGEST_LOG = 100.0  # keeps far nodes, which have no weight, from overflowing
 
