@@ -74,12 +74,16 @@ def _whole_shares(held_out: Design) -> Array:
     return np.ones(len(held_out.endog))
 
 
+#: The log density of some rows under each of some fits, (B, n), before the rows' weights.
+DensityOfFits = Callable[[CandidateFits], Array]
+
+
 @dataclass(frozen=True)
 class LogLoss(RowLoss):
     """The density that a fitted model gives to rows that it has not seen."""
 
-    #: Of some fits and a design with the fitter's columns: (B, n), before the row's weight.
-    log_density: Callable[[CandidateFits, Design], Array]
+    #: At a design with the fitter's columns.
+    log_density: Callable[[Design], DensityOfFits]
     #: The rows that were fitted, which `log_density` may go through too.
     nobs: int
     #: Each row's share of its `log_density`. Where only groups have a density, each row is given
@@ -88,11 +92,11 @@ class LogLoss(RowLoss):
 
     def log_densities(self, estimator: Estimator, models: Models, held_out: Design) -> Array:
         """`log_density` at an estimator's estimates; NaN for a model that cannot be fitted."""
-        rows = self.nobs + len(held_out.endog)
+        density, rows = self.log_density(held_out), self.nobs + len(held_out.endog)
 
         def of_batch(fits: CandidateFits) -> list[Array]:
             with np.errstate(all="ignore"):
-                parts = [self.log_density(fits[at], held_out) for at in chunks(len(fits), rows)]
+                parts = [density(fits[at]) for at in chunks(len(fits), rows)]
             return [np.where(fits.status[:, None] == Status.CONVERGED, np.vstack(parts), np.nan)]
 
         return cast(BatchEstimator, estimator).gather(models, of_batch)[0]

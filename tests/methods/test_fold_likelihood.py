@@ -36,7 +36,7 @@ class CountsFitter(LikelihoodFitter):
 
     @property
     def row_loss(self) -> LogLoss:
-        return LogLoss(LOG_LOSS, self.log_density, self.nobs)
+        return LogLoss(LOG_LOSS, lambda rows: lambda fits: self.log_density(fits, rows), self.nobs)
 
     def log_density(self, fits, held_out):
         mean = self.predict(fits, self.rows_from(held_out.sample)).mean

@@ -31,6 +31,7 @@ from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import CentredMeanSum, MeanSum, by_origin
 from modelavg.engines.parts import (
+    DensityOfFits,
     Expansion,
     LogLoss,
     ProportionalHazards,
@@ -193,17 +194,19 @@ class CoxFitter(LikelihoodFitter):
         scores = self._in_sample_order(scores, axis=2)
         return fits.cov, scores.swapaxes(1, 2) * (self._mean_weight / self._column_scale)
 
-    def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+    def log_density(self, held_out: Design) -> DensityOfFits:
         """An event's term in the partial likelihood of all the rows; 0 for a censored time."""
         rows = self.rows_from(held_out.sample)
         spells = Spells.of(self.design, held_out)
         order = latest_first(spells.time, spells.event, spells.strata)
         sets = RiskSets(*spells.take(order)[:4])
-        weight = np.append(self._weight, precision(held_out.sample))
-        fitted = fits.linear(self.exog, self.offset)
-        linear = np.hstack([fitted, fits.linear(rows.exog, rows.offset)])
-        chances = sets.log_chances(linear.take(order, axis=1), weight[order])
-        return chances[:, np.argsort(order)[self.nobs :]]
+        weight = np.append(self._weight, precision(held_out.sample))[order]
+        exog, offset = (
+            np.vstack([self.exog, rows.exog])[order],
+            np.append(self.offset, rows.offset)[order],
+        )
+        places = np.argsort(order)[self.nobs :]
+        return lambda fits: sets.log_chances(fits.linear(exog, offset), weight)[:, places]
 
     def rows_at_limit(self, fits: CandidateFits) -> Array:
         return fits.diverges(self.exog - self._mean_event)

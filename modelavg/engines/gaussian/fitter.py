@@ -28,7 +28,7 @@ from modelavg.engines.gaussian.marginal import MarginalCovariance
 from modelavg.engines.gaussian.profile import ProfileLikelihood, SmallSampleFit
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
+from modelavg.engines.parts import LOG_LOSS, DensityOfFits, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.random_part import Clusters, RandomPart
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
@@ -328,9 +328,12 @@ class GaussianFitter(LikelihoodFitter):
         rows = self.rows_from(design.sample)
         return (design.endog - rows.offset - fits.padded(rows.exog.shape[1]) @ rows.exog.T)[:, None]
 
-    def _log_density(self, fits: CandidateFits, held_out: Design) -> Array:
-        resid, log_det = self._whitened(fits.params, held_out, self._resid(fits, held_out))
-        return self._by_cluster(-(log_det + resid[:, 0] ** 2) / 2, held_out)
+    def _log_density(self, held_out: Design) -> DensityOfFits:
+        def density(fits: CandidateFits) -> Array:
+            resid, log_det = self._whitened(fits.params, held_out, self._resid(fits, held_out))
+            return self._by_cluster(-(log_det + resid[:, 0] ** 2) / 2, held_out)
+
+        return density
 
     def _sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:
         """A row's score means something only in the sum over its cluster.

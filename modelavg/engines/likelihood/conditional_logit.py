@@ -25,7 +25,7 @@ from modelavg.engines.estimates import CandidateFits, PredictionRows
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import Expansion, LogLoss, RowScores
+from modelavg.engines.parts import DensityOfFits, Expansion, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction, reduce_design
 from modelavg.numerics.groups import by_level, distinct_copies, is_nested, renumbered
@@ -337,12 +337,12 @@ class ConditionalLogitFitter(LikelihoodFitter):
         name = "log loss (-2 conditional log-likelihood)"
         return LogLoss(name, self._log_density, self.nobs, _density_shares)
 
-    def _log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+    def _log_density(self, held_out: Design) -> DensityOfFits:
         """The likelihood does not depend on how the columns are centred within the strata."""
         exog, offset = self.scaled(held_out.sample.exog), held_out.sample.offset
         offset = np.zeros(len(exog)) if offset is None else offset
         likelihood = ConditionalLikelihood(_strata_of(held_out), held_out, exog, offset)
-        return likelihood.loglikes(fits.index, fits.params)
+        return lambda fits: likelihood.loglikes(fits.index, fits.params)
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
         return np.full(mean.shape, np.nan)

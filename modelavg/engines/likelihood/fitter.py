@@ -43,7 +43,15 @@ from modelavg.engines.likelihood.sample import has_weighted_counts, observations
 from modelavg.engines.likelihood.threshold_limit import far_along
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import index_blocks
-from modelavg.engines.parts import LOG_LOSS, Deviance, Expansion, LogLoss, RowLoss, RowScores
+from modelavg.engines.parts import (
+    LOG_LOSS,
+    DensityOfFits,
+    Deviance,
+    Expansion,
+    LogLoss,
+    RowLoss,
+    RowScores,
+)
 from modelavg.engines.predictor_scale import PredictorScale, scale_of
 from modelavg.engines.random_part import RandomPart
 from modelavg.engines.reduction import Reduction
@@ -235,11 +243,12 @@ class DistributionFitter(LikelihoodFitter):
         shares = self.random.clusters.density_shares
         return LogLoss(LOG_LOSS, self._log_density, self.nobs, shares) if self._is_product else None
 
-    def _log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+    def _log_density(self, held_out: Design) -> DensityOfFits:
         new, scale = self.rows_from(held_out.sample), self.likelihood.scale
         rows = self._rows_of(held_out, new.exog, new.offset)
-        loglikes = likelihood_of(self.response_model, rows, held_out, scale, False).loglikes(fits)
-        return loglikes[:, self.random.clusters.codes_in(held_out)] if self.random else loglikes
+        likelihood = likelihood_of(self.response_model, rows, held_out, scale, False)
+        units = self.random.clusters.codes_in(held_out) if self.random else slice(None)
+        return lambda fits: likelihood.loglikes(fits)[:, units]
 
     @property
     def row_scores(self) -> RowScores | None:

@@ -16,7 +16,7 @@ from modelavg.engines.batches import SMALL_BATCH, Batch, narrowed
 from modelavg.engines.design_fitter import Binder, precision
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Status
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
-from modelavg.engines.parts import LOG_LOSS, LogLoss, RowScores
+from modelavg.engines.parts import LOG_LOSS, DensityOfFits, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.quantile.pooling import QuantileFits, QuantileRegression
 from modelavg.engines.quantile.sparsity import kernel_weights
@@ -125,11 +125,11 @@ class QuantileFitter(LikelihoodFitter):
     def _laplace_scale(self, fits: CandidateFits, rows: PredictionRows) -> Array:
         return np.outer(np.sqrt(fits.scale / self._laplace.unit_variance), rows.variance_multiplier)
 
-    def log_density(self, fits: CandidateFits, held_out: Design) -> Array:
+    def log_density(self, held_out: Design) -> DensityOfFits:
         rows = self.rows_from(held_out.sample)
-        loc = fits.linear(rows.exog, rows.offset)
-        laplace = self._laplace.at(loc=loc, scale=self._laplace_scale(fits, rows))
-        return laplace.logpdf(held_out.endog)
+        return lambda fits: self._laplace.at(
+            loc=fits.linear(rows.exog, rows.offset), scale=self._laplace_scale(fits, rows)
+        ).logpdf(held_out.endog)
 
     def density_shares(self, held_out: Design) -> Array:
         """A precision weight is in the density already."""
