@@ -27,11 +27,13 @@ class SourceColumns:
 
     @classmethod
     def of(cls, frame: pd.DataFrame, used: Array, coded: Mapping[Any, Array]) -> SourceColumns:
-        """It shares those of the `coded` columns that equal the frame's of the same name."""
+        """It shares those of the `coded` columns that equal the frame's of the same name. The rest
+        are copied, since a frame may be a view of the caller's arrays."""
         raw = {n: frame[n].to_numpy() for n in coded if n in frame and frame[n].dtype == float}
         same = [name for name, values in raw.items() if np.array_equal(values[used], coded[name])]
         shared = {name: (coded[name], raw[name][~used]) for name in same}
-        return cls(frame.drop(columns=same) if same else frame, frame.columns, used, shared)
+        unshared = frame.drop(columns=same) if same else frame
+        return cls(unshared.copy(), frame.columns, used, shared)
 
     @property
     def index(self) -> pd.Index:

@@ -186,3 +186,22 @@ def test_a_large_design_holds_a_variable_once_and_apart_from_the_callers(people,
     data.iloc[0, data.columns.get_indexer(["x", "y", "age"])] = 99.0
     pd.testing.assert_frame_equal(model.data, expected.data)
     assert_allclose(*(each.fit("aic").effect("x") for each in (model, expected)))
+
+
+@pytest.mark.parametrize("large", [0, 2**20])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda y, x: ma.ModelAverage(y, x, family="logit"),
+        lambda y, x: F("y ~ a + np.exp(b)", {"y": y, "a": x[:, 0], "b": x[:, 1]}, family="logit"),
+    ],
+)
+def test_the_callers_arrays_may_change_once_the_model_is_built(build, large, monkeypatch):
+    monkeypatch.setattr("modelavg.design.assembly._LARGE", large)
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    y = np.arange(100.0) % 2
+    model, expected = build(y, x), build(y.copy(), x.copy())
+    x *= 3
+    y[:] = 0
+    pd.testing.assert_frame_equal(model.data, expected.data)
+    assert_allclose(*(each.fit("aic").get_margeff().summary_frame() for each in (model, expected)))
