@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -124,12 +124,15 @@ class RawVariables:
     def are_additive(self, varied: Collection[Hashable], fixed: Collection[Hashable]) -> bool:
         """Whether changing the `varied` moves all rows alike, as no term mixes them with others."""
         terms = (frozenset().union(*term) for term in self.by_term or ())
-        return self.by_term is not None and _are_apart(terms, varied, fixed)
+        return self.by_term is not None and all(
+            term <= {*varied, *fixed} for term in terms if not term.isdisjoint(varied)
+        )
 
-    def are_separable(self, varied: Collection[Hashable], fixed: Collection[Hashable]) -> bool:
-        """Whether each column is a function of the `varied` times a function of the others."""
-        factors = (factor for term in self.by_term or () for factor in term)
-        return self.by_term is not None and _are_apart(factors, varied, fixed)
+    def are_separable(self, names: set[Hashable]) -> bool:
+        """Whether each column is a function of these variables times a function of the others."""
+        return self.by_term is not None and all(
+            factor <= names or factor.isdisjoint(names) for term in self.by_term for factor in term
+        )
 
     def is_number(self, name: Hashable) -> bool:
         """Whether it may take values between those that it has."""
@@ -153,12 +156,6 @@ class RawVariables:
     def column(self, name: Hashable, values: Any, index: pd.Index) -> pd.Series:
         """A column with other values, or with one value throughout."""
         return pd.Series(values, index, float if self.is_number(name) else self.frame[name].dtype)
-
-
-def _are_apart(
-    groups: Iterable[frozenset[Hashable]], varied: Collection[Hashable], fixed: Collection[Hashable]
-) -> bool:
-    return all(group <= {*varied, *fixed} for group in groups if not group.isdisjoint(varied))
 
 
 @dataclass(frozen=True)

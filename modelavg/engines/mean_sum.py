@@ -19,7 +19,7 @@ from modelavg.engines.estimates import (
     LinearIndices,
     PredictionRows,
 )
-from modelavg.numerics.chebyshev import chebyshev_rule
+from modelavg.numerics.chebyshev import ChebyshevRule, chebyshev_rule
 from modelavg.numerics.qr import chunks
 
 #: From the indices, (K, B, m): the mean, (B, m[, L]), and its slope in each index.
@@ -207,7 +207,8 @@ class IndexMeanSum(MeanSum):
     ) -> tuple[Array, ...]:
         """`_sums` at T points, or nothing if `count` nodes are too few. The `deviations`, (B, m),
         are what the rows add to the points' first index."""
-        rule, low, high = chebyshev_rule(count), deviations.min(axis=1), deviations.max(axis=1)
+        rule = chebyshev_rule(count, at_ends=True)
+        low, high = deviations.min(axis=1), deviations.max(axis=1)
         middle, radius = (high + low)[:, None] / 2, (high - low)[:, None] / 2
         indices = (params @ at.exog.swapaxes(1, 2) + at.offset[:, None])[..., None].repeat(count, 3)
         indices[0] += (middle + radius * rule.nodes)[:, None]
@@ -293,33 +294,31 @@ class CurveSum(IndexMeanSum):
 def _fill_line(sums: Array, sums_at: Callable[..., Array], points: Array) -> Array:
     """Between two settings the sums are smooth in the share of the second, so Chebyshev nodes can
     stand in for the `points`. Each model takes as few as it needs. Gives those that are left."""
-    middle, radius, left = (
-        (points.max() + points.min()) / 2,
-        np.ptp(points) / 2,
-        np.arange(len(sums)),
-    )
-
-    def is_resolved(at_nodes: Array) -> Array:
-        tail = abs(chebyshev_rule(at_nodes.shape[2]).transform[-2:] @ at_nodes)
-        parts = ((tail[..., part], abs(at_nodes[..., part])) for part in (slice(1), slice(1, None)))
-        good = [
-            a.max(axis=(2, 3)) <= _CURVE_TOLERANCE * b.max(axis=3).min(axis=2) for a, b in parts
-        ]
-        return np.all(good, axis=(0, 2))
-
+    middle, radius = (points.max() + points.min()) / 2, np.ptp(points) / 2
+    left = np.arange(len(sums))
     for count in _CURVE_NODES:
         if count >= len(points) or not len(left):
             break
-        rule = chebyshev_rule(count)
-        shares = np.column_stack([1 - middle - radius * rule.nodes, middle + radius * rule.nodes])
+        rule = chebyshev_rule(count, at_ends=True)
+        second = middle + radius * rule.nodes
+        shares = np.column_stack([1 - second, second])
+        to_points = chebvander((points - middle) / radius, count - 1) @ rule.transform
         with np.errstate(invalid="ignore"):
-            if len(some := left[is_resolved(sums_at(shares, left, slice(_PILOT_ROWS)))]):
+            if len(some := left[_is_resolved(rule, sums_at(shares, left, slice(_PILOT_ROWS)))]):
                 at_nodes = sums_at(shares, some)
-                sums[some] = (
-                    chebvander((points - middle) / radius, count - 1) @ rule.transform @ at_nodes
-                )
-                left = np.setdiff1d(left, some[is_resolved(at_nodes)])
+                sums[some] = to_points @ at_nodes
+                left = np.setdiff1d(left, some[_is_resolved(rule, at_nodes)])
     return left
+
+
+def _is_resolved(rule: ChebyshevRule, at_nodes: Array) -> Array:
+    """By model: whether the series of the sums and of their gradients have died out. A gradient of
+    0 never has, since rows at their limits may step between the nodes, both up and down."""
+    resolved = np.ones(len(at_nodes), dtype=bool)
+    for values in np.split(at_nodes, [1], axis=3):
+        tail = abs(rule.transform[-2:] @ values).max(axis=(2, 3))
+        resolved &= (tail < _CURVE_TOLERANCE * abs(values).max(axis=3).min(axis=2)).all(axis=1)
+    return resolved
 
 
 def _sums(

@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import cache
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts1, chebvander
+from numpy.polynomial.chebyshev import chebpts1, chebpts2, chebvander
 
 from modelavg._typing import Array
 from modelavg.numerics.qr import chunks
@@ -19,12 +19,18 @@ _BLOCK = 2**12  # points whose polynomials fit in the cache
 
 
 class ChebyshevRule:
-    """The nodes, and what turns values there into the coefficients of T_0, T_1, ..."""
+    """The nodes, and what turns values there into the coefficients of T_0, T_1, ...
 
-    def __init__(self, count: int) -> None:
-        self.nodes = chebpts1(count)
-        self.transform = chebvander(self.nodes, count - 1).T * (2 / count)
-        self.transform[0] /= 2
+    A rule that is to judge its own error needs nodes `at_ends`. Without them, a probability that
+    rises only near one end is 1 at every node, and passes for a constant.
+    """
+
+    def __init__(self, count: int, at_ends: bool = False) -> None:
+        self.nodes = chebpts2(count) if at_ends else chebpts1(count)
+        # On either kind of nodes the polynomials are orthogonal, if an end counts as a half.
+        polynomials = chebvander(self.nodes, count - 1).T
+        weighted = polynomials * np.where(abs(self.nodes) == 1, 0.5, 1.0)
+        self.transform = weighted / np.sum(weighted * polynomials, axis=1, keepdims=True)
 
     def resolves(self, values: Array) -> bool:
         """Whether the series of some functions, whose last axis is the nodes, have died out."""

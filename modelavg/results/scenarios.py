@@ -272,12 +272,12 @@ class Scenarios:
         """A few of a curve's `count` points, and the shares in which their rows make up the rows at
         every point. The `points` are curves end to end, over their last variable.
 
-        A column that is f(variable) g(others) shows its f in any row where g is not 0. So those few
-        rows decide, by an interpolative decomposition.
+        A column that is f(the variables that are set) g(the others) shows its f in any row where g
+        is not 0. So those few rows decide, by an interpolative decomposition.
         """
         from scipy.linalg import qr
 
-        if not self.variables.are_separable(points.columns[-1:], [*points, *self.fixed]):
+        if not self.variables.are_separable({*points, *self.fixed}):
             return None
         few = np.unique(abs(self.regressors.columns()).argmax(axis=0))
         if len(few) * len(points) * len(self._extent) > 32 * _ROOM:

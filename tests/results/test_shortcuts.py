@@ -133,3 +133,43 @@ def test_a_counts_quantile_is_right_on_both_sides_of_a_jump():
     for step in (1e-7, 1e-5, 3e-4):
         assert (dist.ppf(at_jump - step) == counts).all()
         assert (dist.ppf(at_jump + step) == counts + 1).all()
+
+
+def assert_curve_is_that_of_predict(res, data, variable, **at):
+    curve = res.effect(variable, at or None)
+    points = curve.index.unique(0)
+    expected = [res.predict(data.assign(**at, **{variable: x})).mean() for x in points]
+    np.testing.assert_allclose(curve.iloc[:, 0], np.ravel(expected), rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize("family", ["logit", "probit", "ordinal"])
+@pytest.mark.parametrize(("terms", "variable"), [("x * b + z", "x"), ("x + b + z", "z")])
+def test_a_long_tail_does_not_hide_where_a_probability_rises(family, terms, variable):
+    rng = np.random.default_rng(1)
+    x, b, z = np.exp(2 * rng.normal(size=3000)), rng.integers(2, size=3000), rng.normal(size=3000)
+    x[0] = 99_999
+    latent = 0.5 * x + 0.2 * x * b + 0.3 * z + rng.normal(size=3000)
+    y = np.digitize(latent, [0, 1] if family == "ordinal" else [1])
+    data = pd.DataFrame({"x": x, "b": b, "z": z, "y": y})
+    res = ma.ModelAverage.from_formula(f"y ~ {terms}", data, family=family).fit("aic")
+    assert_curve_is_that_of_predict(res, data, variable)
+
+
+@pytest.mark.parametrize("family", ["logit", "probit"])
+def test_steps_up_and_down_do_not_hide_each_other(family):
+    rng = np.random.default_rng(1)
+    x, b = rng.normal(size=6000), np.arange(6000) % 2
+    x[:2] = -10_000, 39_000  # so that 0 is on the curve
+    data = pd.DataFrame({"x": x, "b": b, "y": 1 + x * (2 * b - 1) + rng.normal(size=6000) > 0})
+    res = ma.ModelAverage.from_formula("y ~ x * b", data, family=family, keep="x:b").fit("aic")
+    assert_curve_is_that_of_predict(res, data, "x")
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", None), ("I(y > 0.5)", "logit")])
+def test_a_fixed_variable_may_switch_a_term_off_in_some_rows(response, family):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame(rng.uniform(0, [2, 10, 10], (500, 3)), columns=["x", "income", "limit"])
+    data["y"] = data.x**2 * (data.income > data.limit) + rng.normal(size=500)
+    formula = f"{response} ~ x + I(x**2):I(1 * (income > limit))"
+    res = ma.ModelAverage.from_formula(formula, data, family=family).fit("aic")
+    assert_curve_is_that_of_predict(res, data, "x", income=0.3)
