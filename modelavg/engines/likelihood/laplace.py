@@ -32,8 +32,6 @@ from modelavg.numerics.qr import chunks
 _BLOCK = 2**15  # numbers in an array that is worked at once
 _STEP = 3e-3  # of the differences, over the size of a large change in a row's index
 _MODE_TOLERANCE = 1e-8
-#: A Hessian is kept over a move of 0.01 standard errors, if it foretold the gradient to 0.1%.
-_NEAR, _FORETOLD = 1e-4, 1e-3
 
 #: By pair of indices, as in `RowDerivatives.second`.
 Pairs = Mapping[tuple[int, int], Array]
@@ -62,24 +60,15 @@ class Laplace(GroupEffects):
         self.size = max(len(rows), self.layout.n_cells)
 
     def objective(self, subsets: Subsets) -> Objective:
-        count, _, p = subsets.selection.shape
-        modes, hessians = np.zeros((count, self.layout.length)), np.zeros((count, p, p))
-        last, last_gradient = np.full((2, count, p), np.nan)  # where each Hessian was computed
+        modes = np.zeros((len(subsets.selection), self.layout.length))
 
         def derivatives(models: Array, params: Array) -> Derivatives:
-            values, gradients = np.empty(len(models)), np.empty(params.shape)
+            parts = []
             for part, at in self._approximations(subsets.take(models), params, modes[models]):
-                values[part], gradients[part], some = at.value, at.gradient, models[part]
-                move, change = params[part] - last[some], at.gradient - last_gradient[some]
-                bend = np.einsum("bi,bij,bj->b", move, hessians[some], move)
-                error = abs(np.sum(move * change, axis=1) - bend)
                 valid = np.isfinite(at.value + at.gradient.sum(axis=1))
-                modes[some[valid]] = at.mode[valid]
-                if (stale := valid & ~((-bend < _NEAR) & (error < -_FORETOLD * bend))).any():
-                    some = some[stale]
-                    hessians[some], last[some] = at.hessian()[stale], params[part][stale]
-                    last_gradient[some] = at.gradient[stale]
-            return Derivatives(values, gradients, hessians[models])
+                modes[models[part][valid]] = at.mode[valid]
+                parts.append((at.value, at.gradient, at.hessian()))
+            return Derivatives(*map(np.concatenate, zip(*parts)))
 
         return derivatives
 
@@ -261,7 +250,8 @@ class _Approximation:
         Last, from the changes in H, ½ tr(H⁻¹H_a H⁻¹H_b)."""
         layout, variances, (_, first, second) = self._layout, self._laplace.variances, self.density
         changes = self._direct_changes()
-        changes[0][variances], (p, count, _) = self._factor_changes[0], changes[0].shape
+        changes[0][variances] = self._factor_changes[0]
+        p, count, _ = changes[0].shape
         tangents = np.zeros((p, count, layout.length))
         tangents[variances] = self._by_effect(self._slopes, first[0])
         entries, sandwiches = np.zeros((2, p, *self._gram.shape))
