@@ -11,13 +11,13 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Design
-from modelavg.distributions.base import Frozen
-from modelavg.distributions.normal import NormalDistribution
+from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, DesignFitter, precision
 from modelavg.engines.estimates import (
     MAX_STORED,
     CandidateFits,
+    Estimator,
     LinearEstimates,
     PredictionRows,
     Predictions,
@@ -27,7 +27,7 @@ from modelavg.engines.gaussian.errors import Errors
 from modelavg.engines.gaussian.marginal import MarginalCovariance
 from modelavg.engines.gaussian.profile import ProfileLikelihood, SmallSampleFit
 from modelavg.engines.information import Information
-from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.likelihood_fitter import LikelihoodEstimator, LikelihoodFitter
 from modelavg.engines.parts import LOG_LOSS, DensityOfFits, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.random_part import Clusters, RandomPart
@@ -221,12 +221,8 @@ class GaussianFitter(LikelihoodFitter):
             return noise
         return noise + self.random.variance_at(fits.params[:, : self._n_variances], rows.coded)
 
-    def response_parameters(self, fits: CandidateFits, rows: PredictionRows) -> tuple[Array, ...]:
-        predicted = self.predict(fits, rows)  # a sum of normals needs no quadrature
-        return predicted.mean, np.zeros(1), predicted.var + predicted.noise
-
-    def response_distribution(self, linear: Array, *parameters: Array) -> Frozen:
-        return NormalDistribution().dispersed(parameters[0], mu=linear)
+    def estimator(self) -> Estimator:
+        return GaussianEstimator(self)
 
     # Intervals
 
@@ -369,3 +365,17 @@ def _clusters(errors: Errors, random: RandomPart) -> tuple[Clusters | None, str 
     if errors.clusters is not None and is_nested(random.outermost.codes, errors.clusters.codes):
         return errors.clusters, random.bootstrap_caveat
     return None, None
+
+
+class GaussianEstimator(LikelihoodEstimator):
+    """A new observation is a sum of normals, which needs no quadrature."""
+
+    def __init__(self, fitter: GaussianFitter) -> None:
+        super().__init__(fitter)
+        self.has_predictive = True
+
+    def predictive(
+        self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions
+    ) -> RowDistributions:
+        normal = predictions._replace(df=np.full(len(weights), np.inf))
+        return Estimator.predictive(self, models, weights, rows, normal)

@@ -30,7 +30,7 @@ from modelavg.engines.likelihood.row_likelihood import RowLikelihood
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.mean_sum import MeanSum, Sample
 from modelavg.engines.reduction import Reduction, reduce_design
-from modelavg.numerics.fixed_effects import FixedEffects, dummy_matrix
+from modelavg.numerics.fixed_effects import dummy_matrix
 from modelavg.numerics.groups import along_last, is_nested, renumbered
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import SubsetRegression
@@ -183,10 +183,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
         noise = self.response_model.glm_noise(fits, rows, mean)
         return Predictions(linear, linear_var, mean, var, noise, fits.df)
 
-    def _effect_variances(self, codes: Array, index: Array, params: Array) -> list[Array]:
-        fitted, sample = self.effects.at_fits(index, params).fitted, self._codes
+    def _effect_variances(self, codes: Array, index: Array, params: Array) -> Array:
+        fitted = self.effects.at_fits(index, params).fitted
         weights = np.maximum(fitted, 1e-30 * fitted.mean(axis=1, keepdims=True))
-        return [FixedEffects(sample, weight).variance(np.maximum(codes, 0)) for weight in weights]
+        return self.effects.dummies.variances(weights, np.maximum(codes, 0))
 
     @property
     def has_robust_effects(self) -> bool:
@@ -270,9 +270,8 @@ class AbsorbedMeanSum(MeanSum):
         if is_sandwich:
             covariance = self._fitter.covariance
             covariance = replace(covariance, absorbed=covariance.absorbed - 1)  # the sum's column
-            with_sum = covariance.meat(effects.influences(index, params, solved, fitted), None)[
-                :, -1
-            ]
+            influences = effects.influences(index, params, solved, fitted)
+            with_sum = covariance.meat(influences, None)[:, -1]
             of_effects = with_sum[:, -1:] + 2 * np.sum(slopes * with_sum[:, :-1, None], axis=1)
         else:
             of_effects = (fits.scale * np.sum(by_level * solved, axis=1))[:, None]

@@ -84,7 +84,8 @@ class Dummies:
     """
 
     def __init__(self, codes: Array) -> None:
-        self.levels, self.matrix = codes.max(axis=0) + 1, dummy_matrix(codes, codes.max(axis=0) + 1)
+        self.levels = codes.max(axis=0) + 1
+        self.matrix = dummy_matrix(codes, self.levels)
         self.n_first, self.n_levels = int(self.levels[0]), int(self.levels.sum())
         self._transposed = self.matrix.T
         #: (factors, n): each row's places in a vector by level.
@@ -107,13 +108,32 @@ class Dummies:
         diagonal = np.where(totals > 0, totals, np.inf)
         if len(self.levels) == 1:
             return sums / diagonal[:, None]
-        is_small = len(self.levels) == 2 and self.levels[1] <= _FEW_LEVELS
-        if is_small and self.levels.prod() <= 4 * weight.shape[1]:
-            return self._solve_dense(weight, sums, diagonal)
-        return np.array(list(map(self._solve_iteratively, weight, sums, errors, diagonal)))
+        if not self._is_dense:
+            return np.array(list(map(self._solve_iteratively, weight, sums, errors, diagonal)))
+        first, (root, table, inverse) = self.n_first, self._dense_factors(weight, diagonal)
+        effects = sums * root
+        effects[..., first:] = (effects[..., first:] - effects[..., :first] @ table) @ inverse
+        effects[..., :first] -= effects[..., first:] @ table.swapaxes(1, 2)
+        return np.multiply(effects, root, out=effects)
 
-    def _solve_dense(self, weight: Array, sums: Array, diagonal: Array) -> Array:
-        """By a pseudo-inverse, from the table of two factors scaled by the roots of its margins."""
+    def variances(self, weight: Array, codes: Array) -> Array:
+        """For each of B positive weights, d'(D'WD)⁻d for the dummies d of m rows, (B, m)."""
+        if not self._is_dense:
+            sample = self.places.T - (np.cumsum(self.levels) - self.levels)
+            return np.array([FixedEffects(sample, each).variance(codes) for each in weight])
+        root, table, inverse = self._dense_factors(weight, self.sums(weight))
+        of_first, is_second = root[:, 0, codes[:, 0]], np.eye(self.levels[1])[codes[:, 1]]
+        rest = is_second * root[..., self.n_first :] - table[:, codes[:, 0]] * of_first[..., None]
+        return of_first**2 + np.sum(rest @ inverse * rest, axis=2)
+
+    @property
+    def _is_dense(self) -> bool:
+        is_small = len(self.levels) == 2 and self.levels[1] <= _FEW_LEVELS
+        return bool(is_small and self.levels.prod() <= 4 * self.places.shape[1])
+
+    def _dense_factors(self, weight: Array, diagonal: Array) -> tuple[Array, Array, Array]:
+        """The inverse roots of two factors' margins; their table, scaled by those; and the
+        pseudo-inverse of the second factor's block, once the first is eliminated."""
         (first, second), root = self.levels, diagonal[:, None] ** -0.5
         cell = self.places[0] * second + (self.places[1] - first)
         cell = cell + first * second * np.arange(len(weight))[:, None]
@@ -124,13 +144,8 @@ class Dummies:
         overlap = table.swapaxes(1, 2) @ table
         overlap[~np.isfinite(overlap)] = 0.0
         values, vectors = np.linalg.eigh(np.eye(second) - overlap)
-        inverse = (
-            vectors / np.where(values > 1e-12, values, np.inf)[:, None] @ vectors.swapaxes(1, 2)
-        )
-        effects = sums * root
-        effects[..., first:] = (effects[..., first:] - effects[..., :first] @ table) @ inverse
-        effects[..., :first] -= effects[..., first:] @ table.swapaxes(1, 2)
-        return np.multiply(effects, root, out=effects)
+        values[values <= 1e-12] = np.inf
+        return root, table, vectors / values[:, None] @ vectors.swapaxes(1, 2)
 
     @cached_property
     def _pattern(self) -> tuple[Array, Array, Array]:
