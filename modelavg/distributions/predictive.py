@@ -378,6 +378,9 @@ class _Quadrature:
 
         roots = _secant(excess, len(q))
         if self.error_weights is None and len(left := np.flatnonzero(np.isnan(roots))):
+            # A beta or gamma of tiny shape can have more than q below the least float.
+            roots[left[excess(np.full(len(left), -np.inf), left) > 0]] = -np.inf
+            left = left[np.isnan(roots[left])]
             bracket = bracket_root(excess, -0.3, 0.3, factor=4, args=(left,)).bracket
             tolerances = {"xatol": 1e-10, "fatol": 1e-10}
             roots[left] = find_root(excess, bracket, args=(left,), tolerances=tolerances).x

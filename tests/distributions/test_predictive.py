@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
+from modelavg.distributions.beta import BetaDistribution
 from modelavg.distributions.binomial import BinomialDistribution
 from modelavg.distributions.gamma import GammaDistribution
 from modelavg.distributions.inverse_gaussian import InverseGaussianDistribution
@@ -227,3 +228,17 @@ def test_a_grid_does_not_hide_a_few_distant_models(level, far):
     assert (y > 0).all()
     assert (scipy_cdf("Poisson", dist, y) >= 0.99).all()
     assert (scipy_cdf("Poisson", dist, y - 1) < 0.99).all()
+
+
+@pytest.mark.parametrize(
+    "conditional",
+    [
+        lambda eta: BetaDistribution().at(mu=special.expit(eta), phi=np.full(eta.shape, 2.0)),
+        lambda eta: GammaDistribution().at(mu=np.exp(eta), dispersion=np.full(eta.shape, 500.0)),
+    ],
+)
+def test_a_quantile_below_the_least_float_is_zero(conditional):
+    dist = PredictiveMixture(np.ones(1), np.full((1, 1), -7.0), np.full((1, 1), 0.01), conditional)
+    low, high = dist.ppf(np.c_[[0.025, 0.975]])
+    assert dist.cdf(np.full((1, 1), 1e-300)) > 0.025 and 0 <= low < 1e-300
+    assert_allclose(dist.cdf(high[None]), 0.975)
