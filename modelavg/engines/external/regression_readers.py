@@ -141,7 +141,7 @@ def glm(results: Any) -> FittedModel:
     fit = replace(generalized_linear(results, distribution), kind=distribution.title)
     if distribution.scale is None:
         reason = (
-            f"was fitted with a scale of {results.scale:.4g}, so its llf is a quasi-likelihood. "
+            "was fitted with a scale other than 1, so its llf is a quasi-likelihood. "
             "Fit it without `scale`, and use InformationCriterion('aic', dispersion=...)."
         )
         return fit if results.scale == 1 else replace(fit, no_likelihood=reason)

@@ -166,3 +166,12 @@ def test_a_quasi_likelihood_beside_another_family_is_refused_with_the_reason(dat
     with pytest.raises(ValueError, match=r"differ in their family.*'logit: 1' has no likelihood"):
         ma.average(fits, method)
     assert ma.average(fits, "equal").n_models == 8
+
+
+def test_estimated_scales_do_not_make_weighted_fits_unlike(data):
+    weight = 1 + np.arange(len(data)) % 3
+    models = [smf.glm(f"wild ~ {x}", data, family=POISSON, var_weights=weight) for x in SIDES]
+    plain = ma.average([model.fit(**TIGHT) for model in models])
+    scaled = ma.average([model.fit(scale="X2", **TIGHT) for model in models])
+    assert_allclose(scaled.weights, plain.weights, rtol=1e-6)
+    assert_allclose(scaled.bse, plain.bse, rtol=1e-6)
