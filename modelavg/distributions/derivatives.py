@@ -50,9 +50,7 @@ def by_differences(
     function: Callable[..., Array], indices: Sequence[Array], scales: Sequence[Any]
 ) -> RowDerivatives:
     """Central differences, with steps in proportion to `scales`."""
-    indices = [
-        np.asarray(index, dtype=float) for index in indices
-    ]  # single precision is too little
+    indices = [np.asarray(index, dtype=float) for index in indices]  # never in single precision
     value, steps = function(*indices), [_STEP * scale for scale in scales]
     first, second, bends = [], {}, []
     for k, step in enumerate(steps):

@@ -306,9 +306,8 @@ class PooledResults:
         confounding = self._averages[0].weighting.confounding
         if method is None and confounding is not None and confounding.has_own_interval:
             treated = self._names.isin(confounding.names)
-            ends[treated] = intervals.of_treatment(self._averages, partial(self._ends, alpha))[
-                treated
-            ]
+            of_treatment = intervals.of_treatment(self._averages, partial(self._ends, alpha))
+            ends[treated] = of_treatment[treated]
         return pd.DataFrame(ends, self._names)
 
     def _ends(self, alpha: float, method: Interval) -> Array:

@@ -143,10 +143,8 @@ def sample_of(model: Any, weights: str) -> FittedSample:
 def estimates_of(results: Any, names: list[str], weights: str = "var_weights") -> FittedModel:
     """The fit with these first parameters for coefficients, and no prediction or likelihood."""
     model, width = results.model, len(names)
-    sample, params = (
-        sample_of(model, weights),
-        np.array(unlabelled(results).params, float).ravel("F"),
-    )
+    sample = sample_of(model, weights)
+    params = np.array(unlabelled(results).params, float).ravel("F")
     others = list(map(str, model.data.xnames or ()))[width : len(params)]
     size = width + len(others)
     columns = dict(zip(column_names(model), () if model.exog is None else model.exog.T))

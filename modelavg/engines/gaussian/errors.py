@@ -211,10 +211,8 @@ class AutoregressiveErrors(Errors):
         )
 
     def whiten(self, params: Array, columns: Array) -> tuple[Array, Array]:
-        decay, level = (
-            self._decay(params, self._gaps)[:, self._gap_of],
-            columns[..., self._previous],
-        )
+        decay = self._decay(params, self._gaps)[:, self._gap_of]
+        level = columns[..., self._previous]
         return _divide(columns - level + decay[:, None] * level, decay * (2 - decay))
 
     def tabulate(self, columns: Array) -> Callable[[Array], tuple[Array, Array]] | None:
@@ -247,14 +245,11 @@ class AutoregressiveErrors(Errors):
         size = 3 * gaps * len(z) * len(columns) * levels
         if gaps > _MAX_TABULATED_GAPS or size > max(_MAX_TABLE, 2 * columns.size):
             return None
-        table, cells = (
-            np.empty((gaps, 3, len(z), len(columns), levels)),
-            self._gap_of * levels + groups,
-        )
+        table = np.empty((gaps, 3, len(z), len(columns), levels))
+        cells = self._gap_of * levels + groups
         for i, j in np.ndindex(len(z), len(columns)):
-            for k, term in enumerate(
-                self._terms(z[i, None], columns[j, None], slice(None), _outer)
-            ):
+            terms = self._terms(z[i, None], columns[j, None], slice(None), _outer)
+            for k, term in enumerate(terms):
                 table[:, k, i, j] = np.bincount(cells, term, gaps * levels).reshape(gaps, -1)
         flat = table.reshape(3 * gaps, *table.shape[2:])
         return lambda params: np.tensordot(self._term_weights(params, self._gaps)[0], flat, 1)
@@ -298,10 +293,8 @@ class SpatialErrors(Errors):
         if not (farthest := self._distance.max()):
             raise ValueError("Spatial needs rows in different places, and all are in one.")
         nearest = self._distance.min(axis=1, where=self._distance > 0, initial=farthest)
-        self._range, self._spacing = (
-            _LogRange(nearest.min() / 20, 100 * farthest),
-            np.median(nearest),
-        )
+        self._range = _LogRange(nearest.min() / 20, 100 * farthest)
+        self._spacing = np.median(nearest)
         # Where rows share a place the nugget cannot be 0, and is sought on a log scale.
         self._least = 1e-6 if np.count_nonzero(self._distance == 0) > len(nearest) else 1.0
         ranges = self._range.starts(np.geomspace(self._spacing / 4, 4 * farthest, 12))

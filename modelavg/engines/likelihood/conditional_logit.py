@@ -171,11 +171,8 @@ class ConditionalLikelihood:
                 is_event = ((design.endog[rows] == 1) != is_flipped) & present
                 sign = np.where(is_flipped, -1.0, 1.0) * present
                 columns = np.multiply(exog.T[:, rows], scale * sign, order="C")
-                values = (
-                    columns,
-                    np.where(present, offset[rows] * sign, _ABSENT),
-                    weight[rows[:, 0]],
-                )
+                offsets = np.where(present, offset[rows] * sign, _ABSENT)
+                values = columns, offsets, weight[rows[:, 0]]
                 self._blocks.append(Strata(rows, present, is_flipped, is_event, *values))
 
     def _parts(self, count: int, rows: int) -> Iterator[slice]:
@@ -218,9 +215,8 @@ class ConditionalLikelihood:
         """Each row has an equal share of its stratum's."""
         shares = np.zeros((len(index), len(self._exog), index.shape[1]))
         for block, part, _, scores, _ in self._terms(index, params):
-            shares[part, block.rows] = (scores / block.present.sum(axis=1)).swapaxes(1, 2)[
-                :, :, None
-            ]
+            by_row = scores / block.present.sum(axis=1)
+            shares[part, block.rows] = by_row.swapaxes(1, 2)[:, :, None]
         return shares
 
     @cached_property

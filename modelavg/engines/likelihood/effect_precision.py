@@ -141,11 +141,8 @@ class EffectPrecision:
     """
 
     def __init__(self, layout: EffectLayout, entries: Array) -> None:
-        self._layout, (*_, q, size), (lead, cross, rest) = (
-            layout,
-            layout.shape,
-            layout.blocks(entries),
-        )
+        self._layout, (*_, q, size) = layout, layout.shape
+        lead, cross, rest = layout.blocks(entries)
         self._lead_inverse, log_det = _inverse_and_log_det(lead + np.eye(q))
         self._solved = _times(self._lead_inverse, cross)
         schur = rest + np.eye(size) - _stacked(cross).swapaxes(-1, -2) @ _stacked(self._solved)
