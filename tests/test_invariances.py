@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pytest
 from agreement import close, frame
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -105,3 +106,28 @@ def test_pickling(case):
     copy = pickle.loads(pickle.dumps(base))
     check_same(copy, case, case.data)
     assert copy.summary().as_text() == base.summary().as_text()
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "cov_type"),
+    [
+        ("event", "probit", "HC0"),
+        ("count", "negative-binomial", "HC0"),
+        ("time", ma.Cox("event"), "HC0"),
+        ("time", ma.Quantile(0.7), "HC0"),
+        ("time", ma.Quantile(0.7), "nonrobust"),
+    ],
+)
+def test_a_cubic_in_the_year_has_the_errors_of_a_centred_one(response, family, cov_type):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=500), "year": rng.integers(1990, 2021, 500)})
+    data["time"] = rng.gamma(3, np.exp(0.3 * data.x))
+    data = data.assign(count=rng.poisson(data.time), event=1 * (rng.logistic(data.x) > -1))
+
+    def errors(data):
+        cubic = ["year", "I(year**2)", "I(year**3)"]
+        formula = " + ".join([f"{response} ~ x", *cubic])
+        model = ma.ModelAverage.from_formula(formula, data, keep=cubic, family=family)
+        return model.fit("aic", cov_type=cov_type).get_prediction(data[:20]).se_mean
+
+    np.testing.assert_allclose(errors(data), errors(data.assign(year=data.year - 2005)), rtol=5e-3)

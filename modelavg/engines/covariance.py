@@ -156,9 +156,13 @@ def widening_df(df: float, factor: float) -> float:
 
 
 def sandwich(bread: Array, meat: Array) -> Array:
-    """bread·meat·bread'. Two-way clusters and the uniform kernel can give a negative variance;
-    such a matrix has its negative eigenvalues set to zero."""
-    cov = bread @ meat @ bread.transpose(0, 2, 1)
+    """bread·meat·bread'."""
+    return without_negative_variances(bread @ meat @ bread.transpose(0, 2, 1))
+
+
+def without_negative_variances(cov: Array) -> Array:
+    """Two-way clusters and the uniform kernel can give a negative variance. Such a matrix has its
+    negative eigenvalues set to zero."""
     variances = cov.diagonal(axis1=1, axis2=2)
     broken = (variances < 0).any(axis=1)
     if broken.any():

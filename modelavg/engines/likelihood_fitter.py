@@ -19,7 +19,7 @@ from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.engines.base import require
 from modelavg.engines.batches import Batch, Task, in_jobs
-from modelavg.engines.covariance import Covariance, sandwich
+from modelavg.engines.covariance import Covariance, without_negative_variances
 from modelavg.engines.design_fitter import Binder, DesignFitter
 from modelavg.engines.estimates import (
     BatchEstimator,
@@ -210,6 +210,7 @@ class LikelihoodFitter(DesignFitter):
     def has_polynomial(self) -> bool:
         return self._taylor is not None
 
+    @np.errstate(all="ignore")  # far from the full fit, a scale's logarithm may be of any size
     def expanded_fits(self, index: Array) -> CandidateFits:
         """As `fit`, from the polynomial. They have no `statistics`."""
         fits = cast(TaylorPolynomial, self._taylor).fits(index)
@@ -353,7 +354,9 @@ class LikelihoodEstimator(BatchEstimator):
             cov, scale = covariance.dispersion * fits.cov, covariance.dispersion * fits.scale
             if covariance.robust and fitter.row_scores is not None:
                 bread, scores = fitter.row_scores.sandwich_parts(fits)
-                cov = sandwich(bread, covariance.meat(scores, None))
+                # With nearly dependent columns, rounding would swamp bread·meat·bread.
+                influence = scores @ bread.swapaxes(1, 2)
+                cov = without_negative_variances(covariance.meat(influence, None))
             yield positions, replace(fits, cov=cov, scale=scale)
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:

@@ -103,11 +103,13 @@ class QuantileFitter(LikelihoodFitter):
 
     def _covariance(self, index: Array, solution: QuantileFits) -> Array:
         """QuantReg's (X'X)⁻¹ X'DX (X'X)⁻¹ / f(0)². D is q² above the fit, and (1 − q)² below."""
-        bread, q = self._programme.inverse_gram(index), self.q
-        cov = (1 - q) ** 2 * bread
+        root, q = self._programme.inverse_root(index), self.q
+        # In orthonormal columns, so that nearly dependent ones keep their precision.
+        meat = (1 - q) ** 2 * np.eye(index.shape[1])
         if q != 0.5:
             above = self._programme.x.gram(index, (solution.slopes > 0).astype(float))
-            cov += (2 * q - 1) * bread @ above @ bread
+            meat = meat + (2 * q - 1) * (root.swapaxes(1, 2) @ above @ root)
+        cov = root @ meat @ root.swapaxes(1, 2)
         return cov / self._kernel_weights(solution).mean(axis=1)[:, None, None] ** 2
 
     def sandwich_parts(self, fits: CandidateFits) -> tuple[Array, Array]:

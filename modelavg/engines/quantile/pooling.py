@@ -18,7 +18,7 @@ from modelavg.engines.quantile.simplex import ROUNDING, Programmes, simplex
 from modelavg.engines.quantile.sparsity import sparsity
 from modelavg.numerics.newton import hold_fixed
 from modelavg.numerics.products import ColumnProducts
-from modelavg.numerics.qr import chunks
+from modelavg.numerics.qr import chunks, r_factor, stacked_factor
 
 _TILT = 1e-9  # by how much q is lowered, to choose among equal minima
 _MOST_STEPS = 8
@@ -49,6 +49,7 @@ class QuantileRegression:
         self.q, self.x = q, ColumnProducts(exog, np.ones(n))
         self._extent = abs(exog).max(axis=0)
         self.gram = exog.T @ exog
+        self._factor = stacked_factor(exog[rows] for rows in chunks(n, exog.shape[1]))
         self._scale = 2.0 ** np.frexp(abs(endog).max())[1]  # the jitter suits a response near 1
         self._endog, self._jitter = endog / self._scale, np.random.default_rng(0).random(n)
         rank = np.unique(endog, return_inverse=True)[1]
@@ -89,8 +90,9 @@ class QuantileRegression:
         fitted = self.x.times(index, params)
         return np.subtract(self._endog, fitted, out=fitted)
 
-    def inverse_gram(self, index: Array) -> Array:
-        return np.linalg.inv(self.gram[index[:, :, None], index[:, None]])
+    def inverse_root(self, index: Array) -> Array:
+        """R⁻¹ of each model's columns."""
+        return np.linalg.inv(r_factor(self._factor.T[index].swapaxes(1, 2)))
 
     def _least_squares(self, index: Array) -> Array:
         """The plane of least squares, moved to the quantile of its residuals."""
