@@ -80,25 +80,29 @@ def in_jobs(
     """The positions and results of the tasks, or of parts of them, by a method of the fitter."""
     total = sum(len(task.models) for task in tasks)
     cost = fitter.fit_cost(tasks[-1].models.shape[1])
-    n_jobs = 2 * min(int(total * cost / _JOB_COST / 2), total // fewest // 2, _MOST_JOBS // 2)
+    count = 2 * min(int(total * cost / _JOB_COST / 2), total // fewest // 2, _MOST_JOBS // 2)
     is_large = fitter.nobs * (fitter.n_kept + fitter.layout.n_optional) > _MOST_SENT
-    if not (n_jobs and fitter.shares_fits(is_large)):
-        return iter(_results(fitter, function, tasks))
-    jobs: list[list[Task]] = [[] for _ in range(n_jobs)]
+    if not (count and fitter.shares_fits(is_large)):
+        return (_result(fitter, function, task) for task in tasks)
+    jobs: list[list[Task]] = [[] for _ in range(count)]
     for task, first in zip(tasks, accumulate((len(task.models) for task in tasks), initial=0)):
-        owners = (first + np.arange(len(task.models))) * n_jobs // total
+        owners = (first + np.arange(len(task.models))) * count // total
         for job in np.unique(owners):
             jobs[job].append(task.part(owners == job))
-    if is_large:
-        return chain.from_iterable(in_threads(partial(_results, fitter, function), jobs))
+    if is_large:  # a task at a time, since an interrupt must wait for what a thread has begun
+        return in_threads(partial(_result, fitter, function), list(chain(*jobs)))
     workers = Workers.current()
     each = (
         (fitter if workers.n_jobs == 1 else fitter.without_fits(), function, job) for job in jobs
     )
-    return chain.from_iterable(workers.map(_results, each, n_jobs, ""))
+    return chain.from_iterable(workers.map(_results, each, count, ""))
+
+
+def _result(fitter: BatchFitter, function: Callable[..., Any], task: Task) -> tuple[Array, Any]:
+    return task.positions, function(fitter, task.models, task.start)
 
 
 def _results(
     fitter: BatchFitter, function: Callable[..., Any], tasks: list[Task]
 ) -> list[tuple[Array, Any]]:
-    return [(task.positions, function(fitter, task.models, task.start)) for task in tasks]
+    return [_result(fitter, function, task) for task in tasks]

@@ -363,8 +363,8 @@ class BatchEstimator(Estimator):
         index, params = np.full((len(models), most), length), np.zeros((len(models), most))
         for positions, fits in self.batches(models):
             if (shares := weights[positions]).any():
-                own = positions, slice(fits.index.shape[1])
-                index[own], params[own] = fits.index, fits.finite_params
+                places = positions, slice(fits.index.shape[1])
+                index[places], params[places] = fits.index, fits.finite_params
                 pairs = length * fits.index[:, :, None] + fits.index[:, None]
                 weighted = fits.cov * shares[:, None, None]
                 within += np.bincount(pairs.ravel(), weighted.ravel(), length**2)

@@ -18,8 +18,9 @@ from modelavg.numerics.subset_regression import by_width, with_kept
 
 #: The elements in the Hessians of the models that are fitted together, unless they are very few.
 _TOGETHER, _FEWEST_TOGETHER = 2**18, 64
-#: Models are fitted together unless they lack over half of the parameters, and so many more.
-_FEW_COLUMNS = 5
+#: A model that is fitted together with others costs as much as the full one. That does not pay if
+#: it lacks over half of the parameters and so many more, or if there are over so many in all.
+_FEW_COLUMNS, _MOST_PARAMETERS = 5, 48
 
 
 class FitCache:
@@ -92,8 +93,8 @@ class FitCache:
     ) -> Iterator[tuple[Array, CandidateFits]]:
         """The positions and fits of the models with these masks of optional columns."""
         if (stands_in := self.approximates(columns)).any():
-            positions, room = np.flatnonzero(stands_in), rows
-            for batch, index in by_width(columns[positions], room, fitter.n_kept):
+            positions = np.flatnonzero(stands_in)
+            for batch, index in by_width(columns[positions], rows, fitter.n_kept):
                 yield positions[batch], fitter.expanded_fits(with_kept(index, fitter.n_kept))
         exact = np.flatnonzero(~stands_in)
         where = self._positions(fitter, columns := columns[exact])
@@ -132,10 +133,9 @@ class FitCache:
         length, is_full = fitter.n_kept + columns.shape[1], columns.all(axis=1)
         widths = columns.sum(axis=1)
         is_dense = length <= 2 * (fitter.n_kept + widths.mean()) + _FEW_COLUMNS
-        if is_dense and fitter.fits_together(len(columns)):
+        if is_dense and length <= _MOST_PARAMETERS and fitter.fits_together(len(columns)):
             if is_full.any():
-                self._full[:] = self._full or [_fit_full(fitter, length)]
-                self._store(columns[is_full], [(np.arange(1), self._full[0])])
+                self._store(columns[is_full], [self._full_batch(fitter)])
             if not is_full.all() and self._quadratic is not None:
                 self._store(rest := columns[~is_full], self._together(fitter, rest))
             is_left = ~self.has(columns)
@@ -179,10 +179,18 @@ class FitCache:
             for at, fits in in_jobs(fitter, type(fitter).fit, tasks):
                 yield at, self._not_below_submodels(fitter, columns[at], fits)
         elif columns.all() and tasks[0].start is None:
-            self._full[:] = self._full or [fitter.fit(tasks[0].models, None)]
-            yield tasks[0].positions, self._full[0]
+            yield self._full_batch(fitter)
         else:
             yield from in_jobs(fitter, type(fitter).fit, tasks)
+
+    def _full_batch(self, fitter: BatchFitter) -> Batch:
+        """It is fitted in the same way whichever search asks first."""
+        if not self._full:
+            index = np.arange(fitter.n_kept + fitter.layout.n_optional)[None]
+            present = np.ones(index.shape, dtype=bool)
+            batches = fitter.fit_together(present, None) if fitter.fits_together(1) else []
+            self._full.append(batches[0][1] if batches else fitter.fit(index, None))
+        return np.arange(1), self._full[0]
 
     def _whole_starts(self, fitter: BatchFitter, present: Array) -> Array:
         """As `_start`, over the whole parameter vector, and from the full model."""
@@ -271,11 +279,6 @@ class FitCache:
 
 def _parameter_masks(fitter: BatchFitter, columns: Array) -> Array:
     return np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
-
-
-def _fit_full(fitter: BatchFitter, length: int) -> CandidateFits:
-    batches = fitter.fit_together(np.ones((1, length), bool), None)
-    return batches[0][1] if batches else fitter.fit(np.arange(length)[None], None)
 
 
 def _without_cov(fits: CandidateFits) -> CandidateFits:

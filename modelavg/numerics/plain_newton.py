@@ -64,24 +64,25 @@ class PlainNewton:
 
     @np.errstate(all="ignore")
     def maximize(
-        self, start: Array, present: Array, last_step: float, rough: WholeObjective | None = None
+        self, start: Array, present: Array, last_step: float, single: WholeObjective | None = None
     ) -> PlainMaxima:
-        """Until a step is under `last_step`. A cheaper, `rough` objective may take the first ones.
+        """Until a step is under `last_step`. A `single`-precision objective may begin.
 
         The last step is taken, and leaves an error of about its square. The Hessian is out by about
         its length, as a share.
         """
-        if rough is not None:
-            start = self._steps(rough, start, present, last_step**0.5)[0].params
+        if single is not None:
+            start = self._steps(single, start, present, last_step**0.5)[0].params
         return self._steps(self.objective, start, present, last_step)[0]
 
     @np.errstate(all="ignore")
     def locate(
-        self, start: Array, present: Array, rough: WholeObjective, slopes: WholeObjective
+        self, start: Array, present: Array, single: WholeObjective, slopes: WholeObjective
     ) -> PlainMaxima:
-        """As near as a `LOOSE_STEP` leads, with no Hessians. The last step takes the `rough` one,
-        and exact `slopes`. It errs by its own length times that of the step before."""
-        (params, _, hessian), before = self._steps(rough, start, present, LOOSE_STEP ** (2 / 3))
+        """As near as a `LOOSE_STEP` leads, with no Hessians. The last step takes the one in
+        `single` precision, and exact `slopes`. It errs by its own length times that of the step
+        before."""
+        (params, _, hessian), before = self._steps(single, start, present, LOOSE_STEP ** (2 / 3))
         value, gradient, _ = slopes(params)
         step = newton_step(cast(Array, hessian), gradient, present)
         length, decrement = self._length(step), np.einsum("bi,bi->b", step, gradient)

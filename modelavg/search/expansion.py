@@ -92,10 +92,10 @@ def _may_pay(fitter: LikelihoodFitter, space: SubsetSpace, wald: SubsetRegressio
         return True
     count = len(space.term_groups)
     masks = np.vstack([np.zeros(count, dtype=bool), ~np.eye(count, dtype=bool)])
-    every, *each = wald_loss(wald, space.term_groups.models(masks))
-    strong = sum(int(loss > -np.log(NEGLIGIBLE)) for loss in each)
+    of_all, *of_each = wald_loss(wald, space.term_groups.models(masks))
+    strong = sum(int(loss > -np.log(NEGLIGIBLE)) for loss in of_each)
     is_in_reach = space.count >> strong <= limits.exact_fits_allowed(fitter, space)
-    return every > -np.log(NEGLIGIBLE) and is_in_reach
+    return of_all > -np.log(NEGLIGIBLE) and is_in_reach
 
 
 def _weigh(bounds: Bounds, space: SubsetSpace, settings: FitSettings) -> ModelWeights | None:

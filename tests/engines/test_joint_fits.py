@@ -133,3 +133,20 @@ def test_more_workers_change_no_bit(kind, options, rows, monkeypatch):
     one, two = (model.fit("aic", search="enumerate", n_jobs=count) for count in (1, 2))
     assert_array_equal(one.weights, two.weights)
     assert_array_equal(one.cov_params(), two.cov_params())
+
+
+def test_an_earlier_fit_of_the_full_model_changes_no_bit():
+    fresh, used = model_of("cox", sample()), model_of("cox", sample())
+    used.fit(ma.WaldCriterion())
+    one, two = (model.fit("aic", search="enumerate") for model in (fresh, used))
+    assert_array_equal(one.cov_params(), two.cov_params())
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_polynomial_that_overflows_far_from_the_full_fit_is_silent():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(9000, 9))).add_prefix("x")
+    data["y"] = np.maximum(rng.normal(data.x0 - data.x1, 1e-6), 0)
+    res = ma.ModelAverage.from_formula("y ~ .", data, family="tobit").fit("bic")
+    assert res.diagnostics["search"] == "expansion"
+    assert_allclose(res.params[["x0", "x1"]], [1, -1], atol=1e-7)

@@ -39,12 +39,12 @@ def test_a_model_with_no_maximum_or_one_past_a_bound_is_given_up():
 
 
 @pytest.mark.parametrize("wrong", [[2.2, 1.3], [np.nan, 1.0], [1.9, 1.5]])
-def test_a_wrong_rough_objective_does_not_change_the_maximum(wrong):
-    exact, rough = poisson_means(np.array([2.0, 1.5])), poisson_means(np.array(wrong))
+def test_a_wrong_first_objective_does_not_change_the_maximum(wrong):
+    exact, single = poisson_means(np.array([2.0, 1.5])), poisson_means(np.array(wrong))
     newton, start, present = PlainNewton(exact, 1.0), np.full((1, 2), 0.5), np.ones((1, 2), bool)
     for maxima in (
-        newton.maximize(start, present, EXACT_STEP, rough),
-        newton.locate(start, present, rough, exact),
+        newton.maximize(start, present, EXACT_STEP, single),
+        newton.locate(start, present, single, exact),
     ):
         assert_allclose(maxima.params[0], np.log([2.0, 1.5]), atol=3e-7)
         assert np.isfinite(maxima.value[0])

@@ -64,7 +64,7 @@ class PartialLikelihood:
         """Masks of the columns, if the likelihood `is_regular`."""
         every = np.broadcast_to(np.arange(present.shape[1]), present.shape)
         near = self._approach(every, start, present)
-        if not (with_cov or start is None):
+        if not with_cov:
             return near
         newton = PlainNewton(lambda params: self.derivatives(every[: len(params)], params), 1.0)
         return newton.maximize(near.params, present, SINGLE_STEP)

@@ -47,18 +47,19 @@ class RowLikelihood:
     def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> list[Batch]:
         """For independent rows."""
         exact, scale = cast(NoEffects, self.effects).whole_derivatives, self.scale
-        newton, rough = PlainNewton(exact, scale.units, scale.lower + _NEAR_BOUND), None
-        step = EXACT_STEP if with_cov or start is None else LOOSE_STEP
+        newton = PlainNewton(exact, scale.units, scale.lower + _NEAR_BOUND)
+        single, slopes = partial(exact, single=True), partial(exact, second=False)
+        (count, width), n = present.shape, len(self.rows)
         if start is None:
-            start = self._start(np.nonzero(present)[1][None]) * scale.units
+            start = self._start(np.arange(width)[None]) * scale.units
+            maxima = newton.maximize(start, present, EXACT_STEP)
+        elif count * n < _LEAST_SINGLE or width * n > _MOST_SINGLE:
+            last_step = EXACT_STEP if with_cov else LOOSE_STEP
+            maxima = newton.maximize(scale.fitted(start), present, last_step)
+        elif with_cov:
+            maxima = newton.maximize(scale.fitted(start), present, SINGLE_STEP, single)
         else:
-            start, (count, width), n = scale.fitted(start), start.shape, len(self.rows)
-            if count * n >= _LEAST_SINGLE and width * n <= _MOST_SINGLE:
-                rough, step = partial(exact, single=True), max(step, SINGLE_STEP)
-        if rough is not None and not with_cov:
-            maxima = newton.locate(start, present, rough, partial(exact, second=False))
-        else:
-            maxima = newton.maximize(start, present, step, rough)
+            maxima = newton.locate(scale.fitted(start), present, single, slopes)
 
         def batch(models: Array, index: Array) -> CandidateFits:
             return self.reported(CandidateFits(index, *maxima.among(models, index)))
