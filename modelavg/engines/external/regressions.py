@@ -52,6 +52,8 @@ class PrefittedRegressions(PrefittedModels):
             self.endog = np.full(1, np.nan)
             return
         self.endog, self.weight = self.sample.endog, self.sample.weight
+        if self.sample.is_weighted_sample:  # their units mean nothing
+            self.weight = self.weight / self.sample.frequency.mean()
         if self.levels is not None:
             self.endog = np.eye(len(self.levels))[self.endog.astype(int)]
         distributions = [response.distribution for response in self.responses]

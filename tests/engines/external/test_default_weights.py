@@ -175,3 +175,18 @@ def test_estimated_scales_do_not_make_weighted_fits_unlike(data):
     scaled = ma.average([model.fit(scale="X2", **TIGHT) for model in models])
     assert_allclose(scaled.weights, plain.weights, rtol=1e-6)
     assert_allclose(scaled.bse, plain.bse, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("response", "argument"),
+    [("wild", "var_weights"), ("wild", "freq_weights"), ("flow", "freq_weights")],
+)
+def test_a_new_outcome_does_not_depend_on_the_units_of_survey_weights(data, response, argument):
+    options, formulas = {argument: 1000 * data["w"]}, [f"{response} ~ {x}" for x in SIDES]
+    theirs = ma.average(
+        [smf.glm(f, data, family=POISSON, **options).fit(**TIGHT) for f in formulas]
+    )
+    ours = ma.ModelAverage.from_formulas(
+        formulas, data, family="poisson", sample_weight="w", weight_type="sampling"
+    ).fit()
+    assert_allclose(theirs.get_prediction().se_obs, ours.get_prediction().se_obs, rtol=1e-6)
