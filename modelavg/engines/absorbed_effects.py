@@ -26,6 +26,12 @@ def absorb(design: Design) -> Absorption:
     return AbsorbedEffects(design) if design.absorbed else Absorption()
 
 
+def clear_rounding(columns: Array, total_weight: float) -> None:
+    """In centred columns of weighted norm 1, put 0 where only rounding is left. That much would
+    send a row to a separated fit's limit."""
+    columns[abs(columns) < 1e-9 / np.sqrt(total_weight)] = 0.0
+
+
 class AbsorbedEffects(Absorption):
     """The effects of one or more factors."""
 
@@ -269,6 +275,10 @@ class AbsorbedInPredictor(AbsorbedEffects):
         none = replace(self._design.sample, exog=np.empty((len(self._design.endog), 0)))
         self._within = replace(self._within, endog=self._design.endog, sample=none)
         return self._within
+
+    def taken_from(self, rows: Rows) -> Array:
+        """What `within_rows` takes from the columns of rows outside the sample."""
+        return self._effects.at(self._codes(rows), self._estimates[:, :-2])
 
     def needed_codes(self, rows: Rows) -> Array:
         """Each row's level, or -1, of the factors that add something. The largest comes first."""

@@ -37,6 +37,8 @@ from modelavg.numerics.subset_regression import SubsetRegression
 
 #: The roles in `Rows.extra` of held-out rows' responses and weights.
 _RESPONSE, _WEIGHT = "held-out response", "held-out weight"
+#: A column whose spread is so many times that within the levels is centred from the latter.
+_RAW = 30
 
 
 class AbsorbedPoissonFitter(DistributionFitter):
@@ -49,10 +51,16 @@ class AbsorbedPoissonFitter(DistributionFitter):
     ) -> None:
         super().__init__(family, design, kept, distribution)
         self.absorbed_variance = 0.0  # `mean_sum` has each model's own
-        self.exog = self.scaled(self.reduction.design.sample.exog)
+        # Where few events leave some effects open, centring cannot undo the demeaning. A dummy with
+        # no events would then hide its separation, so most columns start as the user gave them.
+        columns, raw = self.reduction.design.sample.exog, design.sample.exog
+        self._is_raw = np.array([a.std() < _RAW * b.std() for a, b in zip(raw.T, columns.T)])
+        np.copyto(columns, raw, where=self._is_raw)
+        self.exog = self.scaled(columns)
+        del columns
         self.reduction = replace(self.reduction, design=self.absorption.release_columns())
         self.effects = PoissonEffects(self._codes, design.endog, cast(Array, self.weight))
-        self._taken = self.effects.centre(self.exog, self.offset)
+        self.effects.centre(self.exog, self.offset)
 
     def reduce(self, design: Design, kept: frozenset[int]) -> Reduction:
         return reduce_design(design, kept, AbsorbedInPredictor(design))
@@ -94,10 +102,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
             missing = np.zeros(self.nobs, dtype=bool)
             return PredictionRows(self.exog, self.offset, multiplier, missing, rows.index, rows)
         ready = super().rows_from(rows)
-        dummies = self.dummies_of(rows)
-        for column, taken in zip(ready.exog.T, self._taken):
-            column -= dummies @ taken * ~ready.missing
-        return ready
+        exog = ready.exog + self.scaled(self.absorption.taken_from(rows) * self._is_raw)
+        self.effects.take_from(exog, self.dummies_of(rows))
+        exog[ready.missing] = 0.0
+        return replace(ready, exog=exog)
 
     def dummies_of(self, rows: Rows | None) -> Any:
         """The rows' sparse dummies. A level that the sample did not have has none."""

@@ -16,15 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.design import Design
+from modelavg.candidates.term_groups import Models
+from modelavg.design import Design, Rows
 from modelavg.distributions.links import Log, logistic_parts
-from modelavg.engines.absorbed_effects import AbsorbedInPredictor
+from modelavg.engines.absorbed_effects import AbsorbedInPredictor, clear_rounding
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.design_fitter import Binder, precision
-from modelavg.engines.estimates import CandidateFits, PredictionRows
+from modelavg.engines.estimates import CandidateFits, Estimator, PredictionRows
 from modelavg.engines.information import Information
 from modelavg.engines.likelihood.row_likelihood import fits_of_maximum
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.engines.mean_sum import MeanSum
 from modelavg.engines.parts import DensityOfFits, Expansion, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.reduction import Reduction, reduce_design
@@ -339,6 +341,19 @@ class ConditionalLogitFitter(LikelihoodFitter):
         offset = np.zeros(len(exog)) if offset is None else offset
         likelihood = ConditionalLikelihood(_strata_of(held_out), held_out, exog, offset)
         return lambda fits: likelihood.loglikes(fits.index, fits.params)
+
+    def rows_from(self, rows: Rows) -> PredictionRows:
+        ready = super().rows_from(rows)
+        clear_rounding(ready.exog, self._units**2)
+        return ready
+
+    def mean_sum(self, estimator: Estimator, models: Models) -> MeanSum:
+        if estimator.separated(models).any():
+            raise ValueError(
+                "Under separation some rows have infinite odds against their level's mean row, so "
+                "there is no mean to have an effect on. Leave out the term that separates."
+            )
+        return super().mean_sum(estimator, models)
 
     def noise(self, fits: CandidateFits, rows: PredictionRows, mean: Array) -> Array:
         return np.full(mean.shape, np.nan)

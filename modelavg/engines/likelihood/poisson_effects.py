@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.engines.absorbed_effects import clear_rounding
 from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.predictors import Subsets
 from modelavg.numerics.fixed_effects import FixedEffects, dummy_matrix
@@ -223,6 +224,8 @@ class PoissonEffects(GroupEffects):
         self._size = float(self._events.mean())
         #: The columns, (P, n), the offset, and the part of the likelihood with no parameter.
         self.columns, self.offset, self.constant = np.empty((0, len(endog))), np.empty(0), 0.0
+        #: What centring takes from each column in each level.
+        self._taken = np.empty((0, self.dummies.n_levels))
         self._start = np.zeros((1, self.dummies.n_levels))
         self._kept: dict[tuple[bytes, ...], Array] = {}
         self._room = _MAX_KEPT
@@ -231,14 +234,19 @@ class PoissonEffects(GroupEffects):
         """Slices over models, which are few enough to be worked at once."""
         return chunks(count, len(self.weight), _BLOCK)
 
-    def centre(self, exog: Array, offset: Array) -> Array:
-        """Take these columns, changing them in place. Returns what each level took from them."""
+    def centre(self, exog: Array, offset: Array) -> None:
+        """Take these columns, changing them in place."""
         self.columns, self.offset = exog.T, offset
-        (taken,) = self._regress(np.arange(exog.shape[1])[None], self._events[None], 1e-26)
-        for column, effects in zip(self.columns, taken):
-            column -= self.dummies.at(effects)
+        (self._taken,) = self._regress(np.arange(exog.shape[1])[None], self._events[None], 1e-26)
+        self.take_from(exog, self.dummies.matrix)
         self._start = self.profile(offset[None]).effects
-        return taken
+
+    def take_from(self, exog: Array, dummies: Any) -> None:
+        """Centre the columns of any rows in place."""
+        total_weight = self.weight.sum()
+        for column, effects in zip(exog.T, self._taken):
+            column -= dummies @ effects
+            clear_rounding(column, total_weight)
 
     def _moments(self, index: Array, weight: Array) -> tuple[Array, Array]:
         """X'WD and X'WX, without a whole copy of a model's columns."""

@@ -148,6 +148,38 @@ def test_a_term_that_separates_with_the_effects_help_keeps_the_weight_of_its_lim
     assert_allclose(ours.full_model.predict(data)[lost], 0, atol=1e-12)
 
 
+@FACTORS
+@pytest.mark.parametrize("n_events", [240, 22], ids=["many events", "few events"])
+@pytest.mark.parametrize("empty", [0, 2], ids=["first level", "last level"])
+def test_a_level_with_no_events_leaves_the_other_rows_predictions(factors, n_events, empty):
+    """Few events leave some effects open."""
+    rng = np.random.default_rng(3)
+    data = DATA.assign(kind=rng.integers(3, size=240))
+    data["k"] *= (data["kind"] != empty) & (rng.permutation(240) < 2 * n_events)
+    options = {"family": "poisson", "absorb": factors, "keep": "a"}
+    with pytest.warns(ma.ConvergenceWarning, match="separation"):
+        res = build("k ~ a + C(kind)", data, **options).fit(ma.Select("aic"))
+    rest = build("k ~ a + C(kind)", data[data["kind"] != empty], **options)
+    expected = rest.fit(ma.Fixed({"C(kind)": 1})).get_prediction()
+    rows = expected.predicted_mean.index
+    for prediction in res.get_prediction(), res.get_prediction(data.loc[rows]):
+        assert_allclose(prediction.predicted_mean[rows], expected.predicted_mean, rtol=1e-5)
+        assert_allclose(prediction.se_mean[rows], expected.se_mean, rtol=1e-4)
+
+
+def test_what_the_effects_explain_of_a_column_does_not_matter_under_few_events():
+    rng = np.random.default_rng(0)
+    firm, worker = rng.integers([[40], [70]], size=(2, 600))
+    data = pd.DataFrame({"firm": firm, "worker": worker, "a": rng.normal(size=600)})
+    data["k"] = rng.poisson(np.exp(0.3 * data["a"] - 1.5))
+    plain, moved = (
+        build("k ~ a", each, family="poisson", absorb=["firm", "worker"]).fit("aic")
+        for each in (data, data.assign(a=data["a"] + 1e5 * np.sin(firm)))
+    )
+    assert_same(moved, plain)
+    assert_allclose(moved.predict(), plain.predict(), rtol=1e-5)
+
+
 def test_levels_that_few_rows_link():
     """Workers join the firms in a chain."""
     rng, row = np.random.default_rng(0), np.arange(480)
@@ -291,6 +323,18 @@ def test_a_conditional_logit_under_separation():
     rest = conditional(data[data["c"] == data["firm"]].assign(c=DATA["c"])).fit("aic")
     assert np.isnan(res.params["c"])
     assert_allclose(res.models.loc["a + c", "llf"], rest.models.loc["a", "llf"])
+
+
+def test_separation_in_some_strata_leaves_the_odds_in_the_others():
+    data = DATA.assign(c=(1 - DATA["y"]) * (DATA["firm"] < 5))
+    with pytest.warns(ma.ConvergenceWarning, match="separation"):
+        res = conditional(data).fit(ma.Select("aic"))
+    others = data.loc[res.predict().index].query("firm >= 5")
+    within = others["a"] - others.groupby("firm")["a"].transform("mean")
+    for odds in res.predict()[others.index], res.predict(others):
+        assert_allclose(odds, np.exp(res.params["a"] * within))
+    with pytest.raises(ValueError, match="infinite odds"):
+        res.get_margeff()
 
 
 @pytest.mark.parametrize(
