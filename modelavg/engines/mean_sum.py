@@ -283,10 +283,11 @@ class CurveSum(IndexMeanSum):
 
         sums = np.empty((len(params), self.value.shape[1] // n_points, n_points, length + 1))
         left = np.arange(len(params))
-        if n_settings == 2 and len(params) * len(weights) * n_points > 8 * _BLOCK:
-            left = _fill_line(sums, sums_at, self.shares[:, 1])
-        if len(left):
-            sums[left] = sums_at(self.shares, left)
+        with np.errstate(invalid="ignore"):  # a mean may be infinite
+            if n_settings == 2 and len(params) * len(weights) * n_points > 8 * _BLOCK:
+                left = _fill_line(sums, sums_at, self.shares[:, 1])
+            if len(left):
+                sums[left] = sums_at(self.shares, left)
         sums = sums.swapaxes(1, 2).reshape(len(params), -1, length + 1)
         return sums[..., 0], sums[..., 1:]
 
@@ -303,11 +304,10 @@ def _fill_line(sums: Array, sums_at: Callable[..., Array], points: Array) -> Arr
         second = middle + radius * rule.nodes
         shares = np.column_stack([1 - second, second])
         to_points = chebvander((points - middle) / radius, count - 1) @ rule.transform
-        with np.errstate(invalid="ignore"):
-            if len(some := left[_is_resolved(rule, sums_at(shares, left, slice(_PILOT_ROWS)))]):
-                at_nodes = sums_at(shares, some)
-                sums[some] = to_points @ at_nodes
-                left = np.setdiff1d(left, some[_is_resolved(rule, at_nodes)])
+        if len(some := left[_is_resolved(rule, sums_at(shares, left, slice(_PILOT_ROWS)))]):
+            at_nodes = sums_at(shares, some)
+            sums[some] = to_points @ at_nodes
+            left = np.setdiff1d(left, some[_is_resolved(rule, at_nodes)])
     return left
 
 

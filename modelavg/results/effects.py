@@ -267,7 +267,8 @@ def _check_mean_function(fitter: Fitter, estimator: Estimator, models: Models) -
     total = fitter.mean_sum(estimator, models)
     predicted = estimator.means(models, rows).sum(axis=1).reshape(len(models), -1)
     total.add(rows, np.ones(len(rows)), np.arange(len(models)))
-    if not np.allclose(total.estimate().loc, predicted, 1e-6, 1e-6 * abs(predicted).mean()):
+    size = np.nan_to_num(abs(predicted), posinf=0.0).mean()
+    if not np.allclose(total.estimate().loc, predicted, 1e-6, 1e-6 * size):
         raise ValueError(
             "An effect needs a mean that is a known function of the coefficients, and these "
             f"models ({fitter.title}) predict otherwise. Compare predict() at rows of your own."

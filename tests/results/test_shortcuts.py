@@ -173,3 +173,10 @@ def test_a_fixed_variable_may_switch_a_term_off_in_some_rows(response, family):
     formula = f"{response} ~ x + I(x**2):I(1 * (income > limit))"
     res = ma.ModelAverage.from_formula(formula, data, family=family).fit("aic")
     assert_curve_is_that_of_predict(res, data, "x", income=0.3)
+
+
+def test_a_curve_of_infinite_means_is_infinite_without_numpys_warnings():
+    data = SMALL.assign(t=np.exp(SMALL.a + 2 * np.random.default_rng(0).logistic(size=len(SMALL))))
+    family = ma.AFT("level > 0", "loglogistic")
+    res = ma.ModelAverage.from_formula("t ~ a * b", data, family=family).fit("aic")
+    assert np.isinf(res.effect("a")["coef"]).all()

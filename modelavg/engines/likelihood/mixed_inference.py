@@ -118,7 +118,8 @@ class MixedInference:
             )
             gradients = exog[:, :, index]
             gradients[0] -= shifts[0]
-            slopes = self.model.mean_function(values[:, b : b + 1])[1][:, 0]
+            with np.errstate(over="ignore"):  # in a separated fit
+                slopes = self.model.mean_function(values[:, b : b + 1])[1][:, 0]
             total = np.einsum("km...,kmp->m...p", slopes, gradients)
             linear_var.append(of_effects[0] + np.sum(gradients[0] @ cov * gradients[0], axis=1))
             var.append((of_effects[0] * slopes[0].T ** 2).T + np.sum(total @ cov * total, axis=-1))
