@@ -140,6 +140,8 @@ class _Groups:
             for whole, part in zip(total, self._louis(subsets.take(some), at)):
                 whole[some[good]] = part[good]
             nodes[models[some[good]]], modes[models[some[good]]] = at.order, at.mode[good]
+        # A wild trial step leaves modes from which no later search would find its way back.
+        modes[models[np.isnan(total.value)]] = 0.0
         return total
 
     def loglikes(self, subsets: Subsets, params: Array) -> Array:

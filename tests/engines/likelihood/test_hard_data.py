@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
@@ -140,3 +141,14 @@ def test_a_multinomial_with_too_many_coefficients_is_refused():
     wide = pd.DataFrame({"y": np.arange(4000) % 50, "f": np.arange(4000) // 20})
     with pytest.raises(ValueError, match="9,800 coefficients, and the limit is 2,000"):
         ma.ModelAverage.from_formula("y ~ C(f)", wide, family="multinomial")
+
+
+def test_a_wild_trial_step_does_not_spoil_the_quadratures_later_ones(data):
+    family = sm.families.Gamma(sm.families.links.Log())
+    model = ma.ModelAverage.from_formula("I(k + 1) ~ a + (1 | g)", data, family=family)
+    likelihood, index = model._fitter.likelihood, np.arange(4)[None]
+    objective, start = likelihood.effects.objective(likelihood._subsets(index)), np.zeros((2, 1, 4))
+    start[:, 0, :2] = [[-1.7, 1.0], [-7.7, -0.003]]  # the log dispersion, and sigma
+    with np.errstate(all="ignore"):
+        values = [objective(np.arange(1), start[k]).value[0] for k in (0, 1, 0, 0)]
+    assert values[-1] == pytest.approx(values[0])
