@@ -376,7 +376,8 @@ class ModelAverage:
         rng : int, Generator or None
             The source of everything random. The default is a fixed seed, and None a fresh one.
         n_jobs : int
-            Processes, as in joblib. The results do not depend on it.
+            Processes, as in joblib; or threads, for a likelihood on many rows.
+            The results do not depend on it.
         progress : bool or "auto"
             Whether to show a progress bar; by default once a step has taken two seconds.
 

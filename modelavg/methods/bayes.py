@@ -102,7 +102,10 @@ class BMA(Method):
         given = g = self._given_g(fitter, evidence)
         if self.g == "eb-global":
             g = global_g(fitter, space, evidence, prior, settings)
-        posterior = self._adaptive(fitter, evidence) if g is None else evidence.fixed(g)
+        if given is not None:
+            posterior = evidence.given(given)
+        else:
+            posterior = self._adaptive(fitter, evidence) if g is None else evidence.fixed(g)
         weights = weigh_by_score(fitter, space, posterior.score, prior, settings)
         return Weighting(
             "Bayesian",

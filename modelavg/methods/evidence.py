@@ -44,6 +44,10 @@ class Evidence(ABC):
     @abstractmethod
     def fixed(self, g: float) -> Posterior: ...
 
+    def given(self, g: float) -> Posterior:
+        """As `fixed`, for a g that does not grow with the models' fit."""
+        return self.fixed(g)
+
     @abstractmethod
     def local(self) -> Posterior:
         """Each model takes the g that maximises its own marginal likelihood."""

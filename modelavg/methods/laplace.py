@@ -32,6 +32,8 @@ from modelavg.search.weights import ModelWeights
 
 #: From Q and j: the log Occam factor, the posterior mean of u = 1 − t, and the variance of t.
 OccamFactor = Callable[[Array, Array], tuple[Array, Array, Array]]
+#: The share of a term's evidence that the prior may cancel, through a variance that is held.
+_MOST_CONFLICT = 0.25
 
 
 def at_fixed_g(g: Array | float, wald: Array, j: Array) -> tuple[Array, Array, Array]:
@@ -57,7 +59,7 @@ class LaplaceEvidence(Evidence):
 
     def __init__(self, fitter: Fitter, information: Information, kept: str) -> None:
         assert isinstance(fitter, LikelihoodFitter)
-        self.information = information
+        self.information, self._uses_ratio = information, False
         self.fitter, shrunk = fitter, np.zeros(fitter.n_kept, dtype=bool)
         if kept == "g":
             is_slope = np.array(fitter.coefficient_terms, dtype=object) != ""
@@ -93,6 +95,18 @@ class LaplaceEvidence(Evidence):
 
     def fixed(self, g: float) -> Posterior:
         return self._posterior(partial(at_fixed_g, g))
+
+    def given(self, g: float) -> Posterior:
+        """Over an estimated variance, Q grows exponentially with the log-likelihood. With that
+        variance held, it would outweigh a close fit's likelihood, and drop true terms."""
+        fitter = self.fitter
+        if self.information.variance_params or fitter.has_free_scale:
+            groups = [factor.n_groups for factor in fitter.random.factors] if fitter.random else []
+            wald = self.statistics(fitter.full_candidate).wald[0] if fitter.has_full else np.inf
+            self._uses_ratio = wald > _MOST_CONFLICT * min([fitter.nobs, *groups]) * (1 + g)
+        if self._uses_ratio:
+            self.explanation += " So close a fit takes the likelihood ratio for the Wald statistic."
+        return self.fixed(g)
 
     def local(self) -> Posterior:
         return self._posterior(at_local_g)
@@ -149,7 +163,8 @@ class LaplaceEvidence(Evidence):
 
     def _statistics(self, fits: CandidateFits, normal: NormalLikelihood) -> FitStatistics:
         gain, (wald, log_det) = fits.llf - self.null_llf, self._wald_and_log_det(normal)
-        wald = np.where(normal.shrinkable, wald, self._null_wald + 2 * np.maximum(gain, 0.0))
+        has_wald = normal.shrinkable & (not self._uses_ratio)
+        wald = np.where(has_wald, wald, self._null_wald + 2 * np.maximum(gain, 0.0))
         log_det = np.where(self._has_log_det(fits, normal), log_det - self._null_log_det, 0.0)
         j = np.full(len(fits), len(normal.free) - self.n_flat)
         return FitStatistics(gain - log_det / 2, np.minimum(wald, MAX_WALD), j)

@@ -101,6 +101,8 @@ class Bounds:
         positions = np.array([np.argmax(weights), *best])
         fitted = self.space.term_groups.models(np.vstack([members[positions], ~left_out]))
         levels = self._scores(self.lower_ceilings(fitted)[: len(positions)], positions)
+        # A score can be far below what its log-likelihood alone allows.
+        levels = np.fmin(levels, self.score(self.models[positions]) + self.log_prior[positions])
         self._level, self._rare_levels = levels[0], dict(zip(rare, levels[1:]))
         left = ~self.ruled_out()
         self.models, self.log_prior = self.models[left], self.log_prior[left]

@@ -229,3 +229,24 @@ def test_units_pickling_and_restriction(sample):
     best = res.restrict(top=1)
     own = res.submodel(best.weights.index[0]).params["a"]
     assert_allclose(best.params["a"], best.shrinkage * own, rtol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [0.05, 1e-3])
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ a + b + c", "tobit"),
+        ("np.exp(y) ~ a + b + c", sm.families.Gamma(sm.families.links.Log())),
+        ("grouped ~ site + b + c + (1 | g)", None),
+    ],
+)
+def test_a_close_fit_keeps_its_true_terms(formula, family, noise):
+    rng, g = np.random.default_rng(0), np.arange(50) // 5
+    data = pd.DataFrame(rng.normal(size=(50, 4)), columns=list("abce"))
+    data = data.assign(g=g, site=rng.normal(size=10)[g], y=10 + data["a"] + 0.3 * data["b"])
+    data["y"] += noise * data["e"]
+    data["grouped"] = data["site"] + 0.3 * data["b"] + noise * (data["e"] + rng.normal(size=10)[g])
+    model = ma.ModelAverage.from_formula(formula, data, family=family)
+    res = model.fit("bma")
+    assert res.inclusion.iloc[:2].min() > 0.999 and res.inclusion["c"] < 0.5
+    assert "takes the likelihood ratio" in " ".join(str(res.summary()).split())
