@@ -84,13 +84,15 @@ def in_jobs(
     is_large = fitter.nobs * (fitter.n_kept + fitter.layout.n_optional) > _MOST_SENT
     if not (count and fitter.shares_fits(is_large)):
         return (_result(fitter, function, task) for task in tasks)
+    if is_large:  # the batches of so many rows are small already, unless there is only one
+        if len(tasks) == 1:
+            tasks = [tasks[0].part(half) for half in np.array_split(np.arange(total), 2)]
+        return in_threads(partial(_result, fitter, function), tasks)
     jobs: list[list[Task]] = [[] for _ in range(count)]
     for task, first in zip(tasks, accumulate((len(task.models) for task in tasks), initial=0)):
         owners = (first + np.arange(len(task.models))) * count // total
         for job in np.unique(owners):
             jobs[job].append(task.part(owners == job))
-    if is_large:  # a task at a time, since an interrupt must wait for what a thread has begun
-        return in_threads(partial(_result, fitter, function), list(chain(*jobs)))
     workers = Workers.current()
     each = (
         (fitter if workers.n_jobs == 1 else fitter.without_fits(), function, job) for job in jobs

@@ -66,6 +66,11 @@ class Bounds:
         """The best model by the Wald statistics."""
         return self.models[np.argmax(self._guesses, keepdims=True)]
 
+    @property
+    def light_share(self) -> float:
+        """The share of the models that have no weight by the Wald statistics."""
+        return float(np.mean(self._guesses < self._guesses.max() + np.log(NEGLIGIBLE)))
+
     def strong_terms(self, share: float) -> Array:
         """A mask for each group without which the Wald statistics leave under this `share`."""
         weights = normalised(self._guesses)

@@ -12,6 +12,7 @@ from modelavg.engines.base import Fitter
 from modelavg.engines.design_fitter import DesignFitter
 from modelavg.engines.least_squares.fitter import LinearFitter
 from modelavg.engines.least_squares.tree import suits_tree
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.exceptions import big_number
 from modelavg.search.settings import MCMC, FitSettings, Guided
 
@@ -36,6 +37,8 @@ MANY_ROWS, _EXPANSION_WORK = 5000, 2**24
 _MOST_BOUNDED = 2**25
 #: With less work in fitting every candidate, finding the bounds costs about what they save.
 _BOUNDS_WORK = 2**18
+#: About the number of widths among the models that give the bounds.
+_ROUNDS_APART = 4
 
 Cover = Literal["enumerate", "sample", "local"]
 
@@ -148,6 +151,13 @@ def suits_bounds(fitter: DesignFitter, space: SubsetSpace) -> bool:
         count >= 8 * len(space.term_groups) > 0 and count * fitter.fit_cost(size / 2) > _BOUNDS_WORK
     )
     return few and enough and bool(fitter.regression.basis.all())
+
+
+def skipping_pays(fitter: LikelihoodFitter, space: SubsetSpace, share: float) -> bool:
+    """Whether a round of fits for the bounds costs less than this `share` of the models do."""
+    work = space.count * fitter.fit_cost(fitter.n_kept + _typical_width(space))
+    rounds = 1 if fitter.fits_together(len(space.term_groups)) else _ROUNDS_APART
+    return (share - 0.1) * work > rounds * _BOUNDS_WORK / 4
 
 
 def suits_expansion(fitter: DesignFitter, space: SubsetSpace) -> bool:

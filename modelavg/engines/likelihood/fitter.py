@@ -187,7 +187,7 @@ class DistributionFitter(LikelihoodFitter):
         if self.has_local_maxima or not isinstance(self.likelihood.effects, NoEffects):
             return False
         is_few = count <= max(SMALL_BATCH // self.nobs, 128)
-        return is_few or bool(self.response_model.glm) or not self._needs_cov
+        return is_few or bool(self.response_model.glm)
 
     def fit_together(self, present: Array, start: Array | None) -> list[Batch]:
         return self.likelihood.fit_together(present, start, self._needs_cov)
