@@ -49,6 +49,12 @@ from modelavg.numerics.subset_regression import SubsetRegression
 #: A last Newton step of so many standard errors leaves about 1e-7 of one in the estimates. Only
 #: the covariance needs the further step.
 _LAST_STEP = 3e-3
+#: A covariance squares the columns' condition number. Here its errors are out by a few percent.
+_MOST_CONDITION = 5e6
+NEARLY_DEPENDENT = (
+    "columns too nearly dependent for their errors to be computed (centre a variable before taking "
+    "its powers, and drop near-copies)"
+)
 
 
 class LikelihoodFitter(DesignFitter):
@@ -248,11 +254,23 @@ class LikelihoodFitter(DesignFitter):
         return other
 
     def _by_model(self, models: Models, read: Callable[[CandidateFits], Array]) -> Array:
-        """A number from each model's fit; NaN for a model that is not of full rank."""
+        """A number from each model's fit; NaN for a model with (nearly) dependent columns."""
         values = np.full(len(models), np.nan)
-        full_rank = self.regression.full_rank(models.columns)
-        values[full_rank] = self._cache.values(self, models.columns[full_rank], read)
+        sound = self.regression.full_rank(models.columns) & ~self._nearly_dependent(models)
+        values[sound] = self._cache.values(self, models.columns[sound], read)
         return values
+
+    def _nearly_dependent(self, models: Models) -> Array:
+        """Mask of the models of full rank whose covariance would be lost to rounding."""
+        if self._is_well_conditioned:
+            return np.zeros(len(models), dtype=bool)
+        mask = self.regression.full_rank(models.columns)
+        mask[mask] = self.reduction.condition(models.columns[mask]) > _MOST_CONDITION
+        return mask
+
+    @cached_property
+    def _is_well_conditioned(self) -> bool:
+        return bool(self.reduction.condition(self.regression.basis[None])[0] <= _MOST_CONDITION)
 
     def loglike(self, models: Models) -> Array:
         return self._by_model(
@@ -261,7 +279,10 @@ class LikelihoodFitter(DesignFitter):
 
     def failures(self, models: Models) -> dict[str, Array]:
         status = self._by_model(models, lambda fits: fits.status)
-        return {self.failure: status == Status.NOT_CONVERGED}
+        return {
+            self.failure: status == Status.NOT_CONVERGED,
+            NEARLY_DEPENDENT: self._nearly_dependent(models),
+        }
 
     def separated(self, models: Models) -> Array:
         return self._by_model(models, lambda fits: fits.separated) == 1

@@ -29,7 +29,7 @@ from modelavg.numerics.qr import (
     span,
     stacked_factor,
 )
-from modelavg.numerics.subset_regression import SubsetRegression
+from modelavg.numerics.subset_regression import SubsetRegression, by_width, with_kept
 
 #: A scaled column is dependent if others leave less of it than this. NIST's Filip just passes.
 RANK_TOLERANCE = 1e-11
@@ -108,6 +108,14 @@ class Reduction:
     def absorbed_leverage(self, covariance: Covariance) -> Array | float:
         """The absorbed effects' part in each row's leverage, if this covariance reads it."""
         return self.absorption.leverage(slice(None)) if covariance.kind in ("HC2", "HC3") else 0.0
+
+    def condition(self, columns: Array) -> Array:
+        """The condition number of each model's scaled columns, the kept ones included."""
+        numbers, factor = np.ones(len(columns)), self.factor[:, :-2]
+        for positions, index in by_width(columns, len(factor), self.n_kept):
+            if self.n_kept + len(index):
+                numbers[positions] = np.linalg.cond(factor.T[with_kept(index, self.n_kept)])
+        return numbers
 
     def layout(self) -> TermLayout:
         design, optional = self.source, self.estimable_columns[self.n_kept :]

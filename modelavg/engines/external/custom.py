@@ -301,8 +301,9 @@ class CustomFitter(LikelihoodFitter):
         return 20 * super().fit_cost(n_params)  # about what one statsmodels GLM takes
 
     def failures(self, models: Models) -> dict[str, Array]:
-        (failed,) = super().failures(models).values()
-        return {f"an error or no finite estimates from the function{self._first_error}": failed}
+        failures = super().failures(models)
+        reason = f"an error or no finite estimates from the function{self._first_error}"
+        return {reason: failures.pop(self.failure), **failures}
 
     def weight_notes(self, models: Models, weights: Array) -> tuple[str, ...]:
         unsettled = self._by_model(models, lambda fits: fits.statistics["converged"]) == 0

@@ -27,7 +27,11 @@ from modelavg.engines.gaussian.errors import Errors
 from modelavg.engines.gaussian.marginal import MarginalCovariance
 from modelavg.engines.gaussian.profile import ProfileLikelihood, SmallSampleFit
 from modelavg.engines.information import Information
-from modelavg.engines.likelihood_fitter import LikelihoodEstimator, LikelihoodFitter
+from modelavg.engines.likelihood_fitter import (
+    NEARLY_DEPENDENT,
+    LikelihoodEstimator,
+    LikelihoodFitter,
+)
 from modelavg.engines.parts import LOG_LOSS, DensityOfFits, LogLoss, RowScores
 from modelavg.engines.predictor_scale import PredictorScale
 from modelavg.engines.random_part import Clusters, RandomPart
@@ -100,6 +104,15 @@ class GaussianFitter(LikelihoodFitter):
 
     def shares_fits(self, in_threads: bool) -> bool:
         return not (in_threads or self.has_correlated_errors)  # tables are made as they are needed
+
+    def _nearly_dependent(self, models: Models) -> Array:
+        """None fails, in orthonormal columns. Only predictions' errors lose their digits."""
+        return np.zeros(len(models), dtype=bool)
+
+    def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
+        if not self._is_well_conditioned:
+            raise ValueError(f"These predictions rest on {NEARLY_DEPENDENT}. Use predict() alone.")
+        return super().with_effect_variance(rows)
 
     def fit_cost(self, n_params: float) -> float:
         return self._likelihood.cost

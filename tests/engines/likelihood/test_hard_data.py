@@ -152,3 +152,30 @@ def test_a_wild_trial_step_does_not_spoil_the_quadratures_later_ones(data):
     with np.errstate(all="ignore"):
         values = [objective(np.arange(1), start[k]).value[0] for k in (0, 1, 0, 0)]
     assert values[-1] == pytest.approx(values[0])
+
+
+def quartic(response, year, more="", **options):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"year": rng.integers(1950, 2020, 600) * 1.0, "g": np.arange(600) // 20})
+    data["centred"], data["y"] = (data["year"] - 1985) / 20, rng.normal(size=600)
+    powers = " + ".join(f"I({year}**{power})" for power in range(1, 5))
+    return ma.ModelAverage.from_formula(f"{response} ~ {powers}{more}", data, **options)
+
+
+@pytest.mark.filterwarnings("ignore::modelavg.ConvergenceWarning")
+@pytest.mark.parametrize(("response", "family"), [("I(y > 0)", "logit"), ("y", ma.Quantile(0.5))])
+def test_errors_that_rounding_would_spoil_are_refused(response, family):
+    with pytest.raises(ValueError, match="centre a variable before taking its powers"):
+        quartic(response, "year", family=family).fit("aic")
+    assert quartic(response, "centred", family=family).fit("aic").n_models == 16
+
+
+def test_a_normal_mixed_model_then_predicts_without_errors():
+    raw, centred = (
+        quartic("y", year, " + (1 | g)", candidates="nested").fit("aic")
+        for year in ("year", "centred")
+    )
+    assert_allclose(raw.predict(), centred.predict(), atol=1e-6)
+    assert "Averaged coefficients" in str(raw.summary())
+    with pytest.raises(ValueError, match="centre a variable before taking its powers"):
+        raw.get_prediction().summary_frame()
