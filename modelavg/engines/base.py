@@ -268,7 +268,7 @@ class Fitter(ABC):
 
     def parameter_mask(self, models: Models) -> Array:
         """By model, the mask of the parameters that it has."""
-        return np.pad(models.columns, ((0, 0), (self.n_kept, 0)), constant_values=True)
+        return np.hstack([np.ones((len(models), self.n_kept), bool), models.columns])
 
     def coefficient_mask(self, models: Models) -> Array:
         """Mask of the coefficients that any of the models has."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.term_groups import Models
 from modelavg.candidates.terms import TermLayout
 from modelavg.engines.estimates import CandidateFits
 from modelavg.numerics.subset_regression import by_width
@@ -49,6 +50,8 @@ class BatchFitter(Protocol):
     def fit_cost(self, n_params: float) -> float: ...
 
     def shares_fits(self, in_threads: bool) -> bool: ...
+
+    def parameter_mask(self, models: Models) -> Array: ...
 
     def without_fits(self) -> BatchFitter: ...
 

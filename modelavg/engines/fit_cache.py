@@ -9,6 +9,7 @@ from itertools import count, repeat
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.candidates.term_groups import Models
 from modelavg.engines.batches import Batch, BatchFitter, Task, in_jobs
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.engines.starts import Quadratic, extrapolated, filled, submodels
@@ -161,7 +162,7 @@ class FitCache:
 
     def _together(self, fitter: BatchFitter, columns: Array) -> Iterator[Batch]:
         """Those of the models that are not given up."""
-        present = _parameter_masks(fitter, columns)
+        present = fitter.parameter_mask(Models.of_columns(columns))
         start, every = self._whole_starts(fitter, present), np.arange(len(present))
         parts = chunks(len(present), present.shape[1] ** 2, _TOGETHER, _FEWEST_TOGETHER)
         tasks = [Task(every[at], present[at], start[at]) for at in parts]
@@ -252,7 +253,7 @@ class FitCache:
             known[1:][inside[1:].all(axis=2)] = np.nan
             start = filled(start + known[0] - extrapolated(known), known[0])
         if np.isnan(start).any():
-            whole = self._from_full(_parameter_masks(fitter, columns))
+            whole = self._from_full(fitter.parameter_mask(Models.of_columns(columns)))
             start = filled(start, np.take_along_axis(whole, index, axis=1))
         return None if np.isnan(start).any() else start
 
@@ -275,10 +276,6 @@ class FitCache:
     def _from_full(self, present: Array) -> Array:
         quadratic = self._quadratic
         return np.full(present.shape, np.nan) if quadratic is None else quadratic.maxima(present)
-
-
-def _parameter_masks(fitter: BatchFitter, columns: Array) -> Array:
-    return np.hstack([np.ones((len(columns), fitter.n_kept), bool), columns])
 
 
 def _without_cov(fits: CandidateFits) -> CandidateFits:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -301,20 +301,15 @@ class LikelihoodFitter(DesignFitter):
     def statistics(self, models: Models) -> dict[str, Array]:
         if (exact := self._exact_for(models)) is not self:
             return exact.statistics(models)
-        columns: dict[str, Array] = {}
-        for positions, fits in self._cache.batches(self, models.columns, cov=False):
-            for name, values in fits.statistics.items():
-                columns.setdefault(name, np.empty(len(models)))[positions] = values
+        batches = self._cache.batches(self, models.columns, cov=False)
+        columns = _by_name(len(models), ((at, fits.statistics) for at, fits in batches))
         if "ssr" not in columns:
             return {**super().statistics(models), **columns}
         return {"ssr": columns["ssr"], "rsquared": 1 - columns["ssr"] / self.tss, **columns}
 
     def shares_of_variance(self, models: Models) -> dict[str, Array]:
-        columns: dict[str, Array] = {}
-        for positions, fits in self.fits_of(models):
-            for name, values in self._shares_of_variance(fits).items():
-                columns.setdefault(name, np.empty(len(models)))[positions] = values
-        return columns
+        shares = ((at, self._shares_of_variance(fits)) for at, fits in self.fits_of(models))
+        return _by_name(len(models), shares)
 
     def _shares_of_variance(self, fits: CandidateFits) -> dict[str, Array]:
         return {}
@@ -416,3 +411,12 @@ class LikelihoodEstimator(BatchEstimator):
 
     def separated(self, models: Models) -> Array:
         return self.fitter.separated(models)
+
+
+def _by_name(count: int, batches: Iterable[tuple[Array, Mapping[str, Array]]]) -> dict[str, Array]:
+    """Whole columns for `count` models, from each batch's positions and figures."""
+    columns: dict[str, Array] = {}
+    for positions, figures in batches:
+        for name, values in figures.items():
+            columns.setdefault(name, np.empty(count))[positions] = values
+    return columns

@@ -17,7 +17,7 @@ from modelavg.engines.covariance import widening_df
 from modelavg.engines.parts import Part
 from modelavg.exceptions import listing
 from modelavg.numerics.groups import by_level, distinct_copies, is_nested, lookup
-from modelavg.numerics.qr import independent
+from modelavg.numerics.qr import consecutive_slices, independent
 
 #: The effects of crossed factors, beside the largest one's, are factorised densely in every step.
 MAX_CROSSED_EFFECTS = 1_000
@@ -164,9 +164,8 @@ class RandomPart(Part):
             self.factors.sort(key=lambda factor: -factor.n_groups * factor.n_effects)
         #: The factor whose groups folds and draws keep whole. Crossed factors give their largest.
         self.outermost = self.factors[-1 if self.is_nested else 0]
-        ends = np.cumsum([0, *(factor.n_variances for factor in self.factors)]).tolist()
         #: Where each factor's variance parameters lie among them all.
-        self.slices = [slice(*pair) for pair in pairwise(ends)]
+        self.slices = consecutive_slices(factor.n_variances for factor in self.factors)
         self._check()
 
     def __len__(self) -> int:

@@ -385,13 +385,11 @@ def _same_candidates(candidates: Candidates, space: Space, equation: DesignFitte
     if space.title != "listed":
         return space_of(candidates, equation)
     layout, models = equation.layout, space.all_models()
-    term_groups = make_term_groups(layout, layout.formula.groups(), [set() for _ in layout.terms])[
-        0
-    ]
-    members = np.pad(models.members, ((0, 0), (0, 1)))
-    members = members[
-        :, [space.term_groups.of_term[term_group[0]] for term_group in term_groups.terms]
-    ]
+    term_groups, _ = make_term_groups(
+        layout, layout.formula.groups(), [set() for _ in layout.terms]
+    )
+    in_outcome = [space.term_groups.of_term[terms[0]] for terms in term_groups.terms]
+    members = np.pad(models.members, ((0, 0), (0, 1)))[:, in_outcome]
     columns = term_groups.models(members).columns
     columns = columns if layout.listed_columns is None else layout.listed_columns
     distinct = np.sort(np.unique(np.pad(columns, ((0, 0), (0, 1))), axis=0, return_index=True)[1])

@@ -42,6 +42,10 @@ class Derivatives(NamedTuple):
     gradient: Array
     hessian: Array
 
+    def plus(self, other: Derivatives) -> Derivatives:
+        """Those of the same models, over the rows of both."""
+        return Derivatives(*map(np.add, self, other))
+
 
 #: Takes the positions in the batch of the models still running, (b,), and their parameters, (b, p).
 #: Parameters outside the likelihood's domain should get a value of NaN or minus infinity.

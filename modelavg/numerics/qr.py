@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -20,6 +21,11 @@ def chunks(count: int, each: int, budget: int = CHUNK, least: int = 1) -> Iterat
     """Slices over `count` items of `each` elements, about `budget` elements to a slice."""
     step = max(budget // max(each, 1), least)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def consecutive_slices(sizes: Iterable[int]) -> list[slice]:
+    """Slices of these sizes, end to end."""
+    return [slice(*ends) for ends in pairwise(accumulate(map(int, sizes), initial=0))]
 
 
 def row_chunks(rows: int, columns: int) -> Iterator[slice]:

@@ -37,7 +37,7 @@ from modelavg.search.scored_subsets import ScoredSubsets, SubsetWeights
 _BATCH = 2**18
 #: What a QR counts for, in nodes.
 _QR_COST = 100
-#: The greatest condition number of V, scaled to a group diagonal, with which a search starts.
+#: The greatest condition number of V, scaled to a unit diagonal, with which a search starts.
 _CONDITION = 1e8
 #: The nodes of each level from which the size of a search is estimated.
 _SAMPLED = 96

@@ -98,14 +98,14 @@ def run_chains(
     return ChainRun(estimate, draws, kept[0].start, modes, *visits)
 
 
-def _lengths(mcmc: MCMC, term_groups: int) -> tuple[int, int]:
+def _lengths(mcmc: MCMC, n_groups: int) -> tuple[int, int]:
     """Each chain's burn-in, and the most moves that it makes after that."""
-    burn = 40 + 2 * min(term_groups, 100)
+    burn = 40 + 2 * min(n_groups, 100)
     if mcmc.draws:
         steps = math.ceil(mcmc.draws / mcmc.chains)
         burn = max(burn, steps // 2)
     else:  # a step of a few chains takes nearly as long as a step of a whole job
-        draws = max(_MOST_SCORES // max(term_groups, 100), 10**5)
+        draws = max(_MOST_SCORES // max(n_groups, 100), 10**5)
         steps = math.ceil(draws / max(mcmc.chains, _JOB_CHAINS))
     return burn if mcmc.burn is None else mcmc.burn, steps
 
@@ -177,7 +177,7 @@ def _keys(packed: Array) -> Array:
 
 
 def _visits(
-    stretches: list[_Stretch], term_groups: int, rng: np.random.Generator
+    stretches: list[_Stretch], n_groups: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array, Array]:
     """One sample of all the stretches, as the last four fields of a `ChainRun`."""
     sample = WeightedSample(rng, _VISITS)
@@ -185,6 +185,6 @@ def _visits(
         sample.offer_logs(stretch.keys, stretch.log_weights)
     keys, log_weights = sample.drain()
     first, model = distinct(keys[:, :-4])
-    visited = np.unpackbits(keys[first, :-4], axis=1, count=term_groups).astype(bool)
+    visited = np.unpackbits(keys[first, :-4], axis=1, count=n_groups).astype(bool)
     chain = np.ascontiguousarray(keys[:, -4:]).view(np.int32)[:, 0]
     return visited, model, chain, normalised(log_weights)

@@ -56,7 +56,7 @@ def _top_bonus(space: SubsetSpace, prior: LogPrior) -> float:
 
 
 def _tally(
-    term_groups: int,
+    n_groups: int,
     retain: int,
     seed: int | None,
     members: Callable[[Array], Array] | None,
@@ -64,7 +64,7 @@ def _tally(
     job: int,
 ) -> Tally:
     rest = None if seed is None else WeightedSample(np.random.default_rng([seed, job]))
-    return Tally(term_groups, Shortlist(retain, rest=rest), members, top_bonus)
+    return Tally(n_groups, Shortlist(retain, rest=rest), members, top_bonus)
 
 
 @dataclass(frozen=True)

@@ -162,7 +162,7 @@ def _widest_models(scorer: SweepScorer, moves: Moves, rng: np.random.Generator) 
         together = replace(separate, clashes=np.zeros_like(moves.clashes))
         members[::2] = random_models(together, np.full(len(members[::2]), n_groups), rng)
     here, roomy = Neighbourhood(scorer, members), replace(separate, max_width=widest)
-    # Forward steps complete a group of which chance has brought in all groups but one.
+    # Forward steps complete a set of which chance has brought in all groups but one.
     for _ in range(spare):
         add = roomy.allowed(here.members, here.sizes)[0]
         here = _flip_best(here, here.log_ratios(), add)

@@ -105,9 +105,8 @@ def _supports(
     max_width: int,
     max_size: int | None,
 ) -> Array:
-    exog = orthonormal_terms(regression, term_groups.layout)[
-        :, term_groups.order(range(len(term_groups)))
-    ]
+    order = term_groups.order(range(len(term_groups)))
+    exog = orthonormal_terms(regression, term_groups.layout)[:, order]
     endog, most = regression.matrix[:, -1], max_size or len(term_groups)
     return penalized_path(exog, endog, term_groups.widths, penalty, max_width, most).supports
 

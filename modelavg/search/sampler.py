@@ -118,10 +118,10 @@ def walk(
     """Advance every chain by `steps` moves."""
     rng = copy.deepcopy(chains.rng)
     swapping = chains.swapping
-    count, term_groups = chains.members.shape
+    count, n_groups = chains.members.shape
     here = Neighbourhood(scorer, chains.members)
-    rows, (inclusion, states) = np.arange(count), np.zeros((2, count, term_groups))
-    packed = np.empty((steps, count, (term_groups + 7) // 8), dtype=np.uint8)
+    rows, (inclusion, states) = np.arange(count), np.zeros((2, count, n_groups))
+    packed = np.empty((steps, count, (n_groups + 7) // 8), dtype=np.uint8)
     durations = np.empty((steps, count))
     for step in range(steps):
         if jumps is not None and step % jumps.interval == 0:

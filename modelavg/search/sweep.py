@@ -27,7 +27,7 @@ _FLIPS = 48
 
 @dataclass(frozen=True)
 class CrossProducts:
-    """Cross-products of group-length columns, one group after another. y comes last."""
+    """Cross-products of unit-length columns, one group after another. y comes last."""
 
     gram: Array
     widths: Array
@@ -67,7 +67,7 @@ class Swept:
         self.inverses = np.empty(self.updates.shape[:2])
         self.diagonal = np.tile(gram.diagonal(), (count, 1))
         self.response = np.tile(gram[-1], (count, 1))
-        self.within_units = np.tile(gram[tuple(products.pairs)], (count, 1))
+        self.within_groups = np.tile(gram[tuple(products.pairs)], (count, 1))
         order = np.argsort(~columns, axis=1, kind="stable")
         for step in range(widths.max()):
             self._pivot(order[:, step], (step < widths).astype(float))
@@ -101,7 +101,7 @@ class Swept:
         self.diagonal[rows, columns] = np.where(signs, -inverse, before)
         self.response -= scaled * update[:, -1:]
         if pairs.size:
-            self.within_units -= update[:, pairs[0]] * scaled[:, pairs[1]]
+            self.within_groups -= update[:, pairs[0]] * scaled[:, pairs[1]]
         self.updates[:, used], self.inverses[:, used] = update, inverse
         self.used += 1
 
@@ -117,16 +117,16 @@ class Swept:
             columns = products.starts[term_groups] + steps[:, None]
             block = np.zeros((len(self.rows), width, width, len(term_groups)))
             block[:, steps, steps], side = self.diagonal[:, columns], self.response[:, columns]
-            entries = self.within_units[:, done : (done := done + len(upper[0]) * len(term_groups))]
+            start, done = done, done + len(upper[0]) * len(term_groups)
+            entries = self.within_groups[:, start:done]
             block[:, upper[0], upper[1]] = entries.reshape(len(block), -1, len(term_groups))
             for k in range(1, width):
                 row = block[:, k - 1, k:]
                 ratio = row / _away_from_zero(block[:, k - 1, k - 1, None])
                 block[:, k:, k:] -= ratio[:, :, None] * row[:, None]
                 side[:, k:] -= ratio * side[:, k - 1, None]
-            change[:, term_groups] = _pivot_effect(block[:, steps, steps], side, determinants).sum(
-                axis=1
-            )
+            effects = _pivot_effect(block[:, steps, steps], side, determinants)
+            change[:, term_groups] = effects.sum(axis=1)
         return change
 
 

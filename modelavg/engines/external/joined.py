@@ -165,12 +165,9 @@ class JoinedModels(PrefittedModels):
 
     @property
     def has_sandwich_tests(self) -> bool:
-        whole = self._whole_source() if self.is_nested else None
-        return (
-            self.is_nested
-            if whole is None
-            else cast(DesignFitter, whole[1].fitter).has_sandwich_tests
-        )
+        if self.is_nested and (whole := self._whole_source()) is not None:
+            return cast(DesignFitter, whole[1].fitter).has_sandwich_tests
+        return self.is_nested
 
     def estimator(self) -> Estimator:
         return JoinedEstimator(self)

@@ -19,7 +19,7 @@ from modelavg.engines.gaussian.errors import Errors
 from modelavg.engines.gaussian.group_products import GroupProducts, correlated_products
 from modelavg.engines.random_part import MAX_CROSSED_EFFECTS, RandomPart
 from modelavg.numerics.groups import indicators
-from modelavg.numerics.qr import chunks
+from modelavg.numerics.qr import chunks, consecutive_slices
 
 #: With no more effects than this beside the first factor's, a ridge is quicker than the rows.
 _FEW_EFFECTS = 100
@@ -268,8 +268,7 @@ class WhitenedProducts:
 
     @cached_property
     def _dense_slices(self) -> Sequence[slice]:
-        ends = np.cumsum([0, *(factor.n_groups * factor.n_effects for factor in self._dense)])
-        return [slice(*pair) for pair in zip(ends, ends[1:])]
+        return consecutive_slices(factor.n_groups * factor.n_effects for factor in self._dense)
 
     def _scale(self, relative: Array, matrix: Array, transpose: bool) -> Array:
         """Multiply the dense effects' rows in place by Λ, or by Λ', where ΛΛ' = D."""

@@ -155,7 +155,7 @@ class Tally:
 
     def __init__(
         self,
-        term_groups: int,
+        n_groups: int,
         best: Shortlist,
         members: Callable[[Array], Array] | None = None,
         top_bonus: float | None = None,
@@ -164,13 +164,13 @@ class Tally:
         self.shift = LOG_ZERO
         self.count = 0
         #: By size, if `top_bonus` is given: the sum of exp(bonus − that), for the prior's total.
-        self.prior_by_size = np.zeros((term_groups + 1) * (top_bonus is not None))
-        self.sizes = np.zeros(term_groups + 1)
+        self.prior_by_size = np.zeros((n_groups + 1) * (top_bonus is not None))
+        self.sizes = np.zeros(n_groups + 1)
         #: By group: the weight of the models with it, and of those without.
-        self.sides = np.zeros((2, term_groups))
+        self.sides = np.zeros((2, n_groups))
         self.noise = np.zeros(1)
         #: By pair of groups, if `members` is there to turn keys into masks.
-        self.pairs = np.zeros((term_groups, term_groups) if members else 0)
+        self.pairs = np.zeros((n_groups, n_groups) if members else 0)
 
     def _totals(self) -> tuple[Array, ...]:
         return self.sizes, self.sides, self.noise, self.pairs

@@ -12,13 +12,13 @@ Arrays may have any leading axes.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
-from typing import Any
+from itertools import product
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.numerics.groups import along_last, by_level, crossed, indicators, place_in_group
+from modelavg.numerics.qr import consecutive_slices
 
 #: The most numbers in one model's blocks.
 MAX_CELLS = 2 * 10**7
@@ -49,7 +49,8 @@ class EffectLayout:
                 f"{MAX_CELLS:,}. Use fewer factors or slopes, or fixed effects by absorb=."
             )
         # By factor: its part of a cluster's effects and of a row's, and each group's positions.
-        self._in_cluster, self._in_row = _slices(np.diff(firsts)), _slices(sizes)
+        self._in_cluster = consecutive_slices(np.diff(firsts))
+        self._in_row = consecutive_slices(sizes)
         local = [f + p[:, None] * k + np.arange(k) for f, p, k in zip(firsts, places, sizes)]
         self.positions = [each + (lead + rest) * of[:, None] for each, of in zip(local, owners)]
         columns = np.hstack([at.astype(np.int32)[g] for at, g in zip(self.positions, groups)])
@@ -74,7 +75,7 @@ class EffectLayout:
             cells.append((cell + self._ends[-1] * owners[f][first, None, None]).ravel())
         #: Each row's zz', as entries.
         self.products = hstack(products, format="csr")
-        self._cells, self._entries = np.concatenate(cells), _slices([*map(len, cells)])
+        self._cells, self._entries = np.concatenate(cells), consecutive_slices(map(len, cells))
         self._transposed = self.z.T, self.products.T
 
     def sums(self, values: Array) -> Array:
@@ -176,10 +177,6 @@ class EffectPrecision:
         lead = _times(_times(self._lead_inverse, lead), self._lead_inverse)
         lead -= _inner(moved, solved) + _inner(solved, cross)
         return self._layout.entries(lead, 2 * cross, rest)
-
-
-def _slices(sizes: Any) -> list[slice]:
-    return [slice(*pair) for pair in pairwise(np.cumsum([0, *sizes]).tolist())]
 
 
 def _flat(array: Array, axes: int) -> Array:

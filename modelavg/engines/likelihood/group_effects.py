@@ -93,7 +93,7 @@ class NoEffects(GroupEffects):
         size = count // len(groups) * len(blocks[0])
         results = chain.from_iterable(in_threads(of_group, list(product(blocks, groups)), size))
         by_block = (_joined(each) for each in zip(*[results] * len(parts)))
-        return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), by_block)
+        return reduce(Derivatives.plus, by_block)
 
     def objective(self, subsets: Subsets) -> Objective:
         def derivatives(models: Array, params: Array) -> Derivatives:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from modelavg.distributions.base import Distribution, Start
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives
 from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.products import ColumnProducts
+from modelavg.numerics.qr import consecutive_slices
 
 
 class Predictor(NamedTuple):
@@ -130,8 +130,7 @@ class RowModel:
             order = np.argsort(~present, axis=1, kind="stable")
             columns.append(order[:, : present.sum(axis=1).max(initial=0)])
             selections.append(positions[columns[-1]][:, :, None] == index[:, None, :])
-        ends = accumulate((each.shape[1] for each in columns), initial=0)
-        slices = [slice(*pair) for pair in pairwise(ends)]
+        slices = consecutive_slices(each.shape[1] for each in columns)
         return Subsets(columns, np.concatenate(selections, axis=1).astype(float), slices)
 
     def indices(self, subsets: Subsets, params: Array) -> list[Array]:

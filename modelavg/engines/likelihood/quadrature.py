@@ -79,7 +79,7 @@ class Quadrature(GroupEffects):
                 return self._block(k).derivatives(running, params, models, nodes[k], modes[k])
 
             parts = in_threads(of_block, range(len(modes)), len(models) * _FEWEST_NODES * _ROWS)
-            return reduce(lambda total, part: Derivatives(*map(np.add, total, part)), parts)
+            return reduce(Derivatives.plus, parts)
 
         return derivatives
 

@@ -76,10 +76,10 @@ class RowLikelihood:
 
     def derivatives(self, params: Array) -> Derivatives:
         """At whole parameter vectors, (B, P), on the scale on which they are fitted."""
-        index = np.tile(np.arange(params.shape[1]), (len(params), 1))
         with np.errstate(all="ignore"):
             if isinstance(self.effects, NoEffects):
                 return self.effects.whole_derivatives(params)
+            index = np.tile(np.arange(params.shape[1]), (len(params), 1))
             return self.effects.objective(self._subsets(index))(np.arange(len(params)), params)
 
     def loglikes(self, fits: CandidateFits) -> Array:
