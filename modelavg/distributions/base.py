@@ -10,7 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.distributions.derivatives import RowDensity, by_differences, slopes_by_differences
+from modelavg.distributions.derivatives import (
+    RowDensity,
+    RowScore,
+    by_differences,
+    slopes_by_differences,
+)
 from modelavg.distributions.links import Link
 
 #: Above this a float cannot hold every whole number.
@@ -231,6 +236,10 @@ class Distribution:
     def log_density(self, y: Array, **known: Array) -> RowDensity:
         """The rows' `logpdf` and its derivatives, as a function of the indices."""
         return self.differenced(self.logpdf, y, known)
+
+    def score(self, y: Array, **known: Array) -> RowScore | None:
+        """The slopes of `log_density`, if they are far quicker alone."""
+        return None
 
     def log_tail(self, y: Array, upper: bool, **known: Array) -> RowDensity:
         """The same for `logsf`, if `upper`, or else `logcdf`."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import COUNTS, Distribution, Frozen
-from modelavg.distributions.derivatives import RowDensity, RowDerivatives, of_one_index
+from modelavg.distributions.derivatives import RowDensity, RowDerivatives, RowScore, of_one_index
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import CDFLink, Link, Logit
 
@@ -104,6 +104,20 @@ class BinomialDistribution(ExponentialFamily):
         if self.is_canonical:
             return logit
         return symmetric if is_binary and type(link).log_sf is CDFLink.log_sf else density
+
+    def score(self, y: Array, **known: Array) -> RowScore | None:
+        if not self.is_canonical:
+            return None
+        trials, has_trials = known["trials"], np.any(known["trials"] != 1)
+
+        def logit(eta: Array) -> list[Array]:
+            odds = np.exp(eta, out=eta)
+            expected = np.divide(odds, odds + 1, out=odds)
+            if has_trials:
+                expected *= trials
+            return [np.subtract(y, expected, out=expected)]
+
+        return logit
 
 
 def _log_choose(trials: Array, y: Array) -> Array:

@@ -32,6 +32,8 @@ class RowDerivatives(NamedTuple):
 
 #: Takes an array for each index, which has a last axis of 1 if it is the same in every row.
 RowDensity = Callable[..., RowDerivatives]
+#: Takes the same, which it may overwrite, and gives the `first` derivatives alone.
+RowScore = Callable[..., list[Array]]
 
 
 def of_one_index(curve: Curve) -> RowDerivatives:

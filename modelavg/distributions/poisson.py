@@ -6,7 +6,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import COUNTS, Frozen, MeanAndSlopes
-from modelavg.distributions.derivatives import RowDensity, RowDerivatives, of_one_index
+from modelavg.distributions.derivatives import RowDensity, RowDerivatives, RowScore, of_one_index
 from modelavg.distributions.exponential_family import TINY, ExponentialFamily
 from modelavg.distributions.links import Log
 from modelavg.distributions.negative_binomial import NegativeBinomialDistribution, count_tail
@@ -78,6 +78,11 @@ class PoissonDistribution(ExponentialFamily):
             return of_one_index((value, score, np.negative(mu, out=mu)))
 
         return density
+
+    def score(self, y: Array, **known: Array) -> RowScore | None:
+        if not self.is_canonical or np.any(known["exposure"] != 1):
+            return None
+        return lambda eta: [np.subtract(y, np.exp(eta, out=eta), out=eta)]
 
     def log_tail(self, y: Array, upper: bool, **known: Array) -> RowDensity:
         return count_tail(self, y, upper, known)

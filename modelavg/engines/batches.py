@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -77,13 +77,19 @@ def narrowed(
     return [(models, fits(models, index)) for models, index in batches]
 
 
+def equal_parts(total: int, count: int) -> list[slice]:
+    """As `in_jobs` cuts them, so that tasks fall within jobs if both counts are powers of 2."""
+    return [slice(*ends) for ends in pairwise(-(-total * k // count) for k in range(count + 1))]
+
+
 def in_jobs(
     fitter: BatchFitter, function: Callable[..., Any], tasks: list[Task], fewest: int = 1
 ) -> Iterator[tuple[Array, Any]]:
     """The positions and results of the tasks, or of parts of them, by a method of the fitter."""
     total = sum(len(task.models) for task in tasks)
     cost = fitter.fit_cost(tasks[-1].models.shape[1])
-    count = 2 * min(int(total * cost / _JOB_COST / 2), total // fewest // 2, _MOST_JOBS // 2)
+    most = min(int(total * cost / _JOB_COST), total // fewest, _MOST_JOBS)
+    count = 2 ** (most.bit_length() - 1) if most > 1 else 0
     is_large = fitter.nobs * (fitter.n_kept + fitter.layout.n_optional) > _MOST_SENT
     if not (count and fitter.shares_fits(is_large)):
         return (_result(fitter, function, task) for task in tasks)

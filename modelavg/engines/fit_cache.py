@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import count, repeat
 
@@ -10,11 +10,10 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
-from modelavg.engines.batches import Batch, BatchFitter, Task, in_jobs
+from modelavg.engines.batches import Batch, BatchFitter, Task, equal_parts, in_jobs
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.engines.starts import Quadratic, extrapolated, filled, submodels
 from modelavg.numerics.newton import is_higher
-from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import by_width, with_kept
 
 #: The elements in the Hessians of the models that are fitted together, unless they are very few.
@@ -33,13 +32,13 @@ class FitCache:
 
     def __init__(self, whole: FitCache | None = None) -> None:
         self._tables: dict[int, CandidateFits] = {}
-        self._rows: dict[bytes, int] = {}
-        self._restarted: set[bytes] = set()
+        self._rows: dict[Hashable, int] = {}
+        self._restarted: set[Hashable] = set()
         self._room: float = MAX_STORED
         #: The full model's fit from no start. It owes nothing to other fits, so copies share it.
-        self._full: list[CandidateFits] = []
+        self._full: list[tuple[CandidateFits, Quadratic | None]] = []
         #: The sorted keys of the models that the polynomial stands in for, until they are fitted.
-        self._approximated = np.empty(0, dtype="V1")
+        self._approximated = np.empty(0)
         self._whole = whole
 
     def copy(self) -> FitCache:
@@ -79,15 +78,12 @@ class FitCache:
 
     def has(self, columns: Array) -> Array:
         """Mask of the models that have been fitted."""
-        return np.array([key in self._rows for key in _keys(columns)], dtype=bool)
+        return self._known(columns) >= 0
 
     def fit(self, fitter: BatchFitter, columns: Array) -> None:
         """Fit those of the models that are new."""
-        new = {
-            key: position for position, key in enumerate(_keys(columns)) if key not in self._rows
-        }
-        if new:
-            self._fit(fitter, columns[list(new.values())])
+        if len(new := columns[~self.has(columns)]):
+            self._fit(fitter, new[np.sort(np.unique(_key_array(new), return_index=True)[1])])
 
     def batches(
         self, fitter: BatchFitter, columns: Array, rows: int = 0, cov: bool = True
@@ -121,12 +117,16 @@ class FitCache:
                 values[same] = read(table)[where[same]]
         return values
 
+    def _known(self, columns: Array) -> Array:
+        """Each model's row in its table; −1 if it has not been fitted."""
+        return np.fromiter(map(self._rows.get, _keys(columns), repeat(-1)), np.intp, len(columns))
+
     def _positions(self, fitter: BatchFitter, columns: Array) -> Array:
-        """Each model's row in its table, once it is fitted."""
-        if None in (rows := list(map(self._rows.get, keys := _keys(columns)))):
-            self.fit(fitter, columns)
-            rows = list(map(self._rows.get, keys))
-        return np.array(rows, dtype=np.intp)
+        """The same, once it is fitted."""
+        if (is_new := (rows := self._known(columns)) < 0).any():
+            self.fit(fitter, columns[is_new])
+            rows[is_new] = self._known(columns[is_new])
+        return rows
 
     def _fit(self, fitter: BatchFitter, columns: Array) -> None:
         """All widths at once if that serves. Otherwise narrow models come first, and give the
@@ -137,34 +137,43 @@ class FitCache:
         if is_dense and length <= _MOST_PARAMETERS and fitter.fits_together(len(columns)):
             if is_full.any():
                 self._store(columns[is_full], [self._full_batch(fitter)])
-            if not is_full.all() and self._quadratic is not None:
-                self._store(rest := columns[~is_full], self._together(fitter, rest))
-            is_left = ~self.has(columns)
+            is_left = np.asarray(~is_full)
+            if len(rest := columns[is_left]) and self._quadratic is not None:
+                is_left[~is_full] = ~self._store(rest, self._together(fitter, rest))
             columns, widths = columns[is_left], widths[is_left]
         is_in_order = fitter.has_local_maxima or not fitter.has_polynomial
         stages = widths if is_in_order else np.zeros_like(widths)
         for stage in np.unique(stages):
             self._store(some := columns[stages == stage], self._apart(fitter, some))
 
-    def _store(self, columns: Array, batches: Iterable[Batch]) -> None:
-        keys, parts, new = _key_array(columns), dict[int, list[CandidateFits]](), dict[bytes, int]()
+    def _store(self, columns: Array, batches: Iterable[Batch]) -> Array:
+        """Returns the mask of the models that the batches held."""
+        is_stored = np.zeros(len(columns), dtype=bool)
+        keys, parts, new = (
+            _key_array(columns),
+            dict[int, list[CandidateFits]](),
+            dict[Hashable, int](),
+        )
         room = self._room - sum(table.cov.size for table in self._tables.values())
         for positions, fits in batches:
             width = int(np.count_nonzero(columns[positions[0]]))
             same = parts.setdefault(width, [self._tables[width]] if width in self._tables else [])
             new.update(zip(keys[positions].tolist(), count(sum(map(len, same)))))
             same.append(fits)
+            is_stored[positions] = True
             room -= fits.cov.size
             if room < 0 or same[0].cov.shape[1:] != fits.cov.shape[1:]:
                 same[:] = map(_without_cov, same)
         self._tables |= {width: CandidateFits.concatenate(same) for width, same in parts.items()}
         self._rows |= new
+        return is_stored
 
     def _together(self, fitter: BatchFitter, columns: Array) -> Iterator[Batch]:
         """Those of the models that are not given up."""
         present = fitter.parameter_mask(Models.of_columns(columns))
         start, every = self._whole_starts(fitter, present), np.arange(len(present))
-        parts = chunks(len(present), present.shape[1] ** 2, _TOGETHER, _FEWEST_TOGETHER)
+        most = max(_TOGETHER // present.shape[1] ** 2, _FEWEST_TOGETHER)
+        parts = equal_parts(len(present), 2 ** (len(present) // most).bit_length())
         tasks = [Task(every[at], present[at], start[at]) for at in parts]
         results = in_jobs(fitter, type(fitter).fit_together, tasks, _FEWEST_TOGETHER)
         for positions, batches in results:
@@ -190,8 +199,9 @@ class FitCache:
             index = np.arange(fitter.n_kept + fitter.layout.n_optional)[None]
             present = np.ones(index.shape, dtype=bool)
             batches = fitter.fit_together(present, None) if fitter.fits_together(1) else []
-            self._full.append(batches[0][1] if batches else fitter.fit(index, None))
-        return np.arange(1), self._full[0]
+            full = batches[0][1] if batches else fitter.fit(index, None)
+            self._full.append((full, Quadratic.about(full)))
+        return np.arange(1), self._full[0][0]
 
     def _whole_starts(self, fitter: BatchFitter, present: Array) -> Array:
         """As `_start`, over the whole parameter vector, and from the full model."""
@@ -202,11 +212,7 @@ class FitCache:
                 fits = fitter.expanded_fits(with_kept(index, fitter.n_kept))
                 start[at] = fits.padded(present.shape[1])
             return start
-        start = self._from_full(present)
-        if (whole := self._whole) is not None:
-            known = whole._estimates(fitter, _keys(columns), present[None])[0]
-            start = filled(start + known - whole._from_full(present), start)
-        return start
+        return self._from_full(present)
 
     def _not_below_submodels(
         self, fitter: BatchFitter, columns: Array, fits: CandidateFits
@@ -219,7 +225,7 @@ class FitCache:
         for term in filter(len, fitter.layout.term_columns):
             smaller = columns.copy()
             smaller[:, term] = False
-            rows = np.array([self._rows.get(key, -1) for key in _keys(smaller)])
+            rows = self._known(smaller)
             some = np.flatnonzero((rows >= 0) & columns[:, term].all(axis=1))
             if len(some):
                 known = self._tables[smaller[some[0]].sum()][rows[some]]
@@ -245,10 +251,9 @@ class FitCache:
         if fitter.has_polynomial:
             return fitter.expanded_fits(index).params
         smaller, inside = submodels(fitter.layout, fitter.n_kept, index)
-        keys = _keys(smaller)
-        start = extrapolated(self._estimates(fitter, keys, inside))
+        start = extrapolated(self._estimates(fitter, smaller, inside))
         if self._whole is not None:
-            known = self._whole._estimates(fitter, keys, inside)
+            known = self._whole._estimates(fitter, smaller, inside)
             # A model with too few terms is among its own submodels.
             known[1:][inside[1:].all(axis=2)] = np.nan
             start = filled(start + known[0] - extrapolated(known), known[0])
@@ -257,10 +262,9 @@ class FitCache:
             start = filled(start, np.take_along_axis(whole, index, axis=1))
         return None if np.isnan(start).any() else start
 
-    def _estimates(self, fitter: BatchFitter, keys: list[bytes], inside: Array) -> Array:
+    def _estimates(self, fitter: BatchFitter, columns: Array, inside: Array) -> Array:
         """Those of the `submodels`, with 0 for what they lack; NaN if they are not known."""
-        rows = np.fromiter(map(self._rows.get, keys, repeat(-1)), np.intp, len(keys))
-        rows = rows.reshape(inside.shape[:2])
+        rows = self._known(columns).reshape(inside.shape[:2])
         widths = np.where(rows < 0, -1, np.einsum("sbp->sb", inside, dtype=int) - fitter.n_kept)
         params = np.zeros(inside.shape)
         params[rows < 0] = np.nan
@@ -271,7 +275,7 @@ class FitCache:
 
     @property
     def _quadratic(self) -> Quadratic | None:
-        return Quadratic.about(self._full[0]) if self._full else None
+        return self._full[0][1] if self._full else None
 
     def _from_full(self, present: Array) -> Array:
         quadratic = self._quadratic
@@ -283,11 +287,12 @@ def _without_cov(fits: CandidateFits) -> CandidateFits:
 
 
 def _key_array(columns: Array) -> Array:
-    if not columns.shape[1]:
-        return np.zeros(len(columns), dtype="V1")
-    packed = np.ascontiguousarray(np.packbits(columns, axis=1))
-    return packed.view(f"V{packed.shape[1]}")[:, 0]
+    """Integers where one holds a mask, since those are the quickest to look up; or else bytes."""
+    words = max(-(-columns.shape[1] // 64), 1)
+    padded = np.zeros((len(columns), 64 * words), dtype=bool)
+    padded[:, : columns.shape[1]] = columns
+    return np.packbits(padded).view(np.int64 if words == 1 else f"V{8 * words}")
 
 
-def _keys(columns: Array) -> list[bytes]:
+def _keys(columns: Array) -> list[Hashable]:
     return _key_array(columns).tolist()

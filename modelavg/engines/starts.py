@@ -9,8 +9,8 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.candidates.terms import TermLayout
 from modelavg.engines.estimates import CandidateFits
+from modelavg.numerics.masked_cholesky import newton_step
 from modelavg.numerics.newton import hold_fixed
-from modelavg.numerics.plain_newton import newton_step
 
 #: The terms of each model from whose submodels its start is made.
 _ORDER = 3

@@ -1,158 +1,184 @@
-"""Newton's steps with no safeguards, for many submodels of one regular likelihood at once.
+"""Steps with no safeguards, for many submodels of one regular likelihood at once.
 
 Every model has the whole parameter vector, and holds those that it lacks at 0. So models of all
 widths take their steps together, and small fits make few calls. A model whose steps do not shrink
 quickly is given up, and is left to `maximize`.
+
+A model's information is held as a root V, with V'V its inverse. Inside, the models' axis is last.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from modelavg._typing import Array
-from modelavg.numerics.newton import Derivatives, hold_fixed
-
-#: At whole parameter vectors, (B, P). Hessians are solved soonest if the models are last in memory.
-WholeObjective = Callable[[Array], Derivatives]
+from modelavg.numerics.groups import renumbered
+from modelavg.numerics.masked_cholesky import inverse_root
+from modelavg.numerics.newton import Derivatives, Objective
 
 _MOST_STEPS, _LONGEST_STEP = 8, 2.0
-#: The last step of an exact fit; of one that single precision began, which gets no nearer; and of
-#: one whose covariance is not needed.
-EXACT_STEP, SINGLE_STEP, LOOSE_STEP = 1e-9, 1e-7, 5e-4
+#: The error that may be left: in exact estimates, and in those that single precision began.
+_EXACT, _NEARLY_EXACT = 1e-18, 1e-13
+#: About the least that single precision leaves; and what one quasi-Newton step takes to that.
+_NEAR, _ROUGH = 1e-7, 1e-5
+#: A quasi-Newton step is taken to leave an error of at least this share of its length.
+_LEAST_RATE = 0.01
 #: The most that a last step may gain, as a share of the value. With huge counts or little noise, a
 #: short step can still be many standard errors.
 _LAST_GAIN = 1e-8
-#: From so many models on, a loop over the parameters is quicker than LAPACK's over the models.
-_MANY = 64
+#: About so many models share a quadratic, and are split by at most so many parameters.
+_GROUP_SIZE, _MOST_SPLITS = 16, 6
 
 
 class PlainMaxima(NamedTuple):
-    """The `value` of a model that was given up is NaN. Its `hessian` holds among the parameters
-    that it has, and is from before the last step."""
+    """The `value` of a model that was given up is NaN. Its `root` is from before the last step."""
 
     params: Array
     value: Array
-    hessian: Array | None = None
+    root: Array | None = None
 
     def among(self, models: Array, index: Array) -> tuple[Array, Array, Array]:
         """The estimates, covariances and maxima of some models, whose parameters are at `index`.
 
-        Without Hessians, the covariances are NaN.
+        Without roots, the covariances are NaN.
         """
-        each = models[:, None]
-        if self.hessian is None:
+        if self.root is None:
             cov = np.full((*index.shape, index.shape[1]), np.nan)
         else:
-            cov = np.linalg.inv(-self.hessian[each[..., None], index[:, :, None], index[:, None]])
-        return self.params[each, index], cov, self.value[models]
+            root = self.root[(at := np.ascontiguousarray(index.T))[:, None], at, models]
+            cov = np.einsum("kib,kjb->ijb", root, root).transpose(2, 0, 1).copy()
+        return self.params[models[:, None], index], cov, self.value[models]
+
+
+class Shortcut(NamedTuple):
+    """Objectives that are quicker than the exact one. Where one gives empty Hessians, the last are
+    updated by BFGS."""
+
+    #: The exact values and gradients.
+    slopes: Objective
+    #: Of these two, the values are not read. The first is for steps, and the second has Hessians.
+    rough: Objective
+    curvature: Objective
 
 
 @dataclass(frozen=True)
 class PlainNewton:
     """Each method takes a start and masks of the parameters that are `present`, both (B, P)."""
 
-    objective: WholeObjective
+    objective: Objective
     #: The size of a large change in each parameter. Steps are measured in these.
-    units: Array | float
+    units: Array | float = 1.0
     #: A model that reaches this is given up.
     lower: Array | float = -np.inf
 
-    @np.errstate(all="ignore")
-    def maximize(
-        self, start: Array, present: Array, last_step: float, single: WholeObjective | None = None
-    ) -> PlainMaxima:
-        """Until a step is under `last_step`. A `single`-precision objective may begin.
+    def maximize(self, start: Array, present: Array, by: Shortcut | None = None) -> PlainMaxima:
+        """Exact to rounding. By a shortcut, the covariances have seven digits."""
+        if by is None:
+            return self._steps(start, present, [(self.objective, _EXACT)])
+        stages = [(by.rough, _NEAR), (self.objective, _NEARLY_EXACT)]
+        return self._steps(start, present, stages, self._guide(start, present, by.curvature))
 
-        The last step is taken, and leaves an error of about its square. The Hessian is out by about
-        its length, as a share.
-        """
-        if single is not None:
-            start = self._steps(single, start, present, last_step**0.5)[0].params
-        return self._steps(self.objective, start, present, last_step)[0]
-
-    @np.errstate(all="ignore")
-    def locate(
-        self, start: Array, present: Array, single: WholeObjective, slopes: WholeObjective
-    ) -> PlainMaxima:
-        """As near as a `LOOSE_STEP` leads, with no Hessians. The last step takes the one in
-        `single` precision, and exact `slopes`. It errs by its own length times that of the step
-        before."""
-        (params, _, hessian), before = self._steps(single, start, present, LOOSE_STEP ** (2 / 3))
-        value, gradient, _ = slopes(params)
-        step = newton_step(cast(Array, hessian), gradient, present)
-        length, decrement = self._length(step), np.einsum("bi,bi->b", step, gradient)
-        near = length * np.maximum(before, length) < LOOSE_STEP**2
-        near &= decrement < _LAST_GAIN * abs(value)
-        value = value + decrement / 2
-        params[near] += step[near]
-        if not near.all():
-            rest = self.maximize(params[~near], present[~near], LOOSE_STEP)
-            params[~near], value[~near] = rest.params, rest.value
+    def locate(self, start: Array, present: Array, by: Shortcut | None = None) -> PlainMaxima:
+        """Estimates to seven digits, with no covariances."""
+        if by is None:
+            return self._steps(start, present, [(self.objective, _NEAR)])._replace(root=None)
+        stages = [(by.slopes, _NEAR)]
+        if by.rough is not by.slopes:
+            stages.insert(0, (by.rough, _ROUGH))
+        guide = self._guide(start, present, by.curvature)
+        params, value, _ = self._steps(start, present, stages, guide)
+        if len(left := np.flatnonzero(np.isnan(value))):
+            rest = replace(self, objective=lambda models, at: self.objective(left[models], at))
+            params[left], value[left], _ = rest.locate(params[left], present[left])
         return PlainMaxima(params, value)
 
-    def _length(self, step: Array) -> Array:
-        return (abs(step) / self.units).max(axis=1)
+    def approach(self, start: Array, hessian: Array) -> Array:
+        """A start for Newton's method, by BFGS from these Hessians, with every parameter."""
+        guide = Derivatives(np.zeros(len(start)), np.zeros_like(start), hessian)
+        present = np.ones(start.shape, dtype=bool)
+        return self._steps(start, present, [(self.objective, _NEAR)], guide).params
 
+    @np.errstate(all="ignore")
+    def _guide(self, start: Array, present: Array, curvature: Objective) -> Derivatives:
+        """The derivatives at the starts, by a quadratic about the mean of each group of models.
+
+        A group has the same few strongest parameters, so its models lie close together. With too
+        few models for groups, the gradients are 0.
+        """
+        spread = np.where(present.all(axis=0), -1, (start / self.units).var(axis=0))
+        depth = np.clip((len(start) // _GROUP_SIZE).bit_length() - 1, 0, _MOST_SPLITS)
+        strongest = present[:, np.argsort(-spread, kind="stable")[:depth]]
+        groups = renumbered(strongest @ 2 ** np.arange(strongest.shape[1]))
+        members = np.eye(groups.max() + 1)[:, groups]
+        centres = members @ np.nan_to_num(start) / members.sum(axis=1, keepdims=True)
+        _, gradient, hessian = curvature(np.arange(len(centres)), centres)
+        hessian = hessian.transpose(1, 2, 0).take(groups, axis=2)
+        gradient = gradient[groups] + _product("ijb,jb->bi", hessian, (start - centres[groups]).T)
+        return Derivatives(np.zeros(len(start)), gradient * (depth > 0), hessian.transpose(2, 0, 1))
+
+    @np.errstate(all="ignore")
     def _steps(
-        self, objective: WholeObjective, start: Array, present: Array, last_step: float
-    ) -> tuple[PlainMaxima, Array]:
-        """Also the length of each model's last step."""
-        params, count = start.copy(), len(start)
-        running, limit = np.arange(count), np.full(count, np.inf)
-        (value, last), hessian = np.full((2, count), np.nan), None
-        for _ in range(_MOST_STEPS):
-            before = params[running]
-            at = objective(before)
-            step = newton_step(at.hessian, at.gradient, present[running])
-            decrement, length = np.einsum("bi,bi->b", step, at.gradient), self._length(step)
-            sound = (decrement < limit) & (length < _LONGEST_STEP)
-            sound &= ((after := before + step) > self.lower).all(axis=1)
-            params[running[sound]] = after[sound]
-            if hessian is None or len(running) == count:
-                hessian = at.hessian
-            else:
-                hessian[running] = at.hessian
-            done = sound & (length < last_step)
-            if objective is self.objective:
-                done &= decrement < _LAST_GAIN * abs(at.value)
-            if done.any():
-                value[running[done]] = (at.value + decrement / 2)[done]
-                last[running[done]] = length[done]
-            running, limit = running[going := sound & ~done], decrement[going] / 4
-            if not len(running):
-                break
-        return PlainMaxima(params, value, hessian), last
+        self,
+        start: Array,
+        present: Array,
+        stages: list[tuple[Objective, float]],
+        guide: Derivatives | None = None,
+    ) -> PlainMaxima:
+        """One step by the `guide`. Then steps on each objective in turn, until one should leave an
+        error under its tolerance."""
+        units, lower = (np.reshape(each, (-1, 1)) for each in (self.units, self.lower))
+        params, count = start.T.copy(), len(start)
+        gradient, whitened, step = np.zeros((3, *params.shape))
+        (value, last), root, has_secant = np.zeros((2, count)), np.empty(0), False
+        if guide is not None:
+            stages = [(lambda *_: guide, np.inf), *stages]
+        for stage, (objective, tolerance) in enumerate(stages, 1):
+            running = np.ones(count, dtype=bool)
+            maxima, limit = np.full(count, np.nan), np.full(count, np.inf)
+            for _ in range(_MOST_STEPS):
+                models = np.flatnonzero(running)
+                which = models if len(models) < count else slice(None)
+                value[which], gradient.T[which], hessian = objective(models, params.T[which])
+                if hessian.size and which is models:
+                    root[..., models] = inverse_root(hessian, present[models])
+                elif hessian.size:
+                    root = inverse_root(hessian, present)
+                before, whitened = whitened, _product("ijb,jb->ib", root, gradient)
+                if has_secant and not hessian.size:
+                    _bfgs_update(root, whitened, before, step)
+                step, decrement = _product("ijb,ib->jb", root, whitened), _inner(whitened, whitened)
+                length, after = abs(step / units).max(axis=0), params + step
+                running &= (decrement < limit) & (length < _LONGEST_STEP) & (after > lower).all(0)
+                np.copyto(params, after, where=running)
+                rate = length if hessian.size else np.fmin(np.fmax(length / last, _LEAST_RATE), 1)
+                done = running & (length * rate < tolerance)
+                if stage == len(stages):
+                    done &= decrement < _LAST_GAIN * abs(value)
+                    np.copyto(maxima, value + decrement / 2, where=done)
+                np.copyto(last, length, where=running)
+                running, limit, has_secant = running & ~done, decrement / 4, tolerance < np.inf
+                if not running.any():
+                    break
+        return PlainMaxima(params.T, maxima, root)
 
 
-@np.errstate(all="ignore")
-def newton_step(hessian: Array, gradient: Array, free: Array) -> Array:
-    """The step of each model in its `free` parameters; NaN unless it leads to a maximum.
+def _bfgs_update(root: Array, whitened: Array, before: Array, step: Array) -> None:
+    """Make the root, and the gradient that it has `whitened`, agree with the fall in that gradient
+    over the last step. A fall far from what was expected is rounding, and changes nothing."""
+    fall, expected = before - whitened, _inner(before, before)
+    curvature = _inner(before, fall)
+    change = before / (np.sqrt(curvature) * np.sqrt(expected)) - fall / curvature
+    change = np.where(abs(curvature - expected) < 0.8 * expected, change, 0)
+    whitened += change * _inner(before, whitened)
+    root += change[:, None] * step
 
-    The models may share one Hessian and gradient.
-    """
-    count, width = free.shape
-    if count < _MANY:
-        information = hold_fixed(-hessian, free)
-        with suppress(np.linalg.LinAlgError):
-            np.linalg.cholesky(information)
-            return np.linalg.solve(information, (gradient * free)[..., None])[..., 0]
-    # Cholesky's R of the information, a row at a time. The last column becomes R'^-1 times the
-    # gradient, and then the step. A parameter that is not free gets a row of zeros.
-    factor = np.empty((width, width + 1, count), hessian.dtype)
-    factor[:, :-1] = hessian.reshape(-1, width, width).transpose(1, 2, 0)
-    factor[:, -1] = -gradient.reshape(-1, width).T
-    scales = np.zeros((width, count), hessian.dtype)
-    for j, is_free in enumerate(free.T):
-        row = factor[j, j:]
-        row += np.einsum("kb,kjb->jb", factor[:j, j], factor[:j, j:])
-        np.divide(1, np.sqrt(-row[0]), out=scales[j], where=is_free)
-        row *= -scales[j]
-    for j in reversed(range(width)):
-        known = np.einsum("kb,kb->b", factor[j, j + 1 : -1], factor[j + 1 :, -1])
-        factor[j, -1] = (factor[j, -1] - known) * scales[j]
-    return factor[:, -1].T
+
+def _inner(first: Array, second: Array) -> Array:
+    return np.einsum("ib,ib->b", first, second)
+
+
+def _product(subscripts: str, root: Array, vectors: Array) -> Array:
+    return np.einsum(subscripts, root, vectors.astype(root.dtype, copy=False))

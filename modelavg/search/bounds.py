@@ -12,8 +12,8 @@ from modelavg.candidates.base import SubsetSpace
 from modelavg.candidates.priors import LogPrior, log_prior_of
 from modelavg.candidates.term_groups import Models
 from modelavg.engines.likelihood_fitter import LikelihoodFitter
+from modelavg.numerics.masked_cholesky import newton_step
 from modelavg.numerics.newton import is_higher
-from modelavg.numerics.plain_newton import newton_step
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.scores import LikelihoodScore
 from modelavg.search.weights import log_sum, margins, normalised

@@ -13,7 +13,7 @@ from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
 from modelavg.design import Design, Rows
 from modelavg.distributions.links import Log
-from modelavg.engines.batches import SMALL_BATCH, Batch, narrowed
+from modelavg.engines.batches import Batch, narrowed
 from modelavg.engines.cox.curves import Baseline, EventTimes
 from modelavg.engines.cox.partial_likelihood import PartialLikelihood
 from modelavg.engines.cox.proportionality import score_tests
@@ -154,12 +154,12 @@ class CoxFitter(LikelihoodFitter):
         return replace(fits, llf=fits.llf - self._weight_constant, scale=np.nan)
 
     def fits_together(self, count: int) -> bool:
-        return 1 < count <= SMALL_BATCH // self.nobs and self._likelihood.is_regular
+        return count > 1 and self._likelihood.is_regular
 
     def fit_together(self, present: Array, start: Array | None) -> list[Batch]:
         scale, weight = self._column_scale, self._mean_weight
-        start = None if start is None else start / scale
-        maxima = self._likelihood.fit_together(present, start, self._needs_cov)
+        assert start is not None  # the full model is not fitted here
+        maxima = self._likelihood.fit_together(present, start / scale, self._needs_cov)
 
         def batch(models: Array, index: Array) -> CandidateFits:
             params, cov, value = maxima.among(models, index)

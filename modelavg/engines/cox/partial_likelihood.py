@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.cox.monotone import MonotoneLimits
 from modelavg.engines.cox.risk_sets import Hazards, RiskSets
-from modelavg.numerics.newton import Derivatives, Maximum, Outcome, hold_fixed, maximize
-from modelavg.numerics.plain_newton import SINGLE_STEP, PlainMaxima, PlainNewton
+from modelavg.numerics.newton import Derivatives, Maximum, Outcome, maximize
+from modelavg.numerics.plain_newton import PlainMaxima, PlainNewton, Shortcut
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.separation import Limit
@@ -20,8 +20,6 @@ from modelavg.numerics.separation import Limit
 _BLOCK = 2**15  # models times columns times rows worked at once
 #: Up to so many columns, the full model is fitted to guide the others.
 _MOST_COLUMNS = 100
-#: Quasi-Newton steps stop at this decrement, where one Hessian will do to finish.
-_CHEAP_STEPS, _SETTLED = 8, 1e-8
 
 
 class PartialLikelihood:
@@ -52,34 +50,48 @@ class PartialLikelihood:
     def fit(self, index: Array, start: Array | None = None) -> Maximum:
         if start is None and index.shape == (1, len(self.x.columns)):
             return Maximum(*map(np.copy, self._full_maximum))
-        if (len(index) > 1 or start is not None) and self._full is not None:
-            start = self._approach(index, start, np.ones(index.shape, dtype=bool)).params
+        if index.size and (len(index) > 1 or start is not None) and self._full is not None:
+            full, information = self._full
+            among = information[index[:, :, None], index[:, None]]
+            if start is None:
+                start = np.linalg.solve(among, (information @ full)[index, None])[..., 0]
+            start = PlainNewton(partial(self._slopes, index)).approach(start, -among)
         return self._maximize(index, start)
 
     @property
     def is_regular(self) -> bool:
         return self._full is not None
 
-    def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> PlainMaxima:
+    def fit_together(self, present: Array, start: Array, with_cov: bool) -> PlainMaxima:
         """Masks of the columns, if the likelihood `is_regular`."""
         every = np.broadcast_to(np.arange(present.shape[1]), present.shape)
-        near = self._approach(every, start, present)
-        if not with_cov:
-            return near
-        newton = PlainNewton(lambda params: self.derivatives(every[: len(params)], params), 1.0)
-        return newton.maximize(near.params, present, SINGLE_STEP)
+        slopes = partial(self._slopes, every)
+        shortcut = Shortcut(slopes, slopes, partial(self._objective, every))
+        newton = PlainNewton(lambda models, params: self._among(present[models], params))
+        return (newton.maximize if with_cov else newton.locate)(start, present, shortcut)
+
+    def _among(self, present: Array, params: Array) -> Derivatives:
+        """In little more than the columns that are `present`, since each takes its own sums."""
+        count, width = present.shape
+        value, gradient = np.empty(count), np.zeros((count, width))
+        hessian, order = np.zeros((width, width, count)).T, np.argsort(~present, kind="stable")
+        for part in chunks(count, len(self.weight), _BLOCK):
+            each, widest = np.arange(count)[part, None], present[part].sum(axis=1).max()
+            index = order[part, :widest]
+            pairs = each[..., None], index[..., None], index[:, None]
+            at = self.derivatives(index, params[each, index])
+            value[part], gradient[each, index], hessian[pairs] = at
+        return Derivatives(value, gradient, hessian)
 
     @cached_property
     def _full_maximum(self) -> Maximum:
         return self._maximize(np.arange(len(self.x.columns))[None], None)
 
     def _maximize(self, index: Array, start: Array | None) -> Maximum:
-        def objective(models: Array, params: Array) -> Derivatives:
-            return self.derivatives(index[models], params)
-
         def judge(model: int, _: Array) -> Limit | None:
             return self._limits.limit(index[model])
 
+        objective = partial(self._objective, index)
         return maximize(objective, np.zeros(index.shape), warm_start=start, judge=judge)
 
     @cached_property
@@ -97,33 +109,6 @@ class PartialLikelihood:
             return None
         return maximum.params[0], np.linalg.inv(maximum.cov[0])
 
-    @np.errstate(all="ignore")
-    def _approach(self, index: Array, start: Array | None, present: Array) -> PlainMaxima:
-        """Quasi-Newton steps from the full model's information. They need no Hessian."""
-        assert self._full is not None
-        full, information = self._full
-        inverse = np.linalg.inv(hold_fixed(information[index[:, :, None], index[:, None]], present))
-        inverse *= present[:, None]
-        if start is None:
-            start = np.einsum("bij,bj->bi", inverse, (information @ full)[index])
-        params, running = start.copy(), np.arange(len(index))
-        value, gradient = self._slopes(index, params)
-        last, maxima = np.full(len(index), np.inf), np.full(len(index), np.nan)
-        for _ in range(_CHEAP_STEPS):
-            step = (inverse @ gradient[..., None])[..., 0]
-            size = np.sum(step * gradient, axis=1)
-            # A model whose steps do not shrink quickly is too unlike the full one.
-            shrinks = size < last / 4
-            params[running[shrinks]] += step[shrinks]
-            going = shrinks & (size > _SETTLED)
-            maxima[running] = np.where(shrinks & ~going, value + size / 2, np.nan)
-            if not going.any():
-                break
-            running, last, step, before = running[going], size[going], step[going], gradient[going]
-            value, gradient = self._slopes(index[running], params[running])
-            inverse = _bfgs_update(inverse[going], step, before - gradient)
-        return PlainMaxima(params, maxima)
-
     def _expected(self, at: Hazards) -> Array:
         """Each row's expected number of events."""
         hazards = at.sums.over_events(self.event_weight / at.total)
@@ -134,8 +119,11 @@ class PartialLikelihood:
         of_events = (at.eta.take(rows, axis=1) - at.log_scale) @ self._observed[rows]
         return of_events - np.log(at.total) @ self.event_weight
 
-    def _slopes(self, index: Array, params: Array) -> list[Array]:
-        """The value and the gradient."""
+    def _objective(self, index: Array, models: Array, params: Array) -> Derivatives:
+        return self.derivatives(index[models], params)
+
+    def _slopes(self, index: Array, models: Array, params: Array) -> Derivatives:
+        """With empty Hessians."""
 
         def compute(at: Hazards, _: slice) -> list[Array]:
             return [self._value(at), self._expected(at)]
@@ -145,7 +133,8 @@ class PartialLikelihood:
             value, expected = self.risk_sets.evaluate(eta, self.weight, compute)
             return value, self.x.cross(index, self._observed - expected)
 
-        return self._in_parts(slopes, index, params)
+        value, gradient = self._in_parts(slopes, index[models], params)
+        return Derivatives(value, gradient, np.empty((len(params), 0, 0)))
 
     def derivatives(self, index: Array, params: Array) -> Derivatives:
         return Derivatives(*self._in_parts(self._derivatives, index, params))
@@ -191,12 +180,3 @@ class PartialLikelihood:
             return [scores]
 
         return sets.evaluate(self._predictor(index, params), self.weight, compute)[0]
-
-
-def _bfgs_update(inverse: Array, step: Array, fall: Array) -> Array:
-    """The inverse information, made to agree with the `fall` in the gradient over a step."""
-    curvature = np.maximum(np.sum(step * fall, axis=1), 1e-100)[:, None, None]
-    moved = (inverse @ fall[..., None]) / curvature
-    half = step[:, :, None] * (1 + fall[:, None] @ moved) / (2 * curvature) - moved
-    update = half * step[:, None]
-    return inverse + update + update.swapaxes(1, 2)

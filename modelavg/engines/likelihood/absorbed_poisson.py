@@ -159,10 +159,10 @@ class AbsorbedPoissonFitter(DistributionFitter):
             return np.vstack([np.exp(linear) for _, linear in self._linear(fits, rows)])
 
     def weighted_mean(self, fits: CandidateFits, weights: Array, rows: PredictionRows) -> Array:
-        total, counted = np.zeros(len(rows)), weights > 1e-17
+        total = np.zeros(len(rows))
         with np.errstate(over="ignore"):
-            for part, linear in self._linear(fits[counted], rows):
-                total += weights[counted][part] @ np.exp(linear)
+            for part, linear in self._linear(fits, rows):
+                total += weights[part] @ np.exp(linear)
         return total
 
     def predict(self, fits: CandidateFits, rows: PredictionRows) -> Predictions:

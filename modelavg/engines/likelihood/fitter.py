@@ -32,7 +32,6 @@ from modelavg.engines.information import Information
 from modelavg.engines.likelihood.assembly import likelihood_of, parameter_scale, row_model
 from modelavg.engines.likelihood.extra_zeros import NEGLIGIBLE_DEFLATED, ExtraZeros
 from modelavg.engines.likelihood.glm import working_regression
-from modelavg.engines.likelihood.group_effects import NoEffects
 from modelavg.engines.likelihood.joint_reduction import JointReduction, reduce_equations
 from modelavg.engines.likelihood.laplace import Laplace
 from modelavg.engines.likelihood.mixed_inference import MixedInference
@@ -184,7 +183,7 @@ class DistributionFitter(LikelihoodFitter):
 
     def fits_together(self, count: int) -> bool:
         """Where a density is slow, and most submodels are fitted, their starts save more."""
-        if self.has_local_maxima or not isinstance(self.likelihood.effects, NoEffects):
+        if self.has_local_maxima or self.likelihood.effects.whole_objective is None:
             return False
         is_few = count <= max(SMALL_BATCH // self.nobs, 128)
         return is_few or bool(self.response_model.glm)

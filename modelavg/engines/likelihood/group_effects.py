@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import chain, product
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Objective
+from modelavg.numerics.plain_newton import Shortcut
 from modelavg.numerics.qr import chunks
 from modelavg.numerics.workers import in_threads
 
@@ -22,6 +23,8 @@ _FEWEST = 16
 #: The most numbers that the blocks keep in their tables of products: 8 MB. Larger ones are made
 #: again as quickly as they are read.
 _MAX_KEPT = 2**20
+#: Single precision pays from so many models times rows. It copies up to so many numbers.
+_LEAST_SINGLE, _MOST_SINGLE = 2**15, 2**22
 
 
 class GroupEffects(ABC):
@@ -38,6 +41,15 @@ class GroupEffects(ABC):
     @abstractmethod
     def objective(self, subsets: Subsets) -> Objective:
         """It may remember each model's last evaluation, to start the next one from."""
+
+    @property
+    def whole_objective(self) -> Objective | None:
+        """At whole parameter vectors, if models of all widths can be fitted together."""
+        return None
+
+    def shortcut(self, count: int) -> Shortcut | None:
+        """For `whole_objective`, if it pays for so many models."""
+        return None
 
     @abstractmethod
     def loglikes(self, subsets: Subsets, params: Array) -> Array:
@@ -61,7 +73,7 @@ class NoEffects(GroupEffects):
 
     def __init__(self, rows: RowModel) -> None:
         self._rows = rows
-        width = sum(len(predictor.positions) for predictor in rows.predictors)
+        self._width = width = sum(len(predictor.positions) for predictor in rows.predictors)
         self._keeps_tables = len(rows) <= _ROWS or width**2 * len(rows) < 2 * _MAX_KEPT
 
     @cached_property
@@ -107,12 +119,28 @@ class NoEffects(GroupEffects):
 
         return derivatives
 
-    def whole_derivatives(
-        self, params: Array, second: bool = True, single: bool = False
+    @property
+    def whole_objective(self) -> Objective:
+        return partial(self._total, RowModel.whole_derivatives, self._summed)
+
+    def shortcut(self, count: int) -> Shortcut | None:
+        nobs = len(self._rows)
+        if count * nobs < _LEAST_SINGLE or self._width * nobs > _MOST_SINGLE:
+            return None
+        rough = curvature = partial(self._total, RowModel.whole_derivatives, self._single)
+        if self._single[0].score is not None:  # otherwise Hessians add little to the density's cost
+            rough = partial(self._total, RowModel.whole_gradient, self._single)
+        return Shortcut(partial(self._total, RowModel.whole_slopes, self._summed), rough, curvature)
+
+    def _total(
+        self,
+        of_rows: Callable[[RowModel, Array], Derivatives],
+        blocks: list[RowModel],
+        models: Array,
+        params: Array,
     ) -> Derivatives:
-        """At whole parameter vectors, (B, P). `single` precision takes half the time."""
-        blocks = self._single if single else self._summed
-        return self._sum(blocks, len(params), lambda b, at: b.whole_derivatives(params[at], second))
+        params = params.astype(blocks[0].weight.dtype, order="C", copy=False)
+        return self._sum(blocks, len(models), lambda block, at: of_rows(block, params[at]))
 
     @cached_property
     def _single(self) -> list[RowModel]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.distributions.base import Distribution, Start
-from modelavg.distributions.derivatives import RowDensity, RowDerivatives
+from modelavg.distributions.derivatives import RowDensity, RowDerivatives, RowScore
 from modelavg.numerics.newton import Derivatives
 from modelavg.numerics.products import ColumnProducts
 from modelavg.numerics.qr import consecutive_slices
@@ -95,6 +95,11 @@ class RowModel:
             return self.distribution.log_density(self.y, **self.known)
 
     @cached_property
+    def score(self) -> RowScore | None:
+        with np.errstate(all="ignore"):
+            return self.distribution.score(self.y, **self.known)
+
+    @cached_property
     def offset(self) -> Array:
         """That of the first index."""
         offset = self.predictors[0].offset
@@ -166,22 +171,36 @@ class RowModel:
             value, self.gradient(subsets, rows.first), self.hessian(subsets, rows.second)
         )
 
-    def whole_derivatives(self, params: Array, second: bool = True) -> Derivatives:
-        """As `totals`, at whole parameter vectors, (B, P), for which no columns need be picked.
+    # At whole parameter vectors, (B, P), no columns need be picked.
 
-        Unless the `second` derivatives are wanted, the Hessians are empty.
-        """
-        params, indices = params.astype(self.weight.dtype, copy=False), []
+    def _whole_indices(self, params: Array) -> list[Array]:
+        indices = []
         for (exog, at, offset), products in zip(self.predictors, self.products):
             values = params[:, at] if exog is None else params[:, at] @ products.columns
             indices.append(values if offset is None else np.add(values, offset, out=values))
-        rows = self.density(*indices).mapped(partial(np.asarray, dtype=params.dtype))
-        gradient, (count, width) = np.zeros_like(params), params.shape
-        for (_, at, _), products, slope in zip(self.predictors, self.products, rows.first):
-            gradient[:, at] += slope.dot(products.weighted.T)
-        value = rows.value @ self.weight
-        if not second:
-            return Derivatives(value, gradient, np.empty((count, 0, 0)))
+        return indices
+
+    def _whole_slopes(self, params: Array, value: Array, first: Sequence[Array]) -> Derivatives:
+        gradient = np.zeros_like(params)
+        for (_, at, _), products, slope in zip(self.predictors, self.products, first):
+            gradient[:, at] += np.asarray(slope, params.dtype).dot(products.weighted.T)
+        return Derivatives(value, gradient, np.empty((len(params), 0, 0)))
+
+    def whole_gradient(self, params: Array) -> Derivatives:
+        """By the `score`, with values of 0 and empty Hessians."""
+        assert self.score is not None
+        first = self.score(*self._whole_indices(params))
+        return self._whole_slopes(params, np.zeros(len(params)), first)
+
+    def whole_slopes(self, params: Array) -> Derivatives:
+        """With empty Hessians."""
+        rows = self.density(*self._whole_indices(params))
+        return self._whole_slopes(params, rows.value @ self.weight, rows.first)
+
+    def whole_derivatives(self, params: Array) -> Derivatives:
+        """As `totals`."""
+        rows, (count, width) = self.density(*self._whole_indices(params)), params.shape
+        value, gradient, _ = self._whole_slopes(params, rows.value @ self.weight, rows.first)
         grams = {
             (k, m): self.products[k].whole_gram(curvature, self.products[m])
             for (k, m), curvature in rows.second.items()

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
-from typing import cast
+from functools import cached_property
 
 import numpy as np
 
 from modelavg._typing import Array
 from modelavg.engines.batches import Batch, narrowed
 from modelavg.engines.estimates import CandidateFits, Status
-from modelavg.engines.likelihood.group_effects import GroupEffects, NoEffects
+from modelavg.engines.likelihood.group_effects import GroupEffects
 from modelavg.engines.likelihood.limits import RowLimits
 from modelavg.engines.likelihood.parameters import ParameterScale
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Maximum, Objective, is_higher, maximize
-from modelavg.numerics.plain_newton import EXACT_STEP, LOOSE_STEP, SINGLE_STEP, PlainNewton
+from modelavg.numerics.plain_newton import PlainNewton
 from modelavg.numerics.qr import chunks
 
 _BATCH = 512  # models that take their Newton steps together
 #: A scalar this near its bound may be at a lesser maximum.
 _NEAR_BOUND = 0.05
-#: Single precision pays from so many models times rows. It copies up to so many numbers.
-_LEAST_SINGLE, _MOST_SINGLE = 2**15, 2**22
 
 
 class RowLikelihood:
@@ -45,21 +42,15 @@ class RowLikelihood:
         return self.reported(fits_of_maximum(best, index, units, self.size))
 
     def fit_together(self, present: Array, start: Array | None, with_cov: bool) -> list[Batch]:
-        """For independent rows."""
-        exact, scale = cast(NoEffects, self.effects).whole_derivatives, self.scale
+        scale, exact = self.scale, self.effects.whole_objective
+        assert exact is not None
         newton = PlainNewton(exact, scale.units, scale.lower + _NEAR_BOUND)
-        single, slopes = partial(exact, single=True), partial(exact, second=False)
-        (count, width), n = present.shape, len(self.rows)
         if start is None:
-            start = self._start(np.arange(width)[None]) * scale.units
-            maxima = newton.maximize(start, present, EXACT_STEP)
-        elif count * n < _LEAST_SINGLE or width * n > _MOST_SINGLE:
-            last_step = EXACT_STEP if with_cov else LOOSE_STEP
-            maxima = newton.maximize(scale.fitted(start), present, last_step)
-        elif with_cov:
-            maxima = newton.maximize(scale.fitted(start), present, SINGLE_STEP, single)
+            every = np.arange(present.shape[1])[None]
+            maxima = newton.maximize(self._start(every) * scale.units, present)
         else:
-            maxima = newton.locate(scale.fitted(start), present, single, slopes)
+            fit = newton.maximize if with_cov else newton.locate
+            maxima = fit(scale.fitted(start), present, self.effects.shortcut(len(start)))
 
         def batch(models: Array, index: Array) -> CandidateFits:
             return self.reported(CandidateFits(index, *maxima.among(models, index)))
@@ -76,11 +67,11 @@ class RowLikelihood:
 
     def derivatives(self, params: Array) -> Derivatives:
         """At whole parameter vectors, (B, P), on the scale on which they are fitted."""
-        with np.errstate(all="ignore"):
-            if isinstance(self.effects, NoEffects):
-                return self.effects.whole_derivatives(params)
+        if (objective := self.effects.whole_objective) is None:
             index = np.tile(np.arange(params.shape[1]), (len(params), 1))
-            return self.effects.objective(self._subsets(index))(np.arange(len(params)), params)
+            objective = self.effects.objective(self._subsets(index))
+        with np.errstate(all="ignore"):
+            return objective(np.arange(len(params)), params)
 
     def loglikes(self, fits: CandidateFits) -> Array:
         """The log density of each row or cluster, (B, units)."""
