@@ -12,6 +12,7 @@ from modelavg._typing import Array
 from modelavg.candidates.terms import Needs, TermLayout, closure
 from modelavg.design import quote
 from modelavg.exceptions import listing
+from modelavg.numerics.groups import row_counts
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,12 @@ class Models:
     @cached_property
     def widths(self) -> Array:
         """Each model's number of optional columns."""
-        return self.columns.sum(axis=1)
+        return row_counts(self.columns)
 
     @cached_property
     def sizes(self) -> Array:
         """Each model's number of groups."""
-        return self.members.sum(axis=1)
+        return row_counts(self.members)
 
 
 @dataclass(frozen=True)

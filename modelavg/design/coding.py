@@ -124,10 +124,17 @@ def code_formulas(
         tuple(map(coded, terms)),
         terms,
         intercept,
-        np.array([np.isin(range(len(terms)), list(places(f.terms))) for f in formulas]),
-        np.array([np.isin(range(len(columns)), of_formula) for of_formula in chosen]),
+        _masks([list(places(formula.terms)) for formula in formulas], len(terms)),
+        _masks(chosen, len(columns)),
         notes,
     )
+
+
+def _masks(positions: list[list[int]], length: int) -> Array:
+    masks = np.zeros((len(positions), length), dtype=bool)
+    for mask, some in zip(masks, positions):
+        mask[some] = True
+    return masks
 
 
 #: A block of a term's columns: whether each factor is coded in full, or None if it is numeric.
@@ -206,5 +213,5 @@ def _subsets(codes: Sequence[str]) -> Iterator[frozenset[str]]:
 
 def _parents(term: Factors, place: dict[frozenset[str], int]) -> frozenset[int]:
     """Search the term's subsets or the formula's terms, whichever are fewer."""
-    pool = _subsets(term) if 2 ** len(term) < len(place) else place
-    return frozenset(place[other] for other in pool if other < set(term) and other in place)
+    pool, whole = _subsets(term) if 2 ** len(term) < len(place) else place, set(term)
+    return frozenset(place[other] for other in pool if other < whole and other in place)

@@ -108,6 +108,8 @@ def _from_mapping(data: Mapping[Any, Any]) -> pd.DataFrame:
 def plain(column: pd.Series) -> pd.Series:
     """Numbers and truth values in NumPy's types. Incomplete integers and bools stay nullable."""
     dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return column
     if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype):
         return column
     if isinstance(dtype, pd.SparseDtype):
@@ -118,8 +120,6 @@ def plain(column: pd.Series) -> pd.Series:
     if kind == "O":
         column = column.astype(object)
         kind = _OBJECTS_AS.get(pd.api.types.infer_dtype(column, skipna=True), "O")
-    elif isinstance(dtype, np.dtype):
-        return column
     if kind == "f":
         return pd.Series(floats(column), column.index)
     if kind == "b":
@@ -256,9 +256,8 @@ class Variables:
 
     def select(self, names: set[Hashable]) -> pd.DataFrame:
         """The named columns as they were given. pandas 3 copies them only if either side writes."""
-        frame = self.frame.drop(
-            columns=[name for name in self.frame.columns.tolist() if name not in names]
-        )
+        unused = [name for name in self.frame.columns.tolist() if name not in names]
+        frame = self.frame.drop(columns=unused) if unused else self.frame.copy(deep=False)
         for name, values in self._columns.items():
             if name in names and name not in self and values.ndim == 1:
                 frame[name] = values.array

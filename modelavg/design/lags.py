@@ -108,7 +108,8 @@ class FactorBinder(ast.NodeTransformer):
         text = code if tree is None else ast.unparse(self.visit(tree))
         expression = bind(text, self.data, self._environment, code)
         lags = tuple(self.lags[name] for name in expression.columns.values() if name in self.lags)
-        return find_missing_policy(replace(expression, lags=lags), self.data)
+        expression = replace(expression, lags=lags) if lags else expression
+        return find_missing_policy(expression, self.data)
 
     def expand(self, code: str) -> list[str]:
         """The factors that `code` stands for: one for each lag if it is `lags(x, 4)`."""

@@ -13,6 +13,7 @@ from modelavg.candidates.term_groups import Models
 from modelavg.engines.batches import Batch, BatchFitter, Task, equal_parts, in_jobs
 from modelavg.engines.estimates import MAX_STORED, CandidateFits
 from modelavg.engines.starts import Quadratic, extrapolated, filled, submodels
+from modelavg.numerics.groups import row_counts
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import by_width, with_kept
 
@@ -21,6 +22,8 @@ _TOGETHER, _FEWEST_TOGETHER = 2**18, 64
 #: A model that is fitted together with others costs as much as the full one. That does not pay if
 #: it lacks over half of the parameters and so many more, or if there are over so many in all.
 _FEW_COLUMNS, _MOST_PARAMETERS = 5, 48
+#: So many fits are read whole as quickly as one is taken from among them.
+_FEW_FITS = 256
 
 
 class FitCache:
@@ -107,14 +110,14 @@ class FitCache:
         """A number from each model's fit. If the models are most of those that are known, reading
         whole tables is quicker than taking batches from them."""
         values = np.empty(len(columns))
-        if 2 * len(columns) < len(self) or self.approximates(columns).any():
+        if 2 * len(columns) < len(self) - _FEW_FITS or self.approximates(columns).any():
             for positions, fits in self.batches(fitter, columns, cov=False):
                 values[positions] = read(fits)
             return values
-        where, widths = self._positions(fitter, columns), columns.sum(axis=1)
-        for width, table in self._tables.items():
-            if (same := widths == width).any():
-                values[same] = read(table)[where[same]]
+        where, widths = self._positions(fitter, columns), row_counts(columns)
+        for width in np.flatnonzero(np.bincount(widths)).tolist():
+            same = widths == width
+            values[same] = read(self._tables[width])[where[same]]
         return values
 
     def _known(self, columns: Array) -> Array:
@@ -132,7 +135,7 @@ class FitCache:
         """All widths at once if that serves. Otherwise narrow models come first, and give the
         wider ones their starting values."""
         length, is_full = fitter.n_kept + columns.shape[1], columns.all(axis=1)
-        widths = columns.sum(axis=1)
+        widths = row_counts(columns)
         is_dense = length <= 2 * (fitter.n_kept + widths.mean()) + _FEW_COLUMNS
         if is_dense and length <= _MOST_PARAMETERS and fitter.fits_together(len(columns)):
             if is_full.any():
@@ -143,7 +146,7 @@ class FitCache:
             columns, widths = columns[is_left], widths[is_left]
         is_in_order = fitter.has_local_maxima or not fitter.has_polynomial
         stages = widths if is_in_order else np.zeros_like(widths)
-        for stage in np.unique(stages):
+        for stage in np.flatnonzero(np.bincount(stages)):
             self._store(some := columns[stages == stage], self._apart(fitter, some))
 
     def _store(self, columns: Array, batches: Iterable[Batch]) -> Array:

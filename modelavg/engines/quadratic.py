@@ -62,7 +62,8 @@ def wald_regression(fitter: DesignFitter, fits_of: FitsOf) -> SubsetRegression |
         return None
     matrix = np.zeros((len(root) + 1, regression.width + 1))
     matrix[:-1, np.flatnonzero(regression.basis)] = root
-    matrix[:-1, np.flatnonzero(~regression.basis)] = root @ regression.aliases
+    if not regression.basis.all():
+        matrix[:-1, np.flatnonzero(~regression.basis)] = root @ regression.aliases
     matrix[:, -1] = np.append(root @ full.params[0, optional], 1.0)
     return with_rank_of(regression, square_factor(matrix))
 

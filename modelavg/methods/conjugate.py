@@ -176,7 +176,8 @@ class ConjugateEvidence(Evidence):
 
     def notes(self, weights: ModelWeights, fixed_g: float | None) -> tuple[str, ...]:
         """Warn where 1 − tR² > 2(1 − R²)."""
-        if fixed_g is None:
+        least_rss = np.sum(self.fitter.regression.matrix[self.fitter.regression.width :, -1] ** 2)
+        if fixed_g is None or self.null.rss <= (2 + fixed_g) * least_rss:  # no model is so close
             return ()
         ratio = (fixed_g + self.null.rss / self.fitter.rss(weights.best)[0]) / (1 + fixed_g)
         if ratio <= 2:

@@ -38,7 +38,7 @@ class Procedure:
             checks.refuse_pseudo_likelihood(fitter, method)
         weighting = self._weigh(fitter, space)
         space = weighting.space or space
-        if weighting.weights.has_unlisted:
+        if weighting.weights.n_listed:
             later = partial(self.enumerated, weighting.fitter, space, self.settings.retain)
             weighting = replace(weighting, weights=replace(weighting.weights, enumerate=later))
         notes = self._choice_notes(weighting)

@@ -6,12 +6,13 @@ whose fits are running sums over one QR. Both have the same members.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from modelavg._typing import Array
+from modelavg.numerics.groups import row_counts
 from modelavg.numerics.moments import Moments, ShrinkageMoments, sparse_moments
 from modelavg.numerics.qr import (
     CHUNK,
@@ -54,7 +55,7 @@ class SubsetRegression:
         `nesting`, if given, is an order of the columns of which every model is a prefix.
         """
         if nesting is not None:
-            yield np.arange(len(columns)), NestedFits(self, nesting, columns.sum(axis=1))
+            yield np.arange(len(columns)), NestedFits(self, nesting, row_counts(columns))
             return
         for positions, index in by_width(columns):
             yield positions, BatchFits(self, index)
@@ -62,7 +63,7 @@ class SubsetRegression:
     def rss(self, columns: Array, nesting: Array | None = None) -> Array:
         """Each model's RSS; NaN if it is singular or has no residual degrees of freedom."""
         rss = np.full(len(columns), np.nan)
-        narrow = np.flatnonzero(columns.sum(axis=1) <= self.max_width)
+        narrow = np.flatnonzero(row_counts(columns) <= self.max_width)
         for positions, fitted in self.solve(columns[narrow], nesting):
             rss[narrow[positions]] = np.where(fitted.singular, np.nan, fitted.rss)
         return rss
@@ -77,12 +78,13 @@ class SubsetRegression:
         given = SubsetRegression(factor[k:, k:], self.tolerance, self.floor, self.max_width - k)
         rss[adding] = given.rss(near[adding][:, others])
         if not adding.all():
-            # To drop columns costs the part of the fit in the span of their rows of R⁻¹.
-            dual = np.column_stack([np.linalg.inv(factor[:k, :k]).T, factor[:k, -1]])
             dropped = [np.flatnonzero(mask) for mask in ~near[~adding][:, columns]]
-            losses = explained_per_column(dual, dropped, 0.0) * list(map(len, dropped))
-            rss[~adding] = np.maximum(factor[k:, -1] @ factor[k:, -1] + losses, self.floor)
+            rss[~adding] = np.maximum(_rss_without(factor, k, dropped), self.floor)
         return rss
+
+    def rss_without(self, dropped: Sequence[Array]) -> Array:
+        """That of all the columns less each of these sets. They must be independent."""
+        return np.maximum(_rss_without(r_factor(self.matrix), self.width, dropped), self.floor)
 
     def residuals(self, columns: Array, nesting: Array | None, rows: Array) -> Array:
         """y − x'b at `rows` (first axis) for each model; NaN for a singular one."""
@@ -118,7 +120,7 @@ class SubsetRegression:
 
     def full_rank(self, columns: Array) -> Array:
         """Mask of the models with independent columns and a residual degree of freedom."""
-        narrow = columns.sum(axis=1) <= self.max_width
+        narrow = row_counts(columns) <= self.max_width
         if self.basis.all():
             return narrow
         if (count := int(self.dependent.sum())) > 32:
@@ -130,12 +132,19 @@ class SubsetRegression:
         return narrow & np.isfinite(among.rss(patterns[first]))[where]
 
 
+def _rss_without(factor: Array, width: int, dropped: Sequence[Array]) -> Array:
+    """To drop some of the first `width` columns costs the fit in the span of their rows of R⁻¹."""
+    dual = np.column_stack([np.linalg.inv(factor[:width, :width]).T, factor[:width, -1]])
+    losses = explained_per_column(dual, dropped, 0.0) * list(map(len, dropped))
+    return factor[width:, -1] @ factor[width:, -1] + losses
+
+
 def by_width(columns: Array, rows: int = 0, kept: int = 0) -> Iterator[tuple[Array, Array]]:
     """Split a mask of models into positions and (width, batch) indices, bounded in bytes.
 
     The bound allows for `rows` rows of each model's columns, and for `kept` more columns.
     """
-    widths = columns.sum(axis=1)
+    widths = row_counts(columns)
     for width in np.flatnonzero(np.bincount(widths)).tolist():
         same = np.flatnonzero(widths == width)
         for part in chunks(len(same), (kept + width + 1) * (kept + width + 1 + rows), 4 * CHUNK):

@@ -115,8 +115,9 @@ def on_search(average: AveragedEstimates) -> str:
     fitter, weights = average.fitter, average.weights.proven
     sentences = []
     if not weights.complete:
+        count = weights.n_listed or len(weights.retained.weights)
         sentences.append(
-            f"The results list the best {len(weights.retained.weights):,} models, which hold "
+            f"The results list the best {count:,} models, which hold "
             f"{100 * weights.retained.weights.sum():.4g}% of the weight."
         )
     if weights.n_proven is not None:

@@ -47,7 +47,7 @@ class Restriction(Option):
                 "longer minimises the criterion. Fit again with fewer candidates."
             )
         before = self._proven(
-            weighting.weights.listed if weighting.weights.has_unlisted else weighting.weights
+            weighting.weights.listed if weighting.weights.n_listed else weighting.weights
         )
         order = np.argsort(before.retained.delta, kind="stable")
         best = order[: self._count(before, before.retained[order])]

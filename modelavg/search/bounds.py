@@ -16,10 +16,8 @@ from modelavg.numerics.masked_cholesky import newton_step
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.scores import LikelihoodScore
-from modelavg.search.weights import log_sum, margins, normalised
+from modelavg.search.weights import NEGLIGIBLE, log_sum, margins, normalised
 
-#: The most weight that all the skipped models may have together.
-NEGLIGIBLE = 1e-13
 #: A term with less weight than this has a level of its own, so that it keeps its estimates.
 _RARE = 1e-4
 #: Leaving out terms that lose less log-likelihood than the first of these, by their Wald

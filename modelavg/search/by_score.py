@@ -41,6 +41,8 @@ def weigh_by_score(
             score.averaged,
             settings.averages,
         )
+        if settings.search == "auto":
+            passes = passes.with_bounds(settings.retain)
         return enumerate_subsets(passes, settings.retain, settings.seed)
     return _weigh_each(fitter, space, score, prior, settings.retain)
 

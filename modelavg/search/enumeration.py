@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -25,6 +25,7 @@ from modelavg.engines.least_squares.tree_scores import (
 from modelavg.numerics.moments import Moments
 from modelavg.numerics.subset_regression import BatchFits, SubsetRegression
 from modelavg.numerics.workers import Workers
+from modelavg.search.certain_terms import CertainTerms, certain_terms
 from modelavg.search.screening import subset_notes
 from modelavg.search.weights import (
     ModelWeights,
@@ -35,6 +36,9 @@ from modelavg.search.weights import (
     prior_inclusion,
     scored,
 )
+
+#: With fewer models than this, to halve them saves less than the bounds cost.
+_FEWEST_BOUNDED = 2**12
 
 
 def is_exchangeable(space: SubsetSpace, regression: SubsetRegression, prior: LogPrior) -> bool:
@@ -80,10 +84,22 @@ class Enumeration:
     averaged: SubsetRegression | None = None
     #: False if of the moments only the inclusion is wanted.
     averages: bool = True
+    #: The passes skip the models that lack one of these.
+    certain: CertainTerms = CertainTerms()
+
+    def with_bounds(self, retain: int) -> Enumeration:
+        """With the certain terms, unless every model is to be listed or counted."""
+        space, regression, prior = self.space, self.regression, self.prior
+        pays = space.count > max(retain, _FEWEST_BOUNDED) and suits_tree(space)
+        if not pays or prior.has_bonus or not count_is_known(space, regression):
+            return self
+        return replace(self, certain=certain_terms(space, regression, self.rule, prior))
 
     @cached_property
     def _plan(self) -> TreePlan | None:
-        return plan_tree(self.space, self.regression) if suits_tree(self.space) else None
+        if not suits_tree(self.space):
+            return None
+        return plan_tree(self.space, self.regression, self.certain.term_groups)
 
     @property
     def _members(self) -> Callable[[Array], Array]:
@@ -182,36 +198,44 @@ class Enumeration:
 def enumerate_subsets(passes: Enumeration, retain: int, seed: int) -> ModelWeights:
     """Exact totals over all subsets, the `retain` best models, and a sample of the rest."""
     space, prior, (tally, moments) = passes.space, passes.prior, passes.moments(retain, seed)
-    notes = subset_notes(space, passes.regression, tally.count)
+    skips = bool(passes.certain.term_groups)
+    count = space.count if skips else tally.count
+    notes = subset_notes(space, passes.regression, count)
     if moments is None:
         raise no_weight()
     assert tally.best.rest is not None
     (keys, scores), rest = tally.best.drain(), tally.best.rest.drain()
-    complete = tally.count <= retain or len(scores) < retain
+    complete = count <= retain or (len(scores) < retain and not skips)
+    # The list ends where a skipped model might come next.
+    listed = slice(np.count_nonzero(scores > passes.certain.ceiling))
+    if len(rest[1]):
+        keys, scores = np.concatenate([keys, rest[0]]), np.append(scores, rest[1])
 
     counts = tally.prior_by_size if len(tally.prior_by_size) else space.size_counts.counts
     with np.errstate(divide="ignore"):
         log_counts = np.log(np.array(counts, dtype=float)) + (tally.top_bonus or 0.0)
     log_prior_sizes = np.asarray(prior.total(np.arange(len(counts)), log_counts))
     models, normaliser = passes.models(keys), log_sum(log_prior_sizes)
-    log_prior, total = log_prior_of(prior, models), log_sum(scores) if complete else tally.log_total
-    retained = scored(models, scores - log_prior, log_prior - normaliser, total - normaliser)
+    best, total = models[listed], log_sum(scores) if complete else tally.log_total
+    log_prior = log_prior_of(prior, best)
+    retained = scored(best, scores[listed] - log_prior, log_prior - normaliser, total - normaliser)
 
-    if len(rest[1]):
-        keys, scores = np.concatenate([keys, rest[0]]), np.append(scores, rest[1])
     weights, prior_sizes = normalised(scores), normalised(log_prior_sizes)
+    has_weight = slice(None) if weights.all() else weights > 0
     exchangeable = is_exchangeable(space, passes.regression, prior)
     return ModelWeights(
-        tally.count,
+        count,
         retained,
         complete,
-        WeightedModels(passes.models(keys[weights > 0]), weights[weights > 0]),
+        WeightedModels(models[has_weight], weights[has_weight]),
         bool(log_sum(rest[1]) - tally.log_total > np.log(1e-9)),
         np.minimum(moments.inclusion[[columns[0] for columns in space.term_groups.columns]], 1.0),
         tally.sizes / tally.sizes.sum(),
-        prior_inclusion(retained, tally.count, prior_sizes, exchangeable),
+        prior_inclusion(retained, count, prior_sizes, exchangeable),
         prior_sizes,
         exact_moments=moments if passes.averages else None,
         exact_joint=None if complete else passes.joint_inclusion,
         notes=notes,
+        n_scored=tally.count if skips else None,
+        n_listed=retain if skips and len(best) < retain else None,
     )

@@ -29,10 +29,11 @@ from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import one_blas_thread
 from modelavg.search import limits
-from modelavg.search.bounds import NEGLIGIBLE, Bounds, Irregular, wald_loss
+from modelavg.search.bounds import Bounds, Irregular, wald_loss
 from modelavg.search.scores import LikelihoodScore, Score
 from modelavg.search.settings import FitSettings
 from modelavg.search.weights import (
+    NEGLIGIBLE,
     ExpansionError,
     ModelWeights,
     WeightedModels,
@@ -114,7 +115,8 @@ def _weigh(bounds: Bounds, space: SubsetSpace, settings: FitSettings) -> ModelWe
         scores = bounds.score(bounds.models) + bounds.log_prior
         weights = _record(bounds, scores, np.zeros(len(scores), dtype=bool), settings.retain)
         if not large and limits.auto_enumerates(fitter, space):
-            return replace(weights, complete=space.count <= settings.retain, has_unlisted=True)
+            n_listed = min(space.count, settings.retain)
+            return replace(weights, complete=n_listed == space.count, n_listed=n_listed)
         return weights
     rng = np.random.default_rng(settings.seed)
     search = _Checks(bounds, taylor)

@@ -16,6 +16,8 @@ from modelavg.search.monte_carlo import rake
 
 #: How many of the best sampled models are proven without being asked for: those of the summary.
 FIRST_PROVEN = 5
+#: The most weight that all the models which a bound skips may have together.
+NEGLIGIBLE = 1e-13
 
 
 class WeightedModels(NamedTuple):
@@ -107,8 +109,9 @@ class ModelWeights:
     #: far as a number of models and a delta.
     n_proven: int | None = None
     prove: Callable[[ModelWeights, int, float], ModelWeights] | None = None
-    #: Whether bounds kept out models of no weight that belong in the list, and a way to fit them.
-    has_unlisted: bool = False
+    #: If bounds kept out models of no weight that may belong in the list: its length with them,
+    #: and a way to fit them.
+    n_listed: int | None = None
     enumerate: Callable[[], ModelWeights] | None = None
 
     @cached_property
@@ -211,7 +214,8 @@ def prior_inclusion(
 ) -> Array | None:
     """The prior by group, if it treats all groups alike or every model is retained."""
     if exchangeable:
-        return np.full(len(prior_sizes) - 1, prior_sizes @ np.linspace(0, 1, len(prior_sizes)))
+        count = len(prior_sizes) - 1
+        return np.full(count, prior_sizes @ np.arange(count + 1) / max(count, 1))
     if len(retained.weights) < n_models:
         return None
     return np.exp(retained.columns["log_prior"]) @ retained.models.members

@@ -97,9 +97,11 @@ class WeightedSample:
         if not len(logs):
             return keys, logs
         weights = np.exp(logs - logs.max())
-        step = weights.sum() / self.size
-        positions, kept = thin(weights, step, self.rng.random() * step, self.rng)
-        return keys[positions], np.log(kept / kept.sum()) + self.log_total
+        if len(logs) > self.size:
+            step = weights.sum() / self.size
+            positions, weights = thin(weights, step, self.rng.random() * step, self.rng)
+            keys, logs = keys[positions], np.log(weights)
+        return keys, logs - logs.max() - np.log(weights.sum() / weights.max()) + self.log_total
 
 
 class Shortlist:

@@ -8,6 +8,7 @@ other, so memory is flat. Subclasses say what a node holds and what happens at t
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -54,6 +55,8 @@ class TreePlan:
     #: The levels whose group explains little. Dropping it is tried first: the sooner the best
     #: models are met, the fewer others are kept on the way.
     weak: frozenset[int] = frozenset()
+    #: So many of the first levels are only taken.
+    n_certain: int = 0
 
     def members(self, bits: Array) -> Array:
         """Masks over the groups, from leaves' bits."""
@@ -76,40 +79,50 @@ def suits_tree(space: SubsetSpace) -> bool:
     )
 
 
-def plan_tree(space: SubsetSpace, regression: SubsetRegression) -> TreePlan:
-    """The tree's levels: the widest groups at the root, and then the strongest."""
+def plan_tree(
+    space: SubsetSpace, regression: SubsetRegression, certain: Sequence[int] = ()
+) -> TreePlan:
+    """The tree's levels: the `certain` groups, then the widest, and then the strongest."""
     term_groups, rules, tolerance = space.term_groups, space.constraints, regression.tolerance
-    order = np.arange(len(term_groups))
-    if space.count > _SMALL:
+    order, leaves = np.arange(len(term_groups)), space.count >> len(certain)
+    if leaves > _SMALL:
         order = np.array(
             forward_order(regression.matrix, term_groups.columns, rules.needs, tolerance)
         )
-    order = order[np.argsort(-term_groups.widths[order], kind="stable")]
-    needs, clashes = rules.needs[np.ix_(order, order)], rules.clashes[np.ix_(order, order)]
+    keys = -term_groups.widths
+    keys[list(certain)] = keys.min(initial=0) - 1
+    order = order[np.argsort(keys[order], kind="stable")]
     bits = 1 << np.arange(len(order), dtype=np.int64)
 
     def earlier(relation: Array) -> tuple[int, ...]:
-        return tuple((np.tril(relation, -1) @ bits).tolist())
+        return tuple((relation[order][:, order] @ bits & bits - 1).tolist())
 
     return TreePlan(
         order,
         tuple(term_groups.widths[order].tolist()),
-        earlier(needs),
-        earlier(needs.T),
-        earlier(clashes),
+        earlier(rules.needs),
+        earlier(rules.needs.T),
+        earlier(rules.clashes),
         rules.min_size,
         rules.max_size,
         term_groups.layout.max_width,
         0.0 if regression.basis.all() else tolerance,
-        space.count,
-        _weak(term_groups, regression, order) if space.count > _SMALL else frozenset(),
+        leaves,
+        _weak(term_groups, regression, order) if leaves > _SMALL else frozenset(),
+        len(certain),
     )
+
+
+def nested_rss(term_groups: TermGroups, regression: SubsetRegression, order: Array) -> Array:
+    """That of no group, of the first in `order`, of the first two, and so on."""
+    columns = np.append(term_groups.order(order), -1)
+    squares = square_factor(regression.matrix[:, columns])[:, -1] ** 2
+    return squares[::-1].cumsum()[::-1][np.append(0, term_groups.widths[order].cumsum())]
 
 
 def _weak(term_groups: TermGroups, regression: SubsetRegression, order: Array) -> frozenset[int]:
     """The positions in `order` of the groups with an F below about 4, given the earlier ones."""
-    squares = square_factor(regression.matrix[:, [*term_groups.order(order), -1]])[:, -1] ** 2
-    rss = np.cumsum(squares[::-1])[::-1][np.append(0, np.cumsum(term_groups.widths[order]))]
+    rss = nested_rss(term_groups, regression, order)
     weak = -np.diff(rss) * term_groups.layout.nobs < 4 * term_groups.widths[order] * rss[1:]
     return frozenset(np.flatnonzero(weak).tolist())
 
@@ -183,7 +196,8 @@ class Walk:
     def run(self, root: Nodes, workers: Workers, title: str) -> Any:
         """Visit every leaf below `root`, which holds what one node carries."""
         jobs = max(self.plan.leaves // self.job_leaves, 1)
-        self._split = min(int(math.log2(jobs)), _MAX_SPLIT, self.depth - 1) if jobs > 1 else 0
+        split = self.plan.n_certain + min(int(math.log2(jobs)), _MAX_SPLIT)
+        self._split = min(split, self.depth - 1) if jobs > 1 else 0
         self._workers, self._title = workers, title
         with one_blas_thread():
             return self.visit(0, (np.zeros((3, 1), dtype=np.int64), *root))
@@ -203,7 +217,9 @@ class Walk:
         step = np.array([[1 << level], [1], [self.plan.widths[level]]])
         taken = (takers[0] + step, *self.take(level, takers))
         cut = taken[0].shape[1]
-        if level < self._split or cut + droppers[0].shape[1] <= self.batch(level + 1):
+        if not droppers[0].shape[1]:
+            with_it, without = self.visit(level + 1, taken), self.nothing(level + 1)
+        elif level < self._split or cut + droppers[0].shape[1] <= self.batch(level + 1):
             dropped = (droppers[0], *self.drop(level, droppers))
             with_it, without = self.halves(self.visit(level + 1, self.join(taken, dropped)), cut)
         elif level in self.plan.weak:
@@ -228,6 +244,8 @@ class Walk:
             take.append(width + plan.widths[level] <= plan.max_width)
         if plan.tolerance:
             take.append(self.pivots(level, nodes) > plan.tolerance)
+        if level < plan.n_certain:
+            drop.append(np.zeros(len(bits), dtype=bool))
         if plan.needed_by[level]:
             drop.append(bits & plan.needed_by[level] == 0)
         if self.depth - level <= plan.min_size:

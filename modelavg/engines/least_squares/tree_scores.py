@@ -14,7 +14,6 @@ Where the shrinkage t varies, it is carried as a last coordinate.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,12 +23,8 @@ from modelavg.candidates.priors import LogPrior
 from modelavg.engines.least_squares.tally import LOG_ZERO, Tally
 from modelavg.engines.least_squares.tree import Nodes, TreePlan, Walk, fold, root_factor
 from modelavg.numerics.moments import Moments, ShrinkageMoments
-from modelavg.numerics.qr import chunks
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.numerics.workers import Workers
-
-#: With arrays of fewer numbers, the time goes on the calls.
-_FEW_NUMBERS = 2**13
 
 
 class RssRule(Protocol):
@@ -130,8 +125,7 @@ class ScoreWalk(Walk):
 class Subtrees(NamedTuple):
     """For each node: its weight over exp(`shift`), and its mean.
 
-    `scale` and `cov`, which is (within, between), come times that weight, so that they add. Below
-    its diagonal, `cov` holds nothing.
+    `scale` and `cov`, which is (within, between), come times that weight, so that they add.
     """
 
     shift: float
@@ -153,8 +147,7 @@ class MomentWalk(ScoreWalk):
         length = width + self.rule.shrinkage_varies
         mean, inclusion, cov = np.zeros(length), np.ones(length), np.zeros((2, length, length))
         mean[where] = root.mean[:, 0]
-        upper = np.triu(root.cov[..., 0]) / root.mass
-        cov[:, where[:, None], where] = upper + np.triu(upper, 1).transpose(0, 2, 1)
+        cov[:, where[:, None], where] = root.cov[..., 0] / root.mass
         if not self.rule.shrinkage_varies:
             t = self.rule.evaluate(np.ones(1), np.zeros(1, dtype=int))[1].t
             mean, cov[1] = t * mean, t * t * cov[1]
@@ -185,8 +178,11 @@ class MomentWalk(ScoreWalk):
         return Subtrees(LOG_ZERO, none, none, np.empty((size, 0)), np.empty((2, size, size, 0)))
 
     def halves(self, result: Subtrees, cut: int) -> tuple[Subtrees, Subtrees]:
-        first, second = zip(*((part[..., :cut], part[..., cut:]) for part in result[1:]))
-        return Subtrees(result.shift, *first), Subtrees(result.shift, *second)
+        shift, mass, scale, mean, cov = result
+        return (
+            Subtrees(shift, mass[:cut], scale[:cut], mean[:, :cut], cov[..., :cut]),
+            Subtrees(shift, mass[cut:], scale[cut:], mean[:, cut:], cov[..., cut:]),
+        )
 
     def gather(self, jobs: Iterable[tuple[ScoreWalk, Any]]) -> Subtrees:
         results = [self._current(result) for result in super().gather(jobs)]
@@ -198,38 +194,28 @@ class MomentWalk(ScoreWalk):
         if result.shift == self.tally.shift:
             return result
         shift, mass, scale, mean, cov = result
-        ratio, scaled = np.exp(shift - self.tally.shift), np.empty(cov.shape)
-        for row in range(len(mean)):
-            np.multiply(cov[:, row, row:], ratio, out=scaled[:, row, row:])
-        return Subtrees(self.tally.shift, mass * ratio, scale * ratio, mean, scaled)
+        ratio = np.exp(shift - self.tally.shift)
+        return Subtrees(self.tally.shift, mass * ratio, scale * ratio, mean, cov * ratio)
 
     def merge(self, level: int, takers: Nodes, taken: Child, dropped: Child) -> Subtrees:
-        width = self.plan.widths[level]
         (first, can_take), (second, can_drop) = taken, dropped
         first, second = self._current(first), self._current(second)
-        self.tally.sides[:, self.plan.term_groups[level]] += first.mass.sum(), second.mass.sum()
-        mean, cov = _lift(takers[1], width, first)
-        with_it, scale, mean, cov, taken_cov = (
-            _scatter(a, can_take) for a in (first.mass, first.scale, mean, cov, first.cov)
-        )
-        without, other_scale, other_mean, other_cov = (_scatter(a, can_drop) for a in second[1:])
+        sides, width = self.tally.sides[:, self.plan.term_groups[level]], self.plan.widths[level]
+        sides[0] += first.mass.sum()
+        _, with_it, scale, mean, cov = _scattered(_lift(takers[1], width, first), can_take)
+        if not len(second.mass):
+            return Subtrees(self.tally.shift, with_it, scale, mean, cov)
+        sides[1] += second.mass.sum()
+        _, without, other_scale, other_mean, other_cov = _scattered(second, can_drop)
         mass = with_it + without
-        per_mass = mass + 1e-300
-        np.divide(1.0, per_mass, out=per_mass)
-        share, gap = with_it * per_mass, np.empty(mean.shape)
-        gap[:width] = mean[:width]
-        np.subtract(mean[width:], other_mean, out=gap[width:])
-        weight = share * without
-        for rows in chunks(len(gap), gap.size, _FEW_NUMBERS):  # in parts, to stay in the cache
-            top, old = rows.start, slice(max(rows.start - width, 0), max(rows.stop - width, 0))
-            own = slice(None), slice(width + old.start, rows.stop), slice(width + old.start, None)
-            np.add(taken_cov[:, old, old.start :], other_cov[:, old, old.start :], out=cov[own])
-            cov[1, rows, top:] += (weight * gap[rows])[:, None] * gap[top:]
+        per_mass = 1 / (mass + 1e-300)
+        share, gap = with_it * per_mass, mean.copy()
+        gap[width:] -= other_mean
+        cov[:, width:, width:] += other_cov
+        cov[1] += (share * without * gap)[:, None] * gap
         # Not as a step from one mean to the other, which would drown a rare term's in rounding.
         mean *= share
-        if len(other_mean):
-            per_mass *= without
-            mean[width:] += per_mass * other_mean
+        mean[width:] += (per_mass * without) * other_mean
         return Subtrees(self.tally.shift, mass, scale + other_scale, mean, cov)
 
 
@@ -284,58 +270,37 @@ class PairedWalk(MomentWalk):
         return super()._count(nodes[:-2], scores)
 
 
-def _lift(factor: Array, width: int, child: Subtrees) -> tuple[Array, Array]:
-    """A child's mean with the taken columns added, and their rows and columns of its covariances.
+def _lift(factor: Array, width: int, child: Subtrees) -> Subtrees:
+    """A child's moments, with the taken columns added.
 
     With a fixed t the means are those of b, and are multiplied by t at the root.
     """
     size, count = len(child.mean) + width, len(child.mass)
     varies = size > len(factor)
     mean, cov = np.empty((size, count)), np.empty((2, size, size, count))
-    mean[width:] = child.mean
-    if width > 1:
-        cov[:, width:, width:] = child.cov
+    mean[width:], cov[:, width:, width:] = child.mean, child.cov
     for row in reversed(range(width)):
-        later = slice(row + 1, size)
-        inverse = -1.0 / factor[row, row]
+        later, inverse = slice(row + 1, size), -1.0 / factor[row, row]
         # b_row = slopes · (later coefficients, −t)
         slopes = factor[row, row + 1 :] * inverse
-        inverse *= inverse
-        if row + 1 == size:
-            np.negative(slopes[0], out=mean[row])
-            np.multiply(inverse, child.scale, out=cov[0, row, row])
-            cov[1, row, row] = 0.0
-            continue
         if varies:
             slopes[-1] *= -1.0
         np.einsum("in,in->n", slopes[: size - row - 1], mean[later], out=mean[row])
         if not varies:
             mean[row] -= slopes[-1]
             slopes = slopes[:-1]
-        cross, known = cov[:, row, later], cov[:, later, later] if width > 1 else child.cov
-        _symmetric_product(known, slopes, cross)
+        cov[:, row, later] = cov[:, later, row] = cross = np.einsum(
+            "in,kjin->kjn", slopes, cov[:, later, later]
+        )
         np.einsum("in,kin->kn", slopes, cross, out=cov[:, row, row])
-        inverse *= child.scale
-        cov[0, row, row] += inverse
-    return mean, cov
+        cov[0, row, row] += inverse * inverse * child.scale
+    return Subtrees(child.shift, child.mass, child.scale, mean, cov)
 
 
-def _symmetric_product(upper: Array, vectors: Array, out: Array) -> None:
-    """Of symmetric matrices, (2, k, k, nodes), that hold nothing below the diagonal."""
-    if len(vectors) > 3 and upper[0].size <= _FEW_NUMBERS:
-        first, second = _mirrored(len(vectors))
-        np.einsum("in,kjin->kjn", vectors, upper[:, first, second], out=out)
-        return
-    for k in range(len(vectors)):
-        np.einsum("in,kin->kn", vectors[k:], upper[:, k, k:], out=out[:, k])
-        if k:
-            out[:, k] += np.einsum("in,kin->kn", vectors[:k], upper[:, :k, k])
-
-
-@cache
-def _mirrored(size: int) -> Array:
-    """For each entry of a matrix, the row and column of it or its mirror in the upper triangle."""
-    return np.sort(np.indices((size, size)), axis=0)
+def _scattered(subtrees: Subtrees, mask: Array | None) -> Subtrees:
+    if mask is None:
+        return subtrees
+    return Subtrees(subtrees.shift, *(_scatter(values, mask) for values in subtrees[1:]))
 
 
 def _scatter(values: Array, mask: Array | None) -> Array:

@@ -92,6 +92,8 @@ class NoEffects(GroupEffects):
         """Over the blocks of rows, for a few of the `count` models at a time."""
         row_bytes = blocks[0].weight.nbytes * len(self._rows.predictors) ** 2
         parts = list(chunks(count, row_bytes, _BLOCK_BYTES, _FEWEST))
+        if len(blocks) == len(parts) == 1:
+            return of_block(blocks[0], parts[0])
         # Tables that are not kept serve all the models first.
         groups = [[at] for at in parts] if self._keeps_tables else [parts]
 
