@@ -10,7 +10,7 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.distributions.base import Distribution, Start, Support
 from modelavg.distributions.derivatives import RowDensity, RowDerivatives
-from modelavg.distributions.links import Link, Log, Logit
+from modelavg.distributions.links import CDFLink, Curve, Link, Log, Logit
 
 
 @dataclass(frozen=True)
@@ -50,36 +50,48 @@ class BetaDistribution(Distribution):
         return rng.beta(values["mu"] * values["phi"], (1 - values["mu"]) * values["phi"])
 
     def log_density(self, y: Array, **known: Array) -> RowDensity:
-        """The derivatives are those of Ferrari and Cribari-Neto (2004)."""
-        from scipy.special import digamma
+        """Through the logs of the shapes, mu phi and (1 − mu) phi, which keep their digits in a
+        row whose mean rounds to 0 or 1."""
+        from scipy.special import digamma, gammaln
 
-        log_y, log_rest = np.log(y), np.log1p(-y)
+        link, log_y, log_rest = self.link, np.log(y), np.log1p(-y)
+        if not isinstance(link, CDFLink):
+            return super().log_density(y, **known)
 
         def density(eta: Array, log_phi: Array) -> RowDerivatives:
-            (mu, slope), phi = self.link.inverse_and_deriv(eta), np.exp(log_phi)
-            mu = np.clip(mu, *self.link.interior)
-            a, b = mu * phi, (1 - mu) * phi
-            by_a, by_b = log_y - digamma(a), log_rest - digamma(b)
-            # Each is a trigamma function times its argument, which cannot overflow.
-            bend_a, bend_b, bend_phi = map(_scaled_trigamma, (a, b, phi))
-            by_mu, by_phi = phi * (by_a - by_b), a * by_a + b * by_b + phi * digamma(phi)
-            by_mu2 = -phi * (bend_a * (slope / mu) + bend_b * (slope / (1 - mu))) * slope
-            second = {
-                (0, 0): by_mu2 + by_mu * self.link.inverse_deriv2(eta),
-                (0, 1): (by_mu - phi * (bend_a - bend_b)) * slope,
-                (1, 1): by_phi - a * bend_a - b * bend_b + phi * bend_phi,
-            }
-            return RowDerivatives(self.logpdf(y, mu, phi), [by_mu * slope, by_phi], second)
+            phi = np.exp(log_phi)
+            value, by_phi = gammaln(phi) - log_y - log_rest, phi * digamma(phi)
+            by_phi2 = by_phi + 1 + phi**2 * _trigamma_of_next(phi)
+            by_eta = by_eta2 = cross = np.zeros(())
+            sides = (link.log_cdf(eta), log_y), (link.log_sf(eta), log_rest)
+            for (log_share, slope, curvature), log_outcome in sides:
+                part, first, second = _shape_part(log_share + log_phi, log_outcome)
+                value, by_phi, by_phi2 = value + part, by_phi + first, by_phi2 + second
+                by_eta, cross = by_eta + first * slope, cross + second * slope
+                by_eta2 = by_eta2 + second * slope**2 + first * curvature
+            pairs = {(0, 0): by_eta2, (0, 1): cross, (1, 1): by_phi2}
+            return RowDerivatives(value, [by_eta, by_phi], pairs)
 
         return density
 
 
-def _scaled_trigamma(x: Array) -> Array:
-    """x ψ'(x), to ten digits, by six steps of its recurrence and then its asymptotic series.
+def _shape_part(log_shape: Array, log_outcome: Array) -> Curve:
+    """a log y − log Γ(a), and its derivatives in log a."""
+    from scipy.special import digamma, gammaln
+
+    shape = np.exp(log_shape)
+    gain = shape * (log_outcome - digamma(1 + shape))
+    value = shape * log_outcome + log_shape - gammaln(1 + shape)
+    return value, gain + 1, gain - shape**2 * _trigamma_of_next(shape)
+
+
+def _trigamma_of_next(x: Array) -> Array:
+    """ψ'(1 + x), to ten digits, by five steps of its recurrence and then its asymptotic series.
+
     SciPy's `polygamma` would take longer than all the rest of a fit."""
     inverse = 1 / (x + 6)
     series = np.polyval([-691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], inverse**2)
     total = inverse * (1 + inverse * (0.5 + inverse * series))
     for step in range(1, 6):
         total += 1 / (x + step) ** 2
-    return x * total + 1 / x
+    return total

@@ -262,14 +262,14 @@ class LikelihoodFitter(DesignFitter):
 
     def _nearly_dependent(self, models: Models) -> Array:
         """Mask of the models of full rank whose covariance would be lost to rounding."""
-        if self._is_well_conditioned:
+        if self.is_well_conditioned:
             return np.zeros(len(models), dtype=bool)
         mask = self.regression.full_rank(models.columns)
         mask[mask] = self.reduction.condition(models.columns[mask]) > _MOST_CONDITION
         return mask
 
     @cached_property
-    def _is_well_conditioned(self) -> bool:
+    def is_well_conditioned(self) -> bool:
         return bool(self.reduction.condition(self.regression.basis[None])[0] <= _MOST_CONDITION)
 
     def loglike(self, models: Models) -> Array:

@@ -40,6 +40,9 @@ from modelavg.exceptions import InferenceWarning, warn
 from modelavg.numerics.groups import indicators, is_nested
 from modelavg.numerics.qr import chunks
 
+#: A variance under this share of the terms that it is the sum of has lost its digits.
+_LEAST_SHARE = 1e-13
+
 
 class GaussianFitter(LikelihoodFitter):
     """The family's parameters are those of `random`, those of `errors`, and σ² unless it is known.
@@ -106,11 +109,11 @@ class GaussianFitter(LikelihoodFitter):
         return not (in_threads or self.has_correlated_errors)  # tables are made as they are needed
 
     def _nearly_dependent(self, models: Models) -> Array:
-        """None fails, in orthonormal columns. Only predictions' errors lose their digits."""
+        """None fails, in orthonormal columns. Only the errors of some sums lose their digits."""
         return np.zeros(len(models), dtype=bool)
 
     def with_effect_variance(self, rows: PredictionRows) -> PredictionRows:
-        if not self._is_well_conditioned:
+        if not self.is_well_conditioned:
             raise ValueError(f"These predictions rest on {NEARLY_DEPENDENT}. Use predict() alone.")
         return super().with_effect_variance(rows)
 
@@ -386,6 +389,15 @@ class GaussianEstimator(LikelihoodEstimator):
     def __init__(self, fitter: GaussianFitter) -> None:
         super().__init__(fitter)
         self.has_predictive = True
+
+    def project(self, models: Models, rows: Array) -> LinearEstimates:
+        """With nearly dependent columns, a variance may be a difference of far larger numbers."""
+        estimates = super().project(models, rows)
+        if not self.fitter.is_well_conditioned:
+            errors = np.sqrt(super().project(models, np.eye(self.length)).var)
+            if (estimates.var < _LEAST_SHARE * (errors @ abs(rows.T)) ** 2).any():
+                raise ValueError(f"These estimates rest on {NEARLY_DEPENDENT}.")
+        return estimates
 
     def predictive(
         self, models: Models, weights: Array, rows: PredictionRows, predictions: Predictions

@@ -183,7 +183,8 @@ class DistributionFitter(LikelihoodFitter):
 
     def fits_together(self, count: int) -> bool:
         """Where a density is slow, and most submodels are fitted, their starts save more."""
-        if self.has_local_maxima or self.likelihood.effects.whole_objective is None:
+        likelihood = self.likelihood
+        if self.has_local_maxima or likelihood.trials or likelihood.effects.whole_objective is None:
             return False
         is_few = count <= max(SMALL_BATCH // self.nobs, 128)
         return is_few or bool(self.response_model.glm)
@@ -197,7 +198,8 @@ class DistributionFitter(LikelihoodFitter):
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:
             return 40 * len(self.family_names) * max(self.nobs, 200) * max(1, n_params / 16)
-        return (1 if self.response_model.glm else 2) * super().fit_cost(n_params)
+        climbs = 1 + 2 * len(self.likelihood.trials)
+        return climbs * (1 if self.response_model.glm else 2) * super().fit_cost(n_params)
 
     def rows_at_limit(self, fits: CandidateFits) -> Array:
         return self.likelihood.limits.rows_at_limit(fits)

@@ -173,7 +173,7 @@ class RowModel:
 
     # At whole parameter vectors, (B, P), no columns need be picked.
 
-    def _whole_indices(self, params: Array) -> list[Array]:
+    def whole_indices(self, params: Array) -> list[Array]:
         indices = []
         for (exog, at, offset), products in zip(self.predictors, self.products):
             values = params[:, at] if exog is None else params[:, at] @ products.columns
@@ -189,17 +189,17 @@ class RowModel:
     def whole_gradient(self, params: Array) -> Derivatives:
         """By the `score`, with values of 0 and empty Hessians."""
         assert self.score is not None
-        first = self.score(*self._whole_indices(params))
+        first = self.score(*self.whole_indices(params))
         return self._whole_slopes(params, np.zeros(len(params)), first)
 
     def whole_slopes(self, params: Array) -> Derivatives:
         """With empty Hessians."""
-        rows = self.density(*self._whole_indices(params))
+        rows = self.density(*self.whole_indices(params))
         return self._whole_slopes(params, rows.value @ self.weight, rows.first)
 
     def whole_derivatives(self, params: Array) -> Derivatives:
         """As `totals`."""
-        rows, (count, width) = self.density(*self._whole_indices(params)), params.shape
+        rows, (count, width) = self.density(*self.whole_indices(params)), params.shape
         value, gradient, _ = self._whole_slopes(params, rows.value @ self.weight, rows.first)
         grams = {
             (k, m): self.products[k].whole_gram(curvature, self.products[m])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from modelavg._typing import Array
 from modelavg.engines.batches import Batch, narrowed
 from modelavg.engines.estimates import CandidateFits, Status
-from modelavg.engines.likelihood.group_effects import GroupEffects
+from modelavg.engines.likelihood.group_effects import GroupEffects, NoEffects
 from modelavg.engines.likelihood.limits import RowLimits
+from modelavg.engines.likelihood.outliers import find_outliers, is_concave, trial_weights
 from modelavg.engines.likelihood.parameters import ParameterScale
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Maximum, Objective, is_higher, maximize
@@ -35,7 +37,7 @@ class RowLikelihood:
         units, size = self.scale.units[index], min(_BATCH * index.shape[1] ** 2, 2**19)
         warm = None if start is None else self.scale.fitted(start, least=0.1) / units
         parts = [
-            self._maximize(index[at], None if warm is None else warm[at])
+            self._highest(index[at], None if warm is None else warm[at])
             for at in chunks(len(index), max(index.shape[1] ** 2, 1), max(size, 1))
         ]
         best = Maximum(*map(np.concatenate, zip(*parts)))
@@ -46,8 +48,7 @@ class RowLikelihood:
         assert exact is not None
         newton = PlainNewton(exact, scale.units, scale.lower + _NEAR_BOUND)
         if start is None:
-            every = np.arange(present.shape[1])[None]
-            maxima = newton.maximize(self._start(every) * scale.units, present)
+            maxima = newton.maximize(self._full_start(), present)
         else:
             fit = newton.maximize if with_cov else newton.locate
             maxima = fit(scale.fitted(start), present, self.effects.shortcut(len(start)))
@@ -123,6 +124,22 @@ class RowLikelihood:
             judge=lambda model, params: self.limits.limit(index[model], params * units[model]),
         )
 
+    def _highest(self, index: Array, warm: Array | None) -> Maximum:
+        best, every = self._maximize(index, warm), np.arange(len(index))
+        for trial in self.trials:
+            self._keep_higher(best, every, self._climb(index, trial._climb(index, None).params))
+        return best
+
+    @cached_property
+    def trials(self) -> list[RowLikelihood]:
+        """Likelihoods whose maxima may lead to a higher one of this."""
+        if self.effects.whole_objective is None or not len(outliers := find_outliers(self.rows)):
+            return []
+        if is_concave(self.rows.take(outliers), self._full_start(), self.scale.index_unit):
+            return []
+        changed = (replace(self.rows, weight=each) for each in trial_weights(self.rows, outliers))
+        return [RowLikelihood(rows, NoEffects(rows), self.scale) for rows in changed]
+
     def _maximize(self, index: Array, warm: Array | None) -> Maximum:
         """A model that ends near a bound is tried again from away from it, if it may gain."""
         best, distribution = self._climb(index, warm), self.rows.distribution
@@ -170,6 +187,9 @@ class RowLikelihood:
             is_variance = np.concatenate([np.equal(*factor.lower) for factor in random.factors])
             gram[at, at], target[at] = 1.0, is_variance * self.scale.index_unit / 2
         return gram, target
+
+    def _full_start(self) -> Array:
+        return self._start(np.arange(len(self.scale.units))[None]) * self.scale.units
 
     def _start(self, index: Array) -> Array:
         gram, target = self._normal_equations

@@ -179,3 +179,5 @@ def test_a_normal_mixed_model_then_predicts_without_errors():
     assert "Averaged coefficients" in str(raw.summary())
     with pytest.raises(ValueError, match="centre a variable before taking its powers"):
         raw.get_prediction().summary_frame()
+    with pytest.raises(ValueError, match="centre a variable before taking its powers"):
+        raw.effect("year")
