@@ -282,6 +282,13 @@ def test_average_makes_the_choices_of_fit(data, formula, options):
     assert_same_average(ma.average([model.fit("aic")]), model.fit(), data[:5])
 
 
+def test_counts_under_survey_weights_are_not_taken_to_be_underdispersed(data):
+    rng = np.random.default_rng(0)
+    data = data.assign(even=rng.binomial(4, 0.5, len(data)), w=rng.uniform(1, 3, len(data)))
+    ours = build("even ~ a + b", data, family="poisson", sample_weight="w").fit()
+    assert_same_average(ma.average([ours]), ours, data[:5])
+
+
 @pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
 @pytest.mark.parametrize("response", ["y", "wide", "flow"])
 def test_average_makes_them_for_statsmodels_fits_with_many_dummies(data, response):

@@ -8,6 +8,7 @@ import numpy as np
 
 from modelavg._typing import Array
 from modelavg.candidates.term_groups import Models
+from modelavg.distributions.base import is_whole
 from modelavg.engines.base import Fitter, with_random_effects
 from modelavg.engines.parts import Deviance
 from modelavg.exceptions import InferenceWarning, warn
@@ -90,7 +91,7 @@ def outcome_dispersion(fitter: Fitter) -> float:
     if fitter.is_at_bounds or not (fitter.has_fixed_scale and fitter.has_full):
         return 1.0
     estimate = pearson(fitter, fitter.full_candidate).dispersion
-    return estimate if fitter.quasi else max(estimate, 1.0)
+    return estimate if fitter.quasi and not is_whole(fitter.endog) else max(estimate, 1.0)
 
 
 def overdispersion_notes(fitter: Fitter, models: Models, weights: Array) -> tuple[str, ...]:
