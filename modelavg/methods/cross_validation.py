@@ -117,7 +117,7 @@ class CrossValidation(Method):
 def _minimize_loss(
     fitter: DesignFitter, space: Space, splits: list[Split], settings: FitSettings
 ) -> ModelWeights:
-    choose_search(fitter, space, settings, _WHAT, None, 16 * len(splits))
+    choose_search(fitter, space, settings, _WHAT, None, 4 * len(splits))
     rows = sum(len(test) for _, test in splits)
     # The predictions of 64 models take about the room of the design itself, whatever the rows.
     if space.count > (most := max(MAX_PREDICTIONS // rows, 64)):
