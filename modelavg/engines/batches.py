@@ -18,14 +18,18 @@ from modelavg.numerics.workers import Workers, in_threads
 
 #: Past so many models times rows, the time goes on arithmetic rather than on calls.
 SMALL_BATCH = 2**18
-#: A worker must set up the likelihood again for each job. So a job has at least this `fit_cost`,
-#: some hundredths of a second, and there are at most so many.
-_JOB_COST, _MOST_JOBS = 2**21, 8
-#: A design of more numbers stays here, for threads, since NumPy's calls on it are long enough.
-_MOST_SENT = 2**17
+_MOST_JOBS = 8
 
 #: Some models' positions, and their fits, which are of one width.
 Batch = tuple[Array, CandidateFits]
+
+
+class JobLimits(NamedTuple):
+    #: A worker must set up the likelihood again for each job. So a job has at least this
+    #: `fit_cost`, some hundredths of a second.
+    least_cost: float = 2**21
+    #: A design of more numbers stays here, for threads, since NumPy's calls on it are long enough.
+    most_sent: float = 2**17
 
 
 class BatchFitter(Protocol):
@@ -35,6 +39,8 @@ class BatchFitter(Protocol):
     n_kept: int
     layout: TermLayout
     has_local_maxima: bool
+    takes_starts: bool
+    job_limits: JobLimits
 
     @property
     def has_polynomial(self) -> bool: ...
@@ -87,10 +93,10 @@ def in_jobs(
 ) -> Iterator[tuple[Array, Any]]:
     """The positions and results of the tasks, or of parts of them, by a method of the fitter."""
     total = sum(len(task.models) for task in tasks)
-    cost = fitter.fit_cost(tasks[-1].models.shape[1])
-    most = min(int(total * cost / _JOB_COST), total // fewest, _MOST_JOBS)
+    cost, limits = fitter.fit_cost(tasks[-1].models.shape[1]), fitter.job_limits
+    most = min(int(total * cost / limits.least_cost), total // fewest, _MOST_JOBS)
     count = 2 ** (most.bit_length() - 1) if most > 1 else 0
-    is_large = fitter.nobs * (fitter.n_kept + fitter.layout.n_optional) > _MOST_SENT
+    is_large = fitter.nobs * (fitter.n_kept + fitter.layout.n_optional) > limits.most_sent
     if not (count and fitter.shares_fits(is_large)):
         return (_result(fitter, function, task) for task in tasks)
     if is_large:  # the batches of so many rows are small already, unless there is only one

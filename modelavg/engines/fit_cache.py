@@ -144,7 +144,7 @@ class FitCache:
             if len(rest := columns[is_left]) and self._quadratic is not None:
                 is_left[~is_full] = ~self._store(rest, self._together(fitter, rest))
             columns, widths = columns[is_left], widths[is_left]
-        is_in_order = fitter.has_local_maxima or not fitter.has_polynomial
+        is_in_order = fitter.has_local_maxima or (fitter.takes_starts and not fitter.has_polynomial)
         stages = widths if is_in_order else np.zeros_like(widths)
         for stage in np.flatnonzero(np.bincount(stages)):
             self._store(some := columns[stages == stage], self._apart(fitter, some))
@@ -249,7 +249,8 @@ class FitCache:
 
         In a fold, the guess errs much as it does on the whole sample, where the error is known.
         """
-        if fitter.has_local_maxima:  # the maximum would depend on the order of the terms
+        # A local maximum would depend on the order of the terms.
+        if fitter.has_local_maxima or not fitter.takes_starts:
             return None
         if fitter.has_polynomial:
             return fitter.expanded_fits(index).params

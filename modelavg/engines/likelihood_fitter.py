@@ -18,7 +18,7 @@ from modelavg.distributions.links import as_link
 from modelavg.distributions.predictive import PredictiveMixture
 from modelavg.distributions.student_mixture import RowDistributions
 from modelavg.engines.base import require
-from modelavg.engines.batches import Batch, Task, in_jobs
+from modelavg.engines.batches import Batch, JobLimits, Task, in_jobs
 from modelavg.engines.covariance import Covariance, without_negative_variances
 from modelavg.engines.design_fitter import Binder, DesignFitter
 from modelavg.engines.estimates import (
@@ -67,6 +67,9 @@ class LikelihoodFitter(DesignFitter):
     failure = "failure to converge"
     #: Whether `fit` may stop at a lower maximum than another `start` leads to.
     has_local_maxima = False
+    #: Whether `fit` reads its `start`. If not, no model need wait for its submodels.
+    takes_starts = True
+    job_limits = JobLimits()
     #: One observation's distribution, given its linear predictor and `response_parameters`.
     response_distribution: Any = None
     #: The cached attributes that are large and quick to make again. Copies and pickles lack them.

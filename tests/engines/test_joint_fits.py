@@ -7,8 +7,10 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import modelavg as ma
+from modelavg.engines.batches import JobLimits
 from modelavg.engines.fit_cache import FitCache
 from modelavg.engines.likelihood.predictors import RowModel
+from modelavg.engines.likelihood_fitter import LikelihoodFitter
 
 pytestmark = pytest.mark.filterwarnings("ignore::modelavg.InferenceWarning")
 
@@ -122,7 +124,7 @@ def test_rows_that_differ_only_in_an_offset_or_their_trials_are_not_merged():
     [("logit", {}), ("cox", {}), ("quantile", {}), ("poisson", {"absorb": "g"}), ("mixed", {})],
 )
 def test_more_workers_change_no_bit(kind, options, rows, monkeypatch):
-    monkeypatch.setattr("modelavg.engines.batches._JOB_COST", 2**17)
+    monkeypatch.setattr(LikelihoodFitter, "job_limits", JobLimits(least_cost=2**17))
     data = sample(rows).assign(g=np.arange(rows) // 20)
     if kind == "mixed":
         model = ma.ModelAverage.from_formula(

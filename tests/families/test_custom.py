@@ -129,14 +129,29 @@ def test_without_predict_there_is_only_the_linear_predictor(sample):
             call()
 
 
-def test_a_candidate_whose_fit_fails_is_named_with_the_error(sample):
+def test_workers_share_the_candidates_and_change_no_bit(sample):
+    calls = []
+
+    def fit(endog, exog):
+        calls.append(exog.shape[1])
+        return sm.Logit(endog, exog).fit(disp=0)
+
+    two = custom(fit, sample, "z").fit("aic", n_jobs=2)
+    assert len(calls) == 1  # the first fit, which shows what kind of model it is
+    one = custom(fit, sample, "z").fit("aic")
+    assert (one.cov_params() == two.cov_params()).all(axis=None)
+    assert (one.predict() == two.predict()).all()
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_a_candidate_whose_fit_fails_is_named_with_the_error(sample, n_jobs):
     def fit(endog, exog):
         if list(exog) == ["Intercept", "b"]:
             raise np.linalg.LinAlgError("no luck")
-        return logit(endog, exog)
+        return sm.Logit(endog, exog).fit(disp=0, tol=1e-12)
 
     with pytest.warns(ma.ConvergenceWarning, match=r"1 candidate .*LinAlgError: no luck.*'b'"):
-        results = custom(fit, sample, "z").fit()
+        results = custom(fit, sample, "z").fit(n_jobs=n_jobs)
     others = custom(logit, sample, "z").fit().weights.drop("b")
     assert_allclose(results.weights, others / others.sum())
 

@@ -15,6 +15,7 @@ from modelavg.design import Design, Rows
 from modelavg.design.frames import package_of
 from modelavg.distributions.exponential_family import ExponentialFamily
 from modelavg.distributions.links import LINKS, Identity, Link
+from modelavg.engines.batches import JobLimits
 from modelavg.engines.covariance import Covariance
 from modelavg.engines.estimates import CandidateFits, PredictionRows, Predictions, Status
 from modelavg.engines.external.reading import read
@@ -168,6 +169,9 @@ class CustomFitter(LikelihoodFitter):
     """A model is known here by its columns of the design."""
 
     family: Any
+    takes_starts = False
+    #: The function may take any time, and threads would only wait for each other.
+    job_limits = JobLimits(least_cost=1, most_sent=np.inf)
     #: The distribution, if the function fits counts whose mean fixes their variance.
     _counts: ExponentialFamily | None = None
 
@@ -294,14 +298,13 @@ class CustomFitter(LikelihoodFitter):
         status = np.where(np.isnan(llf), Status.NOT_CONVERGED, Status.CONVERGED)
         return CandidateFits(index, params, cov, llf, status, scale, df, {"converged": converged})
 
-    def shares_fits(self, in_threads: bool) -> bool:
-        return False  # it keeps the function's results, and its first error
-
     def fit_cost(self, n_params: float) -> float:
         return 20 * super().fit_cost(n_params)  # about what one statsmodels GLM takes
 
     def failures(self, models: Models) -> dict[str, Array]:
         failures = super().failures(models)
+        if failures[self.failure].any() and not self._first_error:  # a worker may have met it
+            self._call(self._columns(self.fit_of(models[failures[self.failure]][:1]).index[0]))
         reason = f"an error or no finite estimates from the function{self._first_error}"
         return {reason: failures.pop(self.failure), **failures}
 

@@ -53,7 +53,7 @@ class GaussianFitter(LikelihoodFitter):
 
     predictor_scale, has_linear_effects = PredictorScale.RESPONSE, True
     failure = "a likelihood with no maximum, as when nothing is left to explain within groups"
-    _rebuilt = ("_likelihood",)
+    takes_starts, _rebuilt = False, ("_likelihood",)
 
     def __init__(
         self,
