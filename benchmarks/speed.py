@@ -48,10 +48,10 @@ def subsets(method, terms, target, factors=0, **model):
         assert results.diagnostics["search"] == "enumerate"
         seconds, unit = best(job, 2 if terms > 22 else 4), min(unit, yardstick())
         figures.append((results.n_models / seconds, seconds))
-    (real, seconds), (noise, _) = figures
+    (real, seconds), (noise, longest) = figures
     return (
         f"{real * unit:,.0f} times the loop (target {target:,}) in {seconds:.2f} s; "
-        f"on noise {noise * unit:,.0f}"
+        f"on noise {noise * unit:,.0f} in {longest:.2f} s"
     )
 
 

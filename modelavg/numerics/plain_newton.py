@@ -10,7 +10,7 @@ A model's information is held as a root V, with V'V its inverse. Inside, the mod
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,9 +26,9 @@ _EXACT, _NEARLY_EXACT = 1e-18, 1e-13
 _NEAR, _ROUGH = 1e-7, 1e-5
 #: A quasi-Newton step is taken to leave an error of at least this share of its length.
 _LEAST_RATE = 0.01
-#: The most that a last step may gain, as a share of the value. With huge counts or little noise, a
-#: short step can still be many standard errors.
-_LAST_GAIN = 1e-8
+#: The most that a last step may gain, as a share of the value; and the most that it may leave to
+#: gain. With huge counts or little noise, a short step can still be many standard errors.
+_LAST_GAIN, _LEFT_TO_GAIN = 1e-8, 1e-10
 #: About so many models share a quadratic, and are split by at most so many parameters.
 _GROUP_SIZE, _MOST_SPLITS = 16, 6
 
@@ -129,40 +129,64 @@ class PlainNewton:
     ) -> PlainMaxima:
         """One step by the `guide`. Then steps on each objective in turn, until one should leave an
         error under its tolerance."""
-        units, lower = (np.reshape(each, (-1, 1)) for each in (self.units, self.lower))
-        params, count = start.T.copy(), len(start)
-        gradient, whitened, step = np.zeros((3, *params.shape))
-        (value, last), root, has_secant = np.zeros((2, count)), np.empty(0), False
+        ascent, count = _Ascent(start, present, self.units, self.lower), len(start)
         if guide is not None:
-            stages = [(lambda *_: guide, np.inf), *stages]
+            ascent.advance(guide, np.ones(count, dtype=bool), np.inf)
         for stage, (objective, tolerance) in enumerate(stages, 1):
             running = np.ones(count, dtype=bool)
             maxima, limit = np.full(count, np.nan), np.full(count, np.inf)
             for _ in range(_MOST_STEPS):
                 models = np.flatnonzero(running)
-                which = models if len(models) < count else slice(None)
-                value[which], gradient.T[which], hessian = objective(models, params.T[which])
-                if hessian.size and which is models:
-                    root[..., models] = inverse_root(hessian, present[models])
-                elif hessian.size:
-                    root = inverse_root(hessian, present)
-                before, whitened = whitened, _product("ijb,jb->ib", root, gradient)
-                if has_secant and not hessian.size:
-                    _bfgs_update(root, whitened, before, step)
-                step, decrement = _product("ijb,ib->jb", root, whitened), _inner(whitened, whitened)
-                length, after = abs(step / units).max(axis=0), params + step
-                running &= (decrement < limit) & (length < _LONGEST_STEP) & (after > lower).all(0)
-                np.copyto(params, after, where=running)
-                rate = length if hessian.size else np.fmin(np.fmax(length / last, _LEAST_RATE), 1)
-                done = running & (length * rate < tolerance)
+                running = ascent.advance(objective(models, ascent.params.T[models]), running, limit)
+                done = running & (ascent.length * ascent.rate < tolerance)
                 if stage == len(stages):
-                    done &= decrement < _LAST_GAIN * abs(value)
-                    np.copyto(maxima, value + decrement / 2, where=done)
-                np.copyto(last, length, where=running)
-                running, limit, has_secant = running & ~done, decrement / 4, tolerance < np.inf
+                    done &= ascent.decrement < _LAST_GAIN * abs(ascent.value)
+                    done &= ascent.decrement * ascent.rate**2 < _LEFT_TO_GAIN
+                    np.copyto(maxima, ascent.value + ascent.decrement / 2, where=done)
+                running, limit, ascent.has_secant = running & ~done, ascent.decrement / 4, True
                 if not running.any():
                     break
-        return PlainMaxima(params.T, maxima, root)
+        return PlainMaxima(ascent.params.T, maxima, ascent.root)
+
+
+class _Ascent:
+    """Where every model stands, and what is known of its last step."""
+
+    def __init__(self, start: Array, present: Array, units: Any, lower: Any) -> None:
+        self.params, self._present = start.T.copy(), present
+        self._units, self._lower = np.reshape(units, (-1, 1)), np.reshape(lower, (-1, 1))
+        self._gradient, self._whitened, self._step = np.zeros((3, *self.params.shape))
+        #: The `rate` is about the error that the step leaves, over its `length`.
+        self.value, self.decrement, self.length, self.rate = np.zeros((4, len(start)))
+        self.root = np.empty(0)
+        #: Whether the last gradient was the likelihood's own, as BFGS needs.
+        self.has_secant = False
+
+    def advance(self, at: Derivatives, running: Array, limit: Array | float) -> Array:
+        """Step by the derivatives of the models that are `running`. Returns the mask of those whose
+        steps were sound, with a decrement under the `limit`. The others stay where they were."""
+        is_all, has_hessian = len(at.value) == len(running), at.hessian.size > 0
+        models: Any = slice(None) if is_all else np.flatnonzero(running)
+        self.value[models], self._gradient.T[models] = at.value, at.gradient
+        if has_hessian and is_all:
+            self.root = inverse_root(at.hessian, self._present)
+        elif has_hessian:
+            self.root[..., models] = inverse_root(at.hessian, self._present[models])
+        whitened = _product("ijb,jb->ib", self.root, self._gradient)
+        if self.has_secant and not has_hessian:
+            _bfgs_update(self.root, whitened, self._whitened, self._step)
+        self._whitened, self._step = whitened, _product("ijb,ib->jb", self.root, whitened)
+
+        length, after = abs(self._step / self._units).max(axis=0), self.params + self._step
+        self.decrement = _inner(whitened, whitened)
+        self.rate = length
+        if not has_hessian:
+            self.rate = np.fmin(np.fmax(length / self.length, _LEAST_RATE), 1)
+        sound = running & (self.decrement < limit) & (length < _LONGEST_STEP)
+        sound &= (after > self._lower).all(axis=0)
+        np.copyto(self.params, after, where=sound)
+        np.copyto(self.length, length, where=sound)
+        return sound
 
 
 def _bfgs_update(root: Array, whitened: Array, before: Array, step: Array) -> None:

@@ -16,10 +16,8 @@ from modelavg.numerics.masked_cholesky import newton_step
 from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import SubsetRegression
 from modelavg.search.scores import LikelihoodScore
-from modelavg.search.weights import NEGLIGIBLE, log_sum, margins, normalised
+from modelavg.search.weights import NEGLIGIBLE, RARE, log_sum, margins, normalised
 
-#: A term with less weight than this has a level of its own, so that it keeps its estimates.
-_RARE = 1e-4
 #: Leaving out terms that lose less log-likelihood than the first of these, by their Wald
 #: statistic, rules out little. Past the second, leaving out more rules out no more.
 _LEAST_LOSS, _MOST_LOSS = 15.0, 60.0
@@ -95,7 +93,7 @@ class Bounds:
         """Fit the full model less each of these sets of groups, and drop what that rules out."""
         members, weights = self.models.members, normalised(self._guesses)
         rare = [
-            term_group for term_group, inside in enumerate(members.T) if weights @ inside < _RARE
+            term_group for term_group, inside in enumerate(members.T) if weights @ inside < RARE
         ]
         best = [
             np.argmax(np.where(members[:, term_group], self._guesses, -np.inf))

@@ -25,7 +25,7 @@ from modelavg.engines.least_squares.tree_scores import (
 from modelavg.numerics.moments import Moments
 from modelavg.numerics.subset_regression import BatchFits, SubsetRegression
 from modelavg.numerics.workers import Workers
-from modelavg.search.certain_terms import CertainTerms, certain_terms
+from modelavg.search.certain_terms import CertainTerm, certain_terms, still_certain
 from modelavg.search.screening import subset_notes
 from modelavg.search.weights import (
     ModelWeights,
@@ -85,7 +85,7 @@ class Enumeration:
     #: False if of the moments only the inclusion is wanted.
     averages: bool = True
     #: The passes skip the models that lack one of these.
-    certain: CertainTerms = CertainTerms()
+    certain: tuple[CertainTerm, ...] = ()
 
     def with_bounds(self, retain: int) -> Enumeration:
         """With the certain terms, unless every model is to be listed or counted."""
@@ -99,7 +99,7 @@ class Enumeration:
     def _plan(self) -> TreePlan | None:
         if not suits_tree(self.space):
             return None
-        return plan_tree(self.space, self.regression, self.certain.term_groups)
+        return plan_tree(self.space, self.regression, [term.term_group for term in self.certain])
 
     @property
     def _members(self) -> Callable[[Array], Array]:
@@ -198,16 +198,20 @@ class Enumeration:
 def enumerate_subsets(passes: Enumeration, retain: int, seed: int) -> ModelWeights:
     """Exact totals over all subsets, the `retain` best models, and a sample of the rest."""
     space, prior, (tally, moments) = passes.space, passes.prior, passes.moments(retain, seed)
-    skips = bool(passes.certain.term_groups)
+    skips = bool(passes.certain)
     count = space.count if skips else tally.count
     notes = subset_notes(space, passes.regression, count)
     if moments is None:
         raise no_weight()
+    certain = still_certain(passes.certain, moments.inclusion.min(initial=1.0))
+    if certain != passes.certain:
+        return enumerate_subsets(replace(passes, certain=certain), retain, seed)
     assert tally.best.rest is not None
     (keys, scores), rest = tally.best.drain(), tally.best.rest.drain()
     complete = count <= retain or (len(scores) < retain and not skips)
     # The list ends where a skipped model might come next.
-    listed = slice(np.count_nonzero(scores > passes.certain.ceiling))
+    ceiling = max((term.ceiling for term in certain), default=-np.inf)
+    listed = slice(np.count_nonzero(scores > ceiling))
     if len(rest[1]):
         keys, scores = np.concatenate([keys, rest[0]]), np.append(scores, rest[1])
 

@@ -18,6 +18,8 @@ from modelavg.search.monte_carlo import rake
 FIRST_PROVEN = 5
 #: The most weight that all the models which a bound skips may have together.
 NEGLIGIBLE = 1e-13
+#: For a term with less weight than this they must have less, so that it keeps its estimates.
+RARE = 1e-4
 
 
 class WeightedModels(NamedTuple):

@@ -106,6 +106,19 @@ def test_folds_without_covariances_give_the_same_weights(kind, monkeypatch):
     assert_allclose(quick.bse, exact.bse, rtol=1e-3)
 
 
+def test_folds_keep_their_digits_with_huge_counts(monkeypatch):
+    data = sample(600)
+    data["count"] = np.random.default_rng(0).poisson(1e6 * np.exp(0.3 * data["x0"]))
+
+    def fit():
+        formula = "count ~ x0 + x1 + x2 + x3 + x4 + f + I(x1**2)"
+        return ma.ModelAverage.from_formula(formula, data, family="poisson").fit("cv")
+
+    quick = fit()
+    one_width_at_a_time(monkeypatch)
+    assert_allclose(quick.inclusion, fit().inclusion, atol=2e-5)
+
+
 def test_rows_that_differ_only_in_an_offset_or_their_trials_are_not_merged():
     data = sample(60).loc[np.arange(60).repeat(3)].reset_index(drop=True)
     data = data.assign(shift=np.arange(180) % 3 // 2 * 0.5, tries=1 + np.arange(180) % 3 // 2)

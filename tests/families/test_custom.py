@@ -1,6 +1,7 @@
 """`Custom`, against the built-in families and against its own function's fits."""
 
 import pickle
+import threading
 from types import SimpleNamespace
 
 import numpy as np
@@ -141,6 +142,18 @@ def test_workers_share_the_candidates_and_change_no_bit(sample):
     one = custom(fit, sample, "z").fit("aic")
     assert (one.cov_params() == two.cov_params()).all(axis=None)
     assert (one.predict() == two.predict()).all()
+
+
+def test_a_function_that_cannot_be_sent_is_called_here(sample):
+    lock = threading.Lock()
+
+    def fit(endog, exog):
+        with lock:
+            return logit(endog, exog)
+
+    assert_allclose(
+        custom(fit, sample, "z").fit(n_jobs=2).bse, custom(logit, sample, "z").fit().bse
+    )
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])

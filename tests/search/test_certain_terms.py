@@ -66,6 +66,20 @@ def test_a_strong_term_that_the_best_models_may_not_have_is_not_certain():
     assert_allclose(auto.params, exact.params, rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("method", "candidates"),
+    [
+        ("bic", ma.AllSubsets(exclusive=[["x2", "x9"]])),
+        (ma.InformationCriterion("aicc", nobs=7), "all"),
+    ],
+)
+def test_a_term_that_enters_only_in_place_of_a_strong_one_keeps_its_estimates(method, candidates):
+    data = sample(0).assign(y=lambda d: d.y + 2 * (d.x2 + d.x3 + d.x4))
+    auto, exact = both(ma.ModelAverage.from_formula(FORMULA, data, candidates=candidates), method)
+    assert 0 < auto.inclusion["x9"] < 1e-20
+    assert_allclose(auto.conditional_params, exact.conditional_params, rtol=1e-8)
+
+
 def test_noise_skips_nothing():
     data = sample(0).assign(y=np.random.default_rng(1).normal(size=600))
     res = ma.ModelAverage.from_formula(FORMULA, data).fit("bic")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +28,7 @@ from modelavg.engines.likelihood_fitter import LikelihoodFitter
 from modelavg.engines.reduction import reduce_design
 from modelavg.engines.separation_notes import NEGLIGIBLE, share_of_candidates
 from modelavg.exceptions import ConvergenceWarning, listing, silenced, warn
+from modelavg.numerics.workers import Workers
 
 #: The most values of regressors behind the results that are kept.
 _MOST_KEPT = 2**23
@@ -297,6 +300,18 @@ class CustomFitter(LikelihoodFitter):
         llf, scale, df, converged = figures.T
         status = np.where(np.isnan(llf), Status.NOT_CONVERGED, Status.CONVERGED)
         return CandidateFits(index, params, cov, llf, status, scale, df, {"converged": converged})
+
+    def shares_fits(self, in_threads: bool) -> bool:
+        return Workers.current().n_jobs == 1 or self._can_be_sent
+
+    @cached_property
+    def _can_be_sent(self) -> bool:
+        """The function may hold what no other process can, such as an open file."""
+        try:
+            pickle.dumps(self.family)
+        except (pickle.PicklingError, TypeError):
+            return False
+        return True
 
     def fit_cost(self, n_params: float) -> float:
         return 20 * super().fit_cost(n_params)  # about what one statsmodels GLM takes

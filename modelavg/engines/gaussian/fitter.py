@@ -41,7 +41,7 @@ from modelavg.numerics.groups import indicators, is_nested
 from modelavg.numerics.qr import chunks
 
 #: A variance under this share of the terms that it is the sum of has lost its digits.
-_LEAST_SHARE = 1e-13
+_LEAST_SHARE = 1e-14
 
 
 class GaussianFitter(LikelihoodFitter):

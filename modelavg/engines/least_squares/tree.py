@@ -95,7 +95,7 @@ def plan_tree(
     bits = 1 << np.arange(len(order), dtype=np.int64)
 
     def earlier(relation: Array) -> tuple[int, ...]:
-        return tuple((relation[order][:, order] @ bits & bits - 1).tolist())
+        return tuple(((relation[order][:, order] @ bits) & (bits - 1)).tolist())
 
     return TreePlan(
         order,

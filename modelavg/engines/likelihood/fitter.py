@@ -198,8 +198,7 @@ class DistributionFitter(LikelihoodFitter):
     def fit_cost(self, n_params: float) -> float:
         if self.random is not None:
             return 40 * len(self.family_names) * max(self.nobs, 200) * max(1, n_params / 16)
-        climbs = 1 + 2 * len(self.likelihood.trials)
-        return climbs * (1 if self.response_model.glm else 2) * super().fit_cost(n_params)
+        return (1 if self.response_model.glm else 2) * super().fit_cost(n_params)
 
     def rows_at_limit(self, fits: CandidateFits) -> Array:
         return self.likelihood.limits.rows_at_limit(fits)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +11,7 @@ from modelavg.engines.batches import Batch, narrowed
 from modelavg.engines.estimates import CandidateFits, Status
 from modelavg.engines.likelihood.group_effects import GroupEffects, NoEffects
 from modelavg.engines.likelihood.limits import RowLimits
-from modelavg.engines.likelihood.outliers import find_outliers, is_concave, trial_weights
+from modelavg.engines.likelihood.outliers import reweighted
 from modelavg.engines.likelihood.parameters import ParameterScale
 from modelavg.engines.likelihood.predictors import RowModel, Subsets
 from modelavg.numerics.newton import Derivatives, Maximum, Objective, is_higher, maximize
@@ -133,12 +132,18 @@ class RowLikelihood:
     @cached_property
     def trials(self) -> list[RowLikelihood]:
         """Likelihoods whose maxima may lead to a higher one of this."""
-        if self.effects.whole_objective is None or not len(outliers := find_outliers(self.rows)):
+        if self.effects.whole_objective is None:
             return []
-        if is_concave(self.rows.take(outliers), self._full_start(), self.scale.index_unit):
-            return []
-        changed = (replace(self.rows, weight=each) for each in trial_weights(self.rows, outliers))
-        return [RowLikelihood(rows, NoEffects(rows), self.scale) for rows in changed]
+        units = self.scale.units
+
+        def of(rows: RowModel) -> RowLikelihood:
+            return RowLikelihood(rows, NoEffects(rows), self.scale)
+
+        def full_fit(rows: RowModel) -> tuple[Array, Array]:
+            best = (likelihood := of(rows))._climb(np.arange(len(units))[None], None)
+            return best.params * units, best.cov[0] * np.outer(units, units) / likelihood.size
+
+        return [*map(of, reweighted(self.rows, self._full_start, full_fit, self.scale.index_unit))]
 
     def _maximize(self, index: Array, warm: Array | None) -> Maximum:
         """A model that ends near a bound is tried again from away from it, if it may gain."""

@@ -47,6 +47,14 @@ def test_each_model_reaches_the_highest_maximum(family, seed):
         assert llf == pytest.approx(highest(family, data["y"].to_numpy(), x), abs=1e-5)
 
 
+def test_skewed_regressors_alone_need_no_other_start():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.lognormal(size=(200, 14))).add_prefix("x")
+    mean = special.expit(0.1 * data["x0"] - 1)
+    data["y"] = rng.beta(20 * mean, 20 * (1 - mean))
+    assert not ma.ModelAverage.from_formula("y ~ .", data, family="beta")._fitter.likelihood.trials
+
+
 @pytest.mark.parametrize("family", ["logit", "probit", "negative-binomial"])
 def test_a_concave_likelihood_needs_no_other_start(family):
     model = ma.ModelAverage.from_formula("y ~ a + b + c", sample(family, 0), family=family)
