@@ -25,7 +25,8 @@ _WORTH_A_STEP = 1.0
 
 
 def is_whole(values: Array) -> bool:
-    return bool(np.allclose(values, np.round(values), rtol=1e-12, atol=1e-9))
+    rounded = np.round(values)
+    return bool(np.all(values == rounded) or np.allclose(values, rounded, rtol=1e-12, atol=1e-9))
 
 
 MeanAndSlopes = tuple[Array, Array]

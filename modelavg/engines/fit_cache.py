@@ -18,7 +18,7 @@ from modelavg.numerics.newton import is_higher
 from modelavg.numerics.subset_regression import by_width, with_kept
 
 #: The elements in the Hessians of the models that are fitted together, unless they are very few.
-_TOGETHER, _FEWEST_TOGETHER = 2**18, 64
+_TOGETHER, _FEWEST_TOGETHER = 2**19, 64
 #: A model that is fitted together with others costs as much as the full one. That does not pay if
 #: it lacks over half of the parameters and so many more, or if there are over so many in all.
 _FEW_COLUMNS, _MOST_PARAMETERS = 5, 48

@@ -370,13 +370,16 @@ class LikelihoodEstimator(BatchEstimator):
     def estimates(self, models: Models) -> Iterator[tuple[Array, CandidateFits]]:
         fitter, covariance = self.fitter, self.fitter.covariance
         for positions, fits in fitter.fits_of(models, fitter.nobs if covariance.robust else 0):
-            cov, scale = covariance.dispersion * fits.cov, covariance.dispersion * fits.scale
+            if (dispersion := covariance.dispersion) != 1:
+                scaled = replace(fits, cov=dispersion * fits.cov, scale=dispersion * fits.scale)
+            else:
+                scaled = fits
             if covariance.robust and fitter.row_scores is not None:
                 bread, scores = fitter.row_scores.sandwich_parts(fits)
                 # With nearly dependent columns, rounding would swamp bread·meat·bread.
-                influence = scores @ bread.swapaxes(1, 2)
-                cov = without_negative_variances(covariance.meat(influence, None))
-            yield positions, replace(fits, cov=cov, scale=scale)
+                meat = covariance.meat(scores @ bread.swapaxes(1, 2), None)
+                scaled = replace(scaled, cov=without_negative_variances(meat))
+            yield positions, scaled
 
     def predict(self, models: Models, rows: PredictionRows) -> Predictions:
         return Predictions(*self.gather(models, lambda fits: self.fitter.predict(fits, rows)))

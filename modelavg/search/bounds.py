@@ -21,6 +21,8 @@ from modelavg.search.weights import NEGLIGIBLE, RARE, log_sum, margins, normalis
 #: Leaving out terms that lose less log-likelihood than the first of these, by their Wald
 #: statistic, rules out little. Past the second, leaving out more rules out no more.
 _LEAST_LOSS, _MOST_LOSS = 15.0, 60.0
+#: A model with this weight by the Wald statistics will probably not be ruled out.
+_LIKELY_LEFT = NEGLIGIBLE / 100
 #: Up to so many, models of all widths are solved sooner at once.
 _FEW_MODELS = 4096
 
@@ -89,8 +91,11 @@ class Bounds:
     def _losses(self, left_out: Array) -> Array:
         return wald_loss(self._wald, self.space.term_groups.models(~left_out))
 
-    def skip_without(self, left_out: Array) -> None:
-        """Fit the full model less each of these sets of groups, and drop what that rules out."""
+    def skip_without(self, left_out: Array, at_once: bool = False) -> None:
+        """Fit the full model less each of these sets of groups, and drop what that rules out.
+
+        `at_once`, the models that seem sure to be left are fitted with those, to save a round.
+        """
         members, weights = self.models.members, normalised(self._guesses)
         rare = [
             term_group for term_group, inside in enumerate(members.T) if weights @ inside < RARE
@@ -101,6 +106,9 @@ class Bounds:
         ]
         positions = np.array([np.argmax(weights), *best])
         fitted = self.space.term_groups.models(np.vstack([members[positions], ~left_out]))
+        if at_once:
+            wanted = np.vstack([fitted.members, members[weights > _LIKELY_LEFT]])
+            self.fitter.fit_exactly(self.space.term_groups.models(wanted))
         levels = self._scores(self.lower_ceilings(fitted)[: len(positions)], positions)
         # A score can be far below what its log-likelihood alone allows.
         levels = np.fmin(levels, self.score(self.models[positions]) + self.log_prior[positions])

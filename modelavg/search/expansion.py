@@ -105,7 +105,10 @@ def _weigh(bounds: Bounds, space: SubsetSpace, settings: FitSettings) -> ModelWe
     taylor = fitter.expand() if large else None
     if taylor is None and not limits.skipping_pays(fitter, space, bounds.light_share):
         return None
-    bounds.skip_without(bounds.strong_sets() if taylor is None else bounds.strong_terms(_STRONG))
+    if taylor is None:
+        bounds.skip_without(bounds.strong_sets(), limits.rounds_dominate(fitter, space))
+    else:
+        bounds.skip_without(bounds.strong_terms(_STRONG))
     # A sandwich, like some scores, takes every model back to the rows.
     reads_rows = taylor is None or fitter.covariance.robust or bounds.score.reads_rows
     if reads_rows and len(bounds.models) > most:

@@ -37,6 +37,8 @@ MANY_ROWS, _EXPANSION_WORK = 5000, 2**24
 _MOST_BOUNDED = 2**25
 #: With less work in fitting every candidate, finding the bounds costs about what they save.
 _BOUNDS_WORK = 2**18
+#: On up to so many rows, a few models take longer in calls than in arithmetic.
+_FEW_ROWS = 2000
 #: About the number of widths among the models that give the bounds.
 _ROUNDS_APART = 4
 
@@ -158,6 +160,11 @@ def skipping_pays(fitter: LikelihoodFitter, space: SubsetSpace, share: float) ->
     work = space.count * fitter.fit_cost(fitter.n_kept + _typical_width(space))
     rounds = 1 if fitter.fits_together(len(space.term_groups)) else _ROUNDS_APART
     return (share - 0.1) * work > rounds * _BOUNDS_WORK / 4
+
+
+def rounds_dominate(fitter: LikelihoodFitter, space: SubsetSpace) -> bool:
+    """Whether a further round of fits costs more than some needless fits in this one."""
+    return space.count <= FEW_MODELS and fitter.nobs <= _FEW_ROWS and fitter.fits_together(2)
 
 
 def suits_expansion(fitter: DesignFitter, space: SubsetSpace) -> bool:

@@ -63,6 +63,8 @@ class GLMLikelihood(RowLikelihood):
             rows = replace(rows, distribution=QuasiLikelihood(family))
         super().__init__(rows, NoEffects(rows), scale)
         self.tolerance = 1e-7
+        if family.is_canonical:  # and so concave
+            self.trials = []
         if family.scale:
             self.size, self._floor = 1.0, family.least_deviance(self._y, self._precision)
         elif is_quasi:

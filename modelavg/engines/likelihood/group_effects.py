@@ -17,7 +17,7 @@ from modelavg.numerics.qr import chunks
 from modelavg.numerics.workers import in_threads
 
 #: The rows that are worked at once, and the bytes in an array of them, which stays in the cache.
-_ROWS, _BLOCK_BYTES = 2**13, 2**18
+_ROWS, _BLOCK_BYTES = 2**13, 2**19
 #: With fewer models at once, the products of matrices lose more than the cache gains.
 _FEWEST = 16
 #: The most numbers that the blocks keep in their tables of products: 8 MB. Larger ones are made
