@@ -147,7 +147,7 @@ class SubsetSpace(Space):
         """Masks from rows of groups, padded with the number of groups."""
         masks = np.zeros((len(keys), len(self.term_groups) + 1), dtype=bool)
         if len(keys):
-            np.put_along_axis(masks, keys, True, axis=1)
+            masks[np.arange(len(keys))[:, None], keys] = True
         return masks[:, :-1]
 
     def parts(self) -> list[slice]:

@@ -258,6 +258,8 @@ class LikelihoodFitter(DesignFitter):
 
     def _by_model(self, models: Models, read: Callable[[CandidateFits], Array]) -> Array:
         """A number from each model's fit; NaN for a model with (nearly) dependent columns."""
+        if self._fits_every_subset:
+            return self._cache.values(self, models.columns, read)
         values = np.full(len(models), np.nan)
         sound = self.regression.full_rank(models.columns) & ~self._nearly_dependent(models)
         values[sound] = self._cache.values(self, models.columns[sound], read)
@@ -274,6 +276,11 @@ class LikelihoodFitter(DesignFitter):
     @cached_property
     def is_well_conditioned(self) -> bool:
         return bool(self.reduction.condition(self.regression.basis[None])[0] <= _MOST_CONDITION)
+
+    @cached_property
+    def _fits_every_subset(self) -> bool:
+        full = np.ones((1, self.layout.n_optional), dtype=bool)
+        return bool(self.regression.full_rank(full)[0]) and self.is_well_conditioned
 
     def loglike(self, models: Models) -> Array:
         return self._by_model(
