@@ -151,12 +151,9 @@ class FitCache:
 
     def _store(self, columns: Array, batches: Iterable[Batch]) -> Array:
         """Returns the mask of the models that the batches held."""
-        is_stored = np.zeros(len(columns), dtype=bool)
-        keys, parts, new = (
-            _key_array(columns),
-            dict[int, list[CandidateFits]](),
-            dict[Hashable, int](),
-        )
+        keys, is_stored = _key_array(columns), np.zeros(len(columns), dtype=bool)
+        parts: dict[int, list[CandidateFits]] = {}
+        new: dict[Hashable, int] = {}
         room = self._room - sum(table.cov.size for table in self._tables.values())
         for positions, fits in batches:
             width = int(np.count_nonzero(columns[positions[0]]))

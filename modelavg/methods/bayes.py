@@ -100,12 +100,13 @@ class BMA(Method):
         evidence = self._evidence(fitter)
         prior = log_prior(self.model_prior, fitter, space)
         given = g = self._given_g(fitter, evidence)
-        if self.g == "eb-global":
-            g = global_g(fitter, space, evidence, prior, settings)
         if given is not None:
             posterior = evidence.given(given)
+        elif self.g == "eb-global":
+            g = global_g(fitter, space, evidence, prior, settings)
+            posterior = evidence.fixed(g)
         else:
-            posterior = self._adaptive(fitter, evidence) if g is None else evidence.fixed(g)
+            posterior = self._adaptive(fitter, evidence)
         weights = weigh_by_score(fitter, space, posterior.score, prior, settings)
         return Weighting(
             "Bayesian",

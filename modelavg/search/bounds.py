@@ -84,8 +84,9 @@ class Bounds:
         count = int(np.clip((len(self.models) >> len(alone)).bit_length() - 5, 0, 7))
         bits = 2 ** np.arange(len(others := others[:count]))
         codes = np.arange(2 ** len(others))[:, None]
-        losses = self._losses(sets := (codes & bits > 0) @ each[others])
-        has_enough = ((codes & bits > 0) & (losses[codes ^ bits] >= _MOST_LOSS)).any(axis=1)
+        subsets = codes & bits > 0
+        losses = self._losses(sets := subsets @ each[others])
+        has_enough = (subsets & (losses[codes ^ bits] >= _MOST_LOSS)).any(axis=1)
         return np.vstack([each[alone], sets[(losses > _LEAST_LOSS) & ~has_enough]])
 
     def _losses(self, left_out: Array) -> Array:

@@ -103,12 +103,12 @@ def _weigh(bounds: Bounds, space: SubsetSpace, settings: FitSettings) -> ModelWe
     fitter, most = bounds.fitter, limits.exact_fits_allowed(bounds.fitter, space)
     large = limits.suits_expansion(fitter, space)
     taylor = fitter.expand() if large else None
-    if taylor is None and not limits.skipping_pays(fitter, space, bounds.light_share):
-        return None
-    if taylor is None:
+    if taylor is not None:
+        bounds.skip_without(bounds.strong_terms(_STRONG))
+    elif limits.skipping_pays(fitter, space, bounds.light_share):
         bounds.skip_without(bounds.strong_sets(), limits.rounds_dominate(fitter, space))
     else:
-        bounds.skip_without(bounds.strong_terms(_STRONG))
+        return None
     # A sandwich, like some scores, takes every model back to the rows.
     reads_rows = taylor is None or fitter.covariance.robust or bounds.score.reads_rows
     if reads_rows and len(bounds.models) > most:

@@ -72,6 +72,10 @@ def _typical_size(space: SubsetSpace) -> float:
     return min(space.constraints.max_size, len(space.term_groups) / 2)
 
 
+def _typical_cost(fitter: DesignFitter, space: SubsetSpace) -> float:
+    return fitter.fit_cost(fitter.n_kept + _typical_width(space))
+
+
 def _typical_width(space: SubsetSpace) -> float:
     return space.term_groups.widths.sum() / max(len(space.term_groups), 1) * _typical_size(space)
 
@@ -81,7 +85,7 @@ def affordable(fitter: Fitter, space: SubsetSpace, budget: float) -> int:
     assert isinstance(fitter, DesignFitter)
     if isinstance(fitter, LinearFitter):
         return int(budget / rss_cost(space))
-    return min(int(budget / fitter.fit_cost(fitter.n_kept + _typical_width(space))), MAX_FITS)
+    return min(int(budget / _typical_cost(fitter, space)), MAX_FITS)
 
 
 # Which search covers a space
@@ -157,7 +161,7 @@ def suits_bounds(fitter: DesignFitter, space: SubsetSpace) -> bool:
 
 def skipping_pays(fitter: LikelihoodFitter, space: SubsetSpace, share: float) -> bool:
     """Whether a round of fits for the bounds costs less than this `share` of the models do."""
-    work = space.count * fitter.fit_cost(fitter.n_kept + _typical_width(space))
+    work = space.count * _typical_cost(fitter, space)
     rounds = 1 if fitter.fits_together(len(space.term_groups)) else _ROUNDS_APART
     return (share - 0.1) * work > rounds * _BOUNDS_WORK / 4
 
@@ -169,7 +173,7 @@ def rounds_dominate(fitter: LikelihoodFitter, space: SubsetSpace) -> bool:
 
 def suits_expansion(fitter: DesignFitter, space: SubsetSpace) -> bool:
     """Whether there are the rows for a Taylor polynomial to be close, and fits for it to pay."""
-    work = space.count * fitter.fit_cost(fitter.n_kept + _typical_width(space))
+    work = space.count * _typical_cost(fitter, space)
     enough = space.count >= 2 * fitter.layout.n_optional
     return fitter.nobs >= MANY_ROWS and work >= _EXPANSION_WORK and enough
 

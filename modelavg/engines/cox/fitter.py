@@ -201,10 +201,8 @@ class CoxFitter(LikelihoodFitter):
         order = latest_first(spells.time, spells.event, spells.strata)
         sets = RiskSets(*spells.take(order)[:4])
         weight = np.append(self._weight, precision(held_out.sample))[order]
-        exog, offset = (
-            np.vstack([self.exog, rows.exog])[order],
-            np.append(self.offset, rows.offset)[order],
-        )
+        exog = np.vstack([self.exog, rows.exog])[order]
+        offset = np.append(self.offset, rows.offset)[order]
         places = np.argsort(order)[self.nobs :]
         return lambda fits: sets.log_chances(fits.linear(exog, offset), weight)[:, places]
 

@@ -183,8 +183,8 @@ class DistributionFitter(LikelihoodFitter):
 
     def fits_together(self, count: int) -> bool:
         """Where a density is slow, and most submodels are fitted, their starts save more."""
-        likelihood = self.likelihood
-        if self.has_local_maxima or likelihood.trials or likelihood.effects.whole_objective is None:
+        has_one_maximum = not (self.has_local_maxima or self.likelihood.reweightings)
+        if not has_one_maximum or self.likelihood.effects.whole_objective is None:
             return False
         is_few = count <= max(SMALL_BATCH // self.nobs, 128)
         return is_few or bool(self.response_model.glm)

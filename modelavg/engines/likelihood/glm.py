@@ -64,7 +64,7 @@ class GLMLikelihood(RowLikelihood):
         super().__init__(rows, NoEffects(rows), scale)
         self.tolerance = 1e-7
         if family.is_canonical:  # and so concave
-            self.trials = []
+            self.reweightings = []
         if family.scale:
             self.size, self._floor = 1.0, family.least_deviance(self._y, self._precision)
         elif is_quasi:

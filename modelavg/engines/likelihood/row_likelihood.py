@@ -125,12 +125,12 @@ class RowLikelihood:
 
     def _highest(self, index: Array, warm: Array | None) -> Maximum:
         best, every = self._maximize(index, warm), np.arange(len(index))
-        for trial in self.trials:
-            self._keep_higher(best, every, self._climb(index, trial._climb(index, None).params))
+        for other in self.reweightings:
+            self._keep_higher(best, every, self._climb(index, other._climb(index, None).params))
         return best
 
     @cached_property
-    def trials(self) -> list[RowLikelihood]:
+    def reweightings(self) -> list[RowLikelihood]:
         """Likelihoods whose maxima may lead to a higher one of this."""
         if self.effects.whole_objective is None:
             return []

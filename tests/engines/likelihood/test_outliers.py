@@ -52,10 +52,11 @@ def test_skewed_regressors_alone_need_no_other_start():
     data = pd.DataFrame(rng.lognormal(size=(200, 14))).add_prefix("x")
     mean = special.expit(0.1 * data["x0"] - 1)
     data["y"] = rng.beta(20 * mean, 20 * (1 - mean))
-    assert not ma.ModelAverage.from_formula("y ~ .", data, family="beta")._fitter.likelihood.trials
+    model = ma.ModelAverage.from_formula("y ~ .", data, family="beta")
+    assert not model._fitter.likelihood.reweightings
 
 
 @pytest.mark.parametrize("family", ["logit", "probit", "negative-binomial"])
 def test_a_concave_likelihood_needs_no_other_start(family):
     model = ma.ModelAverage.from_formula("y ~ a + b + c", sample(family, 0), family=family)
-    assert not model._fitter.likelihood.trials
+    assert not model._fitter.likelihood.reweightings
